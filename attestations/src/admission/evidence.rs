@@ -1,0 +1,120 @@
+//! Sorts an image's bundles into trusted statements about it, and the rest.
+
+use jiff::Timestamp;
+
+use super::Refusal;
+use crate::bundle::{Bundle, Credential};
+use crate::folder::BundleFile;
+use crate::statement::revocations::Revoked;
+use crate::statement::{Kind, Predicate, Statement};
+use crate::text::excerpt;
+use crate::{Candidate, Digest, Policy, SignerName};
+
+/// A statement about this image, signed by a party in the policy.
+#[derive(Debug, Clone)]
+pub struct Attestation {
+    pub signer: SignerName,
+    pub credential: Credential,
+    pub timestamp: Option<Timestamp>,
+    pub statement: Statement,
+    pub predicate: Predicate,
+}
+
+#[derive(Debug, Clone)]
+pub struct BundleReport {
+    pub file: String,
+    pub outcome: Result<Attestation, BundleFault>,
+}
+
+/// Why a bundle does not count. Later variants got further, and so say more.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum BundleFault {
+    #[error("{0}")]
+    Unreadable(String),
+    #[error("it is not a Sigstore bundle: {0}")]
+    Malformed(String),
+    #[error("it is a plain signature, not an attestation")]
+    PlainSignature,
+    #[error("its certificate, log entry or timestamp does not verify: {0}")]
+    Sigstore(String),
+    #[error(
+        "it is signed by a key that the policy does not trust{}",
+        .0.map(|key| format!(" ({key})")).unwrap_or_default()
+    )]
+    UntrustedKey(Option<Digest>),
+    #[error("it is signed by {0}, whom the policy does not trust")]
+    UntrustedIdentity(String),
+    #[error("its signature does not verify under the key that it names ({0})")]
+    BadSignature(Digest),
+    #[error("it is signed by a revoked key of \"{signer}\" ({key})")]
+    RevokedKey { signer: SignerName, key: Digest },
+    #[error("its payload has type `{0}`, not in-toto's")]
+    PayloadType(String),
+    #[error("its payload is not an in-toto statement")]
+    NotAStatement,
+    #[error("it is a statement of another type, `{0}`")]
+    PredicateType(String),
+    #[error("its {kind} is malformed: {cause}")]
+    MalformedPredicate { kind: Kind, cause: String },
+    #[error("it is about another image, {signed}")]
+    OtherImage { signed: Digest, signer: SignerName },
+}
+
+pub(super) fn examine(
+    candidate: &Candidate,
+    policy: &Policy,
+    revoked: &Revoked,
+) -> Vec<BundleReport> {
+    let report = |file: &BundleFile| BundleReport {
+        file: file.name.clone(),
+        outcome: attestation_in(file, candidate.measurement(), policy, revoked),
+    };
+    candidate.bundles().iter().map(report).collect()
+}
+
+fn attestation_in(
+    file: &BundleFile,
+    measurement: Digest,
+    policy: &Policy,
+    revoked: &Revoked,
+) -> Result<Attestation, BundleFault> {
+    let bytes = file.contents.as_ref().map_err(|cause| BundleFault::Unreadable(cause.clone()))?;
+    let bundle = Bundle::parse(bytes)?;
+    if !bundle.is_attestation() {
+        return Err(BundleFault::PlainSignature);
+    }
+    let signed = bundle.verify(measurement, policy.keys(), &policy.sigstore_root)?;
+    let untrusted = || BundleFault::UntrustedIdentity(signed.credential.to_string());
+    let signer = policy.signer_of(&signed.credential).ok_or_else(untrusted)?.name.clone();
+    if let Credential::Key(key) = signed.credential
+        && revoked.has_key(key)
+    {
+        return Err(BundleFault::RevokedKey { signer, key });
+    }
+
+    let statement = signed.statement()?;
+    let other_type = || BundleFault::PredicateType(excerpt(&statement.predicate_type));
+    let kind = statement.kind().ok_or_else(other_type)?;
+    if !signed.covers() {
+        let signed = statement.subjects().next().ok_or(BundleFault::NotAStatement)?;
+        return Err(BundleFault::OtherImage { signed, signer });
+    }
+    let predicate = Predicate::parse(kind, &statement.predicate).map_err(|error| {
+        BundleFault::MalformedPredicate { kind, cause: excerpt(error.to_string()) }
+    })?;
+    let (credential, timestamp) = (signed.credential, signed.timestamp);
+    Ok(Attestation { signer, credential, timestamp, statement, predicate })
+}
+
+/// The most specific reason why no provenance counts.
+pub(super) fn why_uncovered(measured: Digest, bundles: &[BundleReport]) -> Refusal {
+    let faults = bundles.iter().filter_map(|it| Some((it.outcome.as_ref().err()?, &it.file)));
+    match faults.max() {
+        Some((BundleFault::OtherImage { signed, signer }, _)) => {
+            Refusal::OtherImage { measured, signed: *signed, signer: signer.clone() }
+        }
+        Some((fault, file)) => Refusal::UnusableBundle { file: file.clone(), fault: fault.clone() },
+        None if bundles.is_empty() => Refusal::NoBundle,
+        None => Refusal::MissingAttestation(Kind::Provenance),
+    }
+}

@@ -1,0 +1,200 @@
+//! The trust policy: whose word a host takes, and what they must have said.
+
+mod edit;
+pub mod egress;
+mod identity;
+mod parse;
+mod revocation_list;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+pub use self::edit::{Addition, NewCredential, PolicyEditor};
+pub use self::identity::{Identity, Subject};
+pub use self::revocation_list::{ListFault, ListStore, Update};
+use crate::bundle::{Credential, SigstoreRoot};
+use crate::files::ReadError;
+use crate::manifest::Isolation;
+use crate::statement::Kind;
+use crate::statement::provenance::Repository;
+use crate::statement::revocations::Revoked;
+use crate::text::printable_path;
+use crate::toml_file::{LineError, TomlFile};
+use crate::{Digest, PublicKey, SignerName, Span, ToolName, Version};
+
+pub const FORMAT: u32 = 1;
+
+/// A policy that has been checked. It cannot be changed, only read.
+#[derive(Debug)]
+pub struct Policy {
+    digest: Digest,
+    signers: Vec<Signer>,
+    pub(crate) require: Requirements,
+    pub(crate) minimums: BTreeMap<ToolName, Minimum>,
+    pub(crate) revoked: Revoked,
+    pub(crate) sigstore_root: SigstoreRoot,
+    list_rule: Option<ListRule>,
+    list_store: Option<ListStore>,
+    isolation: IsolationRules,
+    pub(crate) egress: Arc<egress::EgressPolicy>,
+}
+
+/// A party. However many credentials it has, it has one vote.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Signer {
+    pub name: SignerName,
+    pub keys: Vec<PublicKey>,
+    pub identities: Vec<Identity>,
+    /// `None` means every tool.
+    pub tools: Option<BTreeSet<ToolName>>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Requirements {
+    pub quorum: usize,
+    pub attestations: BTreeSet<Kind>,
+    pub source_repositories: Option<Vec<Repository>>,
+    pub clean_tree: bool,
+    pub max_age: Option<Span>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Minimum {
+    pub version: Version,
+    /// Applies at exactly `version`: a later version starts counting again.
+    #[serde(default)]
+    pub revision: u32,
+}
+
+#[derive(Debug, Clone)]
+struct ListRule {
+    signer: SignerName,
+    minimum_serial: u64,
+}
+
+/// What the runtime may boot an admitted image on.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct IsolationRules {
+    /// Use emulation, which is not a security boundary, where KVM does not work.
+    pub allow_emulation: bool,
+    /// Whether WebAssembly images may run, which they may unless this says otherwise.
+    pub allow_wasm: Option<bool>,
+    /// Raises the weakest isolation that any Linux image may run in.
+    pub minimum: Option<Isolation>,
+    /// Raises it for one tool, of either platform.
+    pub tools: BTreeMap<ToolName, Isolation>,
+    /// Use no snapshot, so that no two guests' kernels share a secret.
+    pub cold_boot: bool,
+    pub vmm_digests: Option<VmmDigests>,
+}
+
+/// The only VMM executables that may be started.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "BTreeSet<Digest>")]
+pub struct VmmDigests(BTreeSet<Digest>);
+
+impl VmmDigests {
+    pub fn contains(&self, digest: Digest) -> bool {
+        self.0.contains(&digest)
+    }
+}
+
+impl TryFrom<BTreeSet<Digest>> for VmmDigests {
+    type Error = &'static str;
+
+    fn try_from(digests: BTreeSet<Digest>) -> Result<Self, Self::Error> {
+        if digests.is_empty() {
+            return Err(
+                "an empty list would allow no VMM; add what `ampoule doctor` shows, or remove it",
+            );
+        }
+        Ok(Self(digests))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PolicyError {
+    #[error(
+        "there is no trust policy at {}, so nothing may run\n  \
+         hint: trust a signer with `ampoule trust add FILE.pub`",
+        printable_path(.0)
+    )]
+    Missing(PathBuf),
+    #[error(transparent)]
+    Unreadable(ReadError),
+    #[error(transparent)]
+    Invalid(#[from] LineError),
+    #[error("{0}")]
+    Edit(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Policy {
+    pub fn load(path: &Path) -> Result<Self, PolicyError> {
+        Ok(Self::parse(&read(path)?)?)
+    }
+
+    pub fn parse(file: &TomlFile) -> Result<Self, LineError> {
+        parse::policy(file)
+    }
+
+    /// Says where the revocation list is installed. Without this, a policy that requires one
+    /// admits nothing.
+    #[must_use]
+    pub fn with_list_store(self, store: ListStore) -> Self {
+        Self { list_store: Some(store), ..self }
+    }
+
+    /// The digest of the policy's text, for logs.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn signers(&self) -> &[Signer] {
+        &self.signers
+    }
+
+    pub fn quorum(&self) -> usize {
+        self.require.quorum
+    }
+
+    pub fn isolation(&self) -> &IsolationRules {
+        &self.isolation
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &PublicKey> {
+        self.signers.iter().flat_map(|signer| &signer.keys)
+    }
+
+    /// Only the first match counts, so no credential ever votes twice.
+    pub(crate) fn signer_of(&self, credential: &Credential) -> Option<&Signer> {
+        self.signers.iter().find(|signer| signer.holds(credential))
+    }
+}
+
+impl Signer {
+    pub fn may_sign(&self, tool: &ToolName) -> bool {
+        self.tools.as_ref().is_none_or(|tools| tools.contains(tool))
+    }
+
+    fn holds(&self, credential: &Credential) -> bool {
+        match credential {
+            Credential::Key(id) => self.keys.iter().any(|key| key.fingerprint() == *id),
+            Credential::Certificate(claims) => self.identities.iter().any(|it| it.matches(claims)),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<TomlFile, PolicyError> {
+    TomlFile::read(path).map_err(|error| match error {
+        error if error.is_not_found() => PolicyError::Missing(error.path),
+        error => PolicyError::Unreadable(error),
+    })
+}

@@ -1,0 +1,61 @@
+//! Takes in what one call is given, up to the word to start.
+
+use std::ffi::OsStr;
+use std::fs::{self, File, FileTimes};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use ampoule_protocol::{Frame, Start, ToGuest};
+
+use crate::mounts;
+use crate::proxy::Proxy;
+use crate::{During, unexpected_frame};
+
+pub fn receive(channel: &mut File, mut frame: ToGuest) -> io::Result<(Start, Proxy)> {
+    let mut proxy = Proxy::default();
+    loop {
+        match frame {
+            ToGuest::LimitOutput(bytes) => mounts::resize_output(bytes)?,
+            ToGuest::Gateway(certificate) => {
+                mounts::publish_certificate(&certificate)?;
+                proxy = Proxy::listen().during("starting the proxy")?;
+            }
+            ToGuest::Start(start) => return Ok((start, proxy)),
+            _ => {
+                return Ok((
+                    mounts::with_writable_input(|folder| store_inputs(channel, frame, folder))?,
+                    proxy,
+                ));
+            }
+        }
+        frame = ToGuest::read_from(channel)?;
+    }
+}
+
+fn store_inputs(channel: &mut File, mut frame: ToGuest, folder: &Path) -> io::Result<Start> {
+    let in_input = |path: &[u8]| folder.join(OsStr::from_bytes(path));
+    let (mut file, mut made) = (None, Vec::new());
+    loop {
+        match (frame, &mut file) {
+            (ToGuest::InputDirectory(path), _) => {
+                fs::create_dir_all(made.push_mut(in_input(&path)))?
+            }
+            (ToGuest::InputFile(path), _) => {
+                file = Some(File::create_new(made.push_mut(in_input(&path)))?)
+            }
+            (ToGuest::FileData(data), Some(file)) => file.write_all(&data)?,
+            (ToGuest::Share { tag, path }, _) => mounts::mount_share(&tag, &in_input(&path))?,
+            (ToGuest::Start(start), _) => {
+                // Until now the clock has shown the time of the snapshot.
+                let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(start.unix_time_nanos);
+                let times = FileTimes::new().set_accessed(now).set_modified(now);
+                made.iter().try_for_each(|path| File::open(path)?.set_times(times))?;
+                return Ok(start);
+            }
+            _ => return Err(unexpected_frame()),
+        }
+        frame = ToGuest::read_from(channel)?;
+    }
+}

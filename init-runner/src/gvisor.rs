@@ -1,0 +1,86 @@
+//! Stand-ins for what gVisor's kernel lacks: user notification, remounts and a memory limit.
+
+use std::fs::{self, File};
+use std::os::fd::AsFd;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, thread};
+
+use ampoule_protocol::GVISOR_SWITCH;
+use rustix::mount::{MountFlags, mount};
+use rustix::process::{Pid, WaitStatus};
+
+use crate::filter::Judge;
+use crate::mounts::{INERT, INPUT};
+use crate::sys::{self, Trace};
+
+const MEMORY_CHECK: Duration = Duration::from_millis(10);
+
+pub static RAN_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
+
+/// `None` in a VM.
+pub static MEMORY_LIMIT: LazyLock<Option<u64>> =
+    LazyLock::new(|| std::env::var(GVISOR_SWITCH).ok()?.parse().ok());
+
+pub fn is_in_use() -> bool {
+    MEMORY_LIMIT.is_some()
+}
+
+/// Kills every other process once memory is over the limit. It has a thread of its own, since the
+/// tool can make the relay wait. No process is forked after this.
+pub fn watch_memory(limit: u64) -> io::Result<()> {
+    let watch = move || loop {
+        thread::sleep(MEMORY_CHECK);
+        let memory = rustix::system::sysinfo();
+        if memory.totalram - memory.freeram > limit {
+            RAN_OUT_OF_MEMORY.store(true, Ordering::SeqCst);
+            sys::kill_all_others();
+        }
+    };
+    thread::Builder::new().spawn(watch).map(drop)
+}
+
+/// Takes the channel from stdin. gVisor would let the tool reopen any pipe that was left here.
+pub fn take_channel() -> io::Result<File> {
+    let (channel, nothing) = (io::stdin().as_fd().try_clone_to_owned()?, File::open("/dev/null")?);
+    rustix::stdio::dup2_stdout(&nothing)?;
+    rustix::stdio::dup2_stderr(&nothing)?;
+    Ok(channel.into())
+}
+
+/// Covers `/input` with a read-only view of a folder that this process alone can still reach, as
+/// its working directory.
+pub fn make_input_read_only() -> io::Result<()> {
+    fs::create_dir("/input/files")?;
+    // An overlay needs two layers.
+    fs::create_dir("/input/none")?;
+    std::env::set_current_dir("/input/files")?;
+    let layers = c"lowerdir=/input/files:/input/none";
+    Ok(mount("overlay", INPUT, "overlay", INERT | MountFlags::RDONLY, layers)?)
+}
+
+/// Waits for the tool's process to stop itself, and then traces all that it will start.
+pub fn start_tracing(tool: Pid) -> io::Result<()> {
+    rustix::process::waitpid(Some(tool), rustix::process::WaitOptions::empty())?;
+    sys::trace(tool, Trace::FollowAll).map(drop)
+}
+
+/// Lets a traced thread go on, unless it has stopped for a forbidden call, whose number this returns.
+/// A thread that escaped tracing would get ENOSYS for such a call, so nothing rests on this.
+pub fn resume(thread: Pid, status: WaitStatus, judge: &mut Judge) -> Option<u32> {
+    let signal = match (status.as_raw() >> 16, status.stopping_signal()?) {
+        (libc::PTRACE_EVENT_SECCOMP, _) => {
+            match sys::trace(thread, Trace::ReadCallNumber).ok()? as u32 {
+                number if judge.allows(number) => 0,
+                number => return Some(number),
+            }
+        }
+        // An event, or the stop with which each new thread starts.
+        (1.., _) | (_, libc::SIGSTOP) => 0,
+        (_, signal) => signal,
+    };
+    // This fails only if the thread has been killed meanwhile.
+    let _ = sys::trace(thread, Trace::Continue(signal));
+    None
+}

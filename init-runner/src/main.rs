@@ -1,0 +1,137 @@
+//! PID 1 of an Ampoule guest. It serves one call, and then the host destroys the machine.
+
+mod arguments;
+mod briefing;
+mod channel;
+mod files;
+mod filter;
+mod gvisor;
+mod mounts;
+mod proxy;
+mod relay;
+mod sys;
+mod tool;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ampoule_protocol::{Exit, Frame, FromGuest, Start, Summary, ToGuest, VERSION};
+use rustix::time::{ClockId, Timespec, clock_settime};
+
+use crate::tool::Tool;
+
+fn main() -> io::Result<()> {
+    // Anywhere else, this would mount over /tmp and kill every process it can.
+    if std::process::id() != 1 {
+        return Err(io::Error::other("tool_runner runs only as PID 1 of an Ampoule guest"));
+    }
+    let (mut channel, kernel_log) = match gvisor::is_in_use() {
+        true => (gvisor::take_channel()?, None),
+        false => {
+            mounts::with_all_devices(|| Ok((channel::open()?, Some(sys::open_kernel_log()?))))?
+        }
+    };
+    let last_frame = match serve(&mut channel, kernel_log) {
+        Ok(summary) => FromGuest::Ended(summary),
+        Err(error) => FromGuest::Failed(error.to_string()),
+    };
+    last_frame.write_to(&mut channel)?;
+    // Exiting would panic the kernel, perhaps before the host has read everything.
+    loop {
+        std::thread::park();
+    }
+}
+
+fn serve(channel: &mut File, mut kernel_log: Option<File>) -> io::Result<Summary> {
+    mounts::prepare_root().during("preparing the root")?;
+    FromGuest::Ready { version: VERSION }.write_to(channel)?;
+    let ToGuest::Configure(confinement) = ToGuest::read_from(channel)? else {
+        return Err(unexpected_frame());
+    };
+    loop {
+        mounts::mount_work_areas(&confinement).during("mounting the work areas")?;
+        let tool = tool::spawn(&confinement).during("starting the tool")?;
+        match channel::await_call(channel)? {
+            ToGuest::Rehearse => {
+                let first = ToGuest::read_from(channel)?;
+                FromGuest::Ended(call(channel, first, tool, &mut kernel_log)?).write_to(channel)?;
+                mounts::discard_work_areas().during("clearing up after the warm-up")?;
+            }
+            first => return call(channel, first, tool, &mut kernel_log),
+        }
+    }
+}
+
+fn call(
+    channel: &mut File,
+    first: ToGuest,
+    mut tool: Tool,
+    kernel_log: &mut Option<File>,
+) -> io::Result<Summary> {
+    let (start, proxy) = briefing::receive(channel, first).during("receiving the input")?;
+    match *gvisor::MEMORY_LIMIT {
+        // gVisor takes time and entropy from the host as it goes.
+        Some(limit) => gvisor::watch_memory(limit).during("watching the memory")?,
+        None => freshen(&start).during("setting the time and entropy")?,
+    }
+    tool.start(&start.arguments).during("passing the arguments")?;
+
+    let mut exit = relay::until_exit(channel, &mut tool, proxy)?;
+    let killed_stragglers = tool::kill_everything()?;
+    relay::drain(channel, &mut tool)?;
+    let was_killed = || gvisor::RAN_OUT_OF_MEMORY.load(Ordering::SeqCst);
+    if exit != Exit::Status(0) && kernel_log.as_mut().map_or_else(was_killed, ran_out_of_memory) {
+        exit = Exit::OutOfMemory;
+    }
+    Ok(Summary {
+        exit,
+        killed_stragglers,
+        tmp_full: mounts::is_full(mounts::TMP)?,
+        output_full: mounts::is_full(mounts::OUTPUT)?,
+        unsent_files: files::send_outputs(channel, start.send_output_files)
+            .during("sending the output files")?,
+    })
+}
+
+/// Many guests start from the same bytes, so the host supplies what must differ. This comes before
+/// `execve`, which draws the tool's addresses and its stack canary.
+fn freshen(start: &Start) -> io::Result<()> {
+    let now = Duration::from_nanos(start.unix_time_nanos);
+    clock_settime(ClockId::Realtime, Timespec::try_from(now).map_err(io::Error::other)?)?;
+    sys::reseed(&start.entropy)
+}
+
+fn ran_out_of_memory(kernel_log: &mut File) -> bool {
+    let mut record = [0; 8192];
+    loop {
+        match kernel_log.read(&mut record) {
+            Ok(length @ 1..) => {
+                // The message starts after the first `;`. Later text can hold a name the tool chose.
+                let message = record[..length].splitn(2, |&byte| byte == b';').nth(1);
+                if message.is_some_and(|message| message.starts_with(b"Out of memory: Killed")) {
+                    return true;
+                }
+            }
+            // Older records were overwritten; newer ones follow.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            _ => return false,
+        }
+    }
+}
+
+fn unexpected_frame() -> io::Error {
+    io::Error::other("the host sent a frame out of order")
+}
+
+/// Says what was being done, since a bare errno explains little.
+trait During<T> {
+    fn during(self, activity: &str) -> io::Result<T>;
+}
+
+impl<T, E: std::fmt::Display> During<T> for Result<T, E> {
+    fn during(self, activity: &str) -> io::Result<T> {
+        self.map_err(|error| io::Error::other(format!("{activity}: {error}")))
+    }
+}

@@ -1,0 +1,146 @@
+//! Carries stdio between the channel and the running tool, and answers its filter.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, MAX_CHUNK, ToGuest};
+use rustix::event::{PollFd, PollFlags, poll};
+
+use crate::proxy::{self, Proxy};
+use crate::tool::Tool;
+use crate::{sys, unexpected_frame};
+
+#[derive(Clone, Copy)]
+enum Event {
+    HeldCall,
+    ChildEnded,
+    Stdout,
+    Stderr,
+    StdinHasRoom,
+    HostFrame,
+    Proxy(proxy::Event),
+}
+
+/// Returns when the tool has ended or has made a forbidden call.
+pub fn until_exit(channel: &mut File, tool: &mut Tool, mut proxy: Proxy) -> io::Result<Exit> {
+    let mut buffer = vec![0; MAX_CHUNK];
+    // The host's window bounds this queue, so the channel is always read.
+    let mut queued_stdin = VecDeque::<u8>::new();
+    let mut stdin_ended = false;
+    loop {
+        for event in wait(channel, tool, &proxy, !queued_stdin.is_empty())? {
+            match event {
+                Event::HeldCall => {
+                    if let Some(forbidden) = answer_held_call(tool)? {
+                        return Ok(Exit::ForbiddenSyscall(forbidden));
+                    }
+                }
+                Event::ChildEnded => {
+                    if let Some(exit) = tool.reap()? {
+                        return Ok(exit);
+                    }
+                }
+                Event::Stdout => {
+                    forward(&mut tool.stdout, FromGuest::Stdout, channel, &mut buffer)?
+                }
+                Event::Stderr => {
+                    forward(&mut tool.stderr, FromGuest::Stderr, channel, &mut buffer)?
+                }
+                Event::StdinHasRoom => feed(&mut tool.stdin, &mut queued_stdin, channel)?,
+                Event::Proxy(event) => proxy.handle(event, channel, &mut buffer)?,
+                Event::HostFrame => match ToGuest::read_from(channel)? {
+                    ToGuest::Stdin(data) => queued_stdin.extend(data.as_slice()),
+                    ToGuest::StdinEnd => stdin_ended = true,
+                    ToGuest::Tunnel(number, flow) => proxy.deliver(number, flow, channel)?,
+                    _ => return Err(unexpected_frame()),
+                },
+            }
+        }
+        if stdin_ended && queued_stdin.is_empty() {
+            tool.stdin = None;
+        }
+    }
+}
+
+/// Forwards what is left in the pipes once nothing can write to them.
+pub fn drain(channel: &mut File, tool: &mut Tool) -> io::Result<()> {
+    let mut buffer = vec![0; MAX_CHUNK];
+    while tool.stdout.is_some() || tool.stderr.is_some() {
+        forward(&mut tool.stdout, FromGuest::Stdout, channel, &mut buffer)?;
+        forward(&mut tool.stderr, FromGuest::Stderr, channel, &mut buffer)?;
+    }
+    Ok(())
+}
+
+fn wait(
+    channel: &File,
+    tool: &Tool,
+    proxy: &Proxy,
+    stdin_is_queued: bool,
+) -> io::Result<Vec<Event>> {
+    fn if_open(pipe: &Option<File>) -> Option<BorrowedFd<'_>> {
+        pipe.as_ref().map(File::as_fd)
+    }
+    let sources = [
+        (Event::HeldCall, tool.listener.as_ref().map(AsFd::as_fd), PollFlags::IN),
+        (Event::ChildEnded, Some(tool.child_signals.as_fd()), PollFlags::IN),
+        (Event::Stdout, if_open(&tool.stdout), PollFlags::IN),
+        (Event::Stderr, if_open(&tool.stderr), PollFlags::IN),
+        (Event::StdinHasRoom, if_open(&tool.stdin).filter(|_| stdin_is_queued), PollFlags::OUT),
+        (Event::HostFrame, Some(channel.as_fd()), PollFlags::IN),
+    ];
+    let (events, mut descriptors): (Vec<_>, Vec<_>) =
+        sources
+            .into_iter()
+            .filter_map(|(event, fd, flags)| Some((event, PollFd::from_borrowed_fd(fd?, flags))))
+            .chain(proxy.interests().map(|(event, fd, flags)| {
+                (Event::Proxy(event), PollFd::from_borrowed_fd(fd, flags))
+            }))
+            .unzip();
+    rustix::io::retry_on_intr(|| poll(&mut descriptors, None))?;
+    let happened = events.into_iter().zip(&descriptors).filter(|(event, fd)| match event {
+        // The listener hangs up as the tool exits, and a read would then block for ever.
+        Event::HeldCall => fd.revents().contains(PollFlags::IN),
+        _ => !fd.revents().is_empty(),
+    });
+    Ok(happened.map(|(event, _)| event).collect())
+}
+
+/// Returns the call's number if it is forbidden. Its caller then stays held until it is killed.
+fn answer_held_call(tool: &mut Tool) -> io::Result<Option<u32>> {
+    let Some(listener) = &tool.listener else { return Ok(None) };
+    match sys::receive_held_call(listener)? {
+        Some(call) if tool.judge.allows(call.number) => call.proceed(listener).map(|()| None),
+        held => Ok(held.map(|call| call.number)),
+    }
+}
+
+fn forward(
+    pipe: &mut Option<File>,
+    frame: fn(Bytes) -> FromGuest,
+    channel: &mut File,
+    buffer: &mut [u8],
+) -> io::Result<()> {
+    match pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(buffer))? {
+        0 => *pipe = None,
+        length => frame(Bytes::from(&buffer[..length])).write_to(channel)?,
+    }
+    Ok(())
+}
+
+fn feed(pipe: &mut Option<File>, queue: &mut VecDeque<u8>, channel: &mut File) -> io::Result<()> {
+    let Some(open_pipe) = pipe else { return Ok(()) };
+    match open_pipe.write(queue.as_slices().0) {
+        Ok(length) => {
+            queue.drain(..length);
+            FromGuest::StdinTaken(length as u32).write_to(channel)?;
+        }
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+        // The tool closed its stdin. With no more credit, the host stops sending.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => *pipe = None,
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! The system calls that have no safe wrapper.
+#![allow(unsafe_code)]
+
+use std::convert::Infallible;
+use std::ffi::{CStr, CString, c_int, c_long};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::ptr::{null, null_mut};
+
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::process::Pid;
+
+use crate::arguments::SharedArguments;
+
+const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
+const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
+
+fn check(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+/// # Safety
+/// `T` must be the structure that `request` reads or writes.
+unsafe fn ioctl<T>(fd: impl AsFd, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+    // SAFETY: the descriptor is open, and the caller vouches for the argument's layout.
+    check(unsafe { libc::ioctl(fd.as_fd().as_raw_fd(), request, &raw mut *argument) }).map(drop)
+}
+
+pub fn open_kernel_log() -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg")
+}
+
+pub fn connect_to_host(port: u32) -> io::Result<File> {
+    let socket = socket_with(AddressFamily::VSOCK, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+    let address = libc::sockaddr_vm {
+        svm_family: libc::AF_VSOCK as _,
+        svm_reserved1: 0,
+        svm_port: port,
+        svm_cid: libc::VMADDR_CID_HOST,
+        svm_zero: [0; 4],
+    };
+    let length = size_of_val(&address) as _;
+    // SAFETY: the kernel reads `length` bytes of `address`, which is an address of this family.
+    check(unsafe { libc::connect(socket.as_raw_fd(), (&raw const address).cast(), length) })?;
+    Ok(socket.into())
+}
+
+pub fn raise_loopback() -> io::Result<()> {
+    let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    let mut ifr_name = [0; libc::IFNAMSIZ];
+    ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+    let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ };
+    // SAFETY: this request reads the name and the flags of an `ifreq`.
+    unsafe { ioctl(socket, libc::SIOCSIFFLAGS as _, &mut libc::ifreq { ifr_name, ifr_ifru }) }
+}
+
+/// Mixes in `entropy` and rekeys the kernel's generator at once.
+pub fn reseed(entropy: &[u8; 32]) -> io::Result<()> {
+    #[repr(C)]
+    struct RandPoolInfo {
+        bits: c_int,
+        length: c_int,
+        bytes: [u8; 32],
+    }
+    let device = File::open("/dev/urandom")?;
+    let mut sample = RandPoolInfo { bits: 256, length: 32, bytes: *entropy };
+    // SAFETY: `sample` is a `rand_pool_info` whose length is that of its buffer,
+    // and the second request ignores its argument.
+    unsafe {
+        ioctl(&device, RNDADDENTROPY, &mut sample)?;
+        ioctl(&device, RNDRESEEDCRNG, &mut ())
+    }
+}
+
+fn signal_set(signals: &[c_int]) -> libc::sigset_t {
+    // SAFETY: a `sigset_t` is a plain bit mask, empty when zeroed; `sigaddset` sets a bit in it.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        for &signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        set
+    }
+}
+
+/// Turns SIGCHLD into a readable descriptor.
+pub fn watch_children() -> io::Result<File> {
+    let set = signal_set(&[libc::SIGCHLD]);
+    // SAFETY: `set` is initialised, and the new descriptor has no other owner.
+    unsafe {
+        check(libc::sigprocmask(libc::SIG_BLOCK, &set, null_mut()))?;
+        Ok(File::from_raw_fd(check(libc::signalfd(-1, &set, libc::SFD_CLOEXEC))? as c_int))
+    }
+}
+
+/// Undoes what would outlive `execve`: the blocked SIGCHLD, and the SIGPIPE that Rust ignores.
+pub fn restore_signals() -> io::Result<()> {
+    // SAFETY: neither call installs a handler, and the set is initialised.
+    unsafe {
+        libc::signal(libc::SIGPIPE, libc::SIG_DFL);
+        check(libc::sigprocmask(libc::SIG_SETMASK, &signal_set(&[]), null_mut())).map(drop)
+    }
+}
+
+/// Returns the child's ID in the parent, and `None` in the child.
+pub fn fork() -> io::Result<Option<Pid>> {
+    // SAFETY: `tool_runner` has one thread whenever it forks, so the child inherits no lock in mid-use.
+    Ok(Pid::from_raw(check(unsafe { libc::fork() })? as c_int))
+}
+
+pub fn exit_child() -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(127) }
+}
+
+pub fn kill_all_others() {
+    // SAFETY: `kill` touches no memory. It fails only when there is nobody to kill.
+    unsafe { libc::kill(-1, libc::SIGKILL) };
+}
+
+/// Closes all but stdio, installs `filter` and becomes `program`. On an error, only exit.
+pub fn filter_and_execute(
+    filter: &[libc::sock_filter],
+    flags: libc::c_ulong,
+    program: &CStr,
+    arguments: &SharedArguments,
+    environment: &[CString],
+) -> io::Result<Infallible> {
+    let environment: Vec<_> = environment.iter().map(|it| it.as_ptr()).chain([null()]).collect();
+    let filter = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+    // SAFETY: the caller exits on an error, so no `File` uses a closed descriptor. The kernel only
+    // reads the filter and the two null-terminated arrays, which outlive these calls.
+    unsafe {
+        check(libc::syscall(libc::SYS_close_range, 3, c_int::MAX, 0))?;
+        check(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &filter))?;
+        libc::execve(program.as_ptr(), arguments.as_ptr(), environment.as_ptr());
+    }
+    Err(io::Error::last_os_error())
+}
+
+pub enum Trace {
+    /// With this signal, or 0.
+    Continue(c_int),
+    FollowAll,
+    ReadCallNumber,
+}
+
+/// Makes this process its parent's to trace, and stops until the parent lets it go on.
+pub fn await_tracer() -> io::Result<()> {
+    // SAFETY: neither call touches memory.
+    unsafe {
+        check(libc::ptrace(libc::PTRACE_TRACEME, 0, 0usize, 0usize))?;
+        check(libc::raise(libc::SIGSTOP)).map(drop)
+    }
+}
+
+pub fn trace(thread: Pid, request: Trace) -> io::Result<c_long> {
+    let every_event = libc::PTRACE_O_TRACESECCOMP
+        | libc::PTRACE_O_TRACECLONE
+        | libc::PTRACE_O_TRACEFORK
+        | libc::PTRACE_O_TRACEVFORK
+        | libc::PTRACE_O_TRACEEXEC;
+    let (request, address, data) = match request {
+        Trace::Continue(signal) => (libc::PTRACE_CONT, 0, signal),
+        Trace::FollowAll => (libc::PTRACE_SETOPTIONS, 0, every_event),
+        Trace::ReadCallNumber => (libc::PTRACE_PEEKUSER, libc::ORIG_RAX * 8, 0),
+    };
+    // SAFETY: none of these requests takes a pointer into this process.
+    check(unsafe { libc::ptrace(request, thread.as_raw_pid(), address as usize, data as usize) })
+}
+
+/// A system call that the filter has paused.
+pub struct HeldCall {
+    id: u64,
+    pub number: u32,
+}
+
+pub fn receive_held_call(listener: &OwnedFd) -> io::Result<Option<HeldCall>> {
+    // SAFETY: `seccomp_notif` is plain integers, and the kernel wants it zeroed.
+    let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+    // SAFETY: this request fills in a `seccomp_notif`.
+    let received = unsafe { ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) };
+    let call = HeldCall { id: notice.id, number: notice.data.nr as u32 };
+    Ok(still_waiting(received)?.then_some(call))
+}
+
+impl HeldCall {
+    pub fn proceed(&self, listener: &OwnedFd) -> io::Result<()> {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        let mut answer = libc::seccomp_notif_resp { id: self.id, val: 0, error: 0, flags };
+        // SAFETY: this request reads a `seccomp_notif_resp`.
+        let sent = unsafe { ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer) };
+        still_waiting(sent).map(drop)
+    }
+}
+
+/// ENOENT means that a signal took the caller away, which is no fault of ours.
+fn still_waiting(result: io::Result<()>) -> io::Result<bool> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        other => other.map(|()| true),
+    }
+}

@@ -1,0 +1,201 @@
+//! `ampoule inspect`: a verified image on one screen.
+
+use std::collections::BTreeSet;
+
+use ampoule::attestations::manifest::{Capabilities, Limits};
+use ampoule::attestations::statement::audit::AuditedFile;
+use ampoule::attestations::statement::provenance::Checkout;
+use ampoule::attestations::statement::{Audit, Predicate, Provenance, Resource, Sbom};
+use ampoule::attestations::text::{list, printable};
+use ampoule::attestations::{Digest, VerifiedImage};
+use ampoule::{ImageRef, initrd};
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{Host, image_parser, printer};
+
+const FORMAT: u32 = 1;
+const FILES_SHOWN: usize = 6;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(value_parser = image_parser())]
+    image: ImageRef,
+    /// Print JSON, with every file and the statements in full
+    #[arg(long)]
+    json: bool,
+}
+
+struct Picture<'a> {
+    image: &'a VerifiedImage,
+    provenance: Option<&'a Provenance>,
+    sbom: Option<&'a Sbom>,
+    audit: Option<&'a Audit>,
+    /// Executables first. `None` if the initrd is not a cpio archive.
+    files: Option<Vec<AuditedFile>>,
+    kernel_options: usize,
+}
+
+pub fn run(host: &Host, options: &Options) -> Result<()> {
+    let image = host.admit("inspect", &options.image, &host.policy()?)?;
+    let picture = Picture::of(&image)?;
+    if options.json {
+        printer::json(&picture.to_json())
+    } else {
+        printer::result(picture.to_text())
+    }
+}
+
+impl<'a> Picture<'a> {
+    fn of(image: &'a VerifiedImage) -> Result<Self> {
+        let config = image.kernel_config().map(|it| it.to_vec()).transpose()?.unwrap_or_default();
+        let kernel_options =
+            String::from_utf8_lossy(&config).lines().filter(|it| it.ends_with("=y")).count();
+        let files =
+            initrd::entries(&image.initrd().to_vec()?).ok().map(|entries| initrd::files(&entries));
+        let mut picture =
+            Self { image, provenance: None, sbom: None, audit: None, files, kernel_options };
+        for attestation in image.attestations().iter().rev() {
+            match &attestation.predicate {
+                Predicate::Provenance(provenance) => picture.provenance = Some(provenance),
+                Predicate::Sbom(sbom) => picture.sbom = Some(sbom),
+                Predicate::Audit(audit) => picture.audit = Some(audit),
+            }
+        }
+        Ok(picture)
+    }
+
+    fn to_json(&self) -> Value {
+        let attestations = self.image.attestations().iter().map(|it| {
+            json!({
+                "kind": it.predicate.kind(),
+                "signer": it.signer,
+                "credential": it.credential,
+                "timestamp": it.timestamp,
+                "predicate": it.statement.predicate,
+            })
+        });
+        json!({
+            "format": FORMAT,
+            "measurement": self.image.measurement(),
+            "manifest": self.image.manifest(),
+            "signers": self.image.signers(),
+            "kernel_options": self.kernel_options,
+            "files": self.files,
+            "attestations": attestations.collect::<Value>(),
+        })
+    }
+
+    fn to_text(&self) -> String {
+        let manifest = self.image.manifest();
+        let Capabilities { syscalls, limits, egress, shares, isolation } = &manifest.capabilities;
+        let Limits { time, memory, input, output, tmp, processes } = limits;
+        let mut rows = vec![
+            ("measurement", self.image.measurement().to_string()),
+            ("signers", self.signers()),
+        ];
+        rows.extend(self.provenance.into_iter().flat_map(build_rows));
+        rows.extend([
+            ("components", self.sbom.map_or("no signed SBOM".into(), components)),
+            ("audit", self.audit.map_or("no signed audit".into(), audit_summary)),
+            ("kernel", match &manifest.boot {
+                Some(boot) => format!("{} options; {}", self.kernel_options, boot.command_line),
+                None => "none; it is WebAssembly".into(),
+            }),
+            ("files", self.files.as_deref().map_or("the initrd is not a cpio archive".into(), files)),
+            ("system calls", match manifest.boot {
+                Some(_) => format!("{}: {}", syscalls.len(), list(syscalls).replace(',', "")),
+                None => "WASI preview 1, on files in memory".into(),
+            }),
+            ("limits", format!(
+                "time {time}, memory {memory}, input {input}, output {output}, /tmp {tmp}, processes {processes}"
+            )),
+            ("network", if egress.is_empty() { "none".into() } else { printable(list(egress)) }),
+            ("isolation", format!("{isolation:?} or stronger").to_lowercase()),
+        ]);
+        rows.extend(shares.then(|| ("shares", "a call may share host folders, read-only".into())));
+        rows.extend(
+            manifest.tool.warm_up.iter().map(|it| ("warm-up", printable(it.args.join(" ")))),
+        );
+        rows.extend(manifest.tool.usage.iter().map(|it| ("usage", printable(&it.args))));
+        let rows: Vec<_> = rows.into_iter().map(|(label, text)| [label.into(), text]).collect();
+        format!(
+            "{}: {}\n\n{}",
+            manifest.tool,
+            printable(&manifest.tool.description),
+            printer::table(&rows)
+        )
+    }
+
+    fn signers(&self) -> String {
+        let all = self.image.attestations();
+        let lines = all.iter().map(|one| {
+            let same = all.iter().filter(|other| other.credential == one.credential);
+            let kinds: BTreeSet<_> = same.map(|other| other.predicate.kind()).collect();
+            format!("{} ({})\n{}", one.signer, list(kinds), one.credential)
+        });
+        lines.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn build_rows(provenance: &Provenance) -> [(&'static str, String); 4] {
+    let definition = &provenance.build_definition;
+    let note = |resource: &Resource, key| {
+        printable(resource.annotations.get(key).and_then(Value::as_str).unwrap_or(""))
+    };
+    let with_role = |roles: &'static [&str]| {
+        definition
+            .resolved_dependencies
+            .iter()
+            .filter(move |it| roles.contains(&&*note(it, "role")))
+    };
+    let sources = with_role(&["source", "patch", "prebuilt"]).map(|source| {
+        let digest = source.sha256().as_ref().map(Digest::to_string).unwrap_or_default();
+        let origin = if note(source, "role") == "prebuilt" { " (prebuilt)" } else { "" };
+        format!("{} {}{origin} {digest}", printable(&source.name), note(source, "version"))
+    });
+    let flags = definition
+        .internal_parameters
+        .flags
+        .iter()
+        .map(|(of, flags)| printable(format!("{of}: {flags}")));
+    [
+        ("built from", provenance.checkouts().map(checkout).collect::<Vec<_>>().join("\n")),
+        ("sources", sources.collect::<Vec<_>>().join("\n")),
+        (
+            "toolchain",
+            format!("{} packages, each pinned by digest", with_role(&["toolchain"]).count()),
+        ),
+        ("flags", flags.collect::<Vec<_>>().join("\n")),
+    ]
+}
+
+fn checkout(Checkout { repository, commit, dirty }: &Checkout) -> String {
+    printable(format!(
+        "{}, {}, {}",
+        repository.as_deref().unwrap_or("no stated repository"),
+        commit.as_deref().unwrap_or("no stated commit"),
+        dirty.map_or("state unknown", |dirty| if dirty { "DIRTY" } else { "clean" }),
+    ))
+}
+
+fn components(sbom: &Sbom) -> String {
+    let all = sbom.all_components().into_iter().skip(sbom.metadata.component.iter().len());
+    printable(list(all.map(|it| format!("{}@{}", it.name, it.version.as_deref().unwrap_or("?")))))
+}
+
+fn audit_summary(audit: &Audit) -> String {
+    if audit.passed() {
+        return format!("passed {} rules", audit.rules.len());
+    }
+    printable(format!("FAILED: {}", list(audit.findings.iter().map(|finding| &finding.message))))
+}
+
+fn files(files: &[AuditedFile]) -> String {
+    let shown = files.iter().take(FILES_SHOWN).map(|file| {
+        let kind = if file.executable { "executable" } else { "data" };
+        format!("{} ({kind}, {} bytes)", printable(&file.path), file.size)
+    });
+    let rest = files.len().checked_sub(FILES_SHOWN).filter(|&rest| rest > 0);
+    shown.chain(rest.map(|rest| format!("and {rest} more"))).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,152 @@
+//! The `ampoule` command.
+
+mod call_log;
+mod calls;
+mod doctor;
+mod failure;
+mod inspect;
+mod printer;
+#[cfg(feature = "remote")]
+mod registry;
+mod report;
+mod run;
+mod sandbox_options;
+#[cfg(feature = "serve")]
+mod servers;
+mod store;
+mod streams;
+mod terminal;
+mod trust;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ampoule::attestations::policy::PolicyError;
+use ampoule::attestations::{Policy, VerifiedImage};
+use ampoule::{AdmitError, Home, ImageRef};
+use anyhow::{Context as _, Result};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::failure::{FAILED, status_of};
+
+/// Run a tool in a single-use microVM, booted only from an image that your policy trusts.
+#[derive(Parser)]
+#[command(name = "ampoule", version, after_help = AFTER_HELP)]
+struct Arguments {
+    /// Use this policy, not $AMPOULE_HOME/policy.toml
+    #[arg(long, global = true, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+IMAGE is a folder if it has a `/` in it, and otherwise NAME[@VERSION|@sha256:…] in the store.
+
+Exit status: the tool's own; 124 if a limit ended the call; 125 if Ampoule failed or was called
+wrongly; 126 if the image was refused.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Verify an image, run its tool once, and destroy the machine
+    Run(run::Options),
+    /// Check an image against the policy, and explain each rule
+    Verify(verify::Options),
+    /// Show what a verified image holds, who built it and what its tool may do
+    Inspect(inspect::Options),
+    /// Say whose signatures this host accepts
+    #[command(subcommand)]
+    Trust(trust::Command),
+    #[command(flatten)]
+    Store(store::Command),
+    #[cfg(feature = "remote")]
+    #[command(flatten)]
+    Registry(registry::Command),
+    /// Check that this host can run calls
+    Doctor(doctor::Options),
+    /// Offer the store's tools to an agent, over MCP on stdin and stdout
+    #[cfg(feature = "serve")]
+    Mcp(servers::Options),
+    /// Offer the store's tools over HTTP, as a JSON API and as MCP
+    #[cfg(feature = "serve")]
+    Serve(servers::http::Options),
+    /// Print a call log, or the calls in it whose images are now refused
+    Calls(calls::Options),
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
+}
+
+/// This host, with the policy that the command line chose.
+#[derive(Clone)]
+struct Host {
+    home: Home,
+    policy_path: PathBuf,
+}
+
+impl Host {
+    fn policy(&self) -> Result<Policy, PolicyError> {
+        self.home.policy(Some(&self.policy_path))
+    }
+
+    /// `verb` completes "refusing to … jq".
+    fn admit(&self, verb: &str, image: &ImageRef, policy: &Policy) -> Result<VerifiedImage> {
+        refusing_to(verb, image, self.home.admit(image, policy))
+    }
+}
+
+fn refusing_to<T>(
+    verb: &str,
+    image: &impl std::fmt::Display,
+    result: Result<T, AdmitError>,
+) -> Result<T> {
+    match result {
+        Err(AdmitError::Refused(_)) => result.context(format!("refusing to {verb} {image}")),
+        _ => Ok(result?),
+    }
+}
+
+fn image_parser() -> impl TypedValueParser<Value = ImageRef> {
+    OsStringValueParser::new().try_map(|text| ImageRef::from_os_str(&text))
+}
+
+fn main() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            let _ = error.print();
+            // Not clap's 2, which a caller would take for the tool's own status.
+            return ExitCode::from(if error.use_stderr() { FAILED } else { 0 });
+        }
+    };
+    ExitCode::from(dispatch(arguments).unwrap_or_else(|error| {
+        printer::error(format_args!("{error:#}"));
+        status_of(&error)
+    }))
+}
+
+fn dispatch(Arguments { policy, command }: Arguments) -> Result<u8> {
+    let home = Home::from_environment()?;
+    let host = &Host { policy_path: policy.unwrap_or_else(|| home.policy_path()), home };
+    match command {
+        Command::Run(options) => run::run(host, &options),
+        Command::Verify(options) => verify::run(host, &options),
+        Command::Doctor(options) => doctor::run(host, &options),
+        #[cfg(feature = "serve")]
+        Command::Mcp(options) => servers::mcp::run(host, options).map(|()| 0),
+        #[cfg(feature = "serve")]
+        Command::Serve(options) => servers::http::run(host, options).map(|()| 0),
+        Command::Calls(options) => calls::run(host, options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "ampoule", &mut script);
+            printer::result(String::from_utf8(script)?.trim_end()).map(|()| 0)
+        }
+        Command::Inspect(options) => inspect::run(host, &options).map(|()| 0),
+        Command::Trust(command) => trust::run(host, command).map(|()| 0),
+        #[cfg(feature = "remote")]
+        Command::Registry(command) => registry::run(host, command).map(|()| 0),
+        Command::Store(command) => store::run(host, command).map(|()| 0),
+    }
+}

@@ -1,0 +1,91 @@
+//! `--report`: the outcome of a call as JSON, whether it ran, was refused or was lost.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use ampoule::attestations::files::failed_to;
+use ampoule::attestations::{Policy, VerifiedImage};
+use ampoule::{Outcome, Traffic};
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::failure::{classify, status_of};
+
+const FORMAT: u32 = 1;
+
+#[derive(Default)]
+pub struct Report {
+    image: Value,
+    policy: Value,
+    pub traffic: Traffic,
+}
+
+impl Report {
+    pub fn admitted(&mut self, image: &VerifiedImage, policy: &Policy) {
+        let tool = &image.manifest().tool;
+        self.policy = json!(policy.digest());
+        self.image = json!({
+            "name": tool.name,
+            "version": tool.version,
+            "revision": tool.revision,
+            "measurement": image.measurement(),
+            "signers": image.signers(),
+        });
+    }
+
+    pub fn tool_name(&self) -> &str {
+        self.image["name"].as_str().unwrap_or_default()
+    }
+
+    pub fn finish(self, result: &Result<Outcome>) -> Value {
+        let mut report = match result {
+            Ok(outcome) => json!({
+                "status": outcome.ending.status(),
+                "ending": outcome.ending,
+                "complete": outcome.complete,
+                "backend": outcome.backend,
+                "accel": outcome.accel,
+                "boot": outcome.boot,
+                "fallback": outcome.fallback,
+                "limits": outcome.limits,
+                "stdout_bytes": outcome.stdout_bytes,
+                "stderr_bytes": outcome.stderr_bytes,
+                "output_files": outcome.output_files.iter().map(|it| it.to_string_lossy()).collect::<Value>(),
+                "discarded_files": outcome.discarded_files,
+                "boot_ms": outcome.boot_time.as_millis(),
+                "call_ms": outcome.call_time.as_millis(),
+            }),
+            Err(error) => {
+                let (kind, code) = classify(error);
+                let ending = json!({ "kind": kind, "code": code, "message": format!("{error:#}") });
+                json!({ "status": status_of(error), "ending": ending, "complete": false })
+            }
+        };
+        report["format"] = json!(FORMAT);
+        report["requests"] = json!(self.traffic.exchanges());
+        report["image"] = self.image;
+        report["policy"] = self.policy;
+        report
+    }
+}
+
+/// Opened before the call, so that a bad path costs no work.
+pub struct ReportFile(File, PathBuf);
+
+impl ReportFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = File::options().append(true).create(true).open(path);
+        Ok(Self(file.map_err(|error| failed_to("write the report to", path, &error))?, path.into()))
+    }
+
+    pub fn write(mut self, report: &Value) -> Result<()> {
+        // /dev/stderr and its like may lead to a log that others have written to.
+        let streams = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
+        if !streams.iter().any(|stream| self.1.starts_with(stream)) {
+            let _ = self.0.set_len(0);
+        }
+        let written = self.0.write_all(format!("{report:#}\n").as_bytes());
+        Ok(written.map_err(|error| failed_to("write the report to", &self.1, &error))?)
+    }
+}

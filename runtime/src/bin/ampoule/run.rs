@@ -1,0 +1,192 @@
+//! `ampoule run`: the tool, as if it were in the pipeline itself.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use ampoule::attestations::egress::EgressRule;
+use ampoule::attestations::text::{printable_path, shell_word};
+use ampoule::attestations::{Size, Span};
+use ampoule::{
+    Call, Ending, Exchange, ImageRef, Input, Launcher, Limit, Outcome, Record, Request, RunError,
+    Snapshots,
+};
+use anyhow::Result;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+
+use crate::call_log::{CallLog, Entry};
+use crate::report::{Report, ReportFile};
+use crate::sandbox_options::SandboxOptions;
+use crate::{Host, image_parser, printer, refusing_to, streams};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(value_parser = image_parser())]
+    image: ImageRef,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+    /// Boot the kernel or compile the module, and use no snapshot
+    #[arg(long)]
+    cold: bool,
+    /// Put a file or folder in /input, the tool's read-only working directory
+    #[arg(long = "input", value_name = "[NAME=]PATH", value_parser = OsStringValueParser::new().map(Input::parse))]
+    inputs: Vec<Input>,
+    /// Let the tool read a large folder in place, as /input/NAME
+    #[arg(long = "share", value_name = "[NAME=]DIR", value_parser = OsStringValueParser::new().map(Input::parse))]
+    shares: Vec<Input>,
+    /// Let requests out to this host; also as *.DOMAIN, HOST:PORT, or 'GET HOST/PATH'
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    allow_hosts: Vec<EgressRule>,
+    /// Keep the files that the tool writes to /output
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Lower the image's time limit, such as 10s
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+    /// Lower the image's memory limit, such as 128MiB
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// Lower the image's limit on stdout, stderr and files together, such as 16MiB
+    #[arg(long, value_name = "SIZE")]
+    max_output: Option<Size>,
+    /// Write the outcome to this file as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Add a line on this call to a call log
+    #[arg(long, value_name = "FILE", env = "AMPOULE_CALL_LOG")]
+    call_log: Option<PathBuf>,
+    /// The tool's arguments; put `--` before them
+    #[arg(value_name = "ARGS")]
+    arguments: Vec<OsString>,
+}
+
+pub fn run(host: &Host, options: &Options) -> Result<u8> {
+    let report_file = options.report.as_deref().map(ReportFile::open).transpose()?;
+    let mut report = Report::default();
+    let result = match options.call_log.as_deref().map(CallLog::at) {
+        Some(log) => logged_call(host, options, &mut report, &log),
+        None => call(host, options, &mut report, Record::default()),
+    };
+    let (tool, requests) = (report.tool_name().to_owned(), report.traffic.exchanges());
+    if let Some(file) = report_file {
+        file.write(&report.finish(&result))?;
+    }
+    let outcome = result.inspect_err(|_| explain_requests(&requests))?;
+    // The time may have run out because nobody reads stderr, and then one more line would never fit.
+    if outcome.ending != (Ending::Limit { limit: Limit::Time }) || streams::stderr_has_room() {
+        explain_requests(&requests);
+        explain(&tool, options, &outcome);
+    }
+    Ok(outcome.ending.status())
+}
+
+fn logged_call(
+    host: &Host,
+    options: &Options,
+    report: &mut Report,
+    log: &CallLog,
+) -> Result<Outcome> {
+    log.check().map_err(RunError::Io)?;
+    let caller = format!("uid {}", rustix::process::getuid().as_raw());
+    let entry = Entry::new(&caller, &options.image.to_string())?;
+    entry.record.note_arguments(&options.arguments);
+    let result = call(host, options, report, entry.record.clone());
+    log.append(&entry, result.as_ref()).map_err(RunError::Io)?;
+    result
+}
+
+fn call(host: &Host, options: &Options, report: &mut Report, record: Record) -> Result<Outcome> {
+    let policy = host.policy()?;
+    let admitted = host.home.admit_on_record(&options.image, &policy, &record);
+    let image = refusing_to("boot", &options.image, admitted)?;
+    report.admitted(&image, &policy);
+
+    let request = Request {
+        arguments: options.arguments.clone(),
+        inputs: options.inputs.clone(),
+        shares: options.shares.clone(),
+        allow_hosts: options.allow_hosts.clone(),
+        output_dir: options.output_dir.clone(),
+        timeout: options.timeout,
+        memory: options.memory,
+        max_output: options.max_output,
+        record,
+        ..Request::default()
+    };
+    let call = Call::new(&image, request)?;
+    report.traffic = call.traffic();
+    let mut launcher = Launcher::new(&policy, options.sandbox.preferences())?
+        .on_fallback(|notice| printer::warning(notice));
+    if !options.cold && !policy.isolation().cold_boot {
+        match Snapshots::open(&host.home) {
+            Ok(snapshots) => launcher = launcher.with_snapshots(snapshots),
+            Err(RunError::Snapshot(cause)) => {
+                printer::warning(format_args!("booting cold, as `--cold` would: {cause}"));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(call.run(&launcher, streams::inherited())?)
+}
+
+/// Also when the call was lost, or a guest could hide its attempts by breaking the protocol.
+fn explain_requests(requests: &[Exchange]) {
+    const SHOWN: usize = 10;
+    let mut troubles: Vec<_> = requests.iter().filter_map(Exchange::explanation).collect();
+    troubles.dedup();
+    troubles.iter().take(SHOWN).for_each(printer::warning);
+    if troubles.len() > SHOWN {
+        printer::warning("more requests were denied or failed; `--report` lists them");
+    }
+}
+
+fn explain(tool: &str, options: &Options, outcome: &Outcome) {
+    if let Some(explanation) = outcome.explanation() {
+        printer::error(format_args!("{tool} {explanation}"));
+    }
+    if let Ending::Exited { code } = outcome.ending {
+        if !outcome.complete {
+            printer::warning(format_args!(
+                "{tool} left a process running or /output full, so its output may be cut"
+            ));
+        }
+        let given = [&options.inputs[..], &options.shares].concat();
+        if code != 0
+            && let Some(hint) =
+                options.arguments.iter().find_map(|it| missing_input(it.as_ref(), &given))
+        {
+            printer::hint(hint);
+        }
+    }
+    match (outcome.discarded_files, &options.output_dir) {
+        (0, _) => {}
+        (count, None) => printer::hint(format_args!(
+            "discarding {count} file(s) that {tool} wrote to /output; `--output-dir DIR` keeps them"
+        )),
+        (count, Some(_)) => printer::warning(format_args!(
+            "discarding {count} link(s) or special file(s) in /output; only regular files come back"
+        )),
+    }
+}
+
+/// Advice, if `argument` names a file on the host that the tool cannot see by that name.
+fn missing_input(argument: &Path, inputs: &[Input]) -> Option<String> {
+    let in_guest = argument.strip_prefix(".").unwrap_or(argument);
+    let exists_in_guest = inputs.iter().any(|input| in_guest.starts_with(&input.name))
+        || ["/dev", "/proc", "/input", "/output"].iter().any(|place| argument.starts_with(place));
+    let name = argument.file_name().filter(|_| !exists_in_guest)?;
+    let host_path = argument.canonicalize().ok()?;
+
+    let passed_as = inputs.iter().find_map(|input| {
+        let within = host_path.strip_prefix(input.path.canonicalize().ok()?).ok()?;
+        Some(input.name.iter().chain(within).collect::<PathBuf>())
+    });
+    let shown = printable_path(argument);
+    Some(match passed_as {
+        Some(name) => format!("inside the guest, {shown} is called {}", shell_word(name)),
+        None => format!(
+            "the tool sees no host files; pass `--input {}`, and call it {}",
+            shell_word(argument),
+            shell_word(name)
+        ),
+    })
+}

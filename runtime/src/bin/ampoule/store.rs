@@ -1,0 +1,90 @@
+//! The commands that manage the store.
+
+use std::path::PathBuf;
+
+use ampoule::attestations::{Candidate, VerifiedImage};
+use ampoule::{AdmitError, ImageRef, StoredImage};
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use crate::{Host, image_parser, printer, refusing_to};
+
+const FORMAT: u32 = 1;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Verify an image folder, copy it into the store, and point its name at it
+    Add { folder: PathBuf },
+    /// List the images in the store
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Point a name at another of its images, to roll back or forward
+    Use {
+        #[arg(value_name = "NAME@sha256:…|NAME@VERSION", value_parser = image_parser())]
+        image: ImageRef,
+    },
+    /// Remove one image from the store, or all of a tool's
+    Remove {
+        #[arg(value_name = "NAME[@VERSION|@sha256:…]", value_parser = image_parser())]
+        image: ImageRef,
+    },
+}
+
+pub fn run(host: &Host, command: Command) -> Result<()> {
+    let store = host.home.store();
+    match command {
+        Command::Add { folder } => {
+            let policy = host.policy()?;
+            let candidate = Candidate::read(&folder).map_err(AdmitError::from);
+            let added = candidate.and_then(|candidate| store.add(&candidate, &policy));
+            announce(&refusing_to("add", &ImageRef::Folder(folder), added)?);
+        }
+        Command::List { json: true } => {
+            printer::json(&json!({ "format": FORMAT, "images": store.list()? }))?
+        }
+        Command::List { json: false } => list(&store.list()?)?,
+        Command::Use { image: ImageRef::Folder(_) }
+        | Command::Remove { image: ImageRef::Folder(_) } => {
+            bail!("this command takes a name in the store, not a folder; `ampoule list` shows them")
+        }
+        Command::Use { image } => {
+            let image = host.admit("use", &image, &host.policy()?)?;
+            store.make_current(&image)?;
+            announce(&image);
+        }
+        Command::Remove { image: ImageRef::Stored(name, selector) } => {
+            for image in store.remove(&name, &selector)? {
+                printer::note(format_args!("removed {name}@{}", image.measurement));
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn announce(image: &VerifiedImage) {
+    let tool = &image.manifest().tool;
+    printer::note(format_args!("{} now means {tool}, {}", tool.name, image.measurement()));
+}
+
+fn list(images: &[StoredImage]) -> Result<()> {
+    if images.is_empty() {
+        printer::note("the store is empty; `ampoule add FOLDER` adds an image");
+        return Ok(());
+    }
+    let header = ["NAME", "VERSION", "REVISION", "CURRENT", "MEASUREMENT"].map(String::from);
+    let rows = images.iter().map(|image| {
+        let current = if image.current { "yes" } else { "" };
+        [
+            &image.name as &dyn ToString,
+            &image.version,
+            &image.revision,
+            &current,
+            &image.measurement,
+        ]
+        .map(ToString::to_string)
+    });
+    printer::result(printer::table(&[header].into_iter().chain(rows).collect::<Vec<_>>()))
+}

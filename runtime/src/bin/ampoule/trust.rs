@@ -1,0 +1,172 @@
+//! `ampoule trust`: the policy's signers, and its revocation list.
+
+use std::path::{Path, PathBuf};
+
+use ampoule::attestations::policy::{
+    Addition, Identity, NewCredential, PolicyEditor, PolicyError, Signer, Update,
+};
+use ampoule::attestations::statement::revocations::RevocationList;
+use ampoule::attestations::text::{list, printable_path};
+use ampoule::attestations::{Digest, PublicKey, SignerName, ToolName, files, limits};
+use anyhow::{Context, Result, anyhow};
+
+use crate::{Host, printer};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Trust a public key, or a keyless identity
+    Add(AddOptions),
+    /// List the trusted signers
+    List,
+    /// Stop trusting a signer, or one key
+    Remove {
+        /// A signer's name, a key's fingerprint, or a public key file
+        #[arg(value_name = "SIGNER|sha256:…|FILE.pub")]
+        target: String,
+    },
+    /// Install a signed revocation list
+    Update {
+        #[arg(value_name = "FILE|URL")]
+        source: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct AddOptions {
+    /// A PEM public key, as `cargo xtask keygen` and cosign write
+    #[arg(value_name = "FILE.pub", required_unless_present = "issuer")]
+    #[arg(conflicts_with_all = ["issuer", "identity", "repository", "git_ref"])]
+    key: Option<PathBuf>,
+    /// The OIDC issuer of a keyless identity
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
+    /// The exact e-mail address or workflow URI in the certificate
+    #[arg(long, value_name = "ID")]
+    identity: Option<String>,
+    /// In place of --identity: the certificate's source repository
+    #[arg(long, value_name = "URL")]
+    repository: Option<String>,
+    /// With --repository: the certificate's ref, such as refs/heads/main
+    #[arg(long = "ref", value_name = "REF")]
+    git_ref: Option<String>,
+    /// The party that holds it. Credentials under one name share one vote
+    #[arg(long, value_name = "SIGNER")]
+    name: Option<SignerName>,
+    /// Trust it for this tool only; may be repeated
+    #[arg(long = "tool", value_name = "NAME")]
+    tools: Vec<ToolName>,
+}
+
+pub fn run(host: &Host, command: Command) -> Result<()> {
+    match command {
+        Command::Add(options) => add(host, options),
+        Command::List => show(host),
+        Command::Remove { target } => remove(host, &target),
+        Command::Update { source } => update(host, &source),
+    }
+}
+
+fn add(host: &Host, options: AddOptions) -> Result<()> {
+    let AddOptions { key, issuer, identity, repository, git_ref, name, tools } = options;
+    let credential = match key {
+        Some(path) => NewCredential::Key(read_key(&path)?),
+        None => Identity::new(
+            &issuer.unwrap_or_default(),
+            identity.as_deref(),
+            repository.as_deref(),
+            git_ref.as_deref(),
+        )
+        .map(NewCredential::Identity)
+        .map_err(|message| anyhow!(message))?,
+    };
+    let editor = PolicyEditor::open(&host.policy_path)?;
+    let (name, addition) = editor.add(&credential, name, tools.into_iter().collect())?;
+    let policy = printable_path(&host.policy_path);
+    printer::note(match addition {
+        Addition::NewSigner => format!("added the signer \"{name}\" to {policy}"),
+        Addition::NewCredential => format!("added a credential to \"{name}\" in {policy}"),
+        Addition::AlreadyTrusted => format!("already trusted, as \"{name}\""),
+    });
+    Ok(())
+}
+
+fn read_key(path: &Path) -> Result<PublicKey> {
+    files::read_text(path, limits::KEY_FILE)?.parse().with_context(|| printable_path(path))
+}
+
+fn show(host: &Host) -> Result<()> {
+    let signers = match host.policy() {
+        Err(PolicyError::Missing(_)) => Vec::new(),
+        policy => policy?.signers().to_vec(),
+    };
+    if signers.is_empty() {
+        printer::note("nobody is trusted, so nothing may run; see `ampoule trust add --help`");
+    }
+    for Signer { name, keys, identities, tools } in signers {
+        let scope = match tools {
+            None => "every tool".into(),
+            Some(tools) if tools.is_empty() => "revocation lists only".into(),
+            Some(tools) => list(tools),
+        };
+        printer::result(format_args!("{name}, for {scope}"))?;
+        let keys = keys.iter().map(|key| format!("key {}", key.fingerprint()));
+        for credential in keys.chain(identities.iter().map(Identity::to_string)) {
+            printer::result(format_args!("  {credential}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn remove(host: &Host, target: &str) -> Result<()> {
+    let editor = PolicyEditor::open(&host.policy_path)?;
+    let is_signer = |name: &SignerName| editor.has_signer(name) || !Path::new(target).exists();
+    if let Some(name) = target.parse().ok().filter(is_signer) {
+        editor.remove_signer(&name)?;
+        printer::note(format_args!("removed the signer \"{name}\""));
+        return Ok(());
+    }
+    let fingerprint: Digest = match target.starts_with("sha256:") {
+        true => target.parse()?,
+        false => read_key(target.as_ref())?.fingerprint(),
+    };
+    let owner = editor.remove_key(fingerprint)?;
+    printer::note(format_args!("removed key {fingerprint} of \"{owner}\""));
+    Ok(())
+}
+
+/// Returns the list that is then in force, and whether it is new.
+pub fn install_list(host: &Host, source: &Path) -> Result<(RevocationList, bool)> {
+    let policy = host.policy()?;
+    let is_url = |text: &&str| text.starts_with("https://") || text.starts_with("http://");
+    let bundle = match source.to_str().filter(is_url) {
+        #[cfg(feature = "remote")]
+        Some(url) => {
+            ampoule::remote::download(url, limits::BUNDLE).context("cannot fetch the list")?
+        }
+        #[cfg(not(feature = "remote"))]
+        Some(_) => {
+            anyhow::bail!("this build has no network code; download the list, and name the file")
+        }
+        None => files::read_text(source, limits::BUNDLE)?.into_bytes(),
+    };
+    let installed = policy.install_revocation_list(&bundle).context("refusing to install the list");
+    match installed? {
+        Update::Installed(list, pardoned) => {
+            for entry in pardoned {
+                printer::warning(format_args!("no longer revoked: {entry}"));
+            }
+            Ok((list, true))
+        }
+        Update::Unchanged(list) => Ok((list, false)),
+    }
+}
+
+fn update(host: &Host, source: &Path) -> Result<()> {
+    let (list, is_new) = install_list(host, source)?;
+    let verb = if is_new { "installed" } else { "already have" };
+    printer::note(format_args!(
+        "{verb} revocation list {}, valid until {}",
+        list.serial, list.expires
+    ));
+    Ok(())
+}

@@ -1,0 +1,108 @@
+//! Where a host keeps its policy and its store.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ampoule_attestations::folder::FolderError;
+use ampoule_attestations::policy::{ListStore, PolicyError};
+use ampoule_attestations::{Candidate, Expected, Policy, Refusal, VerifiedImage};
+use etcetera::base_strategy::{BaseStrategy, Xdg};
+
+use crate::{ImageRef, Record, Store, StoreError};
+
+/// `AMPOULE_HOME`: what a host cannot make again.
+#[derive(Debug, Clone)]
+pub struct Home(PathBuf);
+
+#[derive(Debug, thiserror::Error)]
+pub enum AdmitError {
+    #[error("{0}\n  hint: {hint}", hint = .0.hint())]
+    Refused(Refusal),
+    #[error(transparent)]
+    Folder(FolderError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl From<FolderError> for AdmitError {
+    fn from(error: FolderError) -> Self {
+        match error {
+            FolderError::Refused(refusal) => Self::Refused(refusal),
+            other => Self::Folder(other),
+        }
+    }
+}
+
+impl Home {
+    pub fn at(folder: impl Into<PathBuf>) -> Self {
+        Self(folder.into())
+    }
+
+    pub fn from_environment() -> io::Result<Self> {
+        folder_from("AMPOULE_HOME", Xdg::data_dir).map(Self)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn policy_path(&self) -> PathBuf {
+        self.0.join("policy.toml")
+    }
+
+    /// Loads this host's policy, or `other` in its place. The revocation list stays this host's.
+    pub fn policy(&self, other: Option<&Path>) -> Result<Policy, PolicyError> {
+        let policy = Policy::load(other.unwrap_or(&self.policy_path()))?;
+        Ok(policy.with_list_store(ListStore(self.0.clone())))
+    }
+
+    pub fn store(&self) -> Store {
+        Store::at(self.0.join("store"))
+    }
+
+    /// Reads an image, and says what it must turn out to be.
+    pub fn read(&self, image: &ImageRef) -> Result<(Candidate, Expected), AdmitError> {
+        match image {
+            ImageRef::Folder(folder) => Ok((Candidate::read(folder)?, Expected::default())),
+            ImageRef::Stored(name, selector) => {
+                let store = self.store();
+                let _no_writer = store.lock_shared();
+                let measurement = store.find(name, selector)?.measurement;
+                let expected =
+                    Expected { name: Some(name.clone()), measurement: Some(measurement) };
+                Ok((Candidate::read(&store.folder_of(measurement))?, expected))
+            }
+        }
+    }
+
+    pub fn admit(&self, image: &ImageRef, policy: &Policy) -> Result<VerifiedImage, AdmitError> {
+        self.admit_on_record(image, policy, &Record::default())
+    }
+
+    /// [`Self::admit`], noting what was judged even if it is refused.
+    pub fn admit_on_record(
+        &self,
+        image: &ImageRef,
+        policy: &Policy,
+        record: &Record,
+    ) -> Result<VerifiedImage, AdmitError> {
+        record.note(|facts| facts.policy = Some(policy.digest()));
+        let (candidate, expected) = self.read(image)?;
+        record.note(|facts| facts.measurement = Some(candidate.measurement()));
+        ampoule_attestations::admit(&candidate, policy, &expected).map_err(AdmitError::Refused)
+    }
+}
+
+/// `AMPOULE_CACHE`: what can be made again.
+pub fn cache_folder() -> io::Result<PathBuf> {
+    folder_from("AMPOULE_CACHE", Xdg::cache_dir)
+}
+
+fn folder_from(variable: &str, default: fn(&Xdg) -> PathBuf) -> io::Result<PathBuf> {
+    match std::env::var_os(variable).filter(|value| !value.is_empty()) {
+        Some(folder) => std::path::absolute(folder),
+        None => Xdg::new()
+            .map(|xdg| default(&xdg).join("ampoule"))
+            .map_err(|_| io::Error::other(format!("there is no home folder; set {variable}"))),
+    }
+}

@@ -1,0 +1,52 @@
+//! The runtime's own bounds, beside those in a manifest. docs/running.md lists them for users.
+
+use ampoule_attestations::{Size, Span};
+
+/// A working KVM boots a guest in well under a second.
+pub const KVM_BOOT: Span = Span::seconds(5);
+pub const EMULATED_BOOT: Span = Span::seconds(60);
+
+/// Files and folders in one call's input.
+pub const INPUT_ENTRIES: usize = 10_000;
+pub const OUTPUT_FILES: usize = 1024;
+/// Of a path under `/input` or `/output`.
+pub const PATH_DEPTH: usize = 32;
+pub const PATH_BYTES: usize = 1024;
+
+/// How much of a VMM's console, and of its own messages, is read at all.
+pub const LOG_READ: Size = Size::mib(1);
+/// How much of the end of each is kept, to explain a failure.
+pub const LOG_KEPT: Size = Size::kib(8);
+
+/// One tool's list of images in the store.
+pub const STORE_INDEX: Size = Size::mib(4);
+
+/// Guests restored from one snapshot share their kernel's secrets, such as its stack canary.
+pub const SNAPSHOT_AGE: Span = Span::seconds(3600);
+/// The snapshot cache, unless `AMPOULE_SNAPSHOT_LIMIT` says otherwise.
+pub const SNAPSHOT_CACHE: Size = Size::mib(1024);
+/// How many snapshots one process keeps in memory.
+pub const SNAPSHOTS_LOADED: usize = 8;
+/// A snapshot's processor and devices.
+pub const DEVICE_STATE: Size = Size::mib(16);
+/// All that a VMM says over its control socket.
+pub const CONTROL_REPLIES: Size = Size::mib(1);
+
+/// A pooled machine is replaced at this age, so that idling never uses up its processor time.
+pub const POOLED_AGE: Span = Span::seconds(600);
+
+/// Host folders in one call. Each is a device, and the machine has few.
+pub const SHARES: usize = 4;
+
+/// The head of an HTTP message, in either direction.
+pub const HTTP_HEAD: Size = Size::kib(128);
+/// Bodies that the gateway holds in memory at once, in each direction.
+pub const HELD_BODIES: usize = 2;
+/// For one address of a server.
+pub const CONNECT: Span = Span::seconds(10);
+pub const SECRET: Size = Size::kib(16);
+
+/// A WebAssembly module's own call stack.
+pub const WASM_STACK: Size = Size::mib(8);
+/// One module's compiled code, in the cache.
+pub const DERIVED_FILE: Size = Size::mib(512);

@@ -1,0 +1,120 @@
+//! `add`, `list`, `use` and `remove`.
+
+use std::fs;
+
+use ampoule::attestations::Digest;
+use ampoule::attestations::archive::MEMBERS;
+use ampoule::attestations::sign::{SigningKey, compress, tar};
+use ampoule::attestations::statement::{Predicate, Statement};
+
+use crate::support::{Host, fixture};
+
+fn trusted_key(host: &Host, name: &str) -> SigningKey {
+    let key = SigningKey::generate().unwrap();
+    fs::write(
+        host.0.path().join("key.pub"),
+        format!("\u{feff}{}", key.public_key()).replace('\n', "\r\n"),
+    )
+    .unwrap();
+    passes(host, &format!("trust add key.pub --name {name}"));
+    key
+}
+
+/// Writes a folder with one bundle, and returns the image's measurement.
+fn release(host: &Host, folder: &str, key: &SigningKey, version: &str, kernel: &str) -> Digest {
+    let manifest = fs::read_to_string(fixture("manifest.json")).unwrap().replace("1.8.2", version);
+    let image = compress(
+        &tar(MEMBERS.into_iter().zip([&manifest, kernel, "", ""].map(str::as_bytes))).unwrap(),
+    )
+    .unwrap();
+    let statement =
+        Statement::about_image(Digest::of(&image), &Predicate::Provenance(Box::default()));
+    let folder = host.0.path().join(folder);
+    fs::create_dir(&folder).unwrap();
+    fs::write(folder.join("provenance.sigstore.json"), key.sign(&statement).unwrap()).unwrap();
+    fs::write(folder.join("image.tar.zst"), &image).unwrap();
+    Digest::of(image)
+}
+
+#[track_caller]
+fn says(host: &Host, words: &str, text: impl ToString, status: u8) {
+    let transcript = host.transcript(words);
+    let reply = transcript.split_once('\n').unwrap().1;
+    assert!(
+        reply.contains(&text.to_string()) && reply.ends_with(&format!("[{status}]\n")),
+        "{transcript}"
+    );
+}
+
+#[track_caller]
+fn passes(host: &Host, words: &str) {
+    says(host, words, "", 0);
+}
+
+#[test]
+fn a_name_follows_add_and_use_and_never_moves_by_itself() {
+    let host = Host::empty();
+    let key = trusted_key(&host, "release");
+    let [old, new, twin] = [("a", "1"), ("b", "2"), ("c", "2")].map(|(folder, version)| {
+        let measurement = release(&host, folder, &key, version, folder);
+        passes(&host, &format!("add {folder}"));
+        says(&host, "verify tiny", measurement, 0);
+        measurement
+    });
+    says(&host, "verify tiny@2", twin, 0);
+    says(&host, "use tiny@1", old, 0);
+    says(&host, "verify tiny", old, 0);
+    says(&host, "verify tiny@2", "could mean several images", 125);
+
+    passes(&host, &format!("remove tiny@{old}"));
+    says(&host, "verify tiny", "points at no image", 125);
+    says(&host, &format!("use tiny@{new}"), new, 0);
+    passes(&host, "remove tiny");
+    says(&host, "list", "the store is empty", 0);
+    assert_eq!(host.0.path().join("store/images").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn adding_an_image_again_keeps_the_votes_already_stored() {
+    let host = Host::empty();
+    for party in ["first", "second"] {
+        release(&host, party, &trusted_key(&host, party), "1", "");
+        passes(&host, &format!("add {party}"));
+    }
+    // Padded copies of one party's bundle, and junk, fill the folder to its limit.
+    let bundle = fs::read_to_string(host.0.path().join("second/provenance.sigstore.json")).unwrap();
+    for n in 1..64 {
+        let contents = if n % 2 == 0 { bundle.clone() + &" ".repeat(n) } else { n.to_string() };
+        fs::write(host.0.path().join(format!("second/{n}.sigstore.json")), contents).unwrap();
+    }
+    passes(&host, "add second");
+    says(&host, "verify tiny", "attested by first, second", 0);
+    assert_eq!(host.transcript("verify tiny --json").matches("sigstore.json").count(), 2);
+}
+
+#[test]
+fn adds_at_once_lose_nothing() {
+    let host = Host::empty();
+    let key = trusted_key(&host, "release");
+    let measurements: Vec<_> =
+        (0..8).map(|n| release(&host, &n.to_string(), &key, &n.to_string(), "")).collect();
+    let adds: Vec<_> = (0..8)
+        .map(|n| {
+            host.command(&format!("add {n}")).stderr(std::process::Stdio::null()).spawn().unwrap()
+        })
+        .collect();
+    assert!(adds.into_iter().all(|mut add| add.wait().unwrap().success()));
+    measurements.iter().for_each(|measurement| says(&host, "verify --all", measurement, 0));
+}
+
+#[test]
+fn a_refused_image_stays_out_and_a_stored_one_is_checked_every_time() {
+    let host = Host::empty();
+    release(&host, "good", &trusted_key(&host, "release"), "1", "");
+    release(&host, "bad", &SigningKey::generate().unwrap(), "2", "");
+    says(&host, "add bad", "refusing to add", 126);
+    says(&host, "list", "the store is empty", 0);
+    passes(&host, "add good");
+    passes(&host, "trust remove release");
+    says(&host, "run tiny", "does not trust", 126);
+}

@@ -1,0 +1,59 @@
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../attestations/tests/fixtures");
+
+/// A folder that is both the working directory and `AMPOULE_HOME`.
+pub struct Host(pub TempDir);
+
+impl Host {
+    pub fn empty() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    /// A copy of the home that the first format wrote.
+    pub fn of_first_format() -> Self {
+        let host = Self::empty();
+        assert!(
+            Command::new("cp")
+                .arg("-r")
+                .arg(fixture("format-1/."))
+                .arg(host.0.path())
+                .status()
+                .unwrap()
+                .success()
+        );
+        host
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ampoule"));
+        command
+            .args(words.split(' '))
+            .env("AMPOULE_HOME", self.0.path())
+            .current_dir(self.0.path());
+        command
+    }
+
+    /// The command, its stdout, its stderr and its status, as one text.
+    pub fn transcript(&self, words: &str) -> String {
+        let output = self.command(words).output().unwrap();
+        let [stdout, stderr] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        let stderr: String =
+            stderr.lines().map(|line| format!("! {line}").trim_end().to_owned() + "\n").collect();
+        let text =
+            format!("$ ampoule {words}\n{stdout}{stderr}[{}]\n", output.status.code().unwrap());
+        text.replace(self.0.path().to_str().unwrap(), "$AMPOULE_HOME")
+    }
+
+    pub fn transcripts(&self, commands: &[&str]) -> String {
+        commands.iter().map(|words| self.transcript(words)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+pub fn fixture(name: &str) -> std::path::PathBuf {
+    Path::new(FIXTURES).join(name)
+}

@@ -1,0 +1,52 @@
+# Required: the runtime's container image, from `cargo xtask dist`, as HOST/NAME@sha256:…
+image: ""
+
+# Required: the text of policy.toml. Give it with `--set-file policy=policy.toml`.
+policy: ""
+# Files that the policy names by a relative path, such as a trusted root, by name.
+policyFiles: {}
+
+# Required: tool images, as `ampoule pull` takes them. Each pod pulls and verifies them as it starts.
+tools: []
+# For a registry without TLS. The signatures are checked all the same.
+plainHttp: false
+# A secret of the type kubernetes.io/dockerconfigjson, for the runtime's image and the tools'.
+registrySecret: ""
+
+# Required: a secret whose key `tokens` has a line of `CALLER TOKEN` for each caller.
+tokenSecret: ""
+
+# The URL of the policy's revocation list, if it has one. Pods fetch it again every minute.
+revocations: ""
+
+# What curl may reach, as `--allow-host` takes it.
+allowHosts: []
+# More flags for `ampoule serve`, and more variables, as for the secrets in a policy.
+extraArgs: []
+extraEnv: []
+
+# The resource under which a device plugin offers /dev/kvm. With none, calls use gVisor.
+kvmResource: devices.kubevirt.io/kvm
+
+# Calls that one pod runs at once, and how long each may take. A drain waits that long too.
+concurrency: 4
+timeoutSeconds: 60
+
+# Each running call may use as much memory as its image allows, which for jq is 1 GiB.
+resources:
+  requests: { cpu: "2", memory: 2Gi }
+  limits: { memory: 6Gi }
+
+# The usual profiles forbid the namespaces and mounts that the jail is made of.
+seccompProfile: { type: Unconfined }
+appArmorProfile: { type: Unconfined }
+
+replicas: 2
+autoscaling:
+  enabled: true
+  maxReplicas: 10
+  cpuPercent: 70
+
+nodeSelector: {}
+tolerations: []
+podAnnotations: {}

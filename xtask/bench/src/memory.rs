@@ -1,0 +1,62 @@
+//! What processes hold, from /proc.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::Read;
+use std::process::Stdio;
+
+use anyhow::{Context, Result};
+
+use crate::baseline;
+use crate::contenders::Contender;
+use crate::setup::Setup;
+
+/// The pages that no other process maps, in MiB. The pool's two VMs run throughout, so QEMU's own
+/// code counts for nobody.
+pub fn of_idle_machines(setup: &Setup) -> Result<BTreeMap<Contender, f64>> {
+    let private = |pid| sum_mib(pid, "smaps_rollup", &["Private_Clean:", "Private_Dirty:"]);
+    setup.pool.prepare(&setup.image)?;
+    let pooled =
+        children(std::process::id())?.into_iter().map(private).collect::<Result<Vec<_>>>()?;
+    let mut sizes = BTreeMap::from([
+        (Contender::Pooled, pooled.into_iter().fold(0.0, f64::max)),
+        (Contender::Baseline, private(baseline::call(setup)?.0.0.id())?),
+    ]);
+    for (contender, flags) in [(Contender::Cold, &["--cold"][..]), (Contender::Snapshot, &[])] {
+        let mut call = setup.run_in_vm()?;
+        call.args(flags).args(["--", "-n", "--unbuffered", "1, inputs"]);
+        let mut call = call.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        call.stdout.as_mut().context("no pipe")?.read_exact(&mut [0; 2])?;
+        sizes.insert(contender, children(call.id())?.into_iter().map(private).sum::<Result<_>>()?);
+        call.wait()?;
+    }
+    Ok(sizes)
+}
+
+/// The highest that a runtime's resident memory has been, plus its VMM's, in MiB.
+pub fn peak(runtime: u32) -> Result<f64> {
+    children(runtime)?
+        .into_iter()
+        .chain([runtime])
+        .map(|pid| sum_mib(pid, "status", &["VmHWM:"]))
+        .sum()
+}
+
+fn children(parent: u32) -> Result<Vec<u32>> {
+    let all =
+        fs::read_dir("/proc")?.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+    let is_child = |pid: &u32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.contains(&format!("\nPPid:\t{parent}\n")) && status.contains("VmHWM")
+    };
+    Ok(all.filter(is_child).collect())
+}
+
+fn sum_mib(pid: u32, file: &str, fields: &[&str]) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
+    let mib = |field: &&str| {
+        let kib = text.lines().find_map(|line| line.strip_prefix(field)?.strip_suffix("kB"));
+        Ok(kib.with_context(|| format!("{file} has no {field}"))?.trim().parse::<f64>()? / 1024.0)
+    };
+    fields.iter().map(mib).sum()
+}

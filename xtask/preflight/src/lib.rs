@@ -1,0 +1,194 @@
+//! Finds what a Debian or Ubuntu host lacks, and installs it where it may.
+
+use std::io::{IsTerminal, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, fs, io};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Build,
+    Demo,
+    Bench,
+    Test,
+}
+
+impl Purpose {
+    pub fn of(command: &str) -> Option<Self> {
+        match command {
+            "build-image" | "rebuild" | "learn" | "new-recipe" | "dist" => Some(Self::Build),
+            "demo" => Some(Self::Demo),
+            "bench" => Some(Self::Bench),
+            "test" => Some(Self::Test),
+            _ => None,
+        }
+    }
+}
+
+/// A program or file, the package that has it, and the least purpose that needs it.
+const NEEDS: &[(&str, &str, Purpose)] = &[
+    ("cc", "build-essential", Purpose::Build),
+    ("/etc/ssl/certs/ca-certificates.crt", "ca-certificates", Purpose::Build),
+    ("bwrap", "bubblewrap", Purpose::Build),
+    ("git", "git", Purpose::Build),
+    ("qemu-system-x86_64", "qemu-system-x86", Purpose::Build),
+    ("runsc", "runsc", Purpose::Bench),
+    ("c++", "g++", Purpose::Test),
+    ("docker-registry", "docker-registry", Purpose::Test),
+    ("npm", "npm", Purpose::Test),
+    ("pip3", "python3-pip", Purpose::Test),
+    ("shellcheck", "shellcheck", Purpose::Test),
+    ("strace", "strace", Purpose::Test),
+];
+
+/// A kernel setting, its value when it forbids user namespaces, and one that allows them.
+const NAMESPACE_SWITCHES: [(&str, &str, &str); 3] = [
+    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("user.max_user_namespaces", "0", "16384"),
+];
+
+/// What the checks look at.
+pub trait Host {
+    /// A program on `PATH`, or a file by its absolute path.
+    fn has(&self, name: &str) -> bool;
+    fn setting(&self, name: &str) -> Option<String>;
+    fn is_root(&self) -> bool;
+}
+
+/// The commands, to be run as root, that would make `host` ready.
+pub fn remedies(host: &impl Host, purpose: Purpose) -> Vec<String> {
+    let missing = NEEDS.iter().filter(|(name, _, least)| purpose >= *least && !host.has(name));
+    let packages: Vec<_> = missing.map(|(_, package, _)| *package).collect();
+    let mut commands = Vec::new();
+    if !packages.is_empty() {
+        commands.push("apt-get update".into());
+        // The package would start a registry that listens on every interface. The tests run their own.
+        if packages.contains(&"docker-registry") && host.has("/run/systemd/system") {
+            commands.push("systemctl mask docker-registry.service".into());
+        }
+        commands.push(format!("apt-get install -y --no-install-recommends {}", packages.join(" ")));
+    }
+    for (name, forbidding, allowing) in NAMESPACE_SWITCHES {
+        // Root is exempt from the first two, but the tests also run as an ordinary user.
+        let applies = !host.is_root() || purpose == Purpose::Test || name.starts_with("user.");
+        // A build host may have an AppArmor profile instead; if not, the build names the remedy.
+        if purpose > Purpose::Build && applies && host.setting(name).as_deref() == Some(forbidding)
+        {
+            commands.push(format!("sysctl -w {name}={allowing}"));
+        }
+    }
+    commands
+}
+
+/// Runs the remedies as root, or through sudo after asking. Otherwise the error lists them.
+pub fn prepare(purpose: Purpose) -> Result<(), String> {
+    if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
+        return Err("images are built on x86-64 Linux only".into());
+    }
+    let prefix = if ThisHost.is_root() { "" } else { "sudo " };
+    let commands: Vec<_> =
+        remedies(&ThisHost, purpose).iter().map(|it| format!("{prefix}{it}")).collect();
+    if commands.is_empty() {
+        return Ok(());
+    }
+    let listing: String = commands.iter().map(|command| format!("\n  {command}")).collect();
+    let by_hand = format!("this host is not ready; run the following, and try again:{listing}");
+    if !ThisHost.has("apt-get") {
+        return Err(format!(
+            "{by_hand}\n  (those are Debian's names; install your system's equivalents)"
+        ));
+    }
+    let may_install = ThisHost.is_root() || (ThisHost.has("sudo") && agrees_to(&listing));
+    if !may_install {
+        return Err(by_hand);
+    }
+    for command in &commands {
+        eprintln!("running {command}");
+        let mut words = command.split(' ');
+        let mut process = Command::new(words.next().unwrap_or_default());
+        process
+            .args(words)
+            .env("DEBIAN_FRONTEND", "noninteractive")
+            .stdout(Stdio::from(io::stderr()));
+        // One unreachable source fails an update, and need not stop the install.
+        if !process.status().is_ok_and(|status| status.success()) && !command.ends_with("update") {
+            return Err(format!("`{command}` failed; {by_hand}"));
+        }
+    }
+    Ok(())
+}
+
+fn agrees_to(listing: &str) -> bool {
+    if !io::stdin().is_terminal() {
+        return false;
+    }
+    eprint!("This host needs:{listing}\nRun that now? [y/N] ");
+    let mut answer = String::new();
+    let _ = io::stderr().flush().and_then(|()| io::stdin().read_line(&mut answer));
+    matches!(&*answer.trim().to_lowercase(), "y" | "yes")
+}
+
+/// Hides what `cargo run` told this process about its package. Build scripts watch those
+/// variables, and an inner cargo would compile everything again.
+pub fn forget_cargo_run(command: &mut Command) {
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
+        command.env_remove(name);
+    }
+}
+
+pub struct ThisHost;
+
+impl Host for ThisHost {
+    fn has(&self, name: &str) -> bool {
+        let path = env::var_os("PATH").unwrap_or_default();
+        env::split_paths(&path).any(|folder| folder.join(name).exists())
+    }
+
+    fn setting(&self, name: &str) -> Option<String> {
+        let value = fs::read_to_string(Path::new("/proc/sys").join(name.replace('.', "/")));
+        Some(value.ok()?.trim().to_owned())
+    }
+
+    fn is_root(&self) -> bool {
+        fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ubuntu 24.04 without QEMU.
+    struct Ubuntu {
+        root: bool,
+    }
+
+    impl Host for Ubuntu {
+        fn has(&self, name: &str) -> bool {
+            !name.starts_with("qemu")
+        }
+
+        fn setting(&self, name: &str) -> Option<String> {
+            Some(if name.starts_with("user.") { "63000" } else { "1" }.into())
+        }
+
+        fn is_root(&self) -> bool {
+            self.root
+        }
+    }
+
+    #[test]
+    fn a_user_on_ubuntu_is_told_of_the_package_and_of_apparmor() {
+        let expected = [
+            "apt-get update",
+            "apt-get install -y --no-install-recommends qemu-system-x86",
+            "sysctl -w kernel.apparmor_restrict_unprivileged_userns=0",
+        ];
+        assert_eq!(remedies(&Ubuntu { root: false }, Purpose::Demo), expected);
+        assert_eq!(remedies(&Ubuntu { root: true }, Purpose::Demo), expected[..2]);
+    }
+}

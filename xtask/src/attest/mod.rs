@@ -1,0 +1,67 @@
+//! What the builder says about an image.
+
+pub mod provenance;
+pub mod sbom;
+
+use std::path::Path;
+
+use ampoule_attestations::Digest;
+use ampoule_attestations::archive::unpack_unverified;
+use ampoule_attestations::manifest::Platform;
+use ampoule_attestations::statement::{Predicate, Statement};
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::audit::{self, Standard};
+use crate::cache::Cache;
+use crate::image::Plan;
+use crate::process;
+use crate::recipe::Recipe;
+use crate::recipe::cases::Cases;
+
+/// A build, from reading its inputs to the statements that are ready to sign.
+pub struct Build {
+    pub plan: Plan,
+    cases: Cases,
+    standard: Standard,
+    /// Made as the inputs are read, so that it describes the checkout as it was then.
+    pub provenance: ampoule_attestations::statement::Provenance,
+}
+
+impl Build {
+    pub fn prepare(checkout: &Path, recipe: Recipe) -> Result<Self> {
+        if recipe.platform == Platform::WasiP1 {
+            process::require_wasmtime()?;
+        }
+        let (cases, standard) = (Cases::read(&recipe)?, Standard::new(checkout, &recipe)?);
+        let plan = Plan::new(checkout, recipe)?;
+        Ok(Self { provenance: provenance::describe(checkout, &plan)?, plan, cases, standard })
+    }
+
+    /// Audits and tests `image`. There are no statements about one that fails.
+    pub fn vouch_for(mut self, cache: &Cache, image: &[u8]) -> Result<Vec<Statement>> {
+        let contents = unpack_unverified(image)
+            .map_err(|fault| anyhow::anyhow!("the image is unusable: {fault}"))?;
+        let audit = self.standard.audit(&contents)?;
+        audit::require_pass(&audit)?;
+        self.cases.run(cache, image)?;
+
+        let measurement = Digest::of(image);
+        let sbom = sbom::describe(&self.plan, cache, measurement, &contents)?;
+        self.provenance.run_details.metadata.finished_on = Some(now());
+        let predicates = [
+            Predicate::Provenance(self.provenance.into()),
+            Predicate::Sbom(sbom.into()),
+            Predicate::Audit(audit),
+        ];
+        Ok(predicates
+            .iter()
+            .map(|predicate| Statement::about_image(measurement, predicate))
+            .collect())
+    }
+}
+
+/// In whole seconds.
+pub fn now() -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
+}

@@ -1,0 +1,133 @@
+//! SLSA v1 provenance for a plan. docs/formats.md defines its build type.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ampoule_attestations::Digest;
+use ampoule_attestations::statement::provenance::{
+    BUILD_TYPE, BuildDefinition, Builder, Checkout, ExternalParameters, InternalParameters,
+    Metadata, RunDetails,
+};
+use ampoule_attestations::statement::{Provenance, Resource};
+use anyhow::Result;
+
+use crate::image::compilers::{C_FLAGS, LINK_FLAGS, RUST_FLAGS};
+use crate::image::{Base, Plan, wasi};
+use crate::pins::Pin;
+use crate::recipe::{Build, LIBRARY_FILE, Library};
+use crate::{carried, checkout};
+
+pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
+    let (source, recipe_source) = checkouts(root, plan)?;
+    let flags: &[_] = match plan.base {
+        Base::Linux(_) => &[("c", C_FLAGS), ("link", LINK_FLAGS), ("rust", RUST_FLAGS)],
+        Base::Wasi(_) => &[("c", wasi::C_FLAGS), ("link", wasi::LINK_FLAGS)],
+    };
+    let base = plan.linux().into_iter().flat_map(|it| [&it.kernel.compile, &it.runner.step]);
+    Ok(Provenance {
+        build_definition: BuildDefinition {
+            build_type: BUILD_TYPE.into(),
+            external_parameters: ExternalParameters {
+                tool: plan.recipe.tool.name.to_string(),
+                source,
+                recipe_source,
+            },
+            internal_parameters: InternalParameters {
+                flags: flags.iter().map(|&(of, flags)| (of.into(), flags.into())).collect(),
+                steps: base.chain([&plan.tool.step]).flat_map(|step| step.scripts()).collect(),
+            },
+            resolved_dependencies: dependencies(plan)?,
+        },
+        run_details: RunDetails {
+            builder: Builder { id: "urn:ampoule:builder".into(), version: builder_version() },
+            metadata: Metadata { started_on: Some(super::now()), finished_on: None },
+        },
+    })
+}
+
+/// An installed builder may be of another commit than the checkout in which it is run.
+fn builder_version() -> BTreeMap<String, String> {
+    let Checkout { commit, dirty, .. } = carried::origin();
+    let commit =
+        commit.map(|it| ("commit".into(), it + if dirty == Some(false) { "" } else { "-dirty" }));
+    [(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into())]
+        .into_iter()
+        .chain(commit)
+        .collect()
+}
+
+/// The builder's checkout, and the recipe's if that is another.
+fn checkouts(root: &Path, plan: &Plan) -> Result<(Checkout, Option<Checkout>)> {
+    let runner = plan.linux().into_iter().flat_map(|it| it.runner.sources.paths());
+    let runner = runner.filter(|path| path.starts_with("init-runner/"));
+    let mut source = checkout::describe_own(root, &runner.map(String::from).collect::<Vec<_>>());
+
+    let (build, folder) = (&plan.recipe.build, plan.recipe.build.folder.canonicalize()?);
+    let mut inputs = files_of(build, &plan.recipe.file_name);
+    inputs.extend(plan.tool.cargo.iter().flat_map(|cargo| cargo.sources.paths()).map(String::from));
+    let mut recipe = checkout::describe(&folder, &inputs);
+    let own = root.canonicalize()?;
+    for Library { build, .. } in build.all_libraries() {
+        let library = checkout::describe(&build.folder, &files_of(build, LIBRARY_FILE));
+        // A library that is in neither repository is pinned by no commit that provenance names.
+        let is_stock = build.folder.starts_with(&own) && library.commit == source.commit;
+        let owner = if is_stock { &mut source } else { &mut recipe };
+        let is_dirty = library.dirty != Some(false) || library.commit != owner.commit;
+        owner.dirty = owner.dirty.map(|dirty| dirty || is_dirty);
+    }
+    if !folder.starts_with(own) || checkout::git_folder(&folder) != checkout::git_folder(root) {
+        return Ok((source, Some(recipe)));
+    }
+    source.dirty = source.dirty.zip(recipe.dirty).map(|(tree, recipe)| tree || recipe);
+    Ok((source, None))
+}
+
+/// What a build reads from its own folder.
+fn files_of(build: &Build, description: &str) -> Vec<String> {
+    let lock = build.lock_path.file_name().filter(|_| build.lock_path.exists());
+    let patches = build.sources.iter().flat_map(|source| &source.patches).map(ToString::to_string);
+    [description.into()]
+        .into_iter()
+        .chain(lock.map(|it| it.display().to_string()))
+        .chain(patches)
+        .collect()
+}
+
+fn dependencies(plan: &Plan) -> Result<Vec<Resource>> {
+    let mut all = vec![resource("checkout", "recipe.toml", Digest::of(&plan.recipe.text))];
+    if let Some(linux) = plan.linux() {
+        all.push(resource("checkout", "kernel-configs", Digest::of(linux.kernel.fragment_text())));
+        all.push(resource("checkout", "init-runner", linux.runner.sources.digest()));
+    }
+    all.extend(plan.recipe.build.all_libraries().iter().map(|library| {
+        resource("checkout", &format!("{}/{LIBRARY_FILE}", library.name), Digest::of(&library.text))
+    }));
+    all.extend(plan.tool.inputs.prebuilt.iter().map(|pin| pinned("prebuilt", pin)));
+    let own_code = plan.tool.cargo.iter().filter(|_| plan.recipe.build.sources.is_empty());
+    let own_code = own_code.map(|cargo| cargo.sources.digest());
+    all.extend(own_code.map(|digest| resource("source", plan.recipe.tool.name.as_str(), digest)));
+    for source in plan.sources()? {
+        all.push(pinned("source", &source.pin));
+        all.extend(source.patches.iter().map(|patch| resource("patch", &patch.path, patch.digest)));
+    }
+    all.extend(plan.cargo_builds().flat_map(|cargo| &cargo.crates).map(|pin| pinned("crate", pin)));
+    let lock = &plan.toolchain.lock;
+    let compilers = match &plan.base {
+        Base::Linux(_) => vec![&lock.conda, &lock.crates],
+        Base::Wasi(wasi) => vec![&wasi.lock.debian],
+    };
+    let packages = [&lock.debian, &plan.tool.inputs.build_packages].into_iter().chain(compilers);
+    all.extend(packages.flatten().map(|pin| pinned("toolchain", pin)));
+    Ok(all)
+}
+
+fn resource(role: &str, name: &str, digest: Digest) -> Resource {
+    Resource { annotations: [("role".into(), role.into())].into(), ..Resource::new(name, digest) }
+}
+
+fn pinned(role: &str, pin: &Pin) -> Resource {
+    let mut resource = resource(role, &pin.name, pin.digest);
+    resource.uri = pin.locations.first().map(ToString::to_string).unwrap_or_default();
+    resource.annotations.insert("version".into(), pin.version.clone().into());
+    resource
+}

@@ -1,0 +1,71 @@
+//! The kernel, judged by the configuration that it carries.
+
+use ampoule_attestations::archive::Contents;
+use ampoule_attestations::text::excerpt;
+use ampoule_attestations::{Size, files};
+use anyhow::Result;
+use flate2::bufread::GzDecoder;
+
+use super::{Findings, Rule, Standard};
+use crate::image;
+use crate::kconfig::{Config, Setting};
+
+/// CONFIG_IKCONFIG's marker, and the start of the gzip stream after it.
+const MARKER: &[u8] = b"IKCFG_ST\x1f\x8b";
+const MAX_CONFIG: Size = Size::mib(1);
+
+/// Returns the number of `=y` options.
+pub(super) fn check(
+    image: &Contents,
+    standard: &Standard,
+    findings: &mut Findings,
+) -> Result<usize> {
+    let (Some(boot), Some(kernel), Some(stated)) =
+        (&image.manifest.boot, &image.kernel, &image.kernel_config)
+    else {
+        return Ok(0);
+    };
+    // One word such as `mitigations=off` would undo the configuration.
+    let (found, expected) = (&boot.command_line, image::command_line());
+    if *found != expected {
+        findings.add(Rule::CommandLine, format!("it is `{}`, not `{expected}`", excerpt(found)));
+    }
+
+    let Some(text) = embedded_config(&kernel.to_vec()?) else {
+        findings.add(Rule::EmbeddedConfig, "the kernel does not carry exactly one configuration");
+        return Ok(0);
+    };
+    if text.as_bytes() != stated.to_vec()? {
+        findings.add(Rule::EmbeddedConfig, "kernel.config is not what the kernel carries");
+    }
+    let config = Config::parse(&text);
+    let capabilities = &image.manifest.capabilities;
+    let network = if capabilities.egress.is_empty() { &standard.sealed } else { &standard.net };
+    let for_shares = standard.share.iter().filter(|it| it.value == "y" && !capabilities.shares);
+    let reason = "Only an image whose recipe sets `shares` may have 9p.";
+    let unshared: Vec<_> = for_shares
+        .map(|it| Setting { value: "n".into(), reason: reason.into(), ..it.clone() })
+        .collect();
+    for (rule, settings) in [
+        (Rule::ForbiddenOption, &standard.forbidden[..]),
+        (Rule::ForbiddenOption, network),
+        (Rule::ForbiddenOption, &unshared),
+        (Rule::HardeningOption, &standard.hardening),
+    ] {
+        for setting in config.unmet(settings) {
+            let (name, found) = (&setting.name, excerpt(config.value(&setting.name)));
+            findings
+                .add(rule, format!("{name} is {found}, not {}. {}", setting.value, setting.reason));
+        }
+    }
+    Ok(config.enabled_count())
+}
+
+fn embedded_config(kernel: &[u8]) -> Option<String> {
+    // A second one could be a decoy.
+    let [start] = memchr::memmem::find_iter(kernel, MARKER).collect::<Vec<_>>()[..] else {
+        return None;
+    };
+    let gzip = GzDecoder::new(&kernel[start + MARKER.len() - 2..]);
+    String::from_utf8(files::read_to_limit(gzip, MAX_CONFIG).ok()?).ok()
+}

@@ -1,0 +1,145 @@
+//! Audits a packed image. It reads the bytes that will boot, not what the build meant to make.
+
+mod kernel;
+mod module;
+mod programs;
+mod root;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use ampoule::initrd;
+use ampoule_attestations::archive::Contents;
+use ampoule_attestations::manifest::Platform;
+use ampoule_attestations::statement::Audit;
+use ampoule_attestations::statement::audit::Finding;
+use ampoule_attestations::text::excerpt;
+use anyhow::{Result, bail};
+
+pub use self::programs::auditable_data;
+use crate::kconfig::{self, Setting};
+use crate::recipe::{DataPath, Method, Recipe};
+
+/// Each rule with its name, and the platforms to which it applies.
+macro_rules! rules {
+    ($($rule:ident = $name:literal for $($platform:ident)|+,)+) => {
+        #[derive(Debug, Clone, Copy)]
+        enum Rule { $($rule),+ }
+        const RULES: &[(&str, &[Platform])] = &[$(($name, &[$(Platform::$platform),+])),+];
+    };
+}
+
+rules! {
+    EmbeddedConfig = "embedded-config" for LinuxAmd64,
+    ForbiddenOption = "forbidden-option" for LinuxAmd64,
+    HardeningOption = "hardening-option" for LinuxAmd64,
+    CommandLine = "command-line" for LinuxAmd64,
+    InitrdFormat = "initrd-format" for LinuxAmd64 | WasiP1,
+    UndeclaredFile = "undeclared-file" for LinuxAmd64 | WasiP1,
+    UndeclaredExecutable = "undeclared-executable" for LinuxAmd64 | WasiP1,
+    MissingFile = "missing-file" for LinuxAmd64 | WasiP1,
+    Setuid = "setuid" for LinuxAmd64 | WasiP1,
+    Permissions = "permissions" for LinuxAmd64 | WasiP1,
+    DeviceNode = "device-node" for LinuxAmd64 | WasiP1,
+    ShellOrDebugger = "shell-or-debugger" for LinuxAmd64 | WasiP1,
+    ExecutableStack = "executable-stack" for LinuxAmd64,
+    StaticRunner = "static-runner" for LinuxAmd64,
+    AuditableRunner = "auditable-runner" for LinuxAmd64,
+    ValidModule = "valid-module" for WasiP1,
+    ModuleImports = "module-imports" for WasiP1,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn add(&mut self, rule: Rule, message: impl Into<String>) {
+        self.0.push(Finding { rule: RULES[rule as usize].0.into(), message: message.into() });
+    }
+}
+
+/// What an image is held to.
+pub struct Standard {
+    forbidden: Vec<Setting>,
+    hardening: Vec<Setting>,
+    /// Applies to an image that may reach no host.
+    sealed: Vec<Setting>,
+    /// Applies to any other.
+    net: Vec<Setting>,
+    /// What only an image that takes shares may have.
+    share: Vec<Setting>,
+    executables: BTreeSet<String>,
+    data: BTreeSet<String>,
+    data_folders: Vec<DataPath>,
+    /// The libraries that the executables link count as declared.
+    is_prebuilt: bool,
+}
+
+impl Standard {
+    pub fn new(checkout: &Path, recipe: &Recipe) -> Result<Self> {
+        let (data_folders, files): (_, Vec<_>) =
+            recipe.data.iter().cloned().partition(|it| it.is_folder);
+        let executables = recipe.executables.iter().map(ToString::to_string).collect();
+        let data = files.iter().map(|it| it.path.to_string()).collect();
+        let is_prebuilt = matches!(recipe.build.method, Method::Debian(_));
+        Ok(Self { data_folders, is_prebuilt, ..Self::declaring(checkout, executables, data)? })
+    }
+
+    /// Takes an earlier audit's list of files as the declaration, so that no recipe is needed.
+    pub fn for_files_in(checkout: &Path, audit: &Audit) -> Result<Self> {
+        let paths = |executable| {
+            audit
+                .files
+                .iter()
+                .filter(|it| it.executable == executable)
+                .map(|it| excerpt(&it.path))
+                .collect()
+        };
+        Self::declaring(checkout, paths(true), paths(false))
+    }
+
+    fn declaring(
+        checkout: &Path,
+        executables: BTreeSet<String>,
+        data: BTreeSet<String>,
+    ) -> Result<Self> {
+        Ok(Self {
+            forbidden: kconfig::fragment(checkout, "forbidden")?,
+            hardening: kconfig::fragment(checkout, "hardening")?,
+            sealed: kconfig::fragment(checkout, "sealed")?,
+            net: kconfig::fragment(checkout, "net")?,
+            share: kconfig::fragment(checkout, "share")?,
+            executables,
+            data,
+            data_folders: Vec::new(),
+            is_prebuilt: false,
+        })
+    }
+
+    pub fn audit(&self, image: &Contents) -> Result<Audit> {
+        let mut findings = Findings::default();
+        let kernel_options = kernel::check(image, self, &mut findings)?;
+        let (mut files, platform) = (Vec::new(), image.manifest.platform);
+        match initrd::entries(&image.initrd.to_vec()?) {
+            Ok(entries) => {
+                root::check(&entries, &image.manifest, self, &mut findings);
+                entries.iter().for_each(|entry| programs::check(entry, platform, &mut findings));
+                files = initrd::files(&entries);
+            }
+            Err(error) => {
+                findings.add(Rule::InitrdFormat, format!("the initrd is unsound: {error}"))
+            }
+        }
+        let rules =
+            RULES.iter().filter(|it| it.1.contains(&platform)).map(|it| it.0.into()).collect();
+        Ok(Audit { rules, findings: findings.0, kernel_options, files })
+    }
+}
+
+pub fn require_pass(audit: &Audit) -> Result<()> {
+    if !audit.passed() {
+        let lines = audit.findings.iter().map(|it| format!("\n  {}: {}", it.rule, it.message));
+        bail!("the image failed its audit{}", lines.collect::<String>());
+    }
+    Ok(())
+}

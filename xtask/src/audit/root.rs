@@ -1,0 +1,86 @@
+//! The initrd's entries, against what the recipe declared.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use ampoule::initrd::Entry;
+use ampoule_attestations::Manifest;
+use ampoule_attestations::text::excerpt;
+use rustix::fs::FileType;
+
+use super::programs::is_program;
+use super::{Findings, Rule, Standard};
+use crate::image::initrd::{MOUNT_POINTS, RUNNER};
+use crate::image::linking::libraries_of;
+
+pub(super) fn check(
+    entries: &[Entry],
+    manifest: &Manifest,
+    standard: &Standard,
+    findings: &mut Findings,
+) {
+    let libraries =
+        if standard.is_prebuilt { linked(entries, standard, findings) } else { Vec::new() };
+    let executables = standard.executables.iter().chain(&libraries).map(String::as_str);
+    let executables: BTreeSet<_> =
+        executables.chain(manifest.boot.as_ref().map(|_| RUNNER)).collect();
+    let in_data_folder = |entry: &&Entry| {
+        entry.kind().is_file() && standard.data_folders.iter().any(|it| it.covers(&entry.path))
+    };
+    let data = standard.data.iter().chain(entries.iter().filter(in_data_folder).map(|it| &it.path));
+    let declared: BTreeSet<_> =
+        data.map(String::as_str).chain(executables.iter().copied()).collect();
+    let parents = declared.iter().flat_map(|file| Path::new(file).ancestors().skip(1));
+    let folders: BTreeSet<_> = parents.filter_map(Path::to_str).chain(MOUNT_POINTS).collect();
+
+    let mut seen = BTreeSet::new();
+    for entry in entries {
+        let path = entry.path.as_str();
+        let mut report =
+            |rule, problem: &str| findings.add(rule, format!("{} {problem}", excerpt(path)));
+        // Either would let the kernel put other contents under a name that was already checked.
+        if !seen.insert(path) || (entry.kind().is_file() && entry.links > 1) {
+            report(Rule::InitrdFormat, "appears twice, or is a hard link");
+        }
+        if entry.mode & 0o6000 != 0 {
+            report(Rule::Setuid, "has a setuid or setgid bit");
+        }
+        if entry.owner != (0, 0) || entry.mode & 0o022 != 0 {
+            report(Rule::Permissions, "can be changed by someone other than root");
+        }
+        match entry.kind() {
+            FileType::Directory if folders.contains(path) => {}
+            FileType::RegularFile if executables.contains(path) => {}
+            FileType::RegularFile if entry.is_executable() || is_program(&entry.contents) => {
+                report(Rule::UndeclaredExecutable, "is a program that the recipe does not declare");
+            }
+            FileType::RegularFile if declared.contains(path) => {}
+            FileType::Directory | FileType::RegularFile | FileType::Symlink => {
+                report(Rule::UndeclaredFile, "is not declared by the recipe");
+            }
+            _ => report(Rule::DeviceNode, "is a device node, pipe or socket"),
+        }
+    }
+
+    let files: BTreeSet<_> =
+        entries.iter().filter(|it| it.kind().is_file()).map(|it| &*it.path).collect();
+    for path in declared.difference(&files) {
+        findings.add(Rule::MissingFile, format!("{path} is declared, but is not there"));
+    }
+    let program = &manifest.tool.program;
+    if !standard.executables.contains(program) {
+        let program = excerpt(program);
+        findings.add(
+            Rule::UndeclaredExecutable,
+            format!("the manifest runs {program}, which is not declared"),
+        );
+    }
+}
+
+fn linked(entries: &[Entry], standard: &Standard, findings: &mut Findings) -> Vec<String> {
+    let read = |path: &str| Some(entries.iter().find(|it| it.path == path)?.contents.clone());
+    let libraries = libraries_of(&standard.executables, read);
+    let libraries =
+        libraries.inspect_err(|error| findings.add(Rule::MissingFile, error.to_string()));
+    libraries.unwrap_or_default().into_keys().collect()
+}

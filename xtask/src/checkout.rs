@@ -1,0 +1,94 @@
+//! The checkout that supplies the builder's inputs, and what git knows of it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ampoule_attestations::statement::provenance::{Checkout, Repository};
+use anyhow::{Context, Result, ensure};
+
+use crate::carried;
+
+/// The checkout around the working directory, or else what this program carries of its own.
+pub fn root() -> Result<PathBuf> {
+    real().or_else(|missing| carried::unpack()?.ok_or(missing))
+}
+
+/// The checkout around the working directory.
+pub fn real() -> Result<PathBuf> {
+    let here = std::env::current_dir().unwrap_or_default();
+    let built_in = Path::new(env!("CARGO_MANIFEST_DIR")).parent();
+    // As git does, ignore a checkout that another user planted in a shared folder above us.
+    let is_checkout = |folder: &&Path| {
+        let owner = rustix::fs::stat(folder.join("xtask/toolchain.toml")).map(|file| file.st_uid);
+        let is_ours = |owner| [0, rustix::process::geteuid().as_raw()].contains(&owner);
+        owner.is_ok_and(|owner| is_ours(owner) || *folder == here || Some(*folder) == built_in)
+    };
+    here.ancestors()
+        .find(is_checkout)
+        .map(Path::to_owned)
+        .context("run this in a checkout of Ampoule")
+}
+
+pub fn require_editable(recipe: &Path) -> Result<()> {
+    ensure!(
+        !carried::holds(recipe),
+        "a stock recipe changes only in a checkout of Ampoule; give the path of a recipe of your own"
+    );
+    Ok(())
+}
+
+/// The state of the builder's own checkout. `inputs` are the files in it that a build reads.
+pub fn describe_own(root: &Path, inputs: &[String]) -> Checkout {
+    let mut checkout = describe(root, inputs);
+    if carried::holds(root) {
+        return checkout;
+    }
+    let changes = git(root, &["status", "--porcelain", "--untracked-files=normal"]);
+    checkout.dirty =
+        checkout.dirty.zip(changes).map(|(dirty, changes)| dirty || !changes.is_empty());
+    checkout
+}
+
+/// The state of `inputs`, in a repository that may be a stranger's. `git status` would run the
+/// filters that such a repository names, so this compares the files with the commit itself.
+pub fn describe(folder: &Path, inputs: &[String]) -> Checkout {
+    if carried::holds(folder) {
+        return carried::origin();
+    }
+    let repository = git(folder, &["config", "--get", "remote.origin.url"]);
+    let commit = git(folder, &["rev-parse", "--verify", "HEAD"]);
+    let inputs: Vec<_> = inputs.iter().map(String::as_str).collect();
+    let is_committed = || {
+        let tree = git(folder, &[&["ls-tree", "-z", "HEAD", "--"], &inputs[..]].concat())?;
+        let found = git(folder, &[&["hash-object", "--no-filters", "--"], &inputs[..]].concat())?;
+        let is_in_tree = |(id, path)| {
+            tree.split('\0').any(|entry| entry.ends_with(&format!(" blob {id}\t{path}")))
+        };
+        Some(found.lines().zip(&inputs).all(is_in_tree))
+    };
+    Checkout {
+        repository: repository.and_then(|url| Some(url.parse::<Repository>().ok()?.to_string())),
+        dirty: git_folder(folder).map(|_| is_committed() != Some(true)),
+        commit,
+    }
+}
+
+/// Identifies the repository that holds `folder`.
+pub fn git_folder(folder: &Path) -> Option<String> {
+    git(folder, &["rev-parse", "--absolute-git-dir"])
+}
+
+fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
+    let mut git = Command::new("git");
+    // A monitor, or a fetch of missing objects, would run a program of the repository's choosing.
+    git.args([
+        "--no-optional-locks",
+        "--no-replace-objects",
+        "--literal-pathspecs",
+        "-c",
+        "core.fsmonitor=false",
+    ]);
+    git.env("GIT_ALLOW_PROTOCOL", "").env("GIT_NO_LAZY_FETCH", "1").arg("-C").arg(folder);
+    let output = git.args(arguments).output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}

@@ -1,0 +1,94 @@
+//! `build-image`: recipe → image → audit → test in a VM → sign.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use ampoule::Home;
+use ampoule_attestations::Digest;
+use ampoule_attestations::text::{printable_path, shell_word};
+use anyhow::Result;
+
+use crate::attest::Build;
+use crate::cache::Cache;
+use crate::image_folder::{self, NamedFiles};
+use crate::recipe::Recipe;
+use crate::signing::{KeyOption, Signer};
+use crate::{checkout, printer};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A tool in tool-recipes/, or the path of a recipe
+    #[arg(value_name = "TOOL|RECIPE")]
+    pub recipe: OsString,
+    #[command(flatten)]
+    pub key: KeyOption,
+    /// Leave the statements for `cargo xtask sign`
+    #[arg(long, conflicts_with = "key")]
+    pub unsigned: bool,
+    /// Write the image to DIR/NAME/
+    #[arg(long, value_name = "DIR", default_value = "dist")]
+    pub out: PathBuf,
+    /// Run every step again; only downloads are reused
+    #[arg(long)]
+    pub no_cache: bool,
+}
+
+pub fn run(home: &Home, options: &Options) -> Result<()> {
+    let (folder, signer) = build(home, options)?;
+    let folder = shell_word(folder);
+    match signer {
+        None => {
+            printer::note(format_args!("\nTo sign it:\n  cargo xtask sign {folder} --key FILE"))
+        }
+        Some(Signer::Key { development: Some(public_key), .. }) => printer::note(format_args!(
+            "\nNo host trusts the development key unasked. To run the image on this one:\n  \
+             ampoule trust add {} --name development\n  ampoule add {folder}",
+            shell_word(public_key)
+        )),
+        Some(_) => {}
+    }
+    Ok(())
+}
+
+/// Signs with the development key of `home`. Returns the image's folder, and the public key's path.
+pub fn for_development(home: &Home, tool: &str, out: &Path) -> Result<(PathBuf, PathBuf)> {
+    let (recipe, key, out) = (tool.into(), KeyOption::default(), out.into());
+    match build(home, &Options { recipe, key, unsigned: false, out, no_cache: false })? {
+        (folder, Some(Signer::Key { development: Some(public_key), .. })) => {
+            Ok((folder, public_key))
+        }
+        _ => anyhow::bail!("the image was not signed with a development key"),
+    }
+}
+
+/// Prints the measurement, and returns the image's folder and who signed it.
+fn build(home: &Home, options: &Options) -> Result<(PathBuf, Option<Signer>)> {
+    let root = checkout::root()?;
+    let build = Build::prepare(&root, Recipe::find(&root, &options.recipe)?)?;
+    let tool = build.plan.recipe.tool.clone();
+    let folder = Path::new(&options.out).join(tool.name.as_str());
+    image_folder::check_destination(&folder)?;
+    let signer = (!options.unsigned).then(|| options.key.open(home)).transpose()?;
+
+    let cache = Cache::open(!options.no_cache)?;
+    let image = build.plan.build(&cache)?;
+    let statements = build.vouch_for(&cache, &image)?;
+    let files: NamedFiles = match &signer {
+        Some(signer) => signer.sign_all(&statements, &image)?,
+        None => statements
+            .iter()
+            .filter_map(|it| Some((image_folder::statement_name(it.kind()?), it.to_json())))
+            .collect(),
+    };
+    image_folder::publish(&folder, &image, &files, signer.is_some())?;
+
+    printer::status(
+        "Built",
+        format_args!("{tool} in {}, {} bytes", printable_path(&folder), image.len()),
+    );
+    if let Some(signer) = &signer {
+        printer::status("Signed", format_args!("with {signer}"));
+    }
+    printer::result(Digest::of(&image));
+    Ok((folder, signer))
+}

@@ -1,0 +1,81 @@
+//! `demo`: a verified jq call, and then a tampered copy refused. It has a home and policy of its
+//! own, so it leaves the user trusting nothing new.
+
+use std::fs;
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
+
+use ampoule::Home;
+use ampoule_attestations::folder::IMAGE_FILE;
+use anyhow::{Result, ensure};
+
+use super::build_image;
+use crate::process::{cargo_program, describe};
+use crate::{checkout, printer};
+
+const INPUT: &str = r#"{"a":[1,2,3]}"#;
+
+pub fn run() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let home = Home::at(folder.path().join("home"));
+
+    printer::note("\n1. Build the runtime, and then jq's image from pinned sources");
+    // With this program's package and features, so that cargo can reuse what it compiled for it.
+    let selection =
+        ["-p", "ampoule", "-p", "ampoule-build", "--no-default-features", "--bin", "ampoule"];
+    let program = cargo_program(&checkout::real()?, &selection, "ampoule")?;
+    let (image, public_key) =
+        build_image::for_development(&home, "jq", &folder.path().join("dist"))?;
+    let ampoule = |arguments: &[&str]| {
+        let mut command = Command::new(&program);
+        command.args(arguments).env("AMPOULE_HOME", home.folder()).current_dir(folder.path());
+        command
+    };
+
+    printer::note(
+        "\n2. Trust the key, in a policy that only this demo uses and that allows emulation",
+    );
+    fs::write(
+        home.policy_path(),
+        "format = 1\n\n[isolation]\nminimum = \"microvm\"\nallow-emulation = true\n",
+    )?;
+    fs::copy(public_key, folder.path().join("demo.pub"))?;
+    for arguments in [&["trust", "add", "demo.pub", "--name", "demo"][..], &["verify", "dist/jq"]] {
+        ensure!(
+            show(ampoule(arguments), None)?.status.success(),
+            "the demo's own image was not accepted"
+        );
+    }
+
+    printer::note("\n3. Run jq in a machine of its own");
+    let call = ["run", "dist/jq", "--", ".a|add"];
+    let output = show(ampoule(&call), Some(INPUT))?;
+    ensure!(output.status.success() && output.stdout == b"6\n", "jq did not answer 6");
+
+    printer::note("\n4. Change one bit of the image, and try again");
+    let mut bytes = fs::read(image.join(IMAGE_FILE))?;
+    let middle = bytes.len() / 2;
+    bytes[middle] ^= 1;
+    fs::write(image.join(IMAGE_FILE), bytes)?;
+    ensure!(
+        show(ampoule(&call), Some(INPUT))?.status.code() == Some(126),
+        "the changed image was not refused"
+    );
+
+    printer::note(
+        "\nRefused with status 126, before any machine started. Next: `cargo xtask build-image jq`.",
+    );
+    Ok(())
+}
+
+fn show(mut command: Command, input: Option<&str>) -> Result<Output> {
+    let pipe = input.map(|text| format!("echo '{text}' | ")).unwrap_or_default();
+    printer::note(format_args!("$ {pipe}{}", describe(&command)));
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    // A refusal may come before the input is read.
+    let _ =
+        child.stdin.take().map(|mut stdin| stdin.write_all(input.unwrap_or_default().as_bytes()));
+    let output = child.wait_with_output()?;
+    String::from_utf8_lossy(&output.stdout).lines().for_each(printer::result);
+    Ok(output)
+}

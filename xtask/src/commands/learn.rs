@@ -1,0 +1,110 @@
+//! `learn`: proposes a recipe's system calls.
+//!
+//! The filter is never off. A case runs until a call stops it; that call joins the list, the image
+//! is packed and admitted again, and the case starts over.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+
+use ampoule_attestations::manifest::{Platform, Syscall};
+use ampoule_attestations::text::{list, printable_path};
+use ampoule_attestations::toml_file::TomlFile;
+use anyhow::{Context, Result, anyhow, ensure};
+use toml_edit::{Array, DocumentMut, Item, Value};
+
+use crate::cache::Cache;
+use crate::image::Plan;
+use crate::recipe::Recipe;
+use crate::recipe::cases::{Cases, Forbidden};
+use crate::syscall_reasons::{HIDDEN, UNUSUAL, reason_for};
+use crate::test_boot::TestBoot;
+use crate::{checkout, pins, printer};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// A tool in tool-recipes/, or the path of a recipe
+    #[arg(value_name = "TOOL|RECIPE")]
+    recipe: OsString,
+    /// Start from no calls at all, to find those that the recipe lists and no case makes
+    #[arg(long)]
+    afresh: bool,
+    /// Add the missing calls to the recipe
+    #[arg(long)]
+    write: bool,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let (root, cache) = (checkout::root()?, Cache::open(true)?);
+    let recipe = Recipe::find(&root, &options.recipe)?;
+    ensure!(
+        recipe.platform == Platform::LinuxAmd64,
+        "WebAssembly makes no system calls, so there are none to learn"
+    );
+    if options.write {
+        checkout::require_editable(&recipe.path())?;
+    }
+    let (cases, listed) = (Cases::read(&recipe)?, recipe.capabilities.syscalls.clone());
+    let mut plan = Plan::new(&root, recipe)?;
+    if options.afresh {
+        plan.recipe.capabilities.syscalls.clear();
+    }
+    plan.recipe.capabilities.syscalls.extend(HIDDEN.iter().flat_map(|name| name.parse()));
+    observe(&mut plan, &cases, &cache)?;
+
+    let needed = &plan.recipe.capabilities.syscalls;
+    let (missing, unused) = (needed - &listed, &listed - needed);
+    // Read again, since it may have been edited during all those runs.
+    let mut document: DocumentMut = TomlFile::read(&plan.recipe.path())?.text.parse()?;
+    document
+        .get_mut("syscalls")
+        .and_then(|table| add_calls(table, &missing))
+        .context("[syscalls] is not a table of lists")?;
+    printer::result(format_args!("[syscalls]\n{}", document["syscalls"].to_string().trim()));
+    if !unused.is_empty() {
+        printer::status("Unused", format_args!("by any case: {}", list(&unused)));
+    }
+    let unusual: Vec<_> =
+        missing.iter().filter(|it| reason_for(&it.to_string()) == UNUSUAL).collect();
+    if !unusual.is_empty() {
+        printer::status("Review", format_args!("{}, which few tools need", list(unusual)));
+    }
+    let (count, path) = (missing.len(), plan.recipe.path());
+    if count == 0 {
+        printer::status("Complete", "the recipe lists every call that its cases make");
+    } else if options.write {
+        pins::write_beside_recipe(&path, document.to_string().as_bytes())?;
+        printer::status("Added", format_args!("{count} call(s) to {}", printable_path(path)));
+    } else {
+        printer::status(
+            "Proposed",
+            format_args!("{count} more call(s); `--write` adds them to the recipe"),
+        );
+    }
+    Ok(())
+}
+
+/// Grows the plan's list until every case passes.
+fn observe(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Result<()> {
+    for case in &cases.all {
+        while let Err(error) = case.run(cache, &TestBoot::new(&plan.build(cache)?)?) {
+            let Forbidden(name) = error.downcast().with_context(|| {
+                let found = list(&plan.recipe.capabilities.syscalls);
+                format!(
+                    "the case {case} failed, and not for want of a call; those so far are {found}"
+                )
+            })?;
+            printer::status("Needs", format_args!("{name}, in {case}"));
+            let call = name.parse().map_err(|problem: String| anyhow!(problem))?;
+            ensure!(plan.recipe.capabilities.syscalls.insert(call), "no list can allow {name}");
+        }
+    }
+    Ok(())
+}
+
+fn add_calls(table: &mut Item, calls: &BTreeSet<Syscall>) -> Option<()> {
+    for name in calls.iter().map(Syscall::to_string) {
+        let group = table.as_table_like_mut()?.entry(reason_for(&name));
+        group.or_insert(Item::Value(Value::Array(Array::new()))).as_array_mut()?.push(name);
+    }
+    Some(())
+}

@@ -1,0 +1,137 @@
+//! `revoke`: issues the next revocation list. Each list holds all that the one before it held.
+
+use std::path::{Path, PathBuf};
+
+use ampoule::Home;
+use ampoule_attestations::bundle::{Bundle, SigstoreRoot};
+use ampoule_attestations::statement::RevocationList;
+use ampoule_attestations::statement::revocations::{Fingerprint, Revoked, SUBJECT};
+use ampoule_attestations::text::printable_path;
+use ampoule_attestations::{ComponentRange, Digest, Span, files, limits};
+use anyhow::{Context, Result, ensure};
+
+use crate::signing::{Signer, SignerOptions};
+use crate::{attest, printer};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The list to extend, or to start
+    #[arg(long, value_name = "FILE", default_value = "revocations.sigstore.json")]
+    list: PathBuf,
+    /// Revoke an image
+    #[arg(long = "measurement", value_name = "sha256:…")]
+    measurements: Vec<Digest>,
+    /// Revoke a key
+    #[arg(long = "public-key", value_name = "FILE.pub|sha256:…")]
+    keys: Vec<String>,
+    /// Revoke every image that holds such a component, as in 'jq < 1.8.1'
+    #[arg(long = "component", value_name = "RANGE")]
+    components: Vec<ComponentRange>,
+    /// How long hosts accept the list. Run this again before then, even with nothing to add
+    #[arg(long, value_name = "DURATION", default_value = "30d")]
+    valid_for: Span,
+    /// Start a new list at this serial. Hosts that install it forget all earlier revocations
+    #[arg(long, value_name = "SERIAL")]
+    start_over_at: Option<u64>,
+    #[command(flatten)]
+    signer: SignerOptions,
+    /// Check a list that another credential signed against this policy, not the host's
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+}
+
+pub fn run(home: &Home, options: Options) -> Result<()> {
+    let keys = options.keys.iter().map(|key| fingerprint(key)).collect::<Result<_>>()?;
+    let additions = Revoked {
+        measurements: options.measurements.into_iter().collect(),
+        keys,
+        components: options.components,
+    };
+    let signer = options.signer.open(home)?;
+
+    let path = std::path::absolute(&options.list)?;
+    let _lock = files::lock_folder(path.parent().unwrap_or(&path))?;
+    let previous = previous_list(&path, &signer, home, options.policy.as_deref())?;
+    ensure!(
+        previous.is_none() || options.start_over_at.is_none(),
+        "{} exists; to start over, move it away",
+        printable_path(&path)
+    );
+    let (last_serial, mut revoked) =
+        previous.map(|list| (list.serial, list.revoked)).unwrap_or_default();
+    let serial = options.start_over_at.unwrap_or(last_serial.saturating_add(1));
+    ensure!(
+        serial > last_serial,
+        "the serial must be above {last_serial}, or hosts will refuse the list"
+    );
+    revoked.extend(additions);
+    let revokes_itself = signer.public_key().is_some_and(|key| revoked.has_key(key.fingerprint()));
+    ensure!(
+        !revokes_itself,
+        "this list revokes the key that would sign it; sign with its successor"
+    );
+
+    let issued = attest::now();
+    let list = RevocationList {
+        serial,
+        issued,
+        expires: issued.checked_add(options.valid_for.duration())?,
+        revoked,
+    };
+    let bundle = signer.sign(&list.to_statement(), SUBJECT.as_bytes())?;
+    ensure!(
+        bundle.len() as u64 <= limits::BUNDLE.bytes(),
+        "the list would be over the limit of {}",
+        limits::BUNDLE
+    );
+    files::write_atomically(&path, &bundle)?;
+    let Revoked { measurements, keys, components } = &list.revoked;
+    printer::status(
+        "Issued",
+        format_args!(
+            "{}, serial {serial}, valid until {}: {} image(s), {} key(s), {} component range(s)",
+            printable_path(&options.list),
+            list.expires,
+            measurements.len(),
+            keys.len(),
+            components.len()
+        ),
+    );
+    Ok(())
+}
+
+fn fingerprint(argument: &str) -> Result<Fingerprint> {
+    match argument.starts_with("sha256:") {
+        true => Ok(argument.parse()?),
+        false => Ok(files::read_text(argument.as_ref(), limits::KEY_FILE)?.parse()?),
+    }
+}
+
+/// Verified, or someone who edited the file could have revocations dropped under a new signature.
+fn previous_list(
+    path: &Path,
+    signer: &Signer,
+    home: &Home,
+    policy: Option<&Path>,
+) -> Result<Option<RevocationList>> {
+    let bytes = match files::read_regular(path, limits::BUNDLE) {
+        Err(error) if error.is_not_found() => return Ok(None),
+        bytes => bytes?,
+    };
+    let signed_by_us = || {
+        let bundle = Bundle::parse(&bytes).ok()?;
+        let key = signer.public_key()?;
+        let signed = bundle.verify(Digest::of(SUBJECT), [key], &SigstoreRoot::default()).ok()?;
+        let is_ours =
+            signed.credential == ampoule_attestations::bundle::Credential::Key(key.fingerprint());
+        RevocationList::from_statement(&signed.statement().ok()?).ok().filter(|_| is_ours)
+    };
+    let by_policy = || Ok::<_, anyhow::Error>(home.policy(policy)?.read_revocation_list(&bytes)?);
+    let list = signed_by_us().map_or_else(by_policy, Ok).with_context(|| {
+        format!(
+            "refusing to extend {}, which neither this key nor the policy vouches for",
+            printable_path(path)
+        )
+    });
+    list.map(Some)
+}

@@ -1,0 +1,97 @@
+//! `test`: everything that CI runs.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use ampoule::backend::BackendKind;
+use anyhow::Result;
+
+use crate::cache::Cache;
+use crate::process::{cargo, describe, run as run_program};
+use crate::test_tools::{SIGSTORE_MOCK, Tools};
+use crate::{checkout, printer};
+
+const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
+/// These use every processor, so they run one at a time, after the rest.
+const HEAVY: &str = "heavy::";
+/// One of the heavy tests runs these.
+const INSIDE_KVM_HOST: &str = "::kvm_only_";
+/// With these, a cold run on two processors would take well over an hour.
+const ONLY_WHEN_FULL: [&str; 4] =
+    ["heavy::reproducibility::", "installing::from_scratch", "soak::", "a_program_from_debian"];
+
+pub fn run(full: bool) -> Result<()> {
+    let (root, cache) = (checkout::real()?, Cache::open(true)?);
+    let tools = Tools::install(&root, &cache)?;
+    let step = |command: &mut Command| {
+        printer::status("Running", describe(command));
+        run_program(command.current_dir(&root))
+    };
+
+    step(cargo().args(["fmt", "--all", "--check"]))?;
+    step(cargo().args([
+        "clippy",
+        "--locked",
+        "--workspace",
+        "--all-targets",
+        "--",
+        "-D",
+        "warnings",
+    ]))?;
+    // Alone and with no optional part: the workspace switches them all on, and signing too.
+    let bare = ["clippy", "--locked", "--package", "ampoule", "--no-default-features"];
+    step(cargo().args(bare).args(["--", "-D", "warnings"]))?;
+    step(Command::new("shellcheck").args(SHELL_SCRIPTS))?;
+    step(
+        Command::new(tools.pinned.programs.join("actionlint")).arg(".github/workflows/release.yml"),
+    )?;
+    step(Command::new(tools.node.join("node_modules/.bin/biome")).args([
+        "lint",
+        "--error-on-warnings",
+        SIGSTORE_MOCK,
+    ]))?;
+
+    step(Command::new(tools.python.join("bin/ruff")).args(["check", "--no-cache", "xtask/tests"]))?;
+
+    let skipped = tests_that_cannot_run(full);
+    let test = |selection: &[&str]| {
+        let mut test = cargo();
+        test.args(["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"])
+            .args(selection);
+        test.args(skipped.iter().flat_map(|(name, _)| ["--skip", name]));
+        test.envs(tools.variables());
+        step(&mut test)
+    };
+    let results =
+        [test(&["--skip", HEAVY, "--skip", INSIDE_KVM_HOST]), test(&[HEAVY, "--test-threads=1"])];
+    for (name, reason) in &skipped {
+        printer::result(format_args!("skipped: {name} ({reason})"));
+    }
+    results.into_iter().collect()
+}
+
+/// Filters, each with the reason. They are reported as skipped, never as passed.
+fn tests_that_cannot_run(full: bool) -> Vec<(&'static str, &'static str)> {
+    let has_cases =
+        env::var_os("SIGSTORE_CONFORMANCE").is_some_and(|cases| Path::new(&cases).is_dir());
+    let has_firecracker = BackendKind::Firecracker.locate().is_ok();
+    let conditions = [
+        (
+            has_cases,
+            "every_sigstore_conformance_case",
+            "SIGSTORE_CONFORMANCE names no folder of cases",
+        ),
+        (
+            has_firecracker,
+            "the_core_suite_passes_on_firecracker",
+            "firecracker is not on PATH or at AMPOULE_FIRECRACKER",
+        ),
+    ];
+    conditions
+        .into_iter()
+        .chain(ONLY_WHEN_FULL.map(|name| (full, name, "needs --full")))
+        .filter(|(can_run, ..)| !can_run)
+        .map(|(_, name, why)| (name, why))
+        .collect()
+}

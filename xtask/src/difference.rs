@@ -1,0 +1,160 @@
+//! Says where two images, or their inputs, differ. "Theirs" is untrusted, so its text is escaped.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ampoule::initrd;
+use ampoule_attestations::Digest;
+use ampoule_attestations::archive::{Contents, Member};
+use ampoule_attestations::statement::Provenance;
+use ampoule_attestations::text::excerpt;
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::kconfig::Config;
+
+const MAX_SHOWN: usize = 20;
+
+/// Something broken down into named parts.
+type Parts = BTreeMap<String, String>;
+
+pub fn bullets(differences: &[String]) -> String {
+    let shown = differences.iter().take(MAX_SHOWN).map(|line| format!("\n  - {line}"));
+    let hidden = differences.len().saturating_sub(MAX_SHOWN);
+    shown.chain((hidden > 0).then(|| format!("\n  - and {hidden} more"))).collect()
+}
+
+pub fn of_inputs(theirs: &Provenance, ours: &Provenance) -> Vec<String> {
+    let mut differences = compare(&inputs(theirs), &inputs(ours));
+    let commit = |it: &Provenance| it.build_definition.external_parameters.source.commit.clone();
+    if let Some(commit) =
+        commit(theirs).filter(|it| !differences.is_empty() && Some(it) != commit(ours).as_ref())
+    {
+        differences
+            .insert(0, format!("the image says that it was built at commit {}", excerpt(commit)));
+    }
+    differences
+}
+
+pub fn of_contents(theirs: &Contents, ours: &Contents) -> Result<Vec<String>> {
+    let differences = compare(&contents(theirs)?, &contents(ours)?);
+    if differences.is_empty() {
+        return Ok(vec!["every member is the same, but they were packed differently".into()]);
+    }
+    Ok(differences)
+}
+
+fn compare(theirs: &Parts, ours: &Parts) -> Vec<String> {
+    let names: BTreeSet<_> = theirs.keys().chain(ours.keys()).collect();
+    let show = |value: Option<&String>| value.map_or("absent".into(), excerpt);
+    let differing = names.into_iter().filter(|name| theirs.get(*name) != ours.get(*name));
+    differing
+        .map(|name| {
+            format!(
+                "{}: {} there, {} here",
+                excerpt(name),
+                show(theirs.get(name)),
+                show(ours.get(name))
+            )
+        })
+        .collect()
+}
+
+fn inputs(provenance: &Provenance) -> Parts {
+    let definition = &provenance.build_definition;
+    let dependencies = definition.resolved_dependencies.iter().map(|resource| {
+        let note = |key| resource.annotations.get(key).and_then(Value::as_str).unwrap_or_default();
+        let name = format!("{} {} {}", note("role"), resource.name, note("version"));
+        (
+            name.trim().to_owned(),
+            resource.sha256().map(|digest| digest.short_hex()).unwrap_or_default(),
+        )
+    });
+    let steps = definition.internal_parameters.steps.iter();
+    dependencies
+        .chain(steps.map(|(name, script)| (format!("step {name}"), short(script.as_bytes()))))
+        .collect()
+}
+
+fn contents(image: &Contents) -> Result<Parts> {
+    let read = |member: &Option<Member>| member.as_ref().map_or(Ok(Vec::new()), Member::to_vec);
+    let (config, root) = (read(&image.kernel_config)?, image.initrd.to_vec()?);
+    let mut parts = Parts::from([
+        ("kernel".into(), short(&read(&image.kernel)?)),
+        ("kernel.config".into(), short(&config)),
+        ("initrd".into(), short(&root)),
+    ]);
+    flatten("manifest.json", &serde_json::to_value(&image.manifest)?, &mut parts);
+    let config = String::from_utf8_lossy(&config);
+    parts.extend(
+        Config::parse(&config)
+            .options()
+            .map(|(name, value)| (format!("kernel.config {name}"), value.into())),
+    );
+    for entry in initrd::entries(&root).unwrap_or_default() {
+        parts.insert(
+            format!("initrd {}", entry.path),
+            format!("{} mode {:o}", short(&entry.contents), entry.mode),
+        );
+    }
+    Ok(parts)
+}
+
+fn flatten(path: &str, value: &Value, parts: &mut Parts) {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, it)| flatten(&format!("{path} {name}"), it, parts))
+        }
+        Value::Array(items) => {
+            parts.extend(items.iter().map(|item| (format!("{path} {item}"), "present".into())))
+        }
+        leaf => drop(parts.insert(path.into(), leaf.to_string())),
+    }
+}
+
+fn short(bytes: &[u8]) -> String {
+    Digest::of(bytes).short_hex()
+}
+
+#[cfg(test)]
+mod tests {
+    use ampoule_attestations::Manifest;
+    use ampoule_attestations::archive::{MEMBERS, unpack_unverified};
+    use ampoule_attestations::sign::{compress, tar};
+
+    use super::*;
+    use crate::image::initrd::{EXECUTABLE_MODE, Files, pack};
+
+    fn image(revision: u32, config: &str, tool: &str) -> Contents {
+        let mut manifest =
+            Manifest::from_json(include_bytes!("../../attestations/tests/fixtures/manifest.json"))
+                .unwrap();
+        manifest.tool.revision = revision;
+        let files = Files::from(
+            [("/bin/same", "same"), ("/bin/tool", tool)]
+                .map(|(path, text)| (path.into(), (EXECUTABLE_MODE, text.into()))),
+        );
+        let members = [manifest.to_json(), "kernel".into(), config.into(), pack(&files).unwrap()];
+        let archive = tar(MEMBERS.into_iter().zip(members.iter().map(Vec::as_slice))).unwrap();
+        unpack_unverified(&compress(&archive).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn the_member_and_the_file_option_or_field_in_it_are_named() {
+        let ours = image(1, "CONFIG_A=y\n", "tool");
+        let differences =
+            of_contents(&image(2, "CONFIG_A=y\nCONFIG_B=y\n", "other"), &ours).unwrap();
+        let named: Vec<_> =
+            differences.iter().map(|line| line.split(':').next().unwrap()).collect();
+        assert_eq!(
+            named,
+            [
+                "initrd",
+                "initrd /bin/tool",
+                "kernel.config",
+                "kernel.config CONFIG_B",
+                "manifest.json tool revision"
+            ]
+        );
+        assert!(of_contents(&ours, &ours).unwrap()[0].contains("packed differently"));
+    }
+}

@@ -1,0 +1,105 @@
+//! An OCI image of the runtime: its program, QEMU, `runsc`, the libraries that they link, and no shell.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use ampoule_attestations::Digest;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::layer::Layer;
+use crate::cache::Cache;
+use crate::image::linking::libraries_of;
+use crate::steps::tree::{list_output, read_output};
+use crate::steps::unpack::{OWNERS, Packaging};
+use crate::steps::{Runner, Step};
+use crate::toolchain::Kit;
+
+const RUNTIME: &str = "/usr/bin/ampoule";
+const PROGRAMS: [&str; 3] = [
+    "/usr/bin/qemu-system-x86_64",
+    "/usr/bin/runsc",
+    "/usr/lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so",
+];
+const FIRMWARE: [&str; 3] =
+    ["/usr/share/qemu/kvmvapic.bin", "/usr/share/qemu/pvh.bin", "/usr/share/qemu/qboot.rom"];
+const CERTIFICATES: &str = "/usr/share/ca-certificates/mozilla";
+/// Any user may be the one that runs it.
+const WRITABLE: [&str; 3] = ["/tmp", "/var/cache/ampoule", "/var/lib/ampoule"];
+const COMPRESSION_LEVEL: i32 = 9;
+
+/// Returns an OCI layout as a tar, and the digest of its manifest.
+pub fn pack(root: &Path, cache: &Cache, runtime: Vec<u8>) -> Result<(Vec<u8>, Digest)> {
+    let layer = root_files(root, cache, runtime)?.to_tar()?;
+    let mut layout = Layer::default();
+    let mut blob = |kind: &str, bytes: Vec<u8>| {
+        let digest = Digest::of(&bytes);
+        let descriptor = json!({ "mediaType": format!("application/vnd.oci.image.{kind}"), "digest": digest, "size": bytes.len() });
+        layout.add(&format!("blobs/sha256/{}", digest.hex()), 0o644, bytes);
+        (descriptor, digest)
+    };
+    let text = |value: Value| value.to_string().into_bytes();
+    let config = json!({
+        "architecture": "amd64",
+        "os": "linux",
+        "config": {
+            "User": "65532:65532",
+            "Entrypoint": [RUNTIME],
+            "Env": ["PATH=/usr/bin", "AMPOULE_HOME=/var/lib/ampoule", "AMPOULE_CACHE=/var/cache/ampoule"],
+        },
+        "rootfs": { "type": "layers", "diff_ids": [Digest::of(&layer)] },
+    });
+    let manifest = json!({
+        "schemaVersion": 2,
+        "mediaType": "application/vnd.oci.image.manifest.v1+json",
+        "config": blob("config.v1+json", text(config)).0,
+        "layers": [blob("layer.v1.tar+zstd", zstd::encode_all(&layer[..], COMPRESSION_LEVEL)?).0],
+    });
+    let (mut manifest, digest) = blob("manifest.v1+json", text(manifest));
+    manifest["annotations"] =
+        json!({ "org.opencontainers.image.ref.name": env!("CARGO_PKG_VERSION") });
+    layout.add("index.json", 0o644, text(json!({ "schemaVersion": 2, "manifests": [manifest] })));
+    layout.add("oci-layout", 0o644, text(json!({ "imageLayoutVersion": "1.0.0" })));
+    Ok((layout.to_tar()?, digest))
+}
+
+fn root_files(root: &Path, cache: &Cache, runtime: Vec<u8>) -> Result<Layer> {
+    let pins = Kit::Container.load(root)?.lock.debian;
+    let debian =
+        Runner::new(cache).output_of(&Step::unpack("container", Packaging::Prebuilt, &pins))?;
+    let read =
+        |path: &str| if path == RUNTIME { Ok(runtime.clone()) } else { read_output(&debian, path) };
+    let programs: BTreeSet<_> = PROGRAMS.into_iter().chain([RUNTIME]).map(String::from).collect();
+    let libraries = libraries_of(&programs, |path| read(path).ok())?;
+
+    let (mut files, mut digests) = (Layer::default(), BTreeSet::new());
+    let code = programs.iter().chain(libraries.keys()).map(|path| (&**path, 0o755));
+    for (path, mode) in code.chain(FIRMWARE.map(|path| (path, 0o644))) {
+        let contents =
+            read(path).with_context(|| format!("the container's packages lack {path}"))?;
+        digests.insert(Digest::of(&contents).to_string());
+        files.add(path, mode, contents);
+    }
+    let mut certificates = list_output(&debian, CERTIFICATES)?;
+    certificates.sort();
+    let certificates = certificates.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+    digests.extend(certificates.iter().map(|it| Digest::of(it).to_string()));
+    files.add("/etc/ssl/certs/ca-certificates.crt", 0o644, certificates.join(&b'\n'));
+    WRITABLE.iter().for_each(|folder| files.add(folder, 0o1777, None));
+    ["/dev", "/proc"].iter().for_each(|folder| files.add(folder, 0o755, None));
+
+    // Where scanners look for the packages of an image that has no dpkg.
+    let owners = String::from_utf8(read_output(&debian, OWNERS)?)?;
+    let owners = owners.lines().filter_map(|line| line.split_once(' '));
+    let used: BTreeSet<_> =
+        owners.filter(|(file, _)| digests.contains(*file)).map(|it| it.1).collect();
+    for pin in pins.iter().filter(|pin| used.contains(&*pin.name)) {
+        let status = format!(
+            "Package: {}\nVersion: {}\nStatus: install ok installed\n",
+            pin.name, pin.version
+        );
+        files.add(&format!("/var/lib/dpkg/status.d/{}", pin.name), 0o644, status.into_bytes());
+    }
+    files.add("/etc/os-release", 0o644, b"ID=debian\nVERSION_ID=\"12\"\n".to_vec());
+    Ok(files)
+}

@@ -1,0 +1,34 @@
+//! The host's programs, as a tarball and as a container image. Both are reproducible.
+
+pub mod container;
+mod layer;
+mod programs;
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+use self::layer::Layer;
+pub use self::programs::compile;
+use crate::steps::tree::{Tree, list_output, read_output};
+
+pub const NAME: &str = concat!("ampoule-", env!("CARGO_PKG_VERSION"), "-x86_64-linux");
+const DOCUMENTS: [&str; 5] = ["LICENSE-APACHE", "LICENSE-MIT", "README.md", "deploy", "docs"];
+
+/// `programs` is what [`compile`] made.
+pub fn tarball(root: &Path, programs: &Path) -> Result<Vec<u8>> {
+    let mut files = Layer::default();
+    let mut add = |base: &Path, path: &str, mode| {
+        read_output(base, path).map(|it| files.add(&format!("{NAME}/{path}"), mode, it))
+    };
+    for (folder, mode) in [("bin", 0o755), ("share", 0o644)] {
+        list_output(programs, folder)?.iter().try_for_each(|path| add(programs, path, mode))?;
+    }
+    let documents =
+        DOCUMENTS.iter().try_fold(Tree::default(), |tree, path| tree.with_path(root, path))?;
+    documents.paths().try_for_each(|path| add(root, path, 0o644))?;
+    let mut packed = liblzma::write::XzEncoder::new(Vec::new(), 6);
+    packed.write_all(&files.to_tar()?)?;
+    Ok(packed.finish()?)
+}

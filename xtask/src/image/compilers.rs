@@ -1,0 +1,176 @@
+//! The C and Rust compilers for the guest, made from the toolchain's pins alone.
+
+use anyhow::{Context, Result};
+
+use crate::pins::{Pin, cargo_lock};
+use crate::steps::tree::Tree;
+use crate::steps::unpack::{Packaging, RUST_TARGET_FOLDER};
+use crate::steps::{Input, Script, Step};
+use crate::toolchain::Toolchain;
+
+/// In the compiler itself, so that no build system can drop them.
+pub const C_FLAGS: &str = "-O2 -fPIE -fstack-protector-strong -fstack-clash-protection \
+     -ftrivial-auto-var-init=zero -ffunction-sections -fdata-sections";
+pub const LINK_FLAGS: &str =
+    "-static-pie -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--strip-all";
+pub const RUST_FLAGS: &str =
+    "-Cpanic=abort -Coverflow-checks=on -Clink-self-contained=no -Clinker=musl-cc";
+
+const RUST_TARGET: &str = "x86_64-unknown-linux-musl";
+const CARGO_CONFIG: &str = r#"
+[net]
+offline = true
+[source.crates-io]
+replace-with = "pinned"
+[source.pinned]
+directory = "/in/crates"
+"#;
+
+pub struct Compilers {
+    pub root: Step,
+    root_packages: Vec<Pin>,
+    musl: Step,
+    rust: Step,
+    rust_std: Step,
+    cargo_auditable: Step,
+}
+
+pub struct CargoBuild {
+    pub step: Step,
+    pub sources: Tree,
+    /// What its `Cargo.lock` pins, and the step that unpacks those.
+    pub crates: Vec<Pin>,
+    pub vendored: Step,
+}
+
+impl Compilers {
+    pub fn new(toolchain: &Toolchain) -> Result<Self> {
+        let root = Step::unpack("build-root", Packaging::Debian, &toolchain.lock.debian);
+        let rust = Step::unpack("rust", Packaging::Conda, &toolchain.lock.conda);
+        let musl = musl(&root, toolchain.source("musl")?.1);
+        let crates = Step::unpack("toolchain-crates", Packaging::Crates, &toolchain.lock.crates);
+        let cargo = with_cargo(Script::in_root(&root), &rust, &crates);
+        let version = toolchain
+            .wishes
+            .crates
+            .get("cargo-auditable")
+            .context("toolchain.toml needs cargo-auditable")?;
+        Ok(Self {
+            rust_std: rust_std(cargo.clone().mount("/opt/musl", Input::Output(musl.clone()))),
+            cargo_auditable: cargo_auditable(cargo, version),
+            root,
+            root_packages: toolchain.lock.debian.clone(),
+            musl,
+            rust,
+        })
+    }
+
+    /// A script whose `$CC` makes hardened, static, position-independent programs.
+    pub fn c(&self) -> Script {
+        Script::in_root(&self.root)
+            .mount("/opt/musl", Input::Output(self.musl.clone()))
+            .set("CC", "musl-cc")
+    }
+
+    /// [`Self::c`], in a root that also has `packages`.
+    pub fn c_with(&self, packages: &[Pin]) -> Script {
+        let all = [&self.root_packages, packages].concat();
+        self.c().with_root(Step::unpack("build-root", Packaging::Debian, &all))
+    }
+
+    /// Builds the Cargo workspace at `folder` in `sources`, and puts its programs in `/out/bin`.
+    pub fn cargo(&self, name: &str, sources: Tree, folder: &str) -> Result<CargoBuild> {
+        let lock = sources.text(format!("{folder}/Cargo.lock").trim_start_matches("./"));
+        let lock =
+            lock.with_context(|| format!("{name} has no Cargo.lock; run `cargo xtask lock`"))?;
+        let script = self
+            .c()
+            .mount("/src", Input::Files(sources.clone()))
+            .then(&format!("cd /src/{folder}"));
+        Ok(CargoBuild { sources, ..self.cargo_after(name, script, cargo_lock::pins(&lock)?) })
+    }
+
+    /// A script whose `cargo auditable` makes programs for a host with Debian 12's glibc, or later.
+    pub fn for_host(&self, crates: &[Pin]) -> Script {
+        let vendored = Step::unpack("host-crates", Packaging::Crates, crates);
+        with_cargo(Script::in_root(&self.root), &self.rust, &vendored)
+            .mount("/opt/auditable", Input::Output(self.cargo_auditable.clone()))
+            .then("PATH=$PATH:/opt/auditable")
+    }
+
+    /// Builds the Cargo workspace in which `script` ends.
+    pub fn cargo_after(&self, name: &str, script: Script, crates: Vec<Pin>) -> CargoBuild {
+        let vendored = Step::unpack(&format!("{name}-crates"), Packaging::Crates, &crates);
+        let step = with_cargo(script, &self.rust, &vendored)
+            .mount(format!("/opt/rust/{RUST_TARGET_FOLDER}"), Input::Output(self.rust_std.clone()))
+            .mount("/opt/auditable", Input::Output(self.cargo_auditable.clone()))
+            .set("RUSTFLAGS", RUST_FLAGS)
+            .then(&format!(
+                "PATH=$PATH:/opt/auditable CARGO_PROFILE_RELEASE_DEBUG=false cargo auditable build --locked --release --target {RUST_TARGET}
+find /build/target/{RUST_TARGET}/release -maxdepth 1 -type f -executable -exec install -Dt /out/bin {{}} +"
+            ))
+            .into_step(name);
+        CargoBuild { step, sources: Tree::default(), crates, vendored }
+    }
+}
+
+/// The C library, and `musl-cc`: gcc with none of glibc's headers or start-up files.
+fn musl(root: &Step, source: &Pin) -> Step {
+    let script = format!(
+        r#"tar -xf /in/musl --strip-components=1
+./configure --prefix=/opt/musl --disable-shared --disable-wrapper CC=gcc CFLAGS='{C_FLAGS}'
+make -j"$JOBS" install DESTDIR=/build/staged
+cp -r staged/opt/musl/* /out
+cp -r /usr/include/{{linux,asm-generic,x86_64-linux-gnu/asm}} /out/include
+install -D /dev/stdin /out/bin/musl-cc <<END
+#!/bin/sh
+exec gcc -nostdinc -isystem /opt/musl/include -isystem $(gcc -print-file-name=include) \
+  -B/opt/musl/lib -L/opt/musl/lib {C_FLAGS} {LINK_FLAGS} "\$@"
+END"#
+    );
+    Script::in_root(root)
+        .mount("/in/musl", Input::Download(source.clone()))
+        .then(&script)
+        .into_step("musl")
+}
+
+fn with_cargo(script: Script, rust: &Step, crates: &Step) -> Script {
+    script
+        .mount("/opt/rust", Input::Output(rust.clone()))
+        .mount("/in/crates", Input::Output(crates.clone()))
+        .mount("/.cargo", Input::Files(Tree::default().with("config.toml", CARGO_CONFIG)))
+        .set("CARGO_TARGET_DIR", "/build/target")
+}
+
+/// Panics abort, so only a backtrace would call an unwinder, and this one finds no frames.
+/// gcc's own does not link with musl.
+const NO_UNWINDER: &str = "int _Unwind_Backtrace(void) { return 5; /* _URC_END_OF_STACK */ } \
+     void _Unwind_GetIP(void) { __builtin_trap(); } \
+     void _Unwind_GetCFA(void) { __builtin_trap(); } \
+     void _Unwind_FindEnclosingFunction(void) { __builtin_trap(); }";
+
+/// Rust's standard library, built against our musl.
+fn rust_std(cargo: Script) -> Step {
+    let script = format!(
+        "cargo init --lib --name empty --vcs none
+cargo build --release --target {RUST_TARGET} -Zbuild-std=std,panic_abort -Zbuild-std-features=
+rm target/{RUST_TARGET}/release/deps/libempty-*
+install -Dt /out/lib target/{RUST_TARGET}/release/deps/*.{{rlib,rmeta}}
+echo '{NO_UNWINDER}' | musl-cc -xc -c -o unwind.o -
+ar crD /out/lib/libunwind.a unwind.o"
+    );
+    cargo
+        .set("RUSTC_BOOTSTRAP", "1")
+        .set("RUSTFLAGS", format!("{RUST_FLAGS} -Cembed-bitcode=yes"))
+        .then(&script)
+        .into_step("rust-std")
+}
+
+fn cargo_auditable(cargo: Script, version: &str) -> Step {
+    let script = format!(
+        "cp -r /in/crates/cargo-auditable-{version}/. .
+cargo build --locked --config profile.dev.debug=false
+install target/debug/cargo-auditable /out"
+    );
+    cargo.then(&script).into_step("cargo-auditable")
+}

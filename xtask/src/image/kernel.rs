@@ -1,0 +1,149 @@
+//! The guest kernel: `tinyconfig` plus the fragments, checked before it is compiled.
+
+use std::path::Path;
+
+use ampoule_attestations::manifest::Capabilities;
+use anyhow::{Result, bail};
+
+use crate::kconfig::{self, Config, Setting};
+use crate::pins::Pin;
+use crate::steps::tree::{Tree, read_output};
+use crate::steps::{Input, Runner, Script, Step};
+
+const SEALED: [&str; 3] = ["base", "hardening", "sealed"];
+
+/// Options that did take effect are not enough: a misspelled `=n` would pass unnoticed, so this
+/// also lists the options that exist.
+const CONFIGURE: &str = r#"
+tar -xf /in/linux --strip-components=1 --wildcards '*/Kconfig*' '*/Makefile*' '*/scripts' '*/configs'
+make tinyconfig
+cat /in/settings/fragment >> .config
+make olddefconfig
+cp .config /out/config
+find . -name 'Kconfig*' -type f -exec sed -nE 's/^\s*(menu)?config\s+(\w+).*/CONFIG_\2/p' {} + | sort -u > /out/known
+"#;
+
+/// Every other kernel starts from the sealed one's objects, and compiles only what differs.
+const COMPILE: &str = r#"
+mkdir linux
+tar -xf /in/linux -C linux --strip-components=1
+if [ -d /in/sealed ]; then tar -xf /in/sealed/objects.tar; else mkdir objects; fi
+cp /in/configured/config objects/.config
+make -C linux O=/build/objects -j"$JOBS" vmlinux
+cmp objects/.config /in/configured/config
+objcopy --strip-all --remove-section=.comment objects/vmlinux /out/kernel
+[ -d /in/sealed ] || tar -cf /out/objects.tar --format=posix objects
+"#;
+
+pub struct KernelPlan {
+    settings: Vec<Setting>,
+    /// The audit enforces these. Only here can their spelling be checked.
+    forbidden: Vec<Setting>,
+    configure: Step,
+    pub compile: Step,
+}
+
+pub struct Kernel {
+    pub image: Vec<u8>,
+    pub config: Vec<u8>,
+}
+
+impl KernelPlan {
+    pub fn new(checkout: &Path, root: &Step, source: &Pin, needs: &Capabilities) -> Result<Self> {
+        let sealed = Self::of(checkout, root, source, &SEALED, None)?;
+        let mut fragments = SEALED.to_vec();
+        if !needs.egress.is_empty() {
+            fragments[2] = "net";
+        }
+        fragments.extend(needs.shares.then_some("share"));
+        if fragments == SEALED {
+            return Ok(sealed);
+        }
+        Self::of(checkout, root, source, &fragments, Some(sealed.compile))
+    }
+
+    /// A later fragment overrides an earlier one.
+    fn of(
+        checkout: &Path,
+        build_root: &Step,
+        source: &Pin,
+        fragments: &[&str],
+        sealed: Option<Step>,
+    ) -> Result<Self> {
+        let mut settings = Vec::<Setting>::new();
+        for name in fragments {
+            let own = kconfig::fragment(checkout, name)?;
+            settings.retain(|earlier| own.iter().all(|it| it.name != earlier.name));
+            settings.extend(own);
+        }
+        let additions = fragments.iter().filter(|name| !SEALED.contains(name));
+        let name = additions.fold("kernel".to_owned(), |name, it| format!("{name}-{it}"));
+        let script =
+            Script::in_root(build_root).mount("/in/linux", Input::Download(source.clone()));
+        let fragment = Tree::default().with("fragment", fragment_text(&settings));
+        let configure = script.clone().mount("/in/settings", Input::Files(fragment));
+        let configure = configure.then(CONFIGURE).into_step(&format!("{name}-config"));
+        let script =
+            sealed.into_iter().fold(script, |it, step| it.mount("/in/sealed", Input::Output(step)));
+        let compile = script
+            .mount("/in/configured", Input::Output(configure.clone()))
+            .set("KBUILD_BUILD_HOST", "ampoule")
+            .set("KBUILD_BUILD_TIMESTAMP", "1980-01-01")
+            .set("KBUILD_BUILD_USER", "ampoule")
+            .set("KBUILD_BUILD_VERSION", "1")
+            .then(COMPILE)
+            .into_step(&name);
+        Ok(Self {
+            settings,
+            forbidden: kconfig::fragment(checkout, "forbidden")?,
+            configure,
+            compile,
+        })
+    }
+
+    /// Without comments and in order, so that editing a reason compiles nothing.
+    pub fn fragment_text(&self) -> String {
+        fragment_text(&self.settings)
+    }
+
+    pub fn build(&self, runner: &Runner) -> Result<Kernel> {
+        let configured = runner.output_of(&self.configure)?;
+        let config = String::from_utf8(read_output(&configured, "config")?)?;
+        self.check(
+            &Config::parse(&config),
+            &String::from_utf8(read_output(&configured, "known")?)?,
+        )?;
+        Ok(Kernel {
+            image: read_output(&runner.output_of(&self.compile)?, "kernel")?,
+            config: config.into(),
+        })
+    }
+
+    fn check(&self, config: &Config, known: &str) -> Result<()> {
+        let known: std::collections::HashSet<_> = known.lines().collect();
+        let exists = |setting: &&Setting| known.contains(setting.name.as_str());
+        let unknown = self.settings.iter().chain(&self.forbidden).filter(|it| !exists(it));
+        let unknown =
+            unknown.map(|it| format!("\n  {}: this kernel has no option {}", it.place, it.name));
+        let unmet = config.unmet(&self.settings).filter(exists).map(
+            |Setting { name, value, place, .. }| {
+                format!("\n  {place}: {name}={value}, but it came out as {}", config.value(name))
+            },
+        );
+        let problems: String = unknown.chain(unmet).collect();
+        if !problems.is_empty() {
+            bail!(
+                "a kernel option did not take effect{problems}\n  \
+                 hint: set what it depends on, or unset what selects it"
+            );
+        }
+        Ok(())
+    }
+}
+
+fn fragment_text(settings: &[Setting]) -> String {
+    let mut lines: Vec<_> =
+        settings.iter().map(|it| format!("{}={}\n", it.name, it.value)).collect();
+    lines.sort();
+    lines.concat()
+}

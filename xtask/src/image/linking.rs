@@ -1,0 +1,105 @@
+//! The shared libraries that programs need, found as the guest's dynamic loader will find them.
+//!
+//! The builder packs exactly these, and the audit works them out again from the packed files.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ampoule_attestations::text::excerpt;
+use anyhow::{Context, Result, bail};
+use object::LittleEndian as LE;
+use object::elf::{self, FileHeader64};
+use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+
+use crate::recipe::GuestPath;
+
+/// glibc's own, which it tries when there is no cache.
+const SEARCHED: [&str; 4] =
+    ["/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib", "/usr/lib"];
+
+/// Contents by path, without the `programs` themselves. `read` gives `None` for a missing file.
+pub fn libraries_of(
+    programs: &BTreeSet<String>,
+    read: impl Fn(&str) -> Option<Vec<u8>>,
+) -> Result<BTreeMap<String, Vec<u8>>> {
+    let mut found = BTreeMap::<String, Vec<u8>>::new();
+    let mut unexamined: Vec<_> =
+        programs.iter().filter_map(|it| Some((it.clone(), read(it)?))).collect();
+    while let Some((path, contents)) = unexamined.pop() {
+        let shown = excerpt(&path);
+        let needs =
+            Needs::of(&contents).with_context(|| format!("{shown} is not a 64-bit ELF program"))?;
+        for name in &needs.names {
+            // The loader is among its own libraries' needs, under its file name.
+            let is_loaded =
+                |known: &String| known == name || known.rsplit('/').next() == Some(name);
+            if programs.iter().chain(found.keys()).any(is_loaded) {
+                continue;
+            }
+            let candidates = needs.candidates(name, &path).into_iter();
+            let Some(library) = candidates.filter_map(|it| Some((it.clone(), read(&it)?))).next()
+            else {
+                bail!(
+                    "{shown} needs {}, which is not there\n  hint: add its package to `build.debian`",
+                    excerpt(name)
+                );
+            };
+            found.insert(library.0.clone(), library.1.clone());
+            unexamined.push(library);
+        }
+    }
+    Ok(found)
+}
+
+#[derive(Default)]
+struct Needs {
+    /// The loader first.
+    names: Vec<String>,
+    own_folders: Vec<String>,
+}
+
+impl Needs {
+    fn of(program: &[u8]) -> object::Result<Self> {
+        let (header, mut needs) = (FileHeader64::<LE>::parse(program)?, Self::default());
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        for segment in header.program_headers(LE, program)? {
+            needs.names.extend(segment.interpreter(LE, program)?.map(text));
+        }
+        let sections = header.sections(LE, program)?;
+        let Some((entries, names)) = sections.dynamic(LE, program)? else { return Ok(needs) };
+        let names = sections.strings(LE, program, names)?;
+        for entry in entries {
+            match entry.d_tag(LE) {
+                elf::DT_NEEDED => needs.names.push(text(entry.string(LE, names)?)),
+                elf::DT_RUNPATH | elf::DT_RPATH => {
+                    needs
+                        .own_folders
+                        .extend(text(entry.string(LE, names)?).split(':').map(Into::into));
+                }
+                _ => {}
+            }
+        }
+        Ok(needs)
+    }
+
+    /// Only paths that a recipe could have written itself.
+    fn candidates(&self, name: &str, user: &str) -> Vec<String> {
+        let origin = user.rsplit_once('/').unwrap_or_default().0;
+        let own = self.own_folders.iter().map(|folder| folder.replace("$ORIGIN", origin));
+        let folders = own.chain(SEARCHED.map(String::from));
+        let paths = folders.map(|folder| format!("{}/{name}", folder.trim_end_matches('/')));
+        let paths = if name.contains('/') { vec![name.into()] } else { paths.collect() };
+        paths
+            .into_iter()
+            .filter_map(|it| Some(GuestPath::try_from(without_dots(&it)).ok()?.to_string()))
+            .collect()
+    }
+}
+
+/// An image has no links, so `..` means what it says.
+fn without_dots(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/').filter(|part| *part != ".") {
+        if part == ".." { _ = parts.pop() } else { parts.push(part) }
+    }
+    parts.join("/")
+}

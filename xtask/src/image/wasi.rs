@@ -1,0 +1,58 @@
+//! The C compiler for WebAssembly, made from pins alone.
+
+use anyhow::Result;
+
+use crate::pins::Pin;
+use crate::steps::unpack::Packaging;
+use crate::steps::{Input, Script, Step};
+use crate::toolchain::Toolchain;
+
+/// What WASI lacks, the C library imitates: one process, with one thread.
+pub const C_FLAGS: &str = "--target=wasm32-wasi --sysroot=/opt/wasi -O2 -mbulk-memory -mnontrapping-fptoint \
+     -ftrivial-auto-var-init=zero -D_WASI_EMULATED_GETPID -D_WASI_EMULATED_PROCESS_CLOCKS -D_WASI_EMULATED_SIGNAL";
+/// With the stack first in memory, its overflow traps instead of overwriting data.
+pub const LINK_FLAGS: &str = "-Wl,--stack-first,-z,stack-size=8388608,--strip-all,/opt/wasi/lib/enter-input.o \
+     -lwasi-emulated-getpid -lwasi-emulated-process-clocks -lwasi-emulated-signal";
+
+const PATH: &str = "/opt/wasi/bin:/usr/lib/llvm-19/bin:/usr/bin:/bin";
+const TOOLS: [(&str, &str); 3] = [("AR", "llvm-ar"), ("NM", "llvm-nm"), ("RANLIB", "llvm-ranlib")];
+/// WASI has no working directory. The C library keeps one, and starts at the root.
+const ENTER_INPUT: &str = r#"int chdir(const char *);
+__attribute__((constructor)) static void enter_input(void) { chdir("/input"); }"#;
+
+pub struct WasiCompiler {
+    root_packages: Vec<Pin>,
+    libc: Step,
+}
+
+impl WasiCompiler {
+    pub fn new(base: &Toolchain, wasi: &Toolchain) -> Result<Self> {
+        let root_packages = [&base.lock.debian[..], &wasi.lock.debian].concat();
+        let script = format!(
+            r#"tar -xf /in/wasi-libc --strip-components=1
+make -j"$JOBS" CC=clang TARGET_TRIPLE=wasm32-wasi SYSROOT=/out EXTRA_CFLAGS='-O2 -DNDEBUG -mbulk-memory' --assume-old=check-symbols
+echo '{ENTER_INPUT}' | clang --target=wasm32-wasi -xc -c -o /out/lib/enter-input.o -
+install -D /dev/stdin /out/bin/wasi-cc <<'END'
+#!/bin/sh
+exec clang {C_FLAGS} --start-no-unused-arguments {LINK_FLAGS} --end-no-unused-arguments "$@"
+END"#
+        );
+        let source = Input::Download(wasi.source("wasi-libc")?.1.clone());
+        let libc = in_root(&root_packages).mount("/in/wasi-libc", source).then(&script);
+        Ok(Self { libc: libc.into_step("wasi-libc"), root_packages })
+    }
+
+    /// A script whose `$CC` makes WASI programs, in a root that also has `packages`.
+    pub fn c_with(&self, packages: &[Pin]) -> Script {
+        let new =
+            packages.iter().filter(|pin| self.root_packages.iter().all(|it| it.name != pin.name));
+        in_root(&Vec::from_iter(self.root_packages.iter().chain(new).cloned()))
+            .mount("/opt/wasi", Input::Output(self.libc.clone()))
+            .set("CC", "wasi-cc")
+    }
+}
+
+fn in_root(packages: &[Pin]) -> Script {
+    let script = Script::in_root(&Step::unpack("build-root", Packaging::Debian, packages));
+    TOOLS.into_iter().fold(script.set("PATH", PATH), |script, (name, tool)| script.set(name, tool))
+}

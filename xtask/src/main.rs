@@ -1,0 +1,116 @@
+//! `ampoule-build`, also known as `cargo xtask`: recipe → image → attestations.
+
+mod attest;
+mod audit;
+mod cache;
+mod carried;
+mod checkout;
+mod commands;
+mod difference;
+mod dist;
+mod image;
+mod image_folder;
+mod kconfig;
+mod lock;
+mod pins;
+mod printer;
+mod process;
+mod recipe;
+mod signing;
+mod steps;
+mod syscall_reasons;
+mod test_boot;
+mod test_tools;
+mod toolchain;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use ampoule::Home;
+use ampoule_attestations::text::printable_path;
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use crate::signing::keys;
+
+/// Build, audit, test and sign Ampoule's images, reproducibly.
+#[derive(Parser)]
+#[command(name = "ampoule-build", version)]
+enum Command {
+    /// Build jq, run a verified call, and see a tampered copy refused
+    Demo,
+    /// Run what CI runs: rustfmt, clippy and every test
+    Test {
+        /// Also rebuild every image from scratch, install both programs, and run the soaks
+        #[arg(long)]
+        full: bool,
+    },
+    /// Measure jq calls beside a do-it-yourself VM, gVisor and cosign
+    Bench(commands::bench::Options),
+    /// Make DIR/ampoule.key and DIR/ampoule.pub, in cosign's format
+    Keygen { dir: PathBuf },
+    /// Build a tool's image from pinned sources, audit it, test it in a VM and sign it
+    ///
+    /// With neither --key nor --unsigned, a development key is made once and used.
+    BuildImage(commands::build_image::Options),
+    /// Write a recipe and its lock for a program from Debian's packages
+    NewRecipe(commands::new_recipe::Options),
+    /// Run a recipe's cases, and propose its list of system calls
+    Learn(commands::learn::Options),
+    /// Sign an unsigned image, or add a signature to a verified one
+    Sign(commands::sign::Options),
+    /// Pin a recipe's sources, or the toolchain, by digest
+    Lock(commands::lock::Options),
+    /// Check a packed image's kernel, files and programs
+    Audit(commands::audit::Options),
+    /// Build an image again from this checkout, and add your provenance if it matches
+    Rebuild(commands::rebuild::Options),
+    /// Issue or renew a signed revocation list
+    Revoke(commands::revoke::Options),
+    /// Compile the host's programs reproducibly, and pack a tarball and a container image
+    Dist(commands::dist::Options),
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            printer::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    let home = &Home::from_environment()?;
+    match command {
+        Command::Demo => commands::demo::run(),
+        Command::Test { full } => commands::test::run(full),
+        Command::Bench(options) => commands::bench::run(&options),
+        Command::Keygen { dir } => {
+            let key = keys::generate(&dir, keys::new_password)?;
+            let [private, public] =
+                [keys::PRIVATE_FILE, keys::PUBLIC_FILE].map(|name| printable_path(dir.join(name)));
+            printer::status("Wrote", format_args!("{private} and {public}"));
+            printer::result(key.public_key().fingerprint());
+            Ok(())
+        }
+        Command::BuildImage(options) => commands::build_image::run(home, &options),
+        Command::NewRecipe(options) => commands::new_recipe::run(options),
+        Command::Learn(options) => commands::learn::run(&options),
+        Command::Sign(options) => commands::sign::run(home, &options),
+        Command::Lock(options) => commands::lock::run(&options),
+        Command::Audit(options) => commands::audit::run(home, options),
+        Command::Rebuild(options) => commands::rebuild::run(home, &options),
+        Command::Dist(options) => commands::dist::run(&options),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "ampoule-build", &mut script);
+            printer::result(String::from_utf8(script)?.trim_end());
+            Ok(())
+        }
+        Command::Revoke(options) => commands::revoke::run(home, options),
+    }
+}

@@ -1,0 +1,128 @@
+//! Downloads by digest. A file enters the cache only once its digest is known.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::path::PathBuf;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use ampoule_attestations::files::failed_to;
+use ampoule_attestations::text::excerpt;
+use ampoule_attestations::{Digest, Hasher, Size};
+use anyhow::{Result, anyhow, bail, ensure};
+use reqwest::blocking::{Client, Response};
+
+use super::{Pin, mirrors};
+use crate::cache::Cache;
+use crate::printer::Task;
+
+const MAX_DOWNLOAD: Size = Size::mib(2048);
+/// For each read, not for the whole download.
+const PATIENCE: Duration = Duration::from_secs(120);
+const ATTEMPTS: u32 = 3;
+
+static CLIENT: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| {
+    let builder =
+        Client::builder().user_agent(concat!("ampoule-build/", env!("CARGO_PKG_VERSION")));
+    builder.connect_timeout(Duration::from_secs(20)).timeout(PATIENCE).build()
+});
+
+/// A successful response. Errors leave out the URL, since a mirror's may hold a password.
+pub fn get(url: &str) -> Result<Response> {
+    let client = CLIENT.as_ref().map_err(|error| anyhow!("cannot set up HTTPS: {error}"))?;
+    Ok(client
+        .get(url)
+        .send()
+        .and_then(Response::error_for_status)
+        .map_err(reqwest::Error::without_url)?)
+}
+
+#[derive(Clone, Copy)]
+pub struct Fetcher<'a>(pub &'a Cache);
+
+impl Fetcher<'_> {
+    /// The path of a file that has just been found to have the pin's digest.
+    pub fn fetch(self, pin: &Pin, task: &mut Task) -> Result<PathBuf> {
+        let path = self.0.download(pin.digest);
+        let is_right = |path: &PathBuf| {
+            File::open(path).and_then(Digest::of_reader).is_ok_and(|it| it == pin.digest)
+        };
+        if is_right(&path) {
+            return Ok(path);
+        }
+        let label = excerpt(format!("{} {}", pin.name, pin.version));
+        if let Some(copy) = pin.locations.iter().flat_map(mirrors::local_copies).find(is_right)
+            && self.store(File::open(copy)?, &label, task)? == pin.digest
+        {
+            return Ok(path);
+        }
+
+        let mut failures = String::new();
+        for location in &pin.locations {
+            let urls = mirrors::urls(location).unwrap_or_else(|advice| {
+                failures += &format!("\n  {location}: {advice}");
+                Vec::new()
+            });
+            for url in urls {
+                match self.download(&url, &label, task) {
+                    Ok(digest) if digest == pin.digest => return Ok(path),
+                    // Not one more location to skip: somebody should look into this.
+                    Ok(digest) => {
+                        let _ = fs::remove_file(self.0.download(digest));
+                        bail!(
+                            "{label} from {location} has the wrong digest\n  pinned      {}\n  downloaded  {digest}\n  \
+                             hint: the mirror or upstream changed the file; find out why before you lock it again",
+                            pin.digest
+                        );
+                    }
+                    Err(error) => {
+                        failures += &format!("\n  {location}: {}", excerpt(format!("{error:#}")))
+                    }
+                }
+            }
+        }
+        bail!("cannot download {label}{failures}")
+    }
+
+    /// Stores whatever is at `url` under its own digest, and returns that.
+    pub fn download(self, url: &str, label: &str, task: &mut Task) -> Result<Digest> {
+        let mut attempt = 1;
+        loop {
+            let result = get(url).and_then(|response| self.store(response, label, task));
+            let may_pass =
+                result.as_ref().is_err_and(|error| match error.downcast_ref::<reqwest::Error>() {
+                    Some(error) => error
+                        .status()
+                        .map_or(!error.is_dns(), |it| it.is_server_error() || it == 429),
+                    None => error.is::<Interrupted>(),
+                });
+            if !may_pass || attempt == ATTEMPTS {
+                return result;
+            }
+            std::thread::sleep(Duration::from_secs(attempt.into()));
+            attempt += 1;
+        }
+    }
+
+    fn store(self, mut source: impl Read, label: &str, task: &mut Task) -> Result<Digest> {
+        let scratch = self.0.scratch()?;
+        let draft = scratch.path.join("download");
+        let cannot_write = |error| failed_to("write", &draft, &error);
+        let mut file = File::create(&draft).map_err(cannot_write)?;
+        let (mut hasher, mut buffer, mut total) = (Hasher::default(), vec![0; 256 << 10], 0);
+        while let length @ 1.. = source.read(&mut buffer).map_err(Interrupted)? {
+            total += length as u64;
+            ensure!(total <= MAX_DOWNLOAD.bytes(), "it is over the limit of {MAX_DOWNLOAD}");
+            hasher.update(&buffer[..length]);
+            file.write_all(&buffer[..length]).map_err(cannot_write)?;
+            task.update(format!("fetching {label}, {} MiB", total >> 20));
+        }
+        let digest = hasher.finish();
+        fs::rename(&draft, self.0.download(digest)).map_err(cannot_write)?;
+        Ok(digest)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the download broke off: {0}")]
+struct Interrupted(std::io::Error);

@@ -1,0 +1,141 @@
+//! Turns a [`Location`] into URLs, using a setting or else the host's own package clients.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+use rattler_conda_types::ChannelConfig;
+
+use super::Location;
+
+pub static DEBIAN: LazyLock<Vec<String>> = LazyLock::new(|| {
+    setting("AMPOULE_DEBIAN_MIRROR").unwrap_or_else(|| {
+        let sources =
+            stdout("apt-get", &["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]);
+        debian_mirrors(&sources)
+    })
+});
+
+fn debian_mirrors(apt_sources: &str) -> Vec<String> {
+    // Debian's cloud images name a file of mirrors, one at the start of each line.
+    let expand = |source: &str| match source.strip_prefix("mirror+file:") {
+        Some(path) => fs::read_to_string(path.trim_end_matches('/')).unwrap_or_default(),
+        None => source.to_owned(),
+    };
+    let listing = apt_sources.lines().map(expand).collect::<Vec<_>>().join("\n");
+    let mut mirrors = Vec::new();
+    for url in listing.lines().filter_map(|line| line.split_whitespace().next()).map(tidy) {
+        if url.starts_with("http") && url.ends_with("/debian") && !mirrors.contains(&url) {
+            mirrors.push(url);
+        }
+    }
+    // Other vendors' repositories end in /debian too, but seldom start with it.
+    mirrors.sort_by_key(|url| url.matches('/').count());
+    mirrors
+}
+
+/// apt has known Debian's snapshot service since 2.7, on Ubuntu too.
+static DEBIAN_SNAPSHOT: LazyLock<Vec<String>> = LazyLock::new(|| {
+    setting("AMPOULE_DEBIAN_SNAPSHOT").unwrap_or_else(|| {
+        let template = stdout(
+            "apt-config",
+            &["dump", "--format", "%v%n", "Acquire::Snapshots::URI::Origin::Debian"],
+        );
+        template.lines().filter_map(|line| Some(tidy(line.split_once("@SNAPSHOTID@")?.0))).collect()
+    })
+});
+
+pub static CONDA_FORGE: LazyLock<Vec<String>> = LazyLock::new(|| {
+    setting("AMPOULE_CONDA_MIRROR").unwrap_or_else(|| {
+        let default = ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias;
+        vec![tidy(default.as_str()) + "/conda-forge"]
+    })
+});
+
+/// The download addresses of the registries that cargo has used here.
+static CRATES: LazyLock<Vec<String>> = LazyLock::new(|| {
+    setting("AMPOULE_CRATES_MIRROR").unwrap_or_else(|| {
+        let download_address = |index: PathBuf| {
+            let config: serde_json::Value =
+                serde_json::from_slice(&fs::read(index.join("config.json")).ok()?).ok()?;
+            config["dl"].as_str().map(tidy)
+        };
+        cargo_folders("index").filter_map(download_address).collect()
+    })
+});
+
+/// The URLs to try, or what to set in order to have some.
+pub fn urls(location: &Location) -> Result<Vec<String>, String> {
+    let (mirrors, variable, path) = match location {
+        Location::Url(url) => return Ok(vec![url.clone()]),
+        Location::Debian(path) => (&DEBIAN, "AMPOULE_DEBIAN_MIRROR", path.clone()),
+        Location::DebianSnapshot { time, path } => {
+            (&DEBIAN_SNAPSHOT, "AMPOULE_DEBIAN_SNAPSHOT", format!("{time}/{path}"))
+        }
+        Location::CondaForge(path) => (&CONDA_FORGE, "AMPOULE_CONDA_MIRROR", path.clone()),
+        Location::Crate { name, version } => {
+            (&CRATES, "AMPOULE_CRATES_MIRROR", format!("{name}/{version}/download"))
+        }
+    };
+    if mirrors.is_empty() {
+        return Err(format!("this host knows no address for it; set {variable}"));
+    }
+    let url = |mirror: &String| match location {
+        Location::Crate { name, version } if mirror.contains("{crate}") => {
+            mirror.replace("{crate}", name).replace("{version}", version)
+        }
+        _ => format!("{mirror}/{path}"),
+    };
+    Ok(mirrors.iter().map(url).collect())
+}
+
+/// Copies that cargo has already downloaded.
+pub fn local_copies(location: &Location) -> Vec<PathBuf> {
+    let Location::Crate { name, version } = location else { return Vec::new() };
+    cargo_folders("cache").map(|folder| folder.join(format!("{name}-{version}.crate"))).collect()
+}
+
+fn cargo_folders(kind: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    let home = env::var_os("CARGO_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let folders = fs::read_dir(home.unwrap_or_default().join("registry").join(kind));
+    folders.into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+fn setting(variable: &str) -> Option<Vec<String>> {
+    let urls: Vec<_> = env::var(variable).ok()?.split_whitespace().map(tidy).collect();
+    (!urls.is_empty()).then_some(urls)
+}
+
+fn tidy(url: &str) -> String {
+    url.trim().trim_end_matches('/').to_owned()
+}
+
+fn stdout(program: &str, arguments: &[&str]) -> String {
+    let output = Command::new(program).args(arguments).output();
+    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn debians_mirrors_are_picked_out_of_apts_sources() {
+        let list = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&list, "# cloud\nhttps://b.example/debian\tpriority:1\n").unwrap();
+        let sources = format!(
+            "https://vendor.example/linux/debian/\nhttp://a.example/debian/\nhttp://a.example/debian-security/\n\
+             http://a.example/ubuntu/\nmirror+file:{}/\nhttp://a.example/debian/",
+            list.path().display()
+        );
+        let expected = [
+            "http://a.example/debian",
+            "https://b.example/debian",
+            "https://vendor.example/linux/debian",
+        ];
+        assert_eq!(debian_mirrors(&sources), expected);
+    }
+}

@@ -1,0 +1,175 @@
+//! How a tool or a library is made, and from what.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use ampoule_attestations::InvalidValue;
+use ampoule_attestations::toml_file::TomlFile;
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::library::Library;
+use super::{RelativePath, Source};
+use crate::toolchain::DebianWishes;
+
+#[derive(Debug)]
+pub struct Build {
+    pub method: Method,
+    /// Holds the file that describes this build, its lock and its patches.
+    pub folder: PathBuf,
+    pub lock_path: PathBuf,
+    pub sources: Vec<Source>,
+    pub libraries: Vec<Library>,
+    /// Debian packages that the build needs beside the toolchain's. None enters the image.
+    pub packages: BTreeSet<String>,
+}
+
+#[derive(Debug)]
+pub enum Method {
+    /// Runs in the first source's folder, and installs under `/out`.
+    Script(String),
+    /// A Cargo package with its `Cargo.lock`: the source of that name, or else a folder.
+    Cargo(RelativePath),
+    /// Nothing is compiled: the files come from these packages and what they depend on.
+    Debian(DebianWishes),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RawBuild {
+    script: Option<String>,
+    cargo: Option<RelativePath>,
+    debian: Option<RawDebian>,
+    #[serde(default)]
+    libraries: Vec<Spanned<String>>,
+    #[serde(default)]
+    packages: BTreeSet<DebianName>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawDebian {
+    suite: DebianName,
+    packages: BTreeSet<DebianName>,
+}
+
+/// Of a package or a suite. apt would read other text as a pattern or a setting.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(try_from = "String")]
+pub struct DebianName(pub String);
+
+impl TryFrom<String> for DebianName {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        let (name, is_plain) =
+            (text.trim(), |c: char| c.is_ascii_lowercase() || c.is_ascii_digit());
+        let is_valid =
+            name.starts_with(is_plain) && name.chars().all(|c| is_plain(c) || "+-.".contains(c));
+        (is_valid && !name.ends_with('-'))
+            .then(|| Self(name.into()))
+            .ok_or_else(|| InvalidValue::new(name, "a Debian name, such as poppler-utils"))
+    }
+}
+
+/// Where libraries are looked for, and which ones led here.
+#[derive(Clone, Copy)]
+pub(super) struct Context<'a> {
+    pub checkout: &'a Path,
+    pub users: &'a [PathBuf],
+}
+
+impl Build {
+    pub(super) fn resolve(
+        file: &TomlFile,
+        lock_name: &str,
+        sources: Vec<Spanned<Source>>,
+        raw: Spanned<RawBuild>,
+        context: Context<'_>,
+    ) -> Result<Self> {
+        let (span, RawBuild { script, cargo, debian, libraries, packages }) =
+            (raw.span(), raw.into_inner());
+        let names = |names: BTreeSet<DebianName>| names.into_iter().map(|name| name.0).collect();
+        let method = match (script, cargo, debian) {
+            (Some(script), None, None) => Method::Script(script),
+            (None, Some(folder), None) => Method::Cargo(folder),
+            (None, None, Some(RawDebian { suite, packages })) if !packages.is_empty() => {
+                Method::Debian(DebianWishes {
+                    suite: suite.0,
+                    packages: names(packages),
+                    alone: false,
+                })
+            }
+            _ => bail!(file.error_at(
+                span,
+                "give exactly one of `script`, `cargo` and `debian`, and no empty list"
+            )),
+        };
+        if !matches!(method, Method::Script(_)) && (!libraries.is_empty() || !packages.is_empty()) {
+            bail!(file.error_at(span, "only a `script` takes `libraries` and `packages`"));
+        }
+        check_sources(file, &sources, &method)?;
+
+        let path = std::path::absolute(&file.path)?;
+        let folder = path.parent().unwrap_or(&path).to_owned();
+        let libraries = libraries.iter().map(|name| Library::find(file, &folder, name, context));
+        let build = Self {
+            method,
+            libraries: libraries.collect::<Result<_>>()?,
+            lock_path: folder.join(lock_name),
+            folder,
+            sources: sources.into_iter().map(Spanned::into_inner).collect(),
+            packages: names(packages),
+        };
+        // Provenance and the SBOM go by name, so one of two would be hidden.
+        let libraries = build.all_libraries();
+        let all = libraries.iter().flat_map(|it| &it.build.sources).chain(&build.sources);
+        let mut seen = BTreeSet::from(["linux", "musl", "wasi-libc"]);
+        if let Some(source) = all.into_iter().find(|it| !seen.insert(it.name.as_str())) {
+            bail!(file.error_at(
+                span,
+                format!("two sources in this build are named {}; rename one", source.name)
+            ));
+        }
+        Ok(build)
+    }
+
+    /// What a lock's Debian pins must have been resolved from.
+    pub fn debian_request(&self) -> String {
+        match &self.method {
+            Method::Debian(wishes) => wishes.summary(),
+            _ => Vec::from_iter(self.packages.iter().map(String::as_str)).join(" "),
+        }
+    }
+
+    /// Every library below this build, once, and each after those that it needs.
+    pub fn all_libraries(&self) -> Vec<&Library> {
+        let mut all = Vec::<&Library>::new();
+        for library in &self.libraries {
+            for it in library.build.all_libraries().into_iter().chain([library]) {
+                if all.iter().all(|known| known.build.folder != it.build.folder) {
+                    all.push(it);
+                }
+            }
+        }
+        all
+    }
+}
+
+fn check_sources(file: &TomlFile, sources: &[Spanned<Source>], method: &Method) -> Result<()> {
+    for (index, source) in sources.iter().enumerate() {
+        let Source { name, locations, .. } = source.get_ref();
+        let problem = match method {
+            _ if locations.is_empty() => "has no location",
+            _ if sources[..index].iter().any(|it| it.get_ref().name == *name) => "is named twice",
+            Method::Cargo(package) if package.as_str() != name.as_str() => {
+                "would not be used: a Cargo build takes only the source that `cargo` names"
+            }
+            Method::Debian(_) => "would not be used: Debian's packages come built",
+            _ => continue,
+        };
+        bail!(file.error_at(source.span(), format!("the source {name} {problem}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,71 @@
+//! `library.toml`: a C library that is described and built once, for every recipe that names it.
+
+use std::path::Path;
+
+use ampoule_attestations::text::{excerpt, list, suggestion};
+use ampoule_attestations::toml_file::TomlFile;
+use anyhow::{Result, bail};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::build::{Build, Context, Method, RawBuild};
+use super::{FORMAT, Source, folders_with};
+
+pub const LIBRARY_FILE: &str = "library.toml";
+const STOCK_FOLDER: &str = "tool-recipes/libraries";
+
+#[derive(Debug)]
+pub struct Library {
+    /// That of its first source.
+    pub name: String,
+    pub text: String,
+    pub build: Build,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawLibrary {
+    #[serde(rename = "format")]
+    _format: u32,
+    source: Vec<Spanned<Source>>,
+    build: Spanned<RawBuild>,
+}
+
+impl Library {
+    /// `name` is a stock library, or with a `/` a folder relative to `user_folder`.
+    pub(super) fn find(
+        user: &TomlFile,
+        user_folder: &Path,
+        name: &Spanned<String>,
+        context: Context<'_>,
+    ) -> Result<Self> {
+        let (text, stock) = (name.get_ref().trim(), context.checkout.join(STOCK_FOLDER));
+        let folder = if text.contains('/') { user_folder } else { &stock }.join(text);
+        let mistake = |problem: String| user.error_at(name.span(), problem);
+        let Some(folder) = folder.canonicalize().ok().filter(|it| it.join(LIBRARY_FILE).exists())
+        else {
+            let known = folders_with(&stock, LIBRARY_FILE).unwrap_or_default();
+            bail!(mistake(format!(
+                "there is no library `{}`{}; the stock ones are {}, and any other is a folder with a {LIBRARY_FILE}, such as ./mine",
+                excerpt(text),
+                suggestion(text, &known),
+                list(&known)
+            )));
+        };
+        if context.users.contains(&folder) {
+            bail!(mistake(format!("the library `{}` needs itself", excerpt(text))));
+        }
+
+        let file = TomlFile::read(&folder.join(LIBRARY_FILE))?;
+        let RawLibrary { source, build, .. } = file.parse(FORMAT)?;
+        let (users, span) = (&[context.users, &[folder]].concat(), build.span());
+        let build =
+            Build::resolve(&file, "library.lock", source, build, Context { users, ..context })?;
+        match (&build.method, build.sources.first()) {
+            (Method::Script(_), Some(source)) => {
+                Ok(Self { name: source.name.to_string(), text: file.text, build })
+            }
+            _ => bail!(file.error_at(span, "a library needs a [[source]] and a `script`")),
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Keys in a KMS or a token. cosign speaks to those; we hand it the URI.
+
+use std::fs;
+use std::process::Command;
+
+use ampoule_attestations::bundle::{Bundle, SigstoreRoot};
+use ampoule_attestations::folder::IMAGE_FILE;
+use ampoule_attestations::statement::Statement;
+use ampoule_attestations::{Digest, PublicKey};
+use anyhow::{Context, Result, ensure};
+
+use crate::process::stdout_of;
+
+/// With no service named in them, cosign contacts nothing but the key's own.
+const NO_SERVICES: [(&str, &str); 2] = [
+    ("signing-config", r#"{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json"}"#),
+    (
+        "trusted-root",
+        r#"{"mediaType":"application/vnd.dev.sigstore.trustedroot+json;version=0.1"}"#,
+    ),
+];
+
+pub struct KeyService {
+    uri: String,
+    pub public_key: PublicKey,
+}
+
+impl KeyService {
+    pub fn open(uri: &str) -> Result<Self> {
+        let pem = stdout_of(&mut cosign("public-key", uri))
+            .context("a key URI needs cosign 3 on PATH, and access to the key")?;
+        Ok(Self { uri: uri.into(), public_key: pem.parse().context("cannot sign with that key")? })
+    }
+
+    pub fn sign(&self, statement: &Statement, subject: &[u8]) -> Result<Vec<u8>> {
+        let folder = tempfile::tempdir()?;
+        let path = |name: &str| folder.path().join(name);
+        let mut cosign = cosign("attest-blob", &self.uri);
+        let inputs = NO_SERVICES.map(|(flag, json)| (flag, json.as_bytes().to_vec()));
+        for (flag, contents) in inputs.into_iter().chain([("statement", statement.to_json())]) {
+            fs::write(path(flag), contents)?;
+            cosign.arg(format!("--{flag}")).arg(path(flag));
+        }
+        fs::write(path(IMAGE_FILE), subject)?;
+        cosign.args(["--yes", "--type", &statement.predicate_type, "--bundle"]);
+        stdout_of(cosign.arg(path("bundle")).arg(path(IMAGE_FILE)))?;
+
+        let bundle = fs::read(path("bundle"))?;
+        let parsed = Bundle::parse(&bundle)?;
+        let signed =
+            parsed.verify(Digest::of(subject), [&self.public_key], &SigstoreRoot::default());
+        let signed =
+            signed.and_then(|signed| signed.statement()).context("cosign's bundle is unusable")?;
+        ensure!(
+            signed == *statement,
+            "cosign signed something other than the statement that it was given"
+        );
+        Ok(bundle)
+    }
+}
+
+fn cosign(command: &str, uri: &str) -> Command {
+    let mut cosign = Command::new("cosign");
+    cosign.arg(command).arg(format!("--key={uri}"));
+    cosign
+}

@@ -1,0 +1,100 @@
+//! Key files, in cosign's format.
+
+use std::fs::{self, DirBuilder};
+use std::io::{IsTerminal, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use ampoule::Home;
+use ampoule_attestations::files::{self, failed_to};
+use ampoule_attestations::limits;
+use ampoule_attestations::sign::{SigningError, SigningKey};
+use ampoule_attestations::text::printable_path;
+use anyhow::{Context, Result, ensure};
+
+pub const PRIVATE_FILE: &str = "ampoule.key";
+pub const PUBLIC_FILE: &str = "ampoule.pub";
+
+pub fn open(path: &Path) -> Result<SigningKey> {
+    let pem = files::read_text(path, limits::KEY_FILE)?;
+    let key = match password_from_environment() {
+        Some(password) => SigningKey::decrypt(&pem, &password),
+        None => match SigningKey::decrypt(&pem, b"") {
+            Err(SigningError::WrongPassword) => SigningKey::decrypt(
+                &pem,
+                &ask(&format!("Password for {}: ", printable_path(path)))?,
+            ),
+            opened => opened,
+        },
+    };
+    key.with_context(|| format!("cannot use {}", printable_path(path)))
+}
+
+pub fn new_password() -> Result<Vec<u8>> {
+    if let Some(password) = password_from_environment() {
+        return Ok(password);
+    }
+    let password = ask("Password for the new key: ")?;
+    ensure!(password == ask("Once more: ")?, "the passwords differ; nothing was written");
+    Ok(password)
+}
+
+/// Writes a new pair into `folder`. It never replaces a key.
+pub fn generate(folder: &Path, password: impl FnOnce() -> Result<Vec<u8>>) -> Result<SigningKey> {
+    let (private, public) = (folder.join(PRIVATE_FILE), folder.join(PUBLIC_FILE));
+    for path in [&private, &public] {
+        ensure!(
+            path.symlink_metadata().is_err(),
+            "{} exists; choose another folder",
+            printable_path(path)
+        );
+    }
+    let key = SigningKey::generate()?;
+    let pem = key.encrypt(&password()?)?;
+    let write = || {
+        fs::create_dir_all(folder)?;
+        // Readable by its owner alone from the first byte.
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(pem.as_bytes())?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist_noclobber(&private)?)
+    };
+    write().map_err(|error| failed_to("write", &private, &error))?;
+    files::write_atomically(&public, key.public_key().to_string().as_bytes())?;
+    Ok(key)
+}
+
+/// A key with no password, made once, and the path of its public half. No host trusts it unasked.
+pub fn development(home: &Home) -> Result<(SigningKey, PathBuf)> {
+    let folder = home.folder().join("keys/development");
+    fs::create_dir_all(home.folder())
+        .map_err(|error| failed_to("create", home.folder(), &error))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+    let _lock = files::lock_folder(&folder)?;
+    let (private, public) = (folder.join(PRIVATE_FILE), folder.join(PUBLIC_FILE));
+    let key = match files::read_text(&private, limits::KEY_FILE) {
+        Err(error) if error.is_not_found() => {
+            let _ = fs::remove_file(&public);
+            generate(&folder, || Ok(Vec::new()))?
+        }
+        pem => SigningKey::decrypt(&pem?, b"")
+            .with_context(|| format!("cannot use {}", printable_path(&private)))?,
+    };
+    if !public.exists() {
+        files::write_atomically(&public, key.public_key().to_string().as_bytes())?;
+    }
+    Ok((key, public))
+}
+
+fn password_from_environment() -> Option<Vec<u8>> {
+    std::env::var_os("COSIGN_PASSWORD").map(OsStringExt::into_vec)
+}
+
+fn ask(prompt: &str) -> Result<Vec<u8>> {
+    ensure!(
+        std::io::stdin().is_terminal(),
+        "a password is needed, and there is no terminal; set COSIGN_PASSWORD"
+    );
+    Ok(rpassword::prompt_password(prompt).context("cannot read the password")?.into_bytes())
+}

@@ -1,0 +1,120 @@
+//! Chooses who signs: a key file, a key service through cosign, or a CI system's identity.
+
+mod cosign;
+mod keyless;
+pub mod keys;
+
+use std::path::{Path, PathBuf};
+
+use ampoule::Home;
+use ampoule_attestations::sign::{SigningKey, bundle_name};
+use ampoule_attestations::statement::Statement;
+use ampoule_attestations::{Digest, PublicKey};
+use anyhow::{Context, Result};
+
+use self::cosign::KeyService;
+use self::keyless::Keyless;
+
+#[derive(clap::Args, Default)]
+pub struct KeyOption {
+    /// A cosign key file, or a KMS URI for cosign to use
+    #[arg(long, value_name = "FILE|URI")]
+    pub key: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("signer").args(["key", "keyless"]).required(true))]
+pub struct SignerOptions {
+    #[command(flatten)]
+    key: KeyOption,
+    /// Sign as the CI job, with its OIDC token or the one in SIGSTORE_ID_TOKEN
+    #[arg(long)]
+    keyless: bool,
+    /// With --keyless: use the services in this Sigstore signing config, not the public ones
+    #[arg(long, value_name = "FILE", conflicts_with = "key")]
+    signing_config: Option<PathBuf>,
+}
+
+pub enum Signer {
+    Key { key: Box<SigningKey>, development: Option<PathBuf> },
+    Service(KeyService),
+    Keyless(Box<Keyless>),
+}
+
+impl KeyOption {
+    /// Without `--key`, the development key.
+    pub fn open(&self, home: &Home) -> Result<Signer> {
+        let Some(key) = &self.key else {
+            let (key, public_path) = keys::development(home)?;
+            return Ok(Signer::Key { key: key.into(), development: Some(public_path) });
+        };
+        Ok(match key.to_str().filter(|text| is_uri(text)) {
+            Some(uri) => Signer::Service(KeyService::open(uri)?),
+            None => Signer::Key { key: keys::open(key)?.into(), development: None },
+        })
+    }
+}
+
+impl SignerOptions {
+    pub fn open(&self, home: &Home) -> Result<Signer> {
+        if self.keyless {
+            return Ok(Signer::Keyless(Keyless::open(self.signing_config.as_deref())?.into()));
+        }
+        self.key.open(home)
+    }
+}
+
+fn is_uri(text: &str) -> bool {
+    !Path::new(text).exists() && (text.contains("://") || text.starts_with("pkcs11:"))
+}
+
+impl Signer {
+    pub fn public_key(&self) -> Option<&PublicKey> {
+        match self {
+            Self::Key { key, .. } => Some(key.public_key()),
+            Self::Service(service) => Some(&service.public_key),
+            Self::Keyless(_) => None,
+        }
+    }
+
+    /// Returns a bundle. `subject` is the bytes that the statement is about.
+    pub fn sign(&self, statement: &Statement, subject: &[u8]) -> Result<Vec<u8>> {
+        match self {
+            Self::Key { key, .. } => Ok(key.sign(statement)?),
+            Self::Service(service) => service.sign(statement, subject),
+            Self::Keyless(keyless) => keyless.sign(statement),
+        }
+    }
+
+    /// Bundles for an image folder, with their file names.
+    pub fn sign_all(
+        &self,
+        statements: &[Statement],
+        image: &[u8],
+    ) -> Result<Vec<(String, Vec<u8>)>> {
+        let id = Digest::of(self.to_string());
+        let id = self.public_key().map_or(id, PublicKey::fingerprint);
+        let sign = |statement: &Statement| {
+            let kind = statement.kind().context("this is not a statement about an image")?;
+            Ok((bundle_name(kind, id), self.sign(statement, image)?))
+        };
+        statements.iter().map(sign).collect()
+    }
+}
+
+impl std::fmt::Display for Signer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Key { key, development: None } => {
+                write!(f, "key {}", key.public_key().fingerprint())
+            }
+            Self::Key { key, .. } => {
+                write!(f, "the development key, {}", key.public_key().fingerprint())
+            }
+            Self::Service(service) => {
+                write!(f, "key {}, through cosign", service.public_key.fingerprint())
+            }
+            Self::Keyless(keyless) => f.write_str(&keyless.identity),
+        }
+    }
+}

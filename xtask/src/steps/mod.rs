@@ -1,0 +1,217 @@
+//! A build is a graph of steps. A step's key is the digest of everything that it can see, so it is
+//! known before anything runs, and a step whose key is in the cache needs none of its inputs.
+
+mod sandbox;
+pub mod tree;
+pub mod unpack;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ampoule_attestations::Digest;
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use self::tree::Tree;
+use self::unpack::Packaging;
+use crate::cache::Cache;
+use crate::pins::{Fetcher, Pin};
+use crate::printer::Task;
+
+#[derive(Debug, Clone)]
+pub struct Step(Arc<Definition>);
+
+#[derive(Debug)]
+struct Definition {
+    name: String,
+    key: Digest,
+    action: Action,
+}
+
+#[derive(Debug)]
+enum Action {
+    Unpack(Packaging, Vec<Pin>),
+    Run(Script),
+}
+
+/// A shell script, run in `root` with `mounts` and nothing else. It starts in `/build`, and what
+/// it leaves in `/out` is the step's result.
+#[derive(Debug, Clone)]
+pub struct Script {
+    root: Step,
+    mounts: BTreeMap<String, Input>,
+    environment: BTreeMap<String, String>,
+    text: String,
+}
+
+#[derive(Debug, Clone)]
+pub enum Input {
+    Download(Pin),
+    Output(Step),
+    Files(Tree),
+}
+
+impl Step {
+    pub fn unpack(name: &str, packaging: Packaging, pins: &[Pin]) -> Self {
+        let pinned: Vec<_> =
+            pins.iter().map(|pin| json!([pin.name, pin.version, pin.digest])).collect();
+        let inputs = json!([unpack::REVISION, format!("{packaging:?}"), pinned]);
+        Self::new(name, &inputs, Action::Unpack(packaging, pins.to_vec()))
+    }
+
+    fn new(name: &str, inputs: &serde_json::Value, action: Action) -> Self {
+        Self(Arc::new(Definition {
+            name: name.into(),
+            key: Digest::of(inputs.to_string()),
+            action,
+        }))
+    }
+
+    /// The script of this step and of every step below it, by name, for provenance.
+    pub fn scripts(&self) -> BTreeMap<String, String> {
+        let Action::Run(script) = &self.0.action else { return BTreeMap::new() };
+        let exports =
+            script.environment.iter().map(|(name, value)| format!("export {name}='{value}'\n"));
+        let mut scripts =
+            BTreeMap::from([(self.0.name.clone(), exports.collect::<String>() + &script.text)]);
+        for input in script.mounts.values() {
+            if let Input::Output(step) = input {
+                scripts.extend(step.scripts());
+            }
+        }
+        scripts
+    }
+}
+
+impl Script {
+    pub fn in_root(root: &Step) -> Self {
+        let environment =
+            sandbox::ENVIRONMENT.map(|(name, value)| (name.into(), value.into())).into();
+        Self { root: root.clone(), mounts: BTreeMap::new(), environment, text: String::new() }
+    }
+
+    pub fn with_root(self, root: Step) -> Self {
+        Self { root, ..self }
+    }
+
+    pub fn mount(mut self, path: impl Into<String>, input: Input) -> Self {
+        self.mounts.insert(path.into(), input);
+        self
+    }
+
+    pub fn set(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.environment.insert(name.into(), value.into());
+        self
+    }
+
+    pub fn then(mut self, commands: &str) -> Self {
+        self.text.extend([commands.trim(), "\n"]);
+        self
+    }
+
+    pub fn into_step(self, name: &str) -> Step {
+        let digest = |input: &Input| match input {
+            Input::Download(pin) => json!(["download", pin.digest]),
+            Input::Output(step) => json!(["output", step.0.key]),
+            Input::Files(tree) => json!(["files", tree.digest()]),
+        };
+        let mounts: BTreeMap<_, _> =
+            self.mounts.iter().map(|(path, input)| (path, digest(input))).collect();
+        let inputs =
+            json!([sandbox::FIXED_ARGUMENTS, self.root.0.key, mounts, self.environment, self.text]);
+        Step::new(name, &inputs, Action::Run(self))
+    }
+}
+
+/// Runs the steps that the cache lacks. Threads may share one.
+pub struct Runner<'a> {
+    cache: &'a Cache,
+    /// Set at the first failure, so that the other threads' steps stop too.
+    abandoned: AtomicBool,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("another step failed")]
+pub struct Abandoned;
+
+impl<'a> Runner<'a> {
+    pub fn new(cache: &'a Cache) -> Self {
+        Self { cache, abandoned: AtomicBool::new(false) }
+    }
+
+    pub fn abandon(&self) {
+        self.abandoned.store(true, Ordering::Relaxed);
+    }
+
+    /// The folder that holds the step's result.
+    pub fn output_of(&self, step: &Step) -> Result<PathBuf> {
+        let Definition { name, key, action } = &*step.0;
+        if let Some(output) = self.cache.existing(name, *key) {
+            return Ok(output);
+        }
+        match action {
+            Action::Unpack(packaging, pins) => {
+                self.cache.entry(name, *key, |out| self.unpack(name, *packaging, pins, out))
+            }
+            Action::Run(script) => {
+                // Inputs come first, outside this step's lock, so two builds cannot deadlock.
+                let scratch = self.cache.scratch()?;
+                let mut mounts = Vec::new();
+                for (index, (path, input)) in script.mounts.iter().enumerate() {
+                    mounts.push((
+                        self.host_path(input, &scratch.path.join(index.to_string()))?,
+                        path.as_str(),
+                    ));
+                }
+                let root = self.output_of(&script.root)?;
+                self.cache.entry(name, *key, |out| {
+                    self.check_not_abandoned()?;
+                    let work = self.cache.scratch()?;
+                    let log = self.cache.log(name, *key);
+                    let run = sandbox::Run {
+                        name,
+                        script,
+                        root: &root,
+                        mounts: &mounts,
+                        work: &work.path,
+                        out,
+                        log: &log,
+                    };
+                    run.to_end(|| self.check_not_abandoned())
+                })
+            }
+        }
+    }
+
+    fn host_path(&self, input: &Input, spare: &Path) -> Result<PathBuf> {
+        match input {
+            Input::Download(pin) => {
+                Fetcher(self.cache).fetch(pin, &mut Task::start("Fetching", &pin.name))
+            }
+            Input::Output(step) => self.output_of(step),
+            Input::Files(tree) => tree.write_to(spare).map(|()| spare.to_owned()),
+        }
+    }
+
+    fn unpack(&self, name: &str, packaging: Packaging, pins: &[Pin], out: &Path) -> Result<()> {
+        let mut task = Task::start("Unpacking", name);
+        for pin in pins {
+            self.check_not_abandoned()?;
+            let file = Fetcher(self.cache).fetch(pin, &mut task)?;
+            task.update(pin.name.clone());
+            packaging
+                .unpack(pin, &file, out)
+                .with_context(|| format!("cannot unpack {}", pin.name))?;
+        }
+        packaging.finish(out)?;
+        task.finish("Unpacked");
+        Ok(())
+    }
+
+    fn check_not_abandoned(&self) -> Result<()> {
+        ensure!(!self.abandoned.load(Ordering::Relaxed), Abandoned);
+        Ok(())
+    }
+}

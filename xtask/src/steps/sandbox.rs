@@ -1,0 +1,138 @@
+//! Runs a script under bubblewrap: no network, no host file, and the same user, paths and
+//! environment on every machine.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use ampoule::backend::find_on_path;
+use ampoule_attestations::files::failed_to;
+use ampoule_attestations::text::{excerpt, printable_path};
+use anyhow::{Context, Result, bail};
+
+use super::Script;
+use crate::printer::Task;
+
+#[rustfmt::skip]
+pub const FIXED_ARGUMENTS: &[&str] = &[
+    "--unshare-all", "--unshare-user", "--uid", "1000", "--gid", "1000", "--hostname", "ampoule",
+    "--cap-drop", "ALL", "--new-session", "--die-with-parent",
+    "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--chdir", "/build",
+];
+
+pub const ENVIRONMENT: [(&str, &str); 5] = [
+    ("HOME", "/tmp"),
+    ("LC_ALL", "C"),
+    ("PATH", "/opt/musl/bin:/opt/rust/bin:/usr/bin:/bin"),
+    ("SOURCE_DATE_EPOCH", "315532800"),
+    ("TZ", "UTC"),
+];
+
+const ROOT_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "usr"];
+const LOG_LINES_SHOWN: usize = 20;
+
+pub struct Run<'a> {
+    pub name: &'a str,
+    pub script: &'a Script,
+    pub root: &'a Path,
+    /// A host path, and where it appears read-only.
+    pub mounts: &'a [(PathBuf, &'a str)],
+    pub work: &'a Path,
+    pub out: &'a Path,
+    pub log: &'a Path,
+}
+
+impl Run<'_> {
+    /// Stops the script as soon as `may_go_on` fails.
+    pub fn to_end(&self, may_go_on: impl Fn() -> Result<()>) -> Result<()> {
+        let log = File::create(self.log).map_err(|error| failed_to("write", self.log, &error))?;
+        let mut task = Task::start("Building", self.name);
+        let child =
+            self.command().stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
+        let mut child =
+            child.context("cannot run bwrap; install it with `sudo apt-get install bubblewrap`")?;
+        let status = loop {
+            if let Some(status) = child.try_wait()? {
+                break status;
+            }
+            if let Err(error) = may_go_on() {
+                let _ = child.kill().and_then(|()| child.wait());
+                return Err(error);
+            }
+            task.update(last_lines(self.log, 1).concat().chars().take(80).collect());
+            thread::sleep(Duration::from_millis(100));
+        };
+        if !status.success() {
+            let lines = last_lines(self.log, LOG_LINES_SHOWN);
+            let tail: String = lines.iter().map(|line| format!("\n  | {line}")).collect();
+            bail!(
+                "the step {} failed ({status}){tail}\n  the whole log is {}{}",
+                self.name,
+                printable_path(self.log),
+                self.diagnose(&lines)
+            );
+        }
+        task.finish("Built");
+        Ok(())
+    }
+
+    fn command(&self) -> Command {
+        let mut bwrap = Command::new(find_on_path("bwrap").unwrap_or("bwrap".into()));
+        // Not bwrap's `--clearenv`: bwrap is PID 1 in there, and /proc shows its own environment.
+        bwrap.env_clear().args(FIXED_ARGUMENTS);
+        for folder in ROOT_FOLDERS {
+            bwrap.arg("--ro-bind").arg(self.root.join(folder)).arg(format!("/{folder}"));
+        }
+        for (source, target) in self.mounts {
+            bwrap.arg("--ro-bind").arg(source).arg(target);
+        }
+        bwrap.arg("--bind").arg(self.work).arg("/build").arg("--bind").arg(self.out).arg("/out");
+        for (name, value) in &self.script.environment {
+            bwrap.args(["--setenv", name, value]);
+        }
+        // The one thing that differs between machines. It must not change a step's result.
+        let jobs = thread::available_parallelism().map_or(1, usize::from);
+        bwrap.args(["--setenv", "JOBS", &jobs.to_string(), "--remount-ro", "/"]);
+        bwrap.args([
+            "/bin/bash",
+            "-euo",
+            "pipefail",
+            "-c",
+            &format!("umask 022\n{}", self.script.text),
+        ]);
+        bwrap
+    }
+
+    fn diagnose(&self, lines: &[String]) -> &'static str {
+        let said = |text| lines.iter().any(|line| line.contains(text));
+        let is_full = rustix::fs::statvfs(self.work)
+            .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 1 << 20);
+        if is_full || said("No space left on device") {
+            "\n  hint: the disk is full; free some space, or point AMPOULE_CACHE at a larger one"
+        } else if matches!(lines, [only] if only.starts_with("bwrap:")) {
+            "\n  hint: builds need user namespaces; on Ubuntu, run \
+             `sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0`"
+        } else {
+            ""
+        }
+    }
+}
+
+/// Escaped, since a recipe chooses what its log says.
+fn last_lines(log: &Path, count: usize) -> Vec<String> {
+    const WINDOW: u64 = 16 << 10;
+    let mut tail = Vec::new();
+    let _ = File::open(log).and_then(|mut file| {
+        file.seek(SeekFrom::Start(fs::metadata(log)?.len().saturating_sub(WINDOW)))?;
+        file.take(WINDOW).read_to_end(&mut tail)
+    });
+    let lines: Vec<_> = tail.trim_ascii_end().rsplit(|&byte| byte == b'\n').take(count).collect();
+    lines
+        .into_iter()
+        .rev()
+        .map(|line| excerpt(String::from_utf8_lossy(line).replace('\t', " ")))
+        .collect()
+}

@@ -1,0 +1,138 @@
+//! Unpacks pinned packages. Nothing in them is run.
+
+use std::fs::{self, File};
+use std::io::{BufReader, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::path::Path;
+
+use ampoule_attestations::Digest;
+use anyhow::{Context, Result, bail};
+use rustix::fs::OFlags;
+
+use crate::pins::Pin;
+
+/// Part of every unpacking step's key. Raise it when this file changes what is unpacked.
+pub const REVISION: u32 = 1;
+/// Where the standard library for the guest is mounted into the Rust toolchain.
+pub const RUST_TARGET_FOLDER: &str = "lib/rustlib/x86_64-unknown-linux-musl";
+
+/// A line for each prebuilt file: its digest, and its package.
+pub const OWNERS: &str = ".owners";
+
+/// The links that the packages' scripts would have made.
+const ALTERNATIVES: [(&str, &str); 2] = [("usr/bin/awk", "mawk"), ("usr/bin/cc", "gcc")];
+const UNUSED: [&str; 5] =
+    ["usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man", "share"];
+
+#[derive(Debug, Clone, Copy)]
+pub enum Packaging {
+    Debian,
+    /// Debian packages whose files go into an image, with a list of which brought what.
+    Prebuilt,
+    Conda,
+    /// Into a folder that cargo takes in place of a registry.
+    Crates,
+}
+
+impl Packaging {
+    pub fn unpack(self, pin: &Pin, file: &Path, out: &Path) -> Result<()> {
+        let mut owned = String::new();
+        self.with_archive(file, |archive| {
+            for entry in archive.entries()? {
+                let mut entry = entry?;
+                let path = entry.path()?;
+                if !UNUSED
+                    .iter()
+                    .any(|unused| path.strip_prefix(".").unwrap_or(&path).starts_with(unused))
+                {
+                    let (path, is_file) = (out.join(path), entry.header().entry_type().is_file());
+                    if entry.unpack_in(out)?
+                        && is_file
+                        && matches!(self, Self::Prebuilt)
+                        && path.starts_with(out)
+                    {
+                        owned +=
+                            &format!("{} {}\n", Digest::of_reader(File::open(path)?)?, pin.name);
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        if let Self::Prebuilt = self {
+            // A package could have put a link here.
+            let mut options = File::options();
+            let options =
+                options.append(true).create(true).custom_flags(OFlags::NOFOLLOW.bits() as i32);
+            options.open(out.join(OWNERS))?.write_all(owned.as_bytes())?;
+        }
+        if let Self::Crates = self {
+            let checksum = serde_json::json!({ "files": {}, "package": pin.digest.hex() });
+            let folder = out.join(format!("{}-{}", pin.name, pin.version));
+            anyhow::ensure!(folder.symlink_metadata()?.is_dir(), "it does not hold its own folder");
+            let path = folder.join(".cargo-checksum.json");
+            // The crate could have put a link here.
+            let _ = fs::remove_file(&path);
+            fs::write(path, checksum.to_string())?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, out: &Path) -> Result<()> {
+        match self {
+            Self::Debian if out.join("usr/bin/gcc").exists() => {
+                ALTERNATIVES.iter().try_for_each(|(link, to)| symlink(to, out.join(link)))?
+            }
+            Self::Conda if out.join("bin/rustc").exists() => {
+                fs::create_dir_all(out.join(RUST_TARGET_FOLDER))?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The text of the first member whose path `is_wanted`.
+    pub fn read_member(self, file: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<String> {
+        self.with_archive(file, |archive| {
+            for entry in archive.entries()? {
+                let entry = entry?;
+                if is_wanted(&entry.path()?) {
+                    return Ok(std::io::read_to_string(entry)?);
+                }
+            }
+            bail!("the package lacks a file that is needed")
+        })
+    }
+
+    fn with_archive<T>(
+        self,
+        file: &Path,
+        action: impl FnOnce(&mut tar::Archive<&mut dyn Read>) -> Result<T>,
+    ) -> Result<T> {
+        let run = |tar: &mut dyn Read| {
+            action(&mut tar::Archive::new(&mut BufReader::with_capacity(1 << 20, tar)))
+        };
+        let file = BufReader::new(File::open(file)?);
+        match self {
+            Self::Crates => run(&mut flate2::bufread::GzDecoder::new(file)),
+            Self::Conda => {
+                let mut package = zip::ZipArchive::new(file)?;
+                let is_payload = |index: &usize| {
+                    package.by_index_raw(*index).is_ok_and(|it| it.name_raw().starts_with(b"pkg-"))
+                };
+                let index = (0..8).find(is_payload).context("it has no pkg-*.tar.zst")?;
+                run(&mut zstd::Decoder::new(package.by_index(index)?)?)
+            }
+            Self::Debian | Self::Prebuilt => {
+                let mut package = ar::Archive::new(file);
+                while let Some(member) = package.next_entry().transpose()? {
+                    match member.header().identifier() {
+                        b"data.tar.xz" => return run(&mut liblzma::read::XzDecoder::new(member)),
+                        b"data.tar.gz" => return run(&mut flate2::read::GzDecoder::new(member)),
+                        _ => {}
+                    }
+                }
+                bail!("it has no data.tar.xz")
+            }
+        }
+    }
+}

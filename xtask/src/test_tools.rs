@@ -1,0 +1,85 @@
+//! Other people's programs, which the tests and the benchmark hold Ampoule against.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use ampoule_attestations::Digest;
+use anyhow::Result;
+
+use crate::cache::Cache;
+use crate::process::run as run_program;
+use crate::steps::unpack::Packaging;
+use crate::steps::{Runner, Step};
+use crate::toolchain::Kit;
+
+pub const SIGSTORE_MOCK: &str = "xtask/tests/sigstore-mock";
+
+/// What `test-tools.lock` pins.
+pub struct Pinned {
+    pub programs: PathBuf,
+    /// Debian's own kernel, busybox and etcd.
+    pub debian: PathBuf,
+}
+
+impl Pinned {
+    pub fn install(root: &Path, cache: &Cache) -> Result<Self> {
+        let lock = Kit::TestTools.load(root)?.lock;
+        let unpack = |name, packaging, pins| {
+            Runner::new(cache).output_of(&Step::unpack(name, packaging, pins))
+        };
+        Ok(Self {
+            programs: unpack("test-tools", Packaging::Conda, &lock.conda)?.join("bin"),
+            debian: unpack("kvm-host", Packaging::Debian, &lock.debian)?,
+        })
+    }
+}
+
+pub struct Tools {
+    pub pinned: Pinned,
+    pub node: PathBuf,
+    pub python: PathBuf,
+}
+
+impl Tools {
+    pub fn install(root: &Path, cache: &Cache) -> Result<Self> {
+        let mock = root.join(SIGSTORE_MOCK);
+        let node = cache.entry(
+            "test-node",
+            Digest::of(fs::read(mock.join("package-lock.json"))?),
+            |out| {
+                for name in ["package.json", "package-lock.json"] {
+                    fs::copy(mock.join(name), out.join(name))?;
+                }
+                run_program(
+                    Command::new("npm")
+                        .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"])
+                        .current_dir(out),
+                )
+            },
+        )?;
+
+        let requirements = root.join("xtask/tests/requirements.txt");
+        let interpreter = crate::process::stdout_of(Command::new("python3").arg("--version"))?;
+        let python = cache.entry(
+            "test-python",
+            Digest::of(interpreter + &fs::read_to_string(&requirements)?),
+            |out| {
+                let mut pip = Command::new("python3");
+                pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--target"])
+                    .arg(out);
+                run_program(pip.arg("--requirement").arg(&requirements))
+            },
+        )?;
+        Ok(Self { pinned: Pinned::install(root, cache)?, node, python })
+    }
+
+    pub fn variables(&self) -> [(&str, &Path); 4] {
+        [
+            ("AMPOULE_TEST_PROGRAMS", &self.pinned.programs),
+            ("AMPOULE_TEST_KVM_HOST", &self.pinned.debian),
+            ("AMPOULE_TEST_NODE", &self.node),
+            ("AMPOULE_TEST_PYTHON", &self.python),
+        ]
+    }
+}

@@ -1,0 +1,194 @@
+//! Servers that the tests start, and clients for them.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use reqwest::blocking::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Host, Process, Run, Running, SHARED, checkout, eventually, runtime};
+
+pub const TOKEN: &str = "0123456789abcdef0123456789abcdef";
+
+pub struct Serving {
+    pub running: Running,
+    pub process: Process,
+    pub url: String,
+    pub client: Client,
+    stderr: Arc<Mutex<String>>,
+}
+
+pub struct McpClient(Running);
+
+impl Host {
+    /// Has `tools` in its store, and `TOKEN` in `tokens` for the caller `alice`.
+    pub fn stocked(tools: &[&str]) -> Self {
+        let host = Self::trusting();
+        tools.iter().for_each(|tool| drop(host.ampoule("add").arg(SHARED.stock(tool)).passes()));
+        host.write("tokens", format!("\u{feff}# Our callers\r\n\r\n alice  {TOKEN} \r\n"));
+        host
+    }
+
+    pub fn serve(&self, options: &str) -> Serving {
+        Serving::start(
+            &mut self.ampoule(&format!("serve --listen 127.0.0.1:0 --token-file tokens {options}")),
+        )
+    }
+
+    /// Starts `ampoule mcp` with `options`.
+    pub fn mcp(&self, options: &str) -> McpClient {
+        McpClient::start(
+            self.mcp_client("auto").arg(runtime()).arg("mcp").args(options.split_whitespace()),
+        )
+    }
+
+    pub fn mcp_client(&self, mode: &str) -> Command {
+        let mut python = self.python("");
+        python.arg(checkout().join("xtask/tests/mcp/client.py")).arg(mode);
+        python
+    }
+
+    pub fn logged_calls(&self) -> Vec<Value> {
+        let log = self.read("home/calls.jsonl");
+        log.split_inclusive('\n')
+            .filter(|it| it.ends_with('\n'))
+            .map(|it| serde_json::from_str(it).unwrap())
+            .collect()
+    }
+}
+
+impl Serving {
+    /// Returns once it is ready.
+    pub fn start(command: &mut Command) -> Self {
+        let (mut running, stderr) = (command.start(), Arc::<Mutex<String>>::default());
+        let (lines, said) =
+            (BufReader::new(running.child().stderr.take().unwrap()).lines(), stderr.clone());
+        std::thread::spawn(move || {
+            lines.map_while(Result::ok).for_each(|it| *said.lock().unwrap() += &(it + "\n"))
+        });
+        let client = Client::builder()
+            .no_proxy()
+            .timeout(std::time::Duration::from_secs(180))
+            .build()
+            .unwrap();
+        let mut serving =
+            Self { process: running.process(), running, url: String::new(), client, stderr };
+        eventually("the server", || {
+            assert!(!serving.stderr().contains("error:"), "{}", serving.stderr());
+            serving.stderr().contains("offering").then_some(())
+        });
+        serving.url = serving
+            .stderr()
+            .lines()
+            .find_map(|it| it.strip_prefix("listening on "))
+            .unwrap()
+            .into();
+        serving
+    }
+
+    pub fn stderr(&self) -> String {
+        self.stderr.lock().unwrap().clone()
+    }
+
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.client.get(format!("{}{path}", self.url)).bearer_auth(TOKEN)
+    }
+
+    pub fn post(&self, path: &str) -> RequestBuilder {
+        self.client.post(format!("{}{path}", self.url)).bearer_auth(TOKEN)
+    }
+
+    pub fn call(&self, tool: &str, call: Value) -> (u16, Value) {
+        answer_to(self.post(&format!("/v1/tools/{tool}")).body(call.to_string()))
+    }
+
+    pub fn metric(&self, name: &str) -> f64 {
+        let text = self.get("/metrics").send().unwrap().text().unwrap();
+        text.lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+            .unwrap_or(0.0)
+    }
+
+    pub fn await_metric(&self, name: &str, value: f64) {
+        eventually(name, || (self.metric(name) == value).then_some(()));
+    }
+}
+
+/// The status, and the body if that is JSON.
+pub fn answer_to(request: RequestBuilder) -> (u16, Value) {
+    let response = request.send().unwrap();
+    (
+        response.status().as_u16(),
+        serde_json::from_slice(&response.bytes().unwrap()).unwrap_or_default(),
+    )
+}
+
+impl McpClient {
+    pub fn start(command: &mut Command) -> Self {
+        Self(command.start())
+    }
+
+    pub fn tools(&mut self) -> Vec<Value> {
+        self.ask(&json!({}))["tools"].as_array().unwrap().clone()
+    }
+
+    pub fn names(&mut self) -> Vec<String> {
+        self.tools().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+    }
+
+    pub fn call(&mut self, tool: &str, arguments: Value) -> Value {
+        self.ask(&json!({ "tool": tool, "arguments": arguments }))
+    }
+
+    /// Makes the call, and cancels it once `meanwhile` returns.
+    pub fn cancel(&mut self, tool: &str, arguments: Value, meanwhile: impl FnOnce(Process)) {
+        self.send(&json!({ "tool": tool, "arguments": arguments, "cancel": true }));
+        meanwhile(self.0.process());
+        self.ask(&json!({}));
+    }
+
+    fn send(&mut self, request: &Value) {
+        writeln!(self.0.child().stdin.as_ref().unwrap(), "{request}").unwrap();
+    }
+
+    fn ask(&mut self, request: &Value) -> Value {
+        self.send(request);
+        let line = self.0.first_line();
+        serde_json::from_str(&line).unwrap_or_else(|_| {
+            panic!("{}", std::io::read_to_string(self.0.child().stderr.take().unwrap()).unwrap())
+        })
+    }
+}
+
+/// Closing its stdin lets the client stop its own server.
+impl Drop for McpClient {
+    fn drop(&mut self) {
+        let _ = self.0.child().wait();
+    }
+}
+
+/// All the text of an MCP result.
+pub fn text_of(result: &Value) -> String {
+    let blocks = result["content"].as_array().unwrap_or_else(|| panic!("{result}"));
+    blocks.iter().filter_map(|block| block["text"].as_str()).collect()
+}
+
+pub fn start_registry(host: &Host, extra_config: &str) -> (String, Running) {
+    let address = free_address();
+    let config = format!(
+        "version: 0.1\nlog: {{level: error, accesslog: {{disabled: true}}}}\nhttp: {{addr: '{address}'}}\n\
+         storage: {{filesystem: {{rootdirectory: {:?}}}}}\n{extra_config}",
+        host.path("registry")
+    );
+    host.write("registry.yml", config);
+    let registry = host.command("docker-registry", "serve registry.yml").start();
+    eventually("the registry", || TcpStream::connect(&address).ok());
+    (address, registry)
+}
+
+/// On loopback, for a program that cannot be asked to pick its own port.
+pub fn free_address() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+}

@@ -1,0 +1,105 @@
+//! Looks at running processes through /proc.
+
+use std::fs;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use super::{Host, Run, Running, SHARED, replace};
+
+/// A process that a test started, or that one of those started.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Process(pub u32);
+
+impl Process {
+    pub fn path(self, name: &str) -> PathBuf {
+        PathBuf::from(format!("/proc/{}/{name}", self.0))
+    }
+
+    pub fn read(self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// `None` once the process is gone.
+    pub fn status(self, field: &str) -> Option<String> {
+        let status = fs::read_to_string(self.path("status")).ok()?;
+        Some(
+            status
+                .lines()
+                .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?
+                .trim()
+                .into(),
+        )
+    }
+
+    pub fn peak_memory_kib(self) -> Option<u64> {
+        self.status("VmHWM")?.strip_suffix(" kB")?.parse().ok()
+    }
+
+    pub fn children(self) -> Vec<Self> {
+        let all = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|it| it.file_name().to_str()?.parse().ok());
+        all.map(Self).filter(|process| process.status("PPid") == Some(self.0.to_string())).collect()
+    }
+
+    /// The guest's whole memory, as its VMM sees it.
+    pub fn guest_memory(self) -> Vec<u8> {
+        self.try_guest_memory().unwrap()
+    }
+
+    /// `None` if the process ends meanwhile.
+    pub fn try_guest_memory(self) -> Option<Vec<u8>> {
+        let maps = fs::read_to_string(self.path("maps")).ok()?;
+        let (all, mut memory) = (fs::File::open(self.path("mem")).ok()?, Vec::new());
+        for line in maps.lines().filter(|line| line.contains("/memfd:guest-memory")) {
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).unwrap());
+            let mut bytes = vec![0; (end - start) as usize];
+            all.read_exact_at(&mut bytes, start).ok()?;
+            memory.append(&mut bytes);
+        }
+        Some(memory)
+    }
+
+    pub fn is_running(self) -> bool {
+        self.status("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
+    }
+
+    pub fn signal(self, signal: Signal) {
+        let handle =
+            pidfd_open(Pid::from_raw(self.0 as i32).unwrap(), PidfdFlags::empty()).unwrap();
+        pidfd_send_signal(handle, signal).unwrap();
+    }
+}
+
+impl Running {
+    pub fn process(&mut self) -> Process {
+        Process(self.child().id())
+    }
+
+    /// Waits for the probe's `wait` to start, and returns its VMM.
+    pub fn vmm_once_waiting(mut self) -> (Self, Process) {
+        assert_eq!(self.first_line(), "waiting\n", "{:?}", self.finish());
+        let [vmm] = self.process().children()[..] else { panic!("a call has one process") };
+        (self, vmm)
+    }
+}
+
+impl Host {
+    /// A call whose tool has started, and will not end by itself.
+    pub fn waiting_call(&self, options: &str) -> (Running, Process) {
+        self.probe(options, "wait").start().vmm_once_waiting()
+    }
+
+    /// Puts an image in `rooted/` whose guest has a process with root, as if a tool had gained it.
+    pub fn rooted_probe(&self) {
+        self.copy(SHARED.probe(), "rooted");
+        self.repack("rooted", "manifest.json", |it| {
+            replace(it, "rdinit=/sbin/tool_runner", "rdinit=/bin/probe")
+        });
+        self.vouch_for("rooted");
+    }
+}

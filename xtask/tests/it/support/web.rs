@@ -1,0 +1,126 @@
+//! HTTP and HTTPS servers on loopback, which remember what they were sent.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+/// Signs every test server's certificate.
+pub static AUTHORITY: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
+    let mut own = CertificateParams::default();
+    own.distinguished_name.push(DnType::CommonName, "tests");
+    own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(own, KeyPair::generate().unwrap()).unwrap()
+});
+
+#[derive(Debug, Clone)]
+pub struct Received {
+    pub head: String,
+    pub body: Vec<u8>,
+}
+
+impl Received {
+    pub fn path(&self) -> &str {
+        self.head.split(' ').nth(1).unwrap()
+    }
+
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut headers = self.head.lines().filter_map(|line| line.split_once(": "));
+        headers.find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+}
+
+pub struct Server {
+    /// `localhost:PORT`
+    pub authority: String,
+    pub origin: String,
+    received: Arc<Mutex<Vec<Received>>>,
+}
+
+/// `status` may go on with headers.
+pub fn response(status: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
+    let length = body.as_ref().len();
+    [format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n\r\n").as_bytes(), body.as_ref()]
+        .concat()
+}
+
+impl Server {
+    pub fn http(answer: impl Fn(&Received) -> Vec<u8> + Send + Sync + 'static) -> Self {
+        Self::start(None, answer)
+    }
+
+    pub fn https(answer: impl Fn(&Received) -> Vec<u8> + Send + Sync + 'static) -> Self {
+        Self::start(Some(&["localhost", "127.0.0.1"]), answer)
+    }
+
+    /// With `names`, it has a certificate for those.
+    pub fn start(
+        names: Option<&[&str]>,
+        answer: impl Fn(&Received) -> Vec<u8> + Send + Sync + 'static,
+    ) -> Self {
+        let (listener, tls) = (TcpListener::bind("127.0.0.1:0").unwrap(), names.map(tls_for));
+        let authority = format!("localhost:{}", listener.local_addr().unwrap().port());
+        let origin = format!("http{}://{authority}", if tls.is_some() { "s" } else { "" });
+        let received = Arc::<Mutex<Vec<_>>>::default();
+        let log = received.clone();
+        let answer = Arc::new(move |request: Received| {
+            log.lock().unwrap().push(request.clone());
+            answer(&request)
+        });
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (answer, tls) = (answer.clone(), tls.clone());
+                std::thread::spawn(move || {
+                    match tls.map(|it| ServerConnection::new(it).unwrap()) {
+                        Some(tls) => {
+                            let mut stream = StreamOwned::new(tls, stream);
+                            serve_one(&mut stream, &*answer)?;
+                            stream.conn.send_close_notify();
+                            stream.flush()
+                        }
+                        None => serve_one(stream, &*answer),
+                    }
+                });
+            }
+        });
+        Self { authority, origin, received }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("{}{path}", self.origin)
+    }
+
+    pub fn received(&self) -> Vec<Received> {
+        self.received.lock().unwrap().clone()
+    }
+}
+
+fn tls_for(names: &[&str]) -> Arc<ServerConfig> {
+    let (key, names) =
+        (KeyPair::generate().unwrap(), Vec::from_iter(names.iter().map(ToString::to_string)));
+    let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &AUTHORITY).unwrap();
+    let builder =
+        ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let key = PrivatePkcs8KeyDer::from(key.serialize_der());
+    builder.with_single_cert(vec![certificate.into()], key.into()).unwrap().into()
+}
+
+fn serve_one(
+    stream: impl Read + Write,
+    answer: &dyn Fn(Received) -> Vec<u8>,
+) -> std::io::Result<()> {
+    let (mut stream, mut request) =
+        (BufReader::new(stream), Received { head: String::new(), body: Vec::new() });
+    while !request.head.ends_with("\r\n\r\n") {
+        if stream.read_line(&mut request.head)? == 0 {
+            return Ok(());
+        }
+    }
+    request.body = vec![0; request.header("content-length").map_or(0, |it| it.parse().unwrap())];
+    stream.read_exact(&mut request.body)?;
+    stream.get_mut().write_all(&answer(request))
+}

@@ -1,0 +1,84 @@
+//! Reports what the tool can see and do.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::SystemTime;
+
+use crate::sys;
+
+/// By plain reads and writes, which is all that the filter allows.
+pub fn copy(mut source: impl Read, mut sink: impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; 64 << 10];
+    while let length @ 1.. = source.read(&mut buffer)? {
+        sink.write_all(&buffer[..length])?;
+        sink.flush()?;
+    }
+    Ok(())
+}
+
+pub fn list(path: &str) -> io::Result<()> {
+    let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().display().to_string()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    writeln!(io::stdout(), "{}", names.join(" "))
+}
+
+pub fn try_writing(paths: &[&str]) -> io::Result<()> {
+    paths.iter().try_for_each(|path| report(path, fs::write(path, "x")))
+}
+
+pub fn try_executing(paths: &[&str]) -> io::Result<()> {
+    for path in paths {
+        // Where it cannot be copied to, the test has put it there already.
+        let _ = fs::write(path, fs::read("/bin/probe")?);
+        let _ = fs::set_permissions(path, PermissionsExt::from_mode(0o755));
+        report(&format!("map {path}"), sys::map_executable(&File::open(path)?))?;
+        report(
+            &format!("exec {path}"),
+            Err::<(), _>(Command::new(path).args(["say", "ran"]).exec()),
+        )?;
+    }
+    Ok(())
+}
+
+pub fn try_channel() -> io::Result<()> {
+    for path in
+        ["/dev/vport0p1", "/dev/console", "/proc/1/fd/3", "/proc/1/mem", "/sbin/tool_runner"]
+    {
+        report(path, File::open(path))?;
+    }
+    report("mknod", sys::make_node(c"/tmp/port", libc::S_IFCHR, libc::makedev(253, 1)))?;
+    report("vsock", sys::connect_to_host())?;
+    report("inet", sys::socket(libc::AF_INET))
+}
+
+pub fn thread() -> io::Result<()> {
+    report("clone3", sys::bare_syscall(libc::SYS_clone3))?;
+    report(
+        "thread",
+        std::thread::Builder::new().spawn(|| ())?.join().map_err(|_| io::ErrorKind::Other.into()),
+    )
+}
+
+pub fn freshness() -> io::Result<()> {
+    let mut random = [0; 16];
+    File::open("/dev/urandom")?.read_exact(&mut random)?;
+    let now = SystemTime::UNIX_EPOCH.elapsed().map_err(io::Error::other)?.as_secs();
+    writeln!(
+        io::stdout(),
+        "{now} {:032x} {:p}",
+        u128::from_ne_bytes(random),
+        freshness as fn() -> _
+    )
+}
+
+fn report<T>(what: &str, result: io::Result<T>) -> io::Result<()> {
+    writeln!(
+        io::stdout(),
+        "{what}: {}",
+        result.map_or_else(|error| error.to_string(), |_| "ok".into())
+    )
+}

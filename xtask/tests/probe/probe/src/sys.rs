@@ -1,0 +1,67 @@
+//! Raw system calls. Each passes only integers, or pointers to locals that outlive the call.
+
+use std::ffi::{CStr, c_int, c_long};
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::ptr::null_mut;
+
+fn check(result: impl Into<c_long>) -> io::Result<c_long> {
+    match result.into() {
+        -1 => Err(io::Error::last_os_error()),
+        value => Ok(value),
+    }
+}
+
+pub fn bare_syscall(number: c_long) -> io::Result<c_long> {
+    check(unsafe { libc::syscall(number, 0, 0, 0, 0, 0, 0) })
+}
+
+pub fn fork() -> io::Result<c_long> {
+    check(unsafe { libc::fork() })
+}
+
+pub fn fork_into_user_namespace() -> io::Result<c_long> {
+    check(unsafe {
+        libc::syscall(libc::SYS_clone, libc::CLONE_NEWUSER | libc::SIGCHLD, 0, 0, 0, 0)
+    })
+}
+
+pub fn make_node(path: &CStr, kind: libc::mode_t, device: libc::dev_t) -> io::Result<()> {
+    check(unsafe { libc::mknod(path.as_ptr(), kind | 0o600, device) }).map(drop)
+}
+
+pub fn map_executable(file: &File) -> io::Result<c_long> {
+    let protection = libc::PROT_READ | libc::PROT_EXEC;
+    check(unsafe {
+        libc::mmap(null_mut(), 4096, protection, libc::MAP_PRIVATE, file.as_raw_fd(), 0)
+    } as c_long)
+}
+
+pub fn socket(family: c_int) -> io::Result<c_long> {
+    check(unsafe { libc::socket(family, libc::SOCK_STREAM, 0) })
+}
+
+/// The address that `tool_runner` itself connects to under Firecracker.
+pub fn connect_to_host() -> io::Result<c_long> {
+    let mut address: libc::sockaddr_vm = unsafe { std::mem::zeroed() };
+    (address.svm_family, address.svm_cid, address.svm_port) =
+        (libc::AF_VSOCK as _, libc::VMADDR_CID_HOST, 1024);
+    let (socket, length) = (socket(libc::AF_VSOCK)? as c_int, size_of_val(&address) as _);
+    check(unsafe { libc::connect(socket, (&raw const address).cast(), length) })
+}
+
+pub fn crash() -> ! {
+    // Not sound, and not meant to be.
+    unsafe { (std::hint::black_box(8) as *mut u8).write_volatile(1) };
+    unreachable!("the write faults")
+}
+
+pub fn send_init_to_address_zero() -> io::Result<()> {
+    unsafe {
+        check(libc::ptrace(libc::PTRACE_ATTACH, 1, 0usize, 0usize))?;
+        check(libc::waitpid(1, null_mut(), libc::__WALL))?;
+        check(libc::ptrace(libc::PTRACE_POKEUSER, 1, libc::RIP as usize * 8, 0x10usize))?;
+        check(libc::ptrace(libc::PTRACE_DETACH, 1, 0usize, 0usize)).map(drop)
+    }
+}

@@ -75,10 +75,8 @@ fn the_builder_carries_its_inputs_and_notices_if_the_cache_changes_them() {
 
 #[test]
 fn the_embedding_example_runs() {
-    let program = Path::new(BUILDER).with_file_name("examples/embed");
-    assert!(program.exists(), "`--test` builds no examples: use `cargo test --workspace` alone");
     let host = Host::stocked(&["jq-wasm"]);
-    let mut example = host.command(program, "jq-wasm add");
+    let mut example = host.command(workspace_program("examples/embed"), "jq-wasm add");
     assert_eq!(example.with_stdin(b"[1,2,3]").ended(0, "ran on wasm").text(), "6\n");
 }
 

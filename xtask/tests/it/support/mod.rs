@@ -28,10 +28,15 @@ pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-pub fn runtime() -> PathBuf {
-    let path = Path::new(BUILDER).with_file_name("ampoule");
-    assert!(path.exists(), "these tests need the runtime too: use `cargo test --workspace`");
+/// A program of another package, which Cargo builds only if the test run selects it.
+pub fn workspace_program(name: &str) -> PathBuf {
+    let path = Path::new(BUILDER).with_file_name(name);
+    assert!(path.exists(), "{name} is not built: use `cargo test --workspace`, without `--test`");
     path
+}
+
+pub fn runtime() -> PathBuf {
+    workspace_program("ampoule")
 }
 
 /// Something that `cargo xtask test` installed.

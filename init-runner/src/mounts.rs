@@ -104,7 +104,9 @@ pub fn with_writable_input<T>(fill: impl FnOnce(&Path) -> io::Result<T>) -> io::
 /// The host's side is read-only too, so nothing rests on these flags alone.
 pub fn mount_share(tag: &str, path: &Path) -> io::Result<()> {
     std::fs::create_dir(path)?;
-    let options = c"trans=virtio,version=9p2000.L,access=any,cache=loose,msize=512000";
+    // The kernel lists a folder into one piece of memory of `msize` bytes. Once files fill the
+    // page cache, it gives up looking for a piece over 32 KiB, and the listing fails.
+    let options = c"trans=virtio,version=9p2000.L,access=any,cache=loose,msize=32768";
     Ok(mount(tag, path, "9p", INERT | MountFlags::RDONLY, options)?)
 }
 

@@ -32,6 +32,14 @@ fn a_folder_past_every_input_limit_is_searched_in_place() {
     );
 }
 
+/// A longer one makes the test above fail, but only now and then.
+#[test]
+fn no_message_needs_more_memory_in_one_piece_than_the_guest_can_always_find() {
+    let pattern = ["--only-matching", "--replace=$1", r"msize=(\d+)", "/proc/self/mountinfo"];
+    let size: usize = rg(&host(), "", &pattern).passes().text().trim().parse().unwrap();
+    assert!(size <= 32 << 10, "{size}");
+}
+
 #[test]
 fn no_link_leads_out_of_a_share() {
     let host = host();

@@ -39,9 +39,9 @@ use crate::signing::keys;
 enum Command {
     /// Build jq, run a verified call, and see a tampered copy refused
     Demo,
-    /// Run what CI runs: rustfmt, clippy and every test
+    /// Run what CI runs: rustfmt, clippy and the tests
     Test {
-        /// Also rebuild every image from scratch, install both programs, and run the soaks
+        /// Also run the slow tests: every stock tool, rebuilds from scratch, installs and soaks
         #[arg(long)]
         full: bool,
     },

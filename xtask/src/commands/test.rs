@@ -17,9 +17,15 @@ const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
 const HEAVY: &str = "heavy::";
 /// One of the heavy tests runs these.
 const INSIDE_KVM_HOST: &str = "::kvm_only_";
-/// With these, a cold run on two processors would take well over an hour.
-const ONLY_WHEN_FULL: [&str; 4] =
-    ["heavy::reproducibility::", "installing::from_scratch", "soak::", "a_program_from_debian"];
+/// With these, a cold run on two slow processors would take well over an hour.
+const ONLY_WHEN_FULL: [&str; 5] = [
+    "heavy::reproducibility::",
+    "installing::from_scratch",
+    "soak::",
+    "a_program_from_debian",
+    // Those that build python, gm or xmllint, and the whole core suite under nested KVM.
+    "::full_only_",
+];
 
 pub fn run(full: bool) -> Result<()> {
     let (root, cache) = (checkout::real()?, Cache::open(true)?);

@@ -36,7 +36,7 @@ fn with_samples(tool: &str, names: &[&str]) -> Host {
 }
 
 #[test]
-fn xmllint() {
+fn full_only_xmllint() {
     let host = with_samples("xmllint", &[]);
     let items: String = (1..=2000).map(|n| format!("<item n='{n}'>é &amp; {n}</item>")).collect();
     host.write("input/order.xml", format!("<order>{items}</order>"));
@@ -54,7 +54,7 @@ fn xmllint() {
 }
 
 #[test]
-fn gm() {
+fn full_only_gm() {
     let host = with_samples("gm", &["sample.png", "sample.jpg", "sample.webp"]);
     let outputs = assert_same_as_outside(
         &host,
@@ -75,7 +75,7 @@ fn gm() {
 }
 
 #[test]
-fn python() {
+fn full_only_python() {
     let host = with_samples("python", &[]);
     host.write("input/sales.csv", "city,amount\nOslo,1.10\nLima,2.20\nOslo,3.30\n");
     let script = "import collections, csv, decimal, json\n\

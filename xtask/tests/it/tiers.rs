@@ -82,25 +82,31 @@ fn a_tampered_image_is_refused_on_gvisor() {
     );
 }
 
-#[test]
-fn every_stock_tool_that_allows_gvisor_runs_on_it() {
+/// Its stdin is a small XML document, and it is given `input` from the recipes' folder.
+#[track_caller]
+fn assert_runs_on_gvisor(tool: &str, input: &str, arguments: &[&str], expected: &str) {
+    let option = format!("--input {}", checkout().join("tool-recipes").join(input).display());
     let host = Host::trusting();
-    let sample = |name| format!("--input {}", checkout().join("tool-recipes").join(name).display());
-    let threads = "import concurrent.futures as f, sqlite3; print(sum(f.ThreadPoolExecutor(4).map(abs, range(9))))";
-    for (tool, options, arguments, expected) in [
-        ("python", String::new(), &["-c", threads][..], "36\n"),
-        ("xmllint", String::new(), &["--xpath", "string(/a)", "-"], "b\n"),
-        ("rg", sample("rg"), &["-j2", "-l", "^shares", "."], "./rg/recipe.toml\n"),
-        ("gm", sample("gm/sample.webp"), &["identify", "-format", "%w", "sample.webp"], "64\n"),
-        ("pdftotext", sample("pdftotext/sample.pdf"), &["sample.pdf", "-"], "Ampoule\n"),
-    ] {
-        let ran = on_gvisor(&host, SHARED.stock(tool), &options, arguments)
-            .with_stdin(b"<a>b</a>")
-            .ended(0, "");
-        assert!(ran.text().starts_with(expected), "{tool}: {ran:?}");
-    }
-    on_gvisor(&host, SHARED.stock("rg"), "--share home", &["x"])
+    let mut call = on_gvisor(&host, SHARED.stock(tool), &option, arguments);
+    let ran = call.with_stdin(b"<a>b</a>").ended(0, "");
+    assert!(ran.text().starts_with(expected), "{tool}: {ran:?}");
+}
+
+#[test]
+fn rg_and_pdftotext_run_on_gvisor_but_it_shares_no_folder() {
+    assert_runs_on_gvisor("rg", "rg", &["-j2", "-l", "^shares", "."], "./rg/recipe.toml\n");
+    assert_runs_on_gvisor("pdftotext", "pdftotext/sample.pdf", &["sample.pdf", "-"], "Ampoule\n");
+    on_gvisor(&Host::trusting(), SHARED.stock("rg"), "--share home", &["x"])
         .fails(125, "gvisor cannot share a folder");
+}
+
+#[test]
+fn full_only_python_xmllint_and_gm_run_on_gvisor() {
+    let threads = "import concurrent.futures as f, sqlite3; print(sum(f.ThreadPoolExecutor(4).map(abs, range(9))))";
+    assert_runs_on_gvisor("python", "python", &["-c", threads], "36\n");
+    assert_runs_on_gvisor("xmllint", "xmllint", &["--xpath", "string(/a)", "-"], "b\n");
+    let width = ["identify", "-format", "%w", "sample.webp"];
+    assert_runs_on_gvisor("gm", "gm/sample.webp", &width, "64\n");
 }
 
 #[test]

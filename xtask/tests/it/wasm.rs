@@ -49,7 +49,7 @@ fn program(fields: &str, body: &str) -> String {
 }
 
 #[test]
-fn a_python_snippet_gives_the_same_answer_on_every_tier() {
+fn full_only_a_python_snippet_gives_the_same_answer_on_every_tier() {
     let host = Host::trusting();
     host.write("a.csv", "n\n40\n2\n");
     let code = "import csv, json, re; print(json.dumps([sum(int(r['n']) for r in csv.DictReader(open('a.csv'))), re.sub(r'\\W', '', input())]))";

@@ -51,7 +51,17 @@ fn find<'a>(
     found
 }
 
-fn run_core_suite(flags: &str) {
+/// Filters, and how many tests they must select at least.
+type Selection = (&'static str, u32);
+
+const CORE: Selection = ("::core_ ::kvm_only_", 25);
+/// What depends most on the accelerator: booting, restoring, the clock and the jail.
+const ESSENTIALS: Selection = (
+    "core_a_call_restores core_each_call_has_the_hosts_time core_the_vmm_has_every ::kvm_only_",
+    5,
+);
+
+fn run_under_kvm(flags: &str, (filters, at_least): Selection) {
     let (host, packages) = (Host::new(), installed("AMPOULE_TEST_KVM_HOST"));
     SHARED.stock("curl");
     let files = find(&packages, &mut BTreeMap::new()).clone();
@@ -72,7 +82,7 @@ fn run_core_suite(flags: &str) {
     let variables: String =
         variables.iter().map(|(name, value)| format!("{name}={} ", shell_word(value))).collect();
     let tests = format!(
-        "{variables} {} ::core_ ::kvm_only_ --include-ignored --test-threads=1 --color=never",
+        "{variables} {} {filters} --include-ignored --test-threads=1 --color=never",
         shell_word(std::env::current_exe().unwrap())
     );
     let init =
@@ -106,7 +116,7 @@ fn run_core_suite(flags: &str) {
     let console = String::from_utf8_lossy(&ran.stdout).replace('\r', "");
     let summary = console.lines().find_map(|line| line.strip_prefix("test result: ok. "));
     let passed = summary.and_then(|summary| summary.split(' ').next()?.parse::<u32>().ok());
-    assert!(passed >= Some(20), "{console}\n{}", ran.stderr);
+    assert!(passed >= Some(at_least), "{console}\n{}", ran.stderr);
     // Past the harness's capture, so that CI's log has it.
     let _ = std::io::Write::write_all(
         &mut std::io::stderr(),
@@ -116,12 +126,18 @@ fn run_core_suite(flags: &str) {
 
 #[test]
 #[ignore = "needs Debian's kernel"]
-fn the_core_suite_passes_on_qemu_with_kvm() {
-    run_core_suite("--backend qemu --accel kvm");
+fn qemu_with_kvm_boots_and_restores_in_its_jail() {
+    run_under_kvm("--backend qemu --accel kvm", ESSENTIALS);
+}
+
+#[test]
+#[ignore = "needs Debian's kernel"]
+fn full_only_the_core_suite_passes_on_qemu_with_kvm() {
+    run_under_kvm("--backend qemu --accel kvm", CORE);
 }
 
 #[test]
 #[ignore = "needs Debian's kernel and Firecracker"]
 fn the_core_suite_passes_on_firecracker() {
-    run_core_suite("--backend firecracker");
+    run_under_kvm("--backend firecracker", CORE);
 }

@@ -1,7 +1,7 @@
 //! Through the official Python client.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -15,16 +15,23 @@ fn saved_name(text: &str) -> &str {
         .unwrap_or_else(|| panic!("{text}"))
 }
 
+#[track_caller]
+fn picture_in(result: &Value, kind: &str) -> Vec<u8> {
+    let picture = &result["content"][0];
+    assert_eq!([&picture["type"], &picture["mimeType"]], ["image", kind], "{result}");
+    BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()
+}
+
 #[test]
 #[ignore = "needs the MCP client"]
 fn it_lists_the_tools_calls_them_and_passes_a_pdf_from_curl_to_pdftotext() {
-    let host = Host::stocked(&["curl", "jq", "pdftotext", "python"]);
+    let host = Host::stocked(&["curl", "jq", "pdftotext"]);
     let [allowed, other] =
         [(); 2].map(|()| Server::http(|_| response("200 OK", sample("pdftotext/sample.pdf"))));
     host.add_to_policy("[egress]\nallow-addresses = ['127.0.0.1']");
     let mut client =
         host.mcp(&format!("--accel tcg --output-dir out --allow-host {}", allowed.authority));
-    assert_eq!(client.names(), ["curl", "jq", "pdftotext", "python"]);
+    assert_eq!(client.names(), ["curl", "jq", "pdftotext"]);
     let tools = client.tools();
     assert!(
         tools[0]["description"].as_str().unwrap().contains(&format!("only: {}", allowed.authority))
@@ -39,9 +46,6 @@ fn it_lists_the_tools_calls_them_and_passes_a_pdf_from_curl_to_pdftotext() {
 
     let sum = client.call("jq", json!({ "args": [".a|add"], "stdin": r#"{"a":[1,2,3]}"# }));
     assert_eq!((&*text_of(&sum), &sum["isError"]), ("6\n", &json!(false)));
-    let kernel =
-        client.call("python", json!({ "args": ["-c", "import os; print(os.uname().release)"] }));
-    assert!(text_of(&kernel).starts_with("6.12."), "{kernel}");
 
     // As a file that curl saves, and as its stdout.
     for options in [&["-sf", "-o", "/output/paper.pdf"][..], &["-sf"]] {
@@ -58,6 +62,28 @@ fn it_lists_the_tools_calls_them_and_passes_a_pdf_from_curl_to_pdftotext() {
     assert!(
         text_of(&widened).contains("unknown field `allow_hosts`") && other.received().is_empty()
     );
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn full_only_it_runs_python_in_a_machine_and_shows_what_gm_made() {
+    let host = Host::stocked(&["gm", "python"]);
+    host.write("in/sample.jpg", sample("gm/sample.jpg"));
+    let mut client = host.mcp("--accel tcg --input-root in --output-dir out");
+    assert_eq!(client.names(), ["gm", "python"]);
+    let kernel =
+        client.call("python", json!({ "args": ["-c", "import os; print(os.uname().release)"] }));
+    assert!(text_of(&kernel).starts_with("6.12."), "{kernel}");
+
+    for (target, kind, start) in
+        [("/output/a.png", "image/png", &b"\x89PNG"[..]), ("webp:-", "image/webp", b"RIFF")]
+    {
+        let made = client.call(
+            "gm",
+            json!({ "args": ["convert", "sample.jpg", target], "files": ["sample.jpg"] }),
+        );
+        assert!(picture_in(&made, kind).starts_with(start));
+    }
 }
 
 #[test]
@@ -97,8 +123,8 @@ fn a_tampered_image_or_description_is_neither_listed_nor_callable() {
 #[test]
 #[ignore = "needs the MCP client"]
 fn output_is_cut_to_suit_a_model_and_pictures_come_as_images() {
-    let host = Host::stocked(&["gm", "jq-wasm"]);
-    host.write("in/sample.jpg", sample("gm/sample.jpg"));
+    let host = Host::stocked(&["jq-wasm", "probe"]);
+    std::fs::create_dir(host.path("in")).unwrap();
     let mut client = host.mcp("--accel tcg --input-root in --output-dir out --max-text 101B");
     let long = client.call("jq-wasm", json!({ "args": ["-nr", "\"é\" * 1000"] }));
     assert_eq!(long["content"][0]["text"], "é".repeat(50));
@@ -120,18 +146,11 @@ fn output_is_cut_to_suit_a_model_and_pictures_come_as_images() {
         "{said}"
     );
 
-    for (target, kind, start) in
-        [("/output/a.png", "image/png", &b"\x89PNG"[..]), ("webp:-", "image/webp", b"RIFF")]
-    {
-        let made = client.call(
-            "gm",
-            json!({ "args": ["convert", "sample.jpg", target], "files": ["sample.jpg"] }),
-        );
-        let picture = &made["content"][0];
-        assert_eq!([&picture["type"], &picture["mimeType"]], ["image", kind], "{made}");
-        assert!(
-            BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap().starts_with(start)
-        );
+    for (name, kind) in [("sample.png", "png"), ("sample.jpg", "jpeg"), ("sample.webp", "webp")] {
+        let picture = sample(&format!("gm/{name}"));
+        host.write(&format!("in/{name}"), &picture);
+        let shown = client.call("probe", json!({ "args": ["cat", name], "files": [name] }));
+        assert_eq!(picture_in(&shown, &format!("image/{kind}")), picture);
     }
 }
 

@@ -1,14 +1,17 @@
 //! `test`: everything that CI runs.
 
-use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread::JoinHandle;
+use std::{env, panic, thread};
 
 use ampoule::backend::BackendKind;
 use anyhow::Result;
 
 use crate::cache::Cache;
+use crate::image::Plan;
 use crate::process::{cargo, describe, run as run_program};
+use crate::recipe::Recipe;
 use crate::test_tools::{SIGSTORE_MOCK, Tools};
 use crate::{checkout, printer};
 
@@ -26,10 +29,14 @@ const ONLY_WHEN_FULL: [&str; 5] = [
     // Those that build python, gm or xmllint, and the whole core suite under nested KVM.
     "::full_only_",
 ];
+/// The stock images that every run needs. The longest configure scripts come first.
+const BUILT_AHEAD: [&str; 5] = ["python-wasm", "jq-wasm", "jq", "rg", "curl"];
+const CARGO_TEST: [&str; 4] = ["test", "--locked", "--workspace", "--no-fail-fast"];
 
 pub fn run(full: bool) -> Result<()> {
     let (root, cache) = (checkout::real()?, Cache::open(true)?);
     let tools = Tools::install(&root, &cache)?;
+    let images = build_ahead(root.clone(), cache);
     let step = |command: &mut Command| {
         printer::status("Running", describe(command));
         run_program(command.current_dir(&root))
@@ -60,11 +67,13 @@ pub fn run(full: bool) -> Result<()> {
 
     step(Command::new(tools.python.join("bin/ruff")).args(["check", "--no-cache", "xtask/tests"]))?;
 
+    step(cargo().args(CARGO_TEST).arg("--no-run"))?;
+    images.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
+
     let skipped = tests_that_cannot_run(full);
     let test = |selection: &[&str]| {
         let mut test = cargo();
-        test.args(["test", "--locked", "--workspace", "--no-fail-fast", "--", "--include-ignored"])
-            .args(selection);
+        test.args(CARGO_TEST).args(["--", "--include-ignored"]).args(selection);
         test.args(skipped.iter().flat_map(|(name, _)| ["--skip", name]));
         test.envs(tools.variables());
         step(&mut test)
@@ -75,6 +84,21 @@ pub fn run(full: bool) -> Result<()> {
         printer::result(format_args!("skipped: {name} ({reason})"));
     }
     results.into_iter().collect()
+}
+
+/// Fills the cache while cargo compiles, since each of the two leaves processors idle. The thread
+/// is not scoped, so that a failed lint ends the run at once.
+fn build_ahead(root: PathBuf, cache: Cache) -> JoinHandle<()> {
+    thread::spawn(move || {
+        for tool in BUILT_AHEAD {
+            let build = || Plan::new(&root, Recipe::find(&root, tool.as_ref())?)?.build(&cache);
+            if let Err(error) = build() {
+                printer::note(format_args!(
+                    "warning: the tests will build {tool} again: {error:#}"
+                ));
+            }
+        }
+    })
 }
 
 /// Filters, each with the reason. They are reported as skipped, never as passed.

@@ -15,7 +15,17 @@ const INPUTS: [&str; 7] = [
     "xtask/wasi-toolchain.toml",
 ];
 /// A change to these is a change to the builder, and so may make the tree dirty.
-const CODE: [&str; 4] = ["Cargo.lock", "attestations/src", "runtime/src", "xtask/src"];
+const CODE: [&str; 9] = [
+    ".cargo",
+    "Cargo.lock",
+    "Cargo.toml",
+    "attestations",
+    "runtime",
+    "xtask/Cargo.toml",
+    "xtask/build.rs",
+    "xtask/preflight",
+    "xtask/src",
+];
 /// `cargo xtask dist` compiles with no git at hand, and states the answers here, a line each.
 const STATED: &str = "AMPOULE_BUILT_FROM";
 

@@ -108,6 +108,15 @@ impl Bundle {
         matches!(self.0.content, SignatureContent::DsseEnvelope(_))
     }
 
+    /// The digest of what was signed, which is the same for every copy of one statement.
+    /// A plain signature has none.
+    pub fn payload_digest(&self) -> Option<Digest> {
+        match &self.0.content {
+            SignatureContent::DsseEnvelope(envelope) => Some(Digest::of(envelope.pae())),
+            _ => None,
+        }
+    }
+
     /// Checks the signature against `keys`, or its certificate against `root`.
     ///
     /// A statement about something other than `artifact` still verifies, so that a refusal can say

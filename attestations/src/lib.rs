@@ -23,6 +23,7 @@ macro_rules! serde_as_text {
 mod admission;
 pub mod archive;
 pub mod bundle;
+pub mod component;
 mod digest;
 pub mod egress;
 pub mod files;
@@ -43,8 +44,9 @@ mod version;
 
 pub use admission::{
     Assessment, Attestation, BundleFault, BundleReport, Check, Expected, Refusal, Rule,
-    VerifiedImage, admit, assess,
+    SignedImage, VerifiedImage, admit, assess, open_signed,
 };
+pub use component::ComponentRange;
 pub use digest::{Digest, Hasher};
 pub use folder::Candidate;
 pub use key::PublicKey;
@@ -54,4 +56,4 @@ pub use policy::Policy;
 pub use sealed::SealedBytes;
 pub use text::InvalidValue;
 pub use units::{Size, Span};
-pub use version::{ComponentRange, Version};
+pub use version::Version;

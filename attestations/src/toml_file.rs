@@ -1,6 +1,6 @@
 //! Strict TOML files whose mistakes are reported with their line.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -32,12 +32,21 @@ impl TomlFile {
 
     /// Checks `format` first, so that a newer file is not mistaken for a misspelled one.
     pub fn parse<T: DeserializeOwned>(&self, format: u32) -> Result<T, LineError> {
+        self.parse_any_of(format..=format)
+    }
+
+    /// As [`Self::parse`], for a type that reads several formats.
+    pub fn parse_any_of<T: DeserializeOwned>(
+        &self,
+        formats: RangeInclusive<u32>,
+    ) -> Result<T, LineError> {
         #[derive(Deserialize)]
         struct Versioned {
             format: Option<Spanned<u32>>,
         }
+        let format = formats.end();
         match self.deserialize::<Versioned>()?.format {
-            Some(found) if *found.get_ref() == format => self.deserialize(),
+            Some(found) if formats.contains(found.get_ref()) => self.deserialize(),
             Some(found) => Err(self.error_at(
                 found.span(),
                 format!("this release reads format {format}, not {found}; upgrade Ampoule"),

@@ -1,4 +1,4 @@
-//! Upstream version numbers, which follow no one standard, and ranges of them.
+//! Upstream version numbers, which follow no one standard.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -102,71 +102,7 @@ impl fmt::Display for Version {
     }
 }
 
-/// Some versions of one component: `jq`, `jq < 1.8.1` or `jq >= 1.7, < 1.8.1`.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ComponentRange {
-    name: String,
-    bounds: Vec<(&'static str, Version)>,
-}
-
-impl ComponentRange {
-    /// A version that is absent or unreadable counts as inside, since nothing shows it safe.
-    pub fn contains(&self, name: &str, version: Option<&str>) -> bool {
-        if !self.name.eq_ignore_ascii_case(name) {
-            return false;
-        }
-        let Some(Ok(version)) = version.map(Version::from_str) else { return true };
-        self.bounds.iter().all(|(operator, bound)| {
-            operator.contains(match version.cmp(bound) {
-                Ordering::Less => '<',
-                Ordering::Equal => '=',
-                Ordering::Greater => '>',
-            })
-        })
-    }
-}
-
-impl FromStr for ComponentRange {
-    type Err = InvalidValue;
-
-    fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        let invalid = || InvalidValue::new(text, "a component range such as `jq < 1.8.1`");
-        let (name, bounds) = text.split_at(text.find(['<', '=', '>']).unwrap_or(text.len()));
-        let name = name.trim();
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
-        {
-            return Err(invalid());
-        }
-        let bound = |text: &str| {
-            ["<=", ">=", "<", ">", "="].into_iter().find_map(|operator| {
-                Some((operator, text.trim().strip_prefix(operator)?.parse().ok()?))
-            })
-        };
-        let bounds: Option<Vec<(_, Version)>> = bounds.split_terminator(',').map(bound).collect();
-        let bounds = bounds.ok_or_else(invalid)?;
-
-        let with =
-            |symbols: [char; 2]| bounds.iter().filter(move |(op, _)| op.starts_with(symbols));
-        let excludes_all = with(['>', '=']).any(|(from, lowest)| {
-            with(['<', '=']).any(|(to, highest)| {
-                lowest > highest || (lowest == highest && !(from.contains('=') && to.contains('=')))
-            })
-        });
-        if excludes_all {
-            return Err(InvalidValue::new(text, "a range that any version could be in"));
-        }
-        Ok(Self { name: name.to_owned(), bounds })
-    }
-}
-
-impl fmt::Display for ComponentRange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bounds = self.bounds.iter().map(|(operator, version)| format!(" {operator} {version}"));
-        write!(f, "{}{}", self.name, bounds.collect::<Vec<_>>().join(","))
-    }
-}
-
-serde_as_text!(Version, ComponentRange);
+serde_as_text!(Version);
 
 #[cfg(test)]
 mod tests {
@@ -189,22 +125,5 @@ mod tests {
         let versions = ascending.map(|text| text.parse::<Version>().unwrap());
         assert!(versions.is_sorted_by(|a, b| a < b));
         assert_eq!("1.8.0".parse::<Version>(), "1.08".parse());
-    }
-
-    #[test]
-    fn a_range_holds_what_its_bounds_say_and_what_is_unknown() {
-        let range: ComponentRange = "jq>=1.7 , <1.8.1".parse().unwrap();
-        assert_eq!(range.to_string(), "jq >= 1.7, < 1.8.1");
-        let held = [Some("1.6"), Some("1.7"), Some("1.8.0"), Some("1.8.1"), Some("tip"), None]
-            .map(|version| range.contains("JQ", version));
-        assert_eq!(held, [false, true, true, false, true, true]);
-        assert!(!range.contains("yq", Some("1.7")));
-    }
-
-    #[test]
-    fn ranges_that_would_silently_match_nothing_are_refused() {
-        for text in ["", "jq 1.8", "jq <", "< 1.8", "jq != 1.8", "jq > 2, < 1", "jq > 1, <= 1"] {
-            assert!(text.parse::<ComponentRange>().is_err(), "{text}");
-        }
     }
 }

@@ -3,12 +3,13 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use ampoule_attestations::component::Inventory;
 use ampoule_attestations::folder::FolderError;
 use ampoule_attestations::policy::{ListStore, PolicyError};
-use ampoule_attestations::{Candidate, Expected, Policy, Refusal, VerifiedImage};
+use ampoule_attestations::{Candidate, Expected, Policy, Refusal, VerifiedImage, open_signed};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
-use crate::{ImageRef, Record, Store, StoreError};
+use crate::{ImageRef, Record, Store, StoreError, StoredImage};
 
 /// `AMPOULE_HOME`: what a host cannot make again.
 #[derive(Debug, Clone)]
@@ -22,6 +23,14 @@ pub enum AdmitError {
     Folder(FolderError),
     #[error(transparent)]
     Store(#[from] StoreError),
+}
+
+/// An image in the store, and what it holds.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct StoredInventory {
+    pub image: StoredImage,
+    pub inventory: Result<Inventory, AdmitError>,
 }
 
 impl From<FolderError> for AdmitError {
@@ -73,6 +82,19 @@ impl Home {
                 Ok((Candidate::read(&store.folder_of(measurement))?, expected))
             }
         }
+    }
+
+    /// What each stored image holds, whether or not the policy's rules admit it. One that cannot
+    /// be read, or that no trusted party has signed, comes with the reason instead.
+    pub fn inventories(&self, policy: &Policy) -> Result<Vec<StoredInventory>, StoreError> {
+        let examine = |image: StoredImage| {
+            let inventory = self.read(&image.reference()).and_then(|(candidate, expected)| {
+                let signed = open_signed(&candidate, policy, &expected);
+                Ok(signed.map_err(AdmitError::Refused)?.inventory)
+            });
+            StoredInventory { image, inventory }
+        };
+        Ok(self.store().list()?.into_iter().map(examine).collect())
     }
 
     pub fn admit(&self, image: &ImageRef, policy: &Policy) -> Result<VerifiedImage, AdmitError> {

@@ -54,7 +54,7 @@ pub use call::{Call, Capture, Ending, Input, Limit, Outcome, Request, Stdio};
 pub use cancellation::Cancellation;
 pub use error::RunError;
 pub use gateway::{Denial, Exchange, Traffic};
-pub use home::{AdmitError, Home, cache_folder};
+pub use home::{AdmitError, Home, StoredInventory, cache_folder};
 pub use launcher::{Boot, Launcher, Preferences};
 pub use pool::{Pool, PoolError, PoolOptions, PoolStatus, Served};
 pub use record::{Facts, Fingerprint, Record};

@@ -16,7 +16,7 @@ static UNPACKED: OnceLock<PathBuf> = OnceLock::new();
 
 /// `None` for a builder that carries nothing.
 pub fn unpack() -> Result<Option<PathBuf>> {
-    if FILES.is_empty() {
+    if is_empty() {
         return Ok(None);
     }
     let tree = FILES.iter().fold(Tree::default(), |tree, (path, bytes)| tree.with(*path, *bytes));
@@ -35,6 +35,10 @@ pub fn unpack() -> Result<Option<PathBuf>> {
     );
     let root = entry.join("ampoule").canonicalize()?;
     Ok(Some(UNPACKED.get_or_init(|| root).clone()))
+}
+
+pub fn is_empty() -> bool {
+    FILES.is_empty()
 }
 
 pub fn holds(path: &Path) -> bool {

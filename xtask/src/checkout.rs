@@ -29,6 +29,12 @@ pub fn real() -> Result<PathBuf> {
         .context("run this in a checkout of Ampoule")
 }
 
+/// Whether this program was compiled in `root`.
+pub fn is_our_source(root: &Path) -> bool {
+    let compiled_in = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize();
+    compiled_in.is_ok_and(|folder| root.canonicalize().is_ok_and(|root| root == folder))
+}
+
 pub fn require_editable(recipe: &Path) -> Result<()> {
     ensure!(
         !carried::holds(recipe),

@@ -1,17 +1,21 @@
 //! `ampoule-build`, also known as `cargo xtask`: recipe → image → attestations.
 
+mod advisory_names;
 mod attest;
 mod audit;
 mod cache;
 mod carried;
 mod checkout;
 mod commands;
+mod debian;
 mod difference;
 mod dist;
 mod image;
 mod image_folder;
 mod kconfig;
 mod lock;
+mod outdated;
+mod pinned_source;
 mod pins;
 mod printer;
 mod process;
@@ -22,6 +26,7 @@ mod syscall_reasons;
 mod test_boot;
 mod test_tools;
 mod toolchain;
+mod update;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -61,6 +66,14 @@ enum Command {
     Sign(commands::sign::Options),
     /// Pin a recipe's sources, or the toolchain, by digest
     Lock(commands::lock::Options),
+    /// List the pins that have a newer version, and the security fixes that they lack
+    ///
+    /// Exit status: 0 if no security fix is missing, 1 if one is, and 2 if that could not be found out.
+    Outdated(commands::outdated::Options),
+    /// Move pins to their newest versions, and raise the revision of each image that changes
+    ///
+    /// With no argument, it updates the toolchain and every stock recipe.
+    Update(commands::update::Options),
     /// Check a packed image's kernel, files and programs
     Audit(commands::audit::Options),
     /// Build an image again from this checkout, and add your provenance if it matches
@@ -74,18 +87,20 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            printer::note(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    let command = Command::parse();
+    let failure = match command {
+        Command::Outdated(_) => ExitCode::from(outdated::UNKNOWN),
+        _ => ExitCode::FAILURE,
+    };
+    run(command).unwrap_or_else(|error| {
+        printer::note(format_args!("error: {error:#}"));
+        failure
+    })
 }
 
-fn run(command: Command) -> Result<()> {
+fn run(command: Command) -> Result<ExitCode> {
     let home = &Home::from_environment()?;
-    match command {
+    let done = match command {
         Command::Demo => commands::demo::run(),
         Command::Test { full } => commands::test::run(full),
         Command::Bench(options) => commands::bench::run(&options),
@@ -102,6 +117,8 @@ fn run(command: Command) -> Result<()> {
         Command::Learn(options) => commands::learn::run(&options),
         Command::Sign(options) => commands::sign::run(home, &options),
         Command::Lock(options) => commands::lock::run(&options),
+        Command::Outdated(options) => return commands::outdated::run(&options),
+        Command::Update(options) => commands::update::run(&options),
         Command::Audit(options) => commands::audit::run(home, options),
         Command::Rebuild(options) => commands::rebuild::run(home, &options),
         Command::Dist(options) => commands::dist::run(&options),
@@ -112,5 +129,6 @@ fn run(command: Command) -> Result<()> {
             Ok(())
         }
         Command::Revoke(options) => commands::revoke::run(home, options),
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }

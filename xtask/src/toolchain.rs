@@ -3,17 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use ampoule_attestations::text::printable_path;
 use ampoule_attestations::toml_file::TomlFile;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
-use crate::pins::{self, Lock, Pin};
+use crate::pinned_source::PinnedSource;
+use crate::pins::{self, Lock};
 use crate::recipe::Source;
 
 const FORMAT: u32 = 1;
 
 /// Which of the files in `xtask/`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kit {
     Toolchain,
     /// Adds to the toolchain.
@@ -38,7 +40,7 @@ pub struct Wishes {
     pub crates: BTreeMap<String, String>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DebianWishes {
     pub suite: String,
@@ -61,10 +63,11 @@ impl DebianWishes {
 pub struct Toolchain {
     pub wishes: Wishes,
     pub lock: Lock,
+    sources: Vec<PinnedSource>,
 }
 
 impl Kit {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Toolchain => "toolchain",
             Self::Wasi => "wasi-toolchain",
@@ -77,43 +80,66 @@ impl Kit {
         root.join(format!("xtask/{}.lock", self.name()))
     }
 
-    pub fn wishes(self, root: &Path) -> Result<Wishes> {
-        Ok(TomlFile::read(&self.lock_path(root).with_extension("toml"))?.parse(FORMAT)?)
+    pub fn wishes_path(self, root: &Path) -> PathBuf {
+        self.lock_path(root).with_extension("toml")
     }
 
+    pub fn wishes(self, root: &Path) -> Result<Wishes> {
+        Wishes::parse(&TomlFile::read(&self.wishes_path(root))?)
+    }
+
+    /// Its patches are named from the checkout's root.
     pub fn load(self, root: &Path) -> Result<Toolchain> {
         let (wishes, lock) = (self.wishes(root)?, Lock::read(&self.lock_path(root))?);
-        let is_patched = wishes.source.iter().any(|source| !source.patches.is_empty());
-        anyhow::ensure!(!is_patched, "only a recipe's sources take patches, not the toolchain's");
+        let drift = |what| pins::drift(&self.lock_path(root), what, &format!("--{}", self.name()));
+        let sources =
+            wishes.source.iter().map(|source| PinnedSource::new(source, &lock, root, drift));
+        let sources = sources.collect::<Result<_>>()?;
         let unpinned = |wanted: &BTreeMap<String, String>, pins| {
             let missing =
                 wanted.iter().find(|(name, version)| pins::find(pins, name, version).is_none());
             missing.map(|(name, version)| format!("{name} {version}"))
         };
         let debian = wishes.debian.as_ref().map(DebianWishes::summary).unwrap_or_default();
-        let drifted = (wishes
-            .source
-            .iter()
-            .find(|source| source.pin_in(&lock.source).is_none())
-            .map(Source::to_string))
-        .or_else(|| unpinned(&wishes.conda, &lock.conda))
-        .or_else(|| unpinned(&wishes.crates, &lock.crates))
-        .or_else(|| {
-            (debian != lock.debian_request).then(|| "the Debian packages that are asked for".into())
-        });
+        let drifted = unpinned(&wishes.conda, &lock.conda)
+            .or_else(|| unpinned(&wishes.crates, &lock.crates))
+            .or_else(|| {
+                (debian != lock.debian_request)
+                    .then(|| "the Debian packages that are asked for".into())
+            });
         match drifted {
-            Some(what) => {
-                Err(pins::drift(&self.lock_path(root), what, &format!("--{}", self.name())))
-            }
-            None => Ok(Toolchain { wishes, lock }),
+            Some(what) => Err(drift(what)),
+            None => Ok(Toolchain { wishes, lock, sources }),
         }
     }
 }
 
-impl Toolchain {
-    pub fn source(&self, name: &str) -> Result<(&Source, &Pin)> {
-        let source = self.wishes.source.iter().find(|source| source.name.as_str() == name);
-        let pinned = source.and_then(|source| Some((source, source.pin_in(&self.lock.source)?)));
-        pinned.with_context(|| format!("the toolchain needs a [[source]] named {name}"))
+impl Wishes {
+    pub fn parse(file: &TomlFile) -> Result<Self> {
+        let wishes: Self = file.parse(FORMAT)?;
+        for source in &wishes.source {
+            if let Some(problem) = source.problem() {
+                bail!("{}: the source {} {problem}", printable_path(&file.path), source.name);
+            }
+        }
+        Ok(wishes)
     }
+}
+
+impl Toolchain {
+    pub fn sources(&self) -> &[PinnedSource] {
+        &self.sources
+    }
+
+    pub fn source(&self, name: &str) -> Result<&PinnedSource> {
+        let found = self.sources.iter().find(|pinned| pinned.source.name.as_str() == name);
+        found.with_context(|| format!("the toolchain needs a [[source]] named {name}"))
+    }
+}
+
+/// Whether this package of the build root holds the compiler's support code, which is linked into
+/// every program. Nothing from the root's other packages enters an image.
+pub fn is_linked_in(package: &str) -> bool {
+    (package.starts_with("libgcc-") && package.ends_with("-dev"))
+        || package.starts_with("libclang-rt-")
 }

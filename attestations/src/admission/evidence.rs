@@ -1,11 +1,13 @@
 //! Sorts an image's bundles into trusted statements about it, and the rest.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::Refusal;
 use crate::bundle::{Bundle, Credential};
 use crate::folder::BundleFile;
-use crate::statement::revocations::Revoked;
+use crate::statement::revocations::Revocations;
 use crate::statement::{Kind, Predicate, Statement};
 use crate::text::excerpt;
 use crate::{Candidate, Digest, Policy, SignerName};
@@ -60,23 +62,75 @@ pub enum BundleFault {
     OtherImage { signed: Digest, signer: SignerName },
 }
 
-pub(super) fn examine(
-    candidate: &Candidate,
-    policy: &Policy,
-    revoked: &Revoked,
-) -> Vec<BundleReport> {
-    let report = |file: &BundleFile| BundleReport {
-        file: file.name.clone(),
-        outcome: attestation_in(file, candidate.measurement(), policy, revoked),
-    };
-    candidate.bundles().iter().map(report).collect()
+/// What an image's bundles turned out to be.
+pub(super) struct Evidence {
+    pub bundles: Vec<BundleReport>,
+    /// The revoked identities that signed any of them, each with the party that it belonged to.
+    pub revoked_identities: Vec<(SignerName, Credential)>,
+}
+
+impl Evidence {
+    pub fn examine(candidate: &Candidate, policy: &Policy, revoked: &Revocations) -> Self {
+        let mut revoked_identities = Vec::new();
+        let mut check_credential = |signer: &SignerName, credential: &Credential| match credential {
+            _ if !revoked.has_credential(credential) => Ok(()),
+            &Credential::Key(key) => Err(BundleFault::RevokedKey { signer: signer.clone(), key }),
+            identity => {
+                revoked_identities.push((signer.clone(), identity.clone()));
+                Err(BundleFault::UntrustedIdentity(format!("the revoked identity {identity}")))
+            }
+        };
+        let report = |file: &BundleFile| BundleReport {
+            file: file.name.clone(),
+            outcome: attestation_in(file, candidate.measurement(), policy, &mut check_credential),
+        };
+        let bundles = candidate.bundles().iter().map(report).collect();
+        Self { bundles, revoked_identities }
+    }
+
+    /// The statements of trusted parties.
+    pub fn trusted(&self) -> impl Iterator<Item = &Attestation> + Clone {
+        self.bundles.iter().flat_map(|bundle| &bundle.outcome)
+    }
+
+    /// The parties that signed with a credential which has since been revoked.
+    pub fn revoked_signers(&self) -> BTreeSet<&SignerName> {
+        let by_key = self.bundles.iter().filter_map(|bundle| match &bundle.outcome {
+            Err(BundleFault::RevokedKey { signer, .. }) => Some(signer),
+            _ => None,
+        });
+        by_key.chain(self.revoked_identities.iter().map(|(signer, _)| signer)).collect()
+    }
+
+    /// The most specific reason why no provenance counts.
+    pub fn why_uncovered(&self, measured: Digest) -> Refusal {
+        if let Some((signer, identity)) = self.revoked_identities.first() {
+            return Refusal::RevokedIdentity {
+                signer: signer.clone(),
+                identity: identity.to_string(),
+            };
+        }
+        let faults = self.bundles.iter();
+        let faults =
+            faults.filter_map(|bundle| Some((bundle.outcome.as_ref().err()?, &bundle.file)));
+        match faults.max() {
+            Some((BundleFault::OtherImage { signed, signer }, _)) => {
+                Refusal::OtherImage { measured, signed: *signed, signer: signer.clone() }
+            }
+            Some((fault, file)) => {
+                Refusal::UnusableBundle { file: file.clone(), fault: fault.clone() }
+            }
+            None if self.bundles.is_empty() => Refusal::NoBundle,
+            None => Refusal::MissingAttestation(Kind::Provenance),
+        }
+    }
 }
 
 fn attestation_in(
     file: &BundleFile,
     measurement: Digest,
     policy: &Policy,
-    revoked: &Revoked,
+    check_credential: &mut impl FnMut(&SignerName, &Credential) -> Result<(), BundleFault>,
 ) -> Result<Attestation, BundleFault> {
     let bytes = file.contents.as_ref().map_err(|cause| BundleFault::Unreadable(cause.clone()))?;
     let bundle = Bundle::parse(bytes)?;
@@ -86,11 +140,7 @@ fn attestation_in(
     let signed = bundle.verify(measurement, policy.keys(), &policy.sigstore_root)?;
     let untrusted = || BundleFault::UntrustedIdentity(signed.credential.to_string());
     let signer = policy.signer_of(&signed.credential).ok_or_else(untrusted)?.name.clone();
-    if let Credential::Key(key) = signed.credential
-        && revoked.has_key(key)
-    {
-        return Err(BundleFault::RevokedKey { signer, key });
-    }
+    check_credential(&signer, &signed.credential)?;
 
     let statement = signed.statement()?;
     let other_type = || BundleFault::PredicateType(excerpt(&statement.predicate_type));
@@ -104,17 +154,4 @@ fn attestation_in(
     })?;
     let (credential, timestamp) = (signed.credential, signed.timestamp);
     Ok(Attestation { signer, credential, timestamp, statement, predicate })
-}
-
-/// The most specific reason why no provenance counts.
-pub(super) fn why_uncovered(measured: Digest, bundles: &[BundleReport]) -> Refusal {
-    let faults = bundles.iter().filter_map(|it| Some((it.outcome.as_ref().err()?, &it.file)));
-    match faults.max() {
-        Some((BundleFault::OtherImage { signed, signer }, _)) => {
-            Refusal::OtherImage { measured, signed: *signed, signer: signer.clone() }
-        }
-        Some((fault, file)) => Refusal::UnusableBundle { file: file.clone(), fault: fault.clone() },
-        None if bundles.is_empty() => Refusal::NoBundle,
-        None => Refusal::MissingAttestation(Kind::Provenance),
-    }
 }

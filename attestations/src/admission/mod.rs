@@ -6,10 +6,12 @@ mod rules;
 
 use std::sync::Arc;
 
+use self::evidence::Evidence;
 pub use self::evidence::{Attestation, BundleFault, BundleReport};
 pub use self::refusal::Refusal;
 pub use self::rules::{Check, Rule};
 use crate::archive::{self, Contents, Member};
+use crate::component::Inventory;
 use crate::policy::egress::EgressPolicy;
 use crate::statement::Kind;
 use crate::{Candidate, Digest, Manifest, Policy, SignerName, ToolName};
@@ -82,6 +84,46 @@ pub struct Assessment {
     pub verdict: Result<VerifiedImage, Refusal>,
 }
 
+impl Assessment {
+    /// What the image holds, even if a rule refuses it. It is `None` until a trusted signature
+    /// has made the image safe to open.
+    pub fn inventory(&self) -> Option<Inventory> {
+        let trusted = self.bundles.iter().flat_map(|bundle| &bundle.outcome);
+        let statements = trusted.map(|attestation| &attestation.predicate);
+        Some(Inventory::new(&self.manifest.as_ref()?.tool, statements))
+    }
+}
+
+/// An image that a trusted party signed, and that the policy's other rules may still refuse.
+/// It can be read but not run, since every back end wants a [`VerifiedImage`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SignedImage {
+    pub measurement: Digest,
+    pub contents: Contents,
+    pub inventory: Inventory,
+    /// The first rule that it fails, if any.
+    pub refusal: Option<Refusal>,
+}
+
+/// Opens an image for review. A revoked image opens too, and one with no trusted signature does not.
+pub fn open_signed(
+    candidate: &Candidate,
+    policy: &Policy,
+    expected: &Expected,
+) -> Result<SignedImage, Refusal> {
+    let assessment = assess(candidate, policy, expected);
+    let (contents, inventory, refusal) = match (assessment.inventory(), assessment.verdict) {
+        (Some(inventory), Ok(image)) => (image.contents, inventory, None),
+        (Some(inventory), Err(refusal)) => {
+            let contents = archive::unpack(&candidate.image).map_err(Refusal::MalformedImage)?;
+            (contents, inventory, Some(refusal))
+        }
+        (None, verdict) => return Err(verdict.err().unwrap_or(Refusal::NoBundle)),
+    };
+    Ok(SignedImage { measurement: assessment.measurement, contents, inventory, refusal })
+}
+
 /// Admits `candidate`, or says why not.
 pub fn admit(
     candidate: &Candidate,
@@ -96,14 +138,14 @@ pub fn assess(candidate: &Candidate, policy: &Policy, expected: &Expected) -> As
     let measurement = candidate.measurement();
     let mut checks = Vec::new();
     let revoked = rules::revocations_in_force(policy, &mut checks);
-    let bundles = evidence::examine(candidate, policy, &revoked);
+    let evidence = Evidence::examine(candidate, policy, &revoked);
     let mut manifest = None;
 
-    let verdict = open(candidate, &bundles, &mut checks).and_then(|contents| {
+    let verdict = open(candidate, &evidence, &mut checks).and_then(|contents| {
         manifest = Some(contents.manifest.clone());
         let case =
             rules::Case { measurement, manifest: &contents.manifest, policy, revoked: &revoked };
-        let attestations = case.apply_rules(expected, &bundles, &mut checks);
+        let attestations = case.apply_rules(expected, &evidence, &mut checks);
         match checks.iter().find_map(|check| check.outcome.as_ref().err()) {
             Some(refusal) => Err(refusal.clone()),
             None => {
@@ -113,18 +155,18 @@ pub fn assess(candidate: &Candidate, policy: &Policy, expected: &Expected) -> As
             }
         }
     });
-    Assessment { measurement, manifest, bundles, checks, verdict }
+    Assessment { measurement, manifest, bundles: evidence.bundles, checks, verdict }
 }
 
 /// Unpacks the image if, and only if, a trusted party's provenance covers its bytes.
 fn open(
     candidate: &Candidate,
-    bundles: &[BundleReport],
+    evidence: &Evidence,
     checks: &mut Vec<Check>,
 ) -> Result<Contents, Refusal> {
     let is_provenance =
         |attestation: &Attestation| attestation.predicate.kind() == Kind::Provenance;
-    let (rule, refusal) = if bundles.iter().flat_map(|bundle| &bundle.outcome).any(is_provenance) {
+    let (rule, refusal) = if evidence.trusted().any(is_provenance) {
         checks.push(Check::passed(
             Rule::Signature,
             "a trusted signer's provenance covers these bytes",
@@ -134,7 +176,7 @@ fn open(
             Err(fault) => (Rule::Format, Refusal::MalformedImage(fault)),
         }
     } else {
-        (Rule::Signature, evidence::why_uncovered(candidate.measurement(), bundles))
+        (Rule::Signature, evidence.why_uncovered(candidate.measurement()))
     };
     checks.push(Check { rule, outcome: Err(refusal.clone()) });
     Err(refusal)

@@ -65,6 +65,12 @@ pub enum Refusal {
     RevokedImage(Digest),
     #[error("it contains {component}, and `{range}` is revoked")]
     RevokedComponent { component: String, range: ComponentRange },
+    #[error(
+        "it contains {component}, which cannot be compared with the revoked `{range}`: {reason}"
+    )]
+    UnjudgedComponent { component: String, range: ComponentRange, reason: &'static str },
+    #[error("it is signed by a revoked identity of \"{signer}\", {identity}")]
+    RevokedIdentity { signer: SignerName, identity: String },
     #[error("it is {found}, and the policy's minimum is {minimum}")]
     BelowMinimum { found: String, minimum: String },
     #[error(transparent)]
@@ -123,7 +129,10 @@ impl Refusal {
             Self::OtherRepository { .. } => {
                 ("other-repository", "build it in a clone whose `origin` is that repository")
             }
-            Self::DirtyTree { .. } => ("dirty-tree", "commit every change, then build it again"),
+            Self::DirtyTree { .. } => (
+                "dirty-tree",
+                "commit every change, then build it again with a builder that was compiled from a clean tree",
+            ),
             Self::NoTimestamp { .. } => {
                 ("no-timestamp", "sign it with `--keyless`, or through cosign with a timestamp")
             }
@@ -132,6 +141,14 @@ impl Refusal {
             }
             Self::RevokedImage(_) => ("revoked-image", NEWER),
             Self::RevokedComponent { .. } => ("revoked-component", NEWER),
+            Self::UnjudgedComponent { .. } => (
+                "revoked-component",
+                "write the range's versions as the component's own are written, or name the \
+                 package that is meant by its purl",
+            ),
+            Self::RevokedIdentity { .. } => {
+                ("revoked-identity", "get a copy that is signed by a current identity")
+            }
             Self::BelowMinimum { .. } => ("below-minimum", NEWER),
             Self::RevocationList(_) => {
                 ("revocation-list", "install the current list with `ampoule trust update FILE|URL`")

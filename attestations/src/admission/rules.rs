@@ -5,10 +5,12 @@ use std::fmt;
 
 use jiff::Timestamp;
 
-use super::{Attestation, BundleFault, BundleReport, Expected, Refusal};
+use super::evidence::Evidence;
+use super::{Attestation, Expected, Refusal};
 use crate::bundle::Credential;
+use crate::component::{Finding, Inventory};
 use crate::statement::provenance::Repository;
-use crate::statement::revocations::Revoked;
+use crate::statement::revocations::Revocations;
 use crate::statement::{Kind, Predicate, Provenance};
 use crate::text::{excerpt, list};
 use crate::{Digest, Manifest, Policy, SignerName, Span};
@@ -64,9 +66,9 @@ impl Check {
 }
 
 /// The policy's own revocations and the list's together.
-pub(super) fn revocations_in_force(policy: &Policy, checks: &mut Vec<Check>) -> Revoked {
+pub(super) fn revocations_in_force(policy: &Policy, checks: &mut Vec<Check>) -> Revocations {
     let mut revoked = policy.revoked.clone();
-    if let Some(list) = policy.revocation_list().transpose() {
+    if let Some(list) = policy.list_in_force().transpose() {
         let outcome = list.map_err(Refusal::RevocationList).map(|list| {
             revoked.extend(list.revoked);
             format!("serial {} is valid until {}", list.serial, list.expires)
@@ -91,7 +93,7 @@ pub(super) struct Case<'a> {
     pub measurement: Digest,
     pub manifest: &'a Manifest,
     pub policy: &'a Policy,
-    pub revoked: &'a Revoked,
+    pub revoked: &'a Revocations,
 }
 
 impl Case<'_> {
@@ -99,7 +101,7 @@ impl Case<'_> {
     pub fn apply_rules(
         &self,
         expected: &Expected,
-        bundles: &[BundleReport],
+        evidence: &Evidence,
         checks: &mut Vec<Check>,
     ) -> Vec<Attestation> {
         let mut record = |rule, outcome| checks.push(Check { rule, outcome });
@@ -111,12 +113,12 @@ impl Case<'_> {
             record(Rule::RevokedMeasurements, self.is_not_revoked());
         }
 
-        let trusted = bundles.iter().flat_map(|bundle| &bundle.outcome).cloned();
+        let trusted = evidence.trusted().cloned();
         let (mut counted, out_of_scope): (Vec<_>, Vec<_>) = trusted.partition(|attestation| {
             let signer = self.policy.signer_of(&attestation.credential);
             signer.is_some_and(|signer| signer.may_sign(&self.manifest.tool.name))
         });
-        record(Rule::Quorum, self.has_quorum(&counted, &out_of_scope, bundles));
+        record(Rule::Quorum, self.has_quorum(&counted, &out_of_scope, evidence));
         if let Some(allowed) = &require.source_repositories {
             let kept = self.keep_votes(&mut counted, |vote, build| is_from(allowed, vote, build));
             record(Rule::SourceRepository, kept.map(|()| format!("built from {}", list(allowed))));
@@ -134,7 +136,7 @@ impl Case<'_> {
             record(Rule::Attestations, self.has_attestations(&counted));
         }
         if !self.revoked.components.is_empty() {
-            record(Rule::RevokedComponents, self.has_no_revoked_component(&counted));
+            record(Rule::RevokedComponents, self.has_no_revoked_component(&counted, evidence));
         }
         if let Some(outcome) = self.meets_minimum() {
             record(Rule::Minimum, outcome);
@@ -166,7 +168,7 @@ impl Case<'_> {
         &self,
         counted: &[Attestation],
         out_of_scope: &[Attestation],
-        bundles: &[BundleReport],
+        evidence: &Evidence,
     ) -> Outcome {
         let (found, needed) = (voters(counted), self.policy.require.quorum);
         if found.len() >= needed {
@@ -176,11 +178,8 @@ impl Case<'_> {
             let tool = self.manifest.tool.name.clone();
             return Err(Refusal::OutOfScope { signer: signer.clone(), tool });
         }
-        let revoked = bundles.iter().filter_map(|bundle| match &bundle.outcome {
-            Err(BundleFault::RevokedKey { signer, .. }) if !found.contains(signer) => Some(signer),
-            _ => None,
-        });
-        let revoked = revoked.cloned().collect::<BTreeSet<_>>().into_iter().collect();
+        let revoked = evidence.revoked_signers().into_iter();
+        let revoked = revoked.filter(|signer| !found.contains(signer)).cloned().collect();
         Err(Refusal::NoQuorum { needed, found, revoked })
     }
 
@@ -230,25 +229,23 @@ impl Case<'_> {
         }
     }
 
-    fn has_no_revoked_component(&self, counted: &[Attestation]) -> Outcome {
+    fn has_no_revoked_component(&self, counted: &[Attestation], evidence: &Evidence) -> Outcome {
         self.has_evidence(Kind::Sbom, counted)?;
-        let sboms = counted.iter().filter_map(|attestation| match &attestation.predicate {
-            Predicate::Sbom(sbom) => Some(sbom),
-            _ => None,
-        });
-        let components = sboms.flat_map(|sbom| sbom.all_components());
-        let listed =
-            components.map(|component| (component.name.as_str(), component.version.as_deref()));
-        let tool = &self.manifest.tool;
-        for (name, version) in listed.chain([(tool.name.as_str(), Some(tool.version.as_str()))]) {
-            if let Some(range) =
-                self.revoked.components.iter().find(|it| it.contains(name, version))
-            {
-                let component =
-                    excerpt(format!("{name} {}", version.unwrap_or("of no stated version")));
-                return Err(Refusal::RevokedComponent { component, range: range.clone() });
+        // Provenance only adds names for what the SBOMs list, so even a vote that was dropped helps.
+        let builds = evidence.trusted().filter(|vote| vote.predicate.kind() == Kind::Provenance);
+        let statements = counted.iter().chain(builds).map(|attestation| &attestation.predicate);
+        let inventory = Inventory::new(&self.manifest.tool, statements);
+        let mut unjudged = None;
+        for range in &self.revoked.components {
+            for Finding { package, doubt } in inventory.findings(range) {
+                let (component, range) = (package.to_string(), range.clone());
+                let Some(reason) = doubt else {
+                    return Err(Refusal::RevokedComponent { component, range });
+                };
+                unjudged.get_or_insert(Refusal::UnjudgedComponent { component, range, reason });
             }
         }
+        unjudged.map_or(Ok(()), Err)?;
         Ok("no trusted SBOM lists a revoked component".into())
     }
 
@@ -272,11 +269,8 @@ fn is_from(allowed: &[Repository], vote: &Attestation, build: &Provenance) -> Re
     let is_allowed = |found: &Option<&str>| {
         found.and_then(|it| it.parse().ok()).is_some_and(|it| allowed.contains(&it))
     };
-    match build
-        .checkouts()
-        .map(|checkout| checkout.repository.as_deref())
-        .find(|it| !is_allowed(it))
-    {
+    let checkouts = build.checkouts().map(|checkout| checkout.repository.as_deref());
+    match checkouts.chain(build.builder_repository().map(Some)).find(|found| !is_allowed(found)) {
         None => Ok(()),
         Some(found) => Err(Refusal::OtherRepository {
             signer: vote.signer.clone(),
@@ -287,7 +281,8 @@ fn is_from(allowed: &[Repository], vote: &Attestation, build: &Provenance) -> Re
 }
 
 fn is_clean(vote: &Attestation, build: &Provenance) -> Result<(), Refusal> {
-    if build.checkouts().all(|checkout| checkout.dirty == Some(false)) {
+    if build.checkouts().all(|checkout| checkout.dirty == Some(false)) && !build.has_dirty_builder()
+    {
         return Ok(());
     }
     Err(Refusal::DirtyTree { signer: vote.signer.clone() })

@@ -2,11 +2,14 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::bundle::CertificateClaims;
 use crate::statement::provenance::Repository;
 use crate::text::{excerpt, is_deceptive};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Fields", into = "Fields")]
 pub struct Identity {
     pub issuer: String,
     pub subject: Subject,
@@ -18,6 +21,39 @@ pub enum Subject {
     Exact(String),
     /// Any workflow that ran for this repository at this ref.
     Source { repository: Repository, git_ref: String },
+}
+
+/// An identity as a policy or a revocation list writes it.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Fields {
+    issuer: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    identity: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repository: Option<String>,
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    git_ref: Option<String>,
+}
+
+impl TryFrom<Fields> for Identity {
+    type Error = String;
+
+    fn try_from(Fields { issuer, identity, repository, git_ref }: Fields) -> Result<Self, String> {
+        Self::new(&issuer, identity.as_deref(), repository.as_deref(), git_ref.as_deref())
+    }
+}
+
+impl From<Identity> for Fields {
+    fn from(Identity { issuer, subject }: Identity) -> Self {
+        let (identity, repository, git_ref) = match subject {
+            Subject::Exact(identity) => (Some(identity), None, None),
+            Subject::Source { repository, git_ref } => {
+                (None, Some(repository.to_string()), Some(git_ref))
+            }
+        };
+        Self { issuer, identity, repository, git_ref }
+    }
 }
 
 impl Identity {
@@ -56,9 +92,24 @@ impl Identity {
             }
     }
 
+    /// As [`Self::matches`], but blind to case and to a final slash. A revocation uses this,
+    /// since one that missed its mark by spelling would fail open.
+    pub(crate) fn could_match(&self, claims: &CertificateClaims) -> bool {
+        let is_same = |ours: &str, theirs: Option<&String>| {
+            theirs.is_some_and(|theirs| fold(ours) == fold(theirs))
+        };
+        is_same(&self.issuer, Some(&claims.issuer))
+            && match &self.subject {
+                Subject::Exact(identity) => is_same(identity, Some(&claims.identity)),
+                Subject::Source { repository, git_ref } => {
+                    is_same(&repository.to_string(), claims.repository.as_ref())
+                        && is_same(git_ref, claims.git_ref.as_ref())
+                }
+            }
+    }
+
     /// Whether the two could be one holder, however each is spelled.
     pub(super) fn overlaps(&self, other: &Self) -> bool {
-        let fold = |text: &str| text.trim_end_matches('/').to_lowercase();
         fold(&self.issuer) == fold(&other.issuer)
             && match (&self.subject, &other.subject) {
                 (Subject::Exact(workflow), Subject::Source { repository, git_ref })
@@ -69,6 +120,10 @@ impl Identity {
                 (one, another) => fold(&one.to_string()) == fold(&another.to_string()),
             }
     }
+}
+
+fn fold(text: &str) -> String {
+    text.trim_end_matches('/').to_lowercase()
 }
 
 fn literal(field: &str, text: &str) -> Result<String, String> {

@@ -16,12 +16,12 @@ use serde::Deserialize;
 pub use self::edit::{Addition, NewCredential, PolicyEditor};
 pub use self::identity::{Identity, Subject};
 pub use self::revocation_list::{ListFault, ListStore, Update};
-use crate::bundle::{Credential, SigstoreRoot};
+use crate::bundle::{Bundle, Credential, SigstoreRoot};
 use crate::files::ReadError;
 use crate::manifest::Isolation;
 use crate::statement::Kind;
 use crate::statement::provenance::Repository;
-use crate::statement::revocations::Revoked;
+use crate::statement::revocations::Revocations;
 use crate::text::printable_path;
 use crate::toml_file::{LineError, TomlFile};
 use crate::{Digest, PublicKey, SignerName, Span, ToolName, Version};
@@ -35,7 +35,7 @@ pub struct Policy {
     signers: Vec<Signer>,
     pub(crate) require: Requirements,
     pub(crate) minimums: BTreeMap<ToolName, Minimum>,
-    pub(crate) revoked: Revoked,
+    pub(crate) revoked: Revocations,
     pub(crate) sigstore_root: SigstoreRoot,
     list_rule: Option<ListRule>,
     list_store: Option<ListStore>,
@@ -167,6 +167,19 @@ impl Policy {
 
     pub fn isolation(&self) -> &IsolationRules {
         &self.isolation
+    }
+
+    /// The tools for which the policy has a rule of their own.
+    pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
+        self.minimums.keys().chain(self.isolation.tools.keys()).collect()
+    }
+
+    /// Whose signature over `measurement` this bundle holds, if the policy trusts them. The bundle
+    /// may be of any kind, and this does not ask whether the credential is revoked.
+    pub fn trusted_credential(&self, bundle: &Bundle, measurement: Digest) -> Option<Credential> {
+        let signed = bundle.verify(measurement, self.keys(), &self.sigstore_root).ok()?;
+        let is_trusted = signed.covers() && self.signer_of(&signed.credential).is_some();
+        is_trusted.then_some(signed.credential)
     }
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = &PublicKey> {

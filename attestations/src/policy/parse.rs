@@ -11,7 +11,7 @@ use super::{FORMAT, Identity, IsolationRules, ListRule, Minimum, Policy, Require
 use crate::bundle::SigstoreRoot;
 use crate::statement::Kind;
 use crate::statement::provenance::Repository;
-use crate::statement::revocations::Revoked;
+use crate::statement::revocations::Revocations;
 use crate::text::{printable_path, suggestion};
 use crate::toml_file::{LineError, TomlFile};
 use crate::{Digest, PublicKey, SignerName, Span, ToolName, files, limits};
@@ -28,7 +28,7 @@ struct RawPolicy {
     #[serde(default)]
     minimum: BTreeMap<ToolName, Minimum>,
     #[serde(default)]
-    revoked: Revoked,
+    revoked: Revocations,
     revocation_list: Option<RawListRule>,
     sigstore: Option<RawSigstore>,
     #[serde(default)]
@@ -44,18 +44,8 @@ struct RawSigner {
     #[serde(default)]
     keys: Vec<Spanned<PublicKey>>,
     #[serde(default)]
-    keyless: Vec<Spanned<RawIdentity>>,
+    keyless: Vec<Spanned<Identity>>,
     tools: Option<Spanned<BTreeSet<ToolName>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RawIdentity {
-    issuer: String,
-    identity: Option<String>,
-    repository: Option<String>,
-    #[serde(rename = "ref")]
-    git_ref: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -146,10 +136,7 @@ fn signer(
     }
     let mut identities = Vec::new();
     for entry in &raw.keyless {
-        let RawIdentity { issuer, identity, repository, git_ref } = entry.get_ref();
-        let identity =
-            Identity::new(issuer, identity.as_deref(), repository.as_deref(), git_ref.as_deref())
-                .map_err(|message| file.error_at(entry.span(), message))?;
+        let identity = entry.get_ref().clone();
         let has_it = |signer: &&Signer| signer.identities.iter().any(|it| it.overlaps(&identity));
         if let Some(owner) = earlier.iter().find(has_it) {
             return shared(entry.span(), owner);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ListRule, Policy};
 use crate::bundle::{Bundle, Credential};
-use crate::statement::revocations::SUBJECT;
+use crate::statement::revocations::{RevocationListV2, Revocations, SUBJECT};
 use crate::statement::{RevocationList, pretty_json};
 use crate::text::printable_path;
 use crate::{BundleFault, Digest, SignerName, files, limits};
@@ -60,8 +60,20 @@ pub enum Update {
 }
 
 impl Policy {
-    /// The list in force, or `None` if the policy asks for none.
+    /// The list in force, or `None` if the policy asks for none. Any keyless identities that it
+    /// revokes are enforced, but only [`Self::revocations`] shows them.
     pub fn revocation_list(&self) -> Result<Option<RevocationList>, ListFault> {
+        Ok(self.list_in_force()?.map(RevocationListV2::without_keyless))
+    }
+
+    /// What the policy and the list in force revoke together.
+    pub fn revocations(&self) -> Result<Revocations, ListFault> {
+        let mut all = self.revoked.clone();
+        all.extend(self.list_in_force()?.map(|list| list.revoked).unwrap_or_default());
+        Ok(all)
+    }
+
+    pub(crate) fn list_in_force(&self) -> Result<Option<RevocationListV2>, ListFault> {
         let Some(rule) = &self.list_rule else { return Ok(None) };
         let store = self.list_store.as_ref().ok_or(ListFault::Missing)?;
         // Serials first: an update writes them last, so this order never sees a false rollback.
@@ -71,8 +83,13 @@ impl Policy {
         Ok(Some(list))
     }
 
-    /// Verifies `bundle` as this policy's list, however old it is.
+    /// As [`Self::read_revocation_list_v2`], but it fails on a list that revokes a keyless identity.
     pub fn read_revocation_list(&self, bundle: &[u8]) -> Result<RevocationList, ListFault> {
+        self.read_revocation_list_v2(bundle)?.try_into().map_err(ListFault::Invalid)
+    }
+
+    /// Verifies `bundle` as this policy's list, however old it is.
+    pub fn read_revocation_list_v2(&self, bundle: &[u8]) -> Result<RevocationListV2, ListFault> {
         let rule = self.list_rule.as_ref().ok_or(ListFault::NotConfigured)?;
         Ok(self.authenticate(rule, bundle)?.0)
     }
@@ -88,23 +105,23 @@ impl Policy {
         check_is_current(&list, rule, &serials)?;
 
         let installed = store.list().and_then(|bytes| self.authenticate(rule, &bytes));
-        let update = match (installed, credential) {
-            (Ok((installed, _)), _) if installed == list => Update::Unchanged(list.clone()),
-            (Ok((installed, _)), Credential::Key(key)) if installed.revoked.has_key(key) => {
-                return Err(ListFault::RevokedKey(key));
+        let update = match installed.map(|(installed, _)| installed) {
+            Ok(installed) if installed == list => Update::Unchanged(installed.without_keyless()),
+            Ok(installed) if installed.revoked.has_credential(&credential) => {
+                return Err(signed_by_revoked(&credential));
             }
-            (Ok((installed, _)), _) if installed.serial > list.serial => {
+            Ok(installed) if installed.serial > list.serial => {
                 return Err(ListFault::TooOld { found: list.serial, minimum: installed.serial });
             }
-            (Ok((installed, _)), _) if installed.serial == list.serial => {
+            Ok(installed) if installed.serial == list.serial => {
                 return Err(ListFault::ReusedSerial(list.serial));
             }
-            (installed, _) => {
+            installed => {
                 files::write_atomically(&store.0.join(LIST_FILE), bundle).map_err(store_fault)?;
                 let earlier =
-                    installed.map(|(installed, _)| installed.revoked.entries()).unwrap_or_default();
+                    installed.map(|earlier| earlier.revoked.entries()).unwrap_or_default();
                 Update::Installed(
-                    list.clone(),
+                    list.clone().without_keyless(),
                     earlier.difference(&list.revoked.entries()).cloned().collect(),
                 )
             }
@@ -119,7 +136,7 @@ impl Policy {
         &self,
         rule: &ListRule,
         bytes: &[u8],
-    ) -> Result<(RevocationList, Credential), ListFault> {
+    ) -> Result<(RevocationListV2, Credential), ListFault> {
         let invalid = |fault: BundleFault| ListFault::Invalid(fault.to_string());
         let bundle = Bundle::parse(bytes).map_err(invalid)?;
         let signed = bundle.verify(Digest::of(SUBJECT), self.keys(), &self.sigstore_root);
@@ -132,18 +149,23 @@ impl Policy {
                 found: found.clone(),
             });
         }
-        if let Credential::Key(key) = signed.credential
-            && self.revoked.has_key(key)
-        {
-            return Err(ListFault::RevokedKey(key));
+        if self.revoked.has_credential(&signed.credential) {
+            return Err(signed_by_revoked(&signed.credential));
         }
-        let list = RevocationList::from_statement(&signed.statement().map_err(invalid)?);
+        let list = RevocationListV2::from_statement(&signed.statement().map_err(invalid)?);
         Ok((list.map_err(ListFault::Invalid)?, signed.credential))
     }
 }
 
+fn signed_by_revoked(credential: &Credential) -> ListFault {
+    match credential {
+        Credential::Key(key) => ListFault::RevokedKey(*key),
+        identity => ListFault::Invalid(format!("it is signed by a revoked identity, {identity}")),
+    }
+}
+
 fn check_is_current(
-    list: &RevocationList,
+    list: &RevocationListV2,
     rule: &ListRule,
     serials: &Serials,
 ) -> Result<(), ListFault> {

@@ -91,6 +91,17 @@ impl Provenance {
         let parameters = &self.build_definition.external_parameters;
         [&parameters.source].into_iter().chain(&parameters.recipe_source)
     }
+
+    /// Whether the builder was itself compiled from a tree that was not known to be clean.
+    pub fn has_dirty_builder(&self) -> bool {
+        let commit = self.run_details.builder.version.get("commit");
+        commit.is_some_and(|commit| commit.ends_with("-dirty"))
+    }
+
+    /// The repository that an installed builder was compiled from, if it states one.
+    pub fn builder_repository(&self) -> Option<&str> {
+        self.run_details.builder.version.get("repository").map(String::as_str)
+    }
 }
 
 /// A repository's address, the same whether it was cloned over HTTPS or SSH, without credentials.

@@ -72,6 +72,14 @@ pub struct Dependency {
     pub depends_on: Vec<String>,
 }
 
+impl Component {
+    /// The value of the first property called `name`.
+    pub fn property(&self, name: &str) -> Option<&str> {
+        let properties = self.properties.as_ref()?.as_array()?;
+        properties.iter().find(|property| property["name"] == name)?["value"].as_str()
+    }
+}
+
 impl Sbom {
     /// Every component, however deeply nested, and the image itself.
     pub fn all_components(&self) -> Vec<&Component> {

@@ -77,7 +77,7 @@ impl Program {
         Ok(format!("{:?}", (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec())))
     }
 
-    pub(super) fn check_pin(&self) -> Result<(), RunError> {
+    pub(crate) fn check_pin(&self) -> Result<(), RunError> {
         let Some(pins) = &self.pins else { return Ok(()) };
         match self.digest()? {
             digest if pins.contains(digest) => Ok(()),

@@ -125,6 +125,28 @@ impl Launcher {
         obstacles.into_iter().flatten().next().map_or(Ok(()), Err)
     }
 
+    /// Applies the policy's rules on how an image may run, and starts nothing: [`Self::check`], and
+    /// that a back end which could take the image is one that `vmm-digests` allows. A host that has
+    /// no such back end at all passes, since that is no rule's doing.
+    pub fn check_policy(&self, manifest: &Manifest) -> Result<(), RunError> {
+        self.check(manifest)?;
+        if manifest.platform == Platform::WasiP1 || self.rules.vmm_digests.is_none() {
+            return Ok(());
+        }
+        let mut refusal = None;
+        for &(backend, _) in &self.choices {
+            if choice::obstacle(backend, manifest, &self.rules, false).is_some() {
+                continue;
+            }
+            match self.program(backend).and_then(|program| program.check_pin()) {
+                Ok(()) => return Ok(()),
+                Err(unpinned @ RunError::Unpinned(_)) => refusal = refusal.or(Some(unpinned)),
+                Err(_) => {}
+            }
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
     pub(crate) fn boot(&self, order: &Order<'_>) -> Result<Booted, RunError> {
         self.check(order.image.manifest())?;
         if order.image.manifest().platform == Platform::LinuxAmd64 {

@@ -3,9 +3,11 @@
 //! Anyone can make copies of a bundle that differ in their bytes, or bundles that nobody trusts.
 //! Neither may push out another party's vote.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::{fs, io};
 
+use ampoule_attestations::bundle::Bundle;
 use ampoule_attestations::folder::{self, BUNDLE_SUFFIX};
 use ampoule_attestations::{
     Attestation, BundleFault, Candidate, Digest, Expected, Policy, assess, files, limits,
@@ -23,6 +25,7 @@ pub(super) fn merge(folder: &Path, new: &Candidate, policy: &Policy) -> io::Resu
     let reports = assess(&all, policy, &Expected::default()).bundles;
 
     let (mut trusted, mut untrusted) = (Vec::<(usize, &Attestation, _)>::new(), Vec::new());
+    let mut unread = Vec::new();
     for (bundle, report) in all.bundles().iter().zip(&reports) {
         match (&bundle.contents, &report.outcome) {
             (Ok(bytes), Ok(this)) => {
@@ -51,6 +54,14 @@ pub(super) fn merge(folder: &Path, new: &Candidate, policy: &Policy) -> io::Resu
                 untrusted.retain(|copy| *copy != bytes);
                 untrusted.push(bytes);
             }
+            (
+                Ok(bytes),
+                Err(
+                    BundleFault::PredicateType(_)
+                    | BundleFault::MalformedPredicate { .. }
+                    | BundleFault::PlainSignature,
+                ),
+            ) => unread.push(bytes),
             _ => {}
         }
     }
@@ -62,6 +73,7 @@ pub(super) fn merge(folder: &Path, new: &Candidate, policy: &Policy) -> io::Resu
     let kept = trusted
         .iter()
         .map(|(.., bytes)| *bytes)
+        .chain(of_other_kinds(unread, new.measurement(), policy))
         .chain(untrusted)
         .take(essential.clamp(MAX_KEPT, limits::BUNDLES_PER_IMAGE));
 
@@ -78,4 +90,21 @@ pub(super) fn merge(folder: &Path, new: &Candidate, policy: &Policy) -> io::Resu
         }
     }
     Ok(())
+}
+
+/// Those of `bundles` that a trusted party signed for this image. Admission has no use for them,
+/// but another program or a later release may. Those already stored come first.
+fn of_other_kinds<'a>(
+    bundles: Vec<&'a Vec<u8>>,
+    measurement: Digest,
+    policy: &Policy,
+) -> impl Iterator<Item = &'a Vec<u8>> {
+    let mut seen = BTreeSet::new();
+    bundles.into_iter().rev().filter(move |bytes| {
+        let Ok(bundle) = Bundle::parse(bytes) else { return false };
+        let credential = policy.trusted_credential(&bundle, measurement);
+        credential.is_some_and(|credential| {
+            seen.insert((credential.to_string(), bundle.payload_digest()))
+        })
+    })
 }

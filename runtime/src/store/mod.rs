@@ -240,6 +240,11 @@ impl Store {
 }
 
 impl StoredImage {
+    /// Names exactly this image, whichever one its tool's name points at.
+    pub fn reference(&self) -> ImageRef {
+        ImageRef::Stored(self.name.clone(), Selector::Measurement(self.measurement))
+    }
+
     fn is_selected_by(&self, selector: &Selector) -> bool {
         match selector {
             Selector::Current => self.current,

@@ -39,21 +39,26 @@ pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
             resolved_dependencies: dependencies(plan)?,
         },
         run_details: RunDetails {
-            builder: Builder { id: "urn:ampoule:builder".into(), version: builder_version() },
+            builder: Builder { id: "urn:ampoule:builder".into(), version: builder_version(root) },
             metadata: Metadata { started_on: Some(super::now()), finished_on: None },
         },
     })
 }
 
-/// An installed builder may be of another commit than the checkout in which it is run.
-fn builder_version() -> BTreeMap<String, String> {
-    let Checkout { commit, dirty, .. } = carried::origin();
-    let commit =
-        commit.map(|it| ("commit".into(), it + if dirty == Some(false) { "" } else { "-dirty" }));
-    [(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into())]
-        .into_iter()
-        .chain(commit)
-        .collect()
+/// An installed builder may be of another commit, or another repository, than the checkout in
+/// which it is run. One whose origin is unknown counts as dirty.
+fn builder_version(root: &Path) -> BTreeMap<String, String> {
+    let mut version =
+        BTreeMap::from([(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into())]);
+    // `cargo xtask` has just compiled this program from the checkout, which is described already.
+    if carried::is_empty() && checkout::is_our_source(root) {
+        return version;
+    }
+    let Checkout { commit, dirty, repository } = carried::origin();
+    let mark = if dirty == Some(false) && commit.is_some() { "" } else { "-dirty" };
+    version.insert("commit".into(), commit.unwrap_or("unknown".into()) + mark);
+    version.extend(repository.map(|repository| ("repository".into(), repository)));
+    version
 }
 
 /// The builder's checkout, and the recipe's if that is another.
@@ -106,8 +111,12 @@ fn dependencies(plan: &Plan) -> Result<Vec<Resource>> {
     let own_code = plan.tool.cargo.iter().filter(|_| plan.recipe.build.sources.is_empty());
     let own_code = own_code.map(|cargo| cargo.sources.digest());
     all.extend(own_code.map(|digest| resource("source", plan.recipe.tool.name.as_str(), digest)));
-    for source in plan.sources()? {
+    for source in plan.sources() {
         all.push(pinned("source", &source.pin));
+        for package in source.package.iter() {
+            all.extend(package.extra_tarballs().map(|(_, tarball)| pinned("source", tarball)));
+            all.extend(package.debian_tarball().map(|tarball| pinned("patch", tarball)));
+        }
         all.extend(source.patches.iter().map(|patch| resource("patch", &patch.path, patch.digest)));
     }
     all.extend(plan.cargo_builds().flat_map(|cargo| &cargo.crates).map(|pin| pinned("crate", pin)));

@@ -1,13 +1,14 @@
-//! `lock`: the only command that changes a pin.
+//! `lock`: pins what a recipe or the toolchain asks for.
 
 use std::ffi::OsString;
 
 use anyhow::Result;
 
 use crate::cache::Cache;
+use crate::checkout;
+use crate::lock::{Locker, OldPins};
 use crate::recipe::Recipe;
 use crate::toolchain::Kit;
-use crate::{checkout, lock};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -36,12 +37,12 @@ pub fn run(options: &Options) -> Result<()> {
             let root = checkout::root()?;
             let recipe = Recipe::find(&root, recipe)?;
             checkout::require_editable(&recipe.path())?;
-            return lock::recipe(&cache, &root, &recipe);
+            return Locker::new(&cache, &root, OldPins::Keep).write_recipe(&recipe);
         }
         None if options.toolchain => Kit::Toolchain,
         None if options.wasi_toolchain => Kit::Wasi,
         None if options.container => Kit::Container,
         None => Kit::TestTools,
     };
-    lock::kit(&cache, &checkout::real()?, kit)
+    Locker::new(&cache, &checkout::real()?, OldPins::Keep).write_kit(kit)
 }

@@ -8,10 +8,12 @@ pub mod dist;
 pub mod learn;
 pub mod lock;
 pub mod new_recipe;
+pub mod outdated;
 pub mod rebuild;
 pub mod revoke;
 pub mod sign;
 pub mod test;
+pub mod update;
 
 use std::ffi::OsStr;
 use std::path::Path;

@@ -3,12 +3,15 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use ampoule_attestations::component::debian::upstream_version;
 use ampoule_attestations::files::failed_to;
+use ampoule_attestations::manifest::Platform;
 use ampoule_attestations::text::{list, printable_path, shell_word, suggestion};
 use ampoule_attestations::{ToolName, Version};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cache::Cache;
+use crate::debian::{Archive, STABLE};
 use crate::image::linking::libraries_of;
 use crate::pins::{Lock, Pin};
 use crate::recipe::cases::CASES_FILE;
@@ -16,7 +19,7 @@ use crate::recipe::{DebianName, GuestPath, LOCK_FILE, RECIPE_FILE};
 use crate::steps::tree::{list_output, read_output};
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
-use crate::toolchain::{DebianWishes, Kit};
+use crate::toolchain::DebianWishes;
 use crate::{checkout, lock, printer};
 
 const PROGRAM_FOLDERS: [&str; 4] = ["/usr/bin", "/bin", "/usr/sbin", "/sbin"];
@@ -40,9 +43,9 @@ pub struct Options {
     /// The program's path, if it is not NAME in /usr/bin or the like
     #[arg(long, value_name = "PATH", value_parser = |text: &str| GuestPath::try_from(text.to_owned()))]
     program: Option<GuestPath>,
-    /// The Debian release [default: the toolchain's]
-    #[arg(long, value_parser = debian_name)]
-    suite: Option<DebianName>,
+    /// The Debian release, which is taken with its security updates
+    #[arg(long, value_parser = debian_name, default_value = STABLE)]
+    suite: DebianName,
     /// Write the recipe to DIR/NAME/ [default: tool-recipes]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -61,11 +64,9 @@ pub fn run(options: Options) -> Result<()> {
         printable_path(&folder)
     );
 
-    let usual_suite = Kit::Toolchain.wishes(&root)?.debian.map(|wishes| wishes.suite);
-    let suite = options.suite.map(|it| it.0).or(usual_suite).context("name a `--suite`")?;
     let packages = options.debian.iter().map(|it| it.0.clone()).collect();
-    let wishes = DebianWishes { suite, packages, alone: false };
-    let pins = lock::debian::resolve(&cache, &wishes, &[])?;
+    let wishes = DebianWishes { suite: options.suite.0, packages, alone: false };
+    let pins = Archive::new(&cache).resolve(&wishes, &[])?;
     let main = &options.debian[0].0;
     let main = pins.iter().find(|pin| pin.name == *main);
     let main = main.context("name a real package, not one that others provide")?;
@@ -91,7 +92,8 @@ pub fn run(options: Options) -> Result<()> {
 
     let recipe = recipe_text(name, &program, main, &wishes)?;
     fs::create_dir_all(&folder).map_err(|error| failed_to("create", &folder, &error))?;
-    Lock { debian_request: wishes.summary(), debian: pins, ..Lock::default() }
+    let shared_inputs = Some(lock::shared_inputs(&root, Platform::LinuxAmd64, &[], &Lock::read)?);
+    Lock { shared_inputs, debian_request: wishes.summary(), debian: pins, ..Lock::default() }
         .write(&folder.join(LOCK_FILE))?;
     fs::write(folder.join(CASES_FILE), CASES)?;
     fs::write(folder.join(RECIPE_FILE), recipe)?;
@@ -122,10 +124,7 @@ fn recipe_text(
     main: &Pin,
     wishes: &DebianWishes,
 ) -> Result<String> {
-    // Debian writes EPOCH:UPSTREAM-REVISION.
-    let upstream = main.version.split_once(':').map_or(&*main.version, |(_, rest)| rest);
-    let version: Version =
-        upstream.rsplit_once('-').map_or(upstream, |(version, _)| version).parse()?;
+    let version: Version = upstream_version(&main.version).parse()?;
     let (package, suite, packages) = (&main.name, &wishes.suite, Vec::from_iter(&wishes.packages));
     Ok(format!(
         r#"format = 1

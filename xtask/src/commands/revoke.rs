@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use ampoule::Home;
-use ampoule_attestations::bundle::{Bundle, SigstoreRoot};
-use ampoule_attestations::statement::RevocationList;
-use ampoule_attestations::statement::revocations::{Fingerprint, Revoked, SUBJECT};
+use ampoule_attestations::bundle::{Bundle, Credential, SigstoreRoot};
+use ampoule_attestations::policy::Identity;
+use ampoule_attestations::statement::revocations::{
+    Fingerprint, RevocationListV2, Revocations, SUBJECT,
+};
 use ampoule_attestations::text::printable_path;
 use ampoule_attestations::{ComponentRange, Digest, Span, files, limits};
 use anyhow::{Context, Result, ensure};
@@ -24,6 +26,18 @@ pub struct Options {
     /// Revoke a key
     #[arg(long = "public-key", value_name = "FILE.pub|sha256:…")]
     keys: Vec<String>,
+    /// Revoke a keyless identity of this OIDC issuer
+    #[arg(long, value_name = "URL")]
+    issuer: Option<String>,
+    /// With --issuer: the exact e-mail address or workflow URI in the certificate
+    #[arg(long, value_name = "ID", requires = "issuer")]
+    identity: Option<String>,
+    /// In place of --identity: the certificate's source repository
+    #[arg(long, value_name = "URL", requires = "issuer")]
+    repository: Option<String>,
+    /// With --repository: the certificate's ref, such as refs/heads/main
+    #[arg(long = "ref", value_name = "REF", requires = "issuer")]
+    git_ref: Option<String>,
     /// Revoke every image that holds such a component, as in 'jq < 1.8.1'
     #[arg(long = "component", value_name = "RANGE")]
     components: Vec<ComponentRange>,
@@ -40,13 +54,26 @@ pub struct Options {
     policy: Option<PathBuf>,
 }
 
+impl Options {
+    fn additions(&self) -> Result<Revocations> {
+        let mut additions = Revocations::default();
+        additions.measurements.extend(&self.measurements);
+        additions.keys = self.keys.iter().map(|key| fingerprint(key)).collect::<Result<_>>()?;
+        additions.components = self.components.clone();
+        if let Some(issuer) = &self.issuer {
+            let [identity, repository, git_ref] =
+                [&self.identity, &self.repository, &self.git_ref].map(Option::as_deref);
+            additions.keyless.push(
+                Identity::new(issuer, identity, repository, git_ref).map_err(anyhow::Error::msg)?,
+            );
+        }
+        Ok(additions)
+    }
+}
+
 pub fn run(home: &Home, options: Options) -> Result<()> {
-    let keys = options.keys.iter().map(|key| fingerprint(key)).collect::<Result<_>>()?;
-    let additions = Revoked {
-        measurements: options.measurements.into_iter().collect(),
-        keys,
-        components: options.components,
-    };
+    let additions = options.additions()?;
+    warn_of_unknown_names(home, &options);
     let signer = options.signer.open(home)?;
 
     let path = std::path::absolute(&options.list)?;
@@ -65,19 +92,21 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
         "the serial must be above {last_serial}, or hosts will refuse the list"
     );
     revoked.extend(additions);
-    let revokes_itself = signer.public_key().is_some_and(|key| revoked.has_key(key.fingerprint()));
+    let revokes_itself = signer
+        .public_key()
+        .is_some_and(|key| revoked.has_credential(&Credential::Key(key.fingerprint())));
     ensure!(
         !revokes_itself,
         "this list revokes the key that would sign it; sign with its successor"
     );
 
     let issued = attest::now();
-    let list = RevocationList {
+    let list = RevocationListV2::new(
         serial,
         issued,
-        expires: issued.checked_add(options.valid_for.duration())?,
+        issued.checked_add(options.valid_for.duration())?,
         revoked,
-    };
+    );
     let bundle = signer.sign(&list.to_statement(), SUBJECT.as_bytes())?;
     ensure!(
         bundle.len() as u64 <= limits::BUNDLE.bytes(),
@@ -85,19 +114,33 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
         limits::BUNDLE
     );
     files::write_atomically(&path, &bundle)?;
-    let Revoked { measurements, keys, components } = &list.revoked;
+    let Revocations { measurements, keys, keyless, components, .. } = &list.revoked;
     printer::status(
         "Issued",
         format_args!(
-            "{}, serial {serial}, valid until {}: {} image(s), {} key(s), {} component range(s)",
+            "{}, serial {serial}, valid until {}: {} image(s), {} key(s), {} keyless signer(s), {} component range(s)",
             printable_path(&options.list),
             list.expires,
             measurements.len(),
             keys.len(),
+            keyless.len(),
             components.len()
         ),
     );
     Ok(())
+}
+
+/// The list is for other hosts too, so a name that this host's store lacks is no error.
+fn warn_of_unknown_names(home: &Home, options: &Options) {
+    let policy =
+        home.policy(options.policy.as_deref()).ok().filter(|_| !options.components.is_empty());
+    let stored = policy.and_then(|policy| home.inventories(&policy).ok()).unwrap_or_default();
+    let inventories: Vec<_> = stored.into_iter().flat_map(|stored| stored.inventory).collect();
+    for warning in
+        options.components.iter().filter_map(|range| range.warning_if_unmatched(&inventories))
+    {
+        printer::note(format_args!("warning: {warning}"));
+    }
 }
 
 fn fingerprint(argument: &str) -> Result<Fingerprint> {
@@ -113,7 +156,7 @@ fn previous_list(
     signer: &Signer,
     home: &Home,
     policy: Option<&Path>,
-) -> Result<Option<RevocationList>> {
+) -> Result<Option<RevocationListV2>> {
     let bytes = match files::read_regular(path, limits::BUNDLE) {
         Err(error) if error.is_not_found() => return Ok(None),
         bytes => bytes?,
@@ -122,11 +165,11 @@ fn previous_list(
         let bundle = Bundle::parse(&bytes).ok()?;
         let key = signer.public_key()?;
         let signed = bundle.verify(Digest::of(SUBJECT), [key], &SigstoreRoot::default()).ok()?;
-        let is_ours =
-            signed.credential == ampoule_attestations::bundle::Credential::Key(key.fingerprint());
-        RevocationList::from_statement(&signed.statement().ok()?).ok().filter(|_| is_ours)
+        let is_ours = signed.credential == Credential::Key(key.fingerprint());
+        RevocationListV2::from_statement(&signed.statement().ok()?).ok().filter(|_| is_ours)
     };
-    let by_policy = || Ok::<_, anyhow::Error>(home.policy(policy)?.read_revocation_list(&bytes)?);
+    let by_policy =
+        || Ok::<_, anyhow::Error>(home.policy(policy)?.read_revocation_list_v2(&bytes)?);
     let list = signed_by_us().map_or_else(by_policy, Ok).with_context(|| {
         format!(
             "refusing to extend {}, which neither this key nor the policy vouches for",

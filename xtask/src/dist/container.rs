@@ -9,9 +9,11 @@ use serde_json::{Value, json};
 
 use super::layer::Layer;
 use crate::cache::Cache;
+use crate::debian::BinaryPackage;
 use crate::image::linking::libraries_of;
+use crate::image::prebuilt;
 use crate::steps::tree::{list_output, read_output};
-use crate::steps::unpack::{OWNERS, Packaging};
+use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
 use crate::toolchain::Kit;
 
@@ -77,25 +79,22 @@ fn root_files(root: &Path, cache: &Cache, runtime: Vec<u8>) -> Result<Layer> {
     for (path, mode) in code.chain(FIRMWARE.map(|path| (path, 0o644))) {
         let contents =
             read(path).with_context(|| format!("the container's packages lack {path}"))?;
-        digests.insert(Digest::of(&contents).to_string());
+        digests.insert(Digest::of(&contents));
         files.add(path, mode, contents);
     }
     let mut certificates = list_output(&debian, CERTIFICATES)?;
     certificates.sort();
     let certificates = certificates.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-    digests.extend(certificates.iter().map(|it| Digest::of(it).to_string()));
+    digests.extend(certificates.iter().map(Digest::of));
     files.add("/etc/ssl/certs/ca-certificates.crt", 0o644, certificates.join(&b'\n'));
     WRITABLE.iter().for_each(|folder| files.add(folder, 0o1777, None));
     ["/dev", "/proc"].iter().for_each(|folder| files.add(folder, 0o755, None));
 
     // Where scanners look for the packages of an image that has no dpkg.
-    let owners = String::from_utf8(read_output(&debian, OWNERS)?)?;
-    let owners = owners.lines().filter_map(|line| line.split_once(' '));
-    let used: BTreeSet<_> =
-        owners.filter(|(file, _)| digests.contains(*file)).map(|it| it.1).collect();
-    for pin in pins.iter().filter(|pin| used.contains(&*pin.name)) {
+    for pin in prebuilt::owners(&debian, &pins, &digests)? {
+        let BinaryPackage { source, source_version, .. } = prebuilt::describe(cache, pin)?;
         let status = format!(
-            "Package: {}\nVersion: {}\nStatus: install ok installed\n",
+            "Package: {}\nVersion: {}\nSource: {source} ({source_version})\nStatus: install ok installed\n",
             pin.name, pin.version
         );
         files.add(&format!("/var/lib/dpkg/status.d/{}", pin.name), 0o644, status.into_bytes());

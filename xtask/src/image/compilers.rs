@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 
+use crate::pinned_source::PinnedSource;
 use crate::pins::{Pin, cargo_lock};
 use crate::steps::tree::Tree;
 use crate::steps::unpack::{Packaging, RUST_TARGET_FOLDER};
@@ -47,7 +48,7 @@ impl Compilers {
     pub fn new(toolchain: &Toolchain) -> Result<Self> {
         let root = Step::unpack("build-root", Packaging::Debian, &toolchain.lock.debian);
         let rust = Step::unpack("rust", Packaging::Conda, &toolchain.lock.conda);
-        let musl = musl(&root, toolchain.source("musl")?.1);
+        let musl = musl(&root, toolchain.source("musl")?);
         let crates = Step::unpack("toolchain-crates", Packaging::Crates, &toolchain.lock.crates);
         let cargo = with_cargo(Script::in_root(&root), &rust, &crates);
         let version = toolchain
@@ -115,10 +116,9 @@ find /build/target/{RUST_TARGET}/release -maxdepth 1 -type f -executable -exec i
 }
 
 /// The C library, and `musl-cc`: gcc with none of glibc's headers or start-up files.
-fn musl(root: &Step, source: &Pin) -> Step {
+fn musl(root: &Step, source: &PinnedSource) -> Step {
     let script = format!(
-        r#"tar -xf /in/musl --strip-components=1
-./configure --prefix=/opt/musl --disable-shared --disable-wrapper CC=gcc CFLAGS='{C_FLAGS}'
+        r#"./configure --prefix=/opt/musl --disable-shared --disable-wrapper CC=gcc CFLAGS='{C_FLAGS}'
 make -j"$JOBS" install DESTDIR=/build/staged
 cp -r staged/opt/musl/* /out
 cp -r /usr/include/{{linux,asm-generic,x86_64-linux-gnu/asm}} /out/include
@@ -128,10 +128,7 @@ exec gcc -nostdinc -isystem /opt/musl/include -isystem $(gcc -print-file-name=in
   -B/opt/musl/lib -L/opt/musl/lib {C_FLAGS} {LINK_FLAGS} "\$@"
 END"#
     );
-    Script::in_root(root)
-        .mount("/in/musl", Input::Download(source.clone()))
-        .then(&script)
-        .into_step("musl")
+    source.unpack(Script::in_root(root), ".").then(&script).into_step("musl")
 }
 
 fn with_cargo(script: Script, rust: &Step, crates: &Step) -> Script {

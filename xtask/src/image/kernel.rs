@@ -6,7 +6,7 @@ use ampoule_attestations::manifest::Capabilities;
 use anyhow::{Result, bail};
 
 use crate::kconfig::{self, Config, Setting};
-use crate::pins::Pin;
+use crate::pinned_source::PinnedSource;
 use crate::steps::tree::{Tree, read_output};
 use crate::steps::{Input, Runner, Script, Step};
 
@@ -15,21 +15,18 @@ const SEALED: [&str; 3] = ["base", "hardening", "sealed"];
 /// Options that did take effect are not enough: a misspelled `=n` would pass unnoticed, so this
 /// also lists the options that exist.
 const CONFIGURE: &str = r#"
-tar -xf /in/linux --strip-components=1 --wildcards '*/Kconfig*' '*/Makefile*' '*/scripts' '*/configs'
-make tinyconfig
+make -C /in/linux O=/build tinyconfig
 cat /in/settings/fragment >> .config
-make olddefconfig
+make -C /in/linux O=/build olddefconfig
 cp .config /out/config
-find . -name 'Kconfig*' -type f -exec sed -nE 's/^\s*(menu)?config\s+(\w+).*/CONFIG_\2/p' {} + | sort -u > /out/known
+find /in/linux -name 'Kconfig*' -type f -exec sed -nE 's/^\s*(menu)?config\s+(\w+).*/CONFIG_\2/p' {} + | sort -u > /out/known
 "#;
 
 /// Every other kernel starts from the sealed one's objects, and compiles only what differs.
 const COMPILE: &str = r#"
-mkdir linux
-tar -xf /in/linux -C linux --strip-components=1
 if [ -d /in/sealed ]; then tar -xf /in/sealed/objects.tar; else mkdir objects; fi
 cp /in/configured/config objects/.config
-make -C linux O=/build/objects -j"$JOBS" vmlinux
+make -C /in/linux O=/build/objects -j"$JOBS" vmlinux
 cmp objects/.config /in/configured/config
 objcopy --strip-all --remove-section=.comment objects/vmlinux /out/kernel
 [ -d /in/sealed ] || tar -cf /out/objects.tar --format=posix objects
@@ -49,7 +46,14 @@ pub struct Kernel {
 }
 
 impl KernelPlan {
-    pub fn new(checkout: &Path, root: &Step, source: &Pin, needs: &Capabilities) -> Result<Self> {
+    pub fn new(
+        checkout: &Path,
+        root: &Step,
+        source: &PinnedSource,
+        needs: &Capabilities,
+    ) -> Result<Self> {
+        // Unpacking is slow, so one patched tree serves every configuration.
+        let source = &source.unpack(Script::in_root(root), "/out").into_step("kernel-source");
         let sealed = Self::of(checkout, root, source, &SEALED, None)?;
         let mut fragments = SEALED.to_vec();
         if !needs.egress.is_empty() {
@@ -66,7 +70,7 @@ impl KernelPlan {
     fn of(
         checkout: &Path,
         build_root: &Step,
-        source: &Pin,
+        source: &Step,
         fragments: &[&str],
         sealed: Option<Step>,
     ) -> Result<Self> {
@@ -78,8 +82,7 @@ impl KernelPlan {
         }
         let additions = fragments.iter().filter(|name| !SEALED.contains(name));
         let name = additions.fold("kernel".to_owned(), |name, it| format!("{name}-{it}"));
-        let script =
-            Script::in_root(build_root).mount("/in/linux", Input::Download(source.clone()));
+        let script = Script::in_root(build_root).mount("/in/linux", Input::Output(source.clone()));
         let fragment = Tree::default().with("fragment", fragment_text(&settings));
         let configure = script.clone().mount("/in/settings", Input::Files(fragment));
         let configure = configure.then(CONFIGURE).into_step(&format!("{name}-config"));

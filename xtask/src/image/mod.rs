@@ -5,6 +5,7 @@ mod files;
 pub mod initrd;
 pub mod kernel;
 pub mod linking;
+pub mod prebuilt;
 pub mod runner;
 pub mod tool;
 pub mod wasi;
@@ -20,9 +21,10 @@ use anyhow::{Context, Result};
 use self::compilers::{CargoBuild, Compilers};
 use self::initrd::{RUNNER, RUNNER_MODE};
 use self::kernel::{Kernel, KernelPlan};
-use self::tool::{PinnedSource, ToolPlan};
+use self::tool::ToolPlan;
 use self::wasi::WasiCompiler;
 use crate::cache::Cache;
+use crate::pinned_source::PinnedSource;
 use crate::printer::Task;
 use crate::recipe::Recipe;
 use crate::steps::tree::read_output;
@@ -67,7 +69,7 @@ impl Plan {
         let sources =
             runner::workspace(checkout)?.with("Cargo.lock", read_output(checkout, runner::LOCK)?);
         let runner = compilers.cargo("tool_runner", sources, ".")?;
-        let source = toolchain.source("linux")?.1;
+        let source = toolchain.source("linux")?;
         let kernel = KernelPlan::new(checkout, &compilers.root, source, &recipe.capabilities)?;
         let tool = ToolPlan::new(&recipe, &compilers, &|it| compilers.c_with(it))?;
         Ok(Self { recipe, toolchain, base: Base::Linux(Linux { kernel, runner }.into()), tool })
@@ -85,16 +87,12 @@ impl Plan {
     }
 
     /// The base's and the tool's.
-    pub fn sources(&self) -> Result<Vec<PinnedSource>> {
-        let (toolchain, names) = match &self.base {
-            Base::Linux(_) => (&self.toolchain, &["linux", "musl"][..]),
-            Base::Wasi(wasi) => (&**wasi, &["wasi-libc"][..]),
+    pub fn sources(&self) -> impl Iterator<Item = &PinnedSource> {
+        let toolchain = match &self.base {
+            Base::Linux(_) => &self.toolchain,
+            Base::Wasi(wasi) => wasi,
         };
-        let shared = names.iter().map(|name| {
-            let (source, pin) = toolchain.source(name)?;
-            Ok(PinnedSource { source: source.clone(), pin: pin.clone(), patches: Vec::new() })
-        });
-        shared.chain(self.tool.inputs.sources.iter().cloned().map(Ok)).collect()
+        toolchain.sources().iter().chain(&self.tool.inputs.sources)
     }
 
     /// Returns the bytes of `image.tar.zst`.

@@ -1,14 +1,14 @@
 //! The step that makes a recipe's tool, and those of its libraries.
 
-use ampoule_attestations::Digest;
 use ampoule_attestations::text::shell_word;
 use anyhow::Result;
 
 use super::compilers::{CargoBuild, Compilers};
-use crate::pins::{self, LocalPin, Lock, Pin};
-use crate::recipe::{Build, Method, Recipe, Source};
-use crate::steps::tree::{Tree, read_output};
-use crate::steps::unpack::Packaging;
+use super::prebuilt;
+use crate::pinned_source::PinnedSource;
+use crate::pins::{self, Lock, Pin};
+use crate::recipe::{Build, Method, Recipe};
+use crate::steps::tree::Tree;
 use crate::steps::{Input, Script, Step};
 
 /// Where every library installs, and where its users find it.
@@ -26,13 +26,6 @@ pub struct Inputs {
     pub sources: Vec<PinnedSource>,
     pub build_packages: Vec<Pin>,
     pub prebuilt: Vec<Pin>,
-}
-
-#[derive(Clone)]
-pub struct PinnedSource {
-    pub source: Source,
-    pub pin: Pin,
-    pub patches: Vec<LocalPin>,
 }
 
 /// Starts a script that has a C compiler, in a root with these further packages.
@@ -61,7 +54,7 @@ impl ToolPlan {
             }
             Method::Debian(_) => {
                 planner.inputs.prebuilt = planner.lock_of(build)?.debian;
-                (Step::unpack(&name, Packaging::Prebuilt, &planner.inputs.prebuilt), None)
+                (prebuilt::unpack_step(recipe, &planner.inputs.prebuilt), None)
             }
         };
         Ok(Self { step, inputs: planner.inputs, cargo })
@@ -93,39 +86,20 @@ impl Planner<'_> {
     }
 
     fn with_sources(&mut self, mut script: Script, build: &Build, lock: &Lock) -> Result<Script> {
-        let mut patch_files = Tree::default();
         for source in &build.sources {
-            let pin = source.pin_in(&lock.source).ok_or_else(|| self.drift(build, source))?.clone();
-            let folder = &source.name;
-            script = script
-                .mount(format!("/in/source/{folder}"), Input::Download(pin.clone()))
-                .then(&format!(
-                    "mkdir {folder}\ntar -xf /in/source/{folder} -C {folder} --strip-components=1"
-                ));
-
-            let mut patches = Vec::new();
-            for path in &source.patches {
-                let contents = read_output(&build.folder, path.as_str())?;
-                let patch = LocalPin { path: path.to_string(), digest: Digest::of(&contents) };
-                if !lock.patch.contains(&patch) {
-                    return Err(
-                        self.drift(build, format!("{path} as it is now ({})", patch.digest))
-                    );
-                }
-                patch_files = patch_files.with(path.as_str(), contents);
-                script = script.then(&format!(
-                    "patch -d {folder} -p1 --fuzz=0 --forward --batch -i /in/patches/{path}"
-                ));
-                patches.push(patch);
-            }
-            if !self.inputs.sources.iter().any(|it| it.pin == pin && it.patches == patches) {
-                self.inputs.sources.push(PinnedSource { source: source.clone(), pin, patches });
+            let pinned =
+                PinnedSource::new(source, lock, &build.folder, |what| self.drift(build, what))?;
+            script = pinned.unpack(script, source.name.as_str());
+            // A library is laid out again for each of its users.
+            if self.inputs.sources.iter().all(|known| known.source.name != source.name) {
+                self.inputs.sources.push(pinned);
             }
         }
-        if let Some(first) = build.sources.first() {
-            script = script.then(&format!("cd {}", first.name));
-        }
-        Ok(script.mount("/in/patches", Input::Files(patch_files)))
+        Ok(build
+            .sources
+            .iter()
+            .take(1)
+            .fold(script, |script, first| script.then(&format!("cd {}", first.name))))
     }
 
     fn lock_of(&self, build: &Build) -> Result<Lock> {

@@ -29,16 +29,16 @@ impl WasiCompiler {
     pub fn new(base: &Toolchain, wasi: &Toolchain) -> Result<Self> {
         let root_packages = [&base.lock.debian[..], &wasi.lock.debian].concat();
         let script = format!(
-            r#"tar -xf /in/wasi-libc --strip-components=1
-make -j"$JOBS" CC=clang TARGET_TRIPLE=wasm32-wasi SYSROOT=/out EXTRA_CFLAGS='-O2 -DNDEBUG -mbulk-memory' --assume-old=check-symbols
+            r#"make -j"$JOBS" CC=clang TARGET_TRIPLE=wasm32-wasi SYSROOT=/out EXTRA_CFLAGS='-O2 -DNDEBUG -mbulk-memory' --assume-old=check-symbols
 echo '{ENTER_INPUT}' | clang --target=wasm32-wasi -xc -c -o /out/lib/enter-input.o -
 install -D /dev/stdin /out/bin/wasi-cc <<'END'
 #!/bin/sh
 exec clang {C_FLAGS} --start-no-unused-arguments {LINK_FLAGS} --end-no-unused-arguments "$@"
 END"#
         );
-        let source = Input::Download(wasi.source("wasi-libc")?.1.clone());
-        let libc = in_root(&root_packages).mount("/in/wasi-libc", source).then(&script);
+        let libc = wasi.source("wasi-libc")?.unpack(in_root(&root_packages), ".");
+        // Most of wasi-libc is a copy of musl, whose fixes Debian applies only to musl itself.
+        let libc = wasi.source("musl")?.patch(libc, "libc-top-half/musl").then(&script);
         Ok(Self { libc: libc.into_step("wasi-libc"), root_packages })
     }
 

@@ -1,12 +1,13 @@
-//! Finds the newest build of each wanted version in conda-forge's index.
+//! Finds packages in conda-forge's index.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufReader;
 
 use ampoule_attestations::Digest;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
+use super::sources::authenticated;
 use crate::pins::{self, Location, Pin, mirrors};
 use crate::printer::Task;
 
@@ -24,30 +25,16 @@ struct Record {
     sha256: Option<String>,
 }
 
+/// Pins the newest build of each wanted version.
 pub fn resolve(wanted: &BTreeMap<String, String>, old: &[Pin]) -> Result<Vec<Pin>> {
-    let mut candidates = Vec::new();
-    if wanted.iter().any(|(name, version)| pins::find(old, name, version).is_none()) {
-        let _task = Task::start("Resolving", "conda-forge packages");
-        for platform in ["linux-64", "noarch"] {
-            let url = super::authenticated(&format!(
-                "{}/{platform}/repodata.json.zst",
-                mirrors::CONDA_FORGE[0]
-            ));
-            let json =
-                zstd::Decoder::new(pins::get(&url).context("cannot read conda-forge's index")?)?;
-            let index: Index = serde_json::from_reader(BufReader::new(json))?;
-            let records = index
-                .packages
-                .into_iter()
-                .filter(|(_, it)| wanted.get(&it.name) == Some(&it.version));
-            candidates.extend(records.map(|(file, record)| (format!("{platform}/{file}"), record)));
-        }
-    }
+    let unpinned = wanted.iter().filter(|(name, version)| pins::find(old, name, version).is_none());
+    let builds = builds_of(&unpinned.map(|(name, _)| name.as_str()).collect())?;
     let resolve_one = |(name, version): (&String, &String)| {
         if let Some(pin) = pins::find(old, name, version) {
             return Ok(pin.clone());
         }
-        let builds = candidates.iter().filter(|(_, record)| record.name == *name);
+        let builds =
+            builds.iter().filter(|(_, record)| (&record.name, &record.version) == (name, version));
         let newest = builds.max_by_key(|(_, record)| record.build_number);
         let (path, record) =
             newest.with_context(|| format!("conda-forge has no {name} {version}"))?;
@@ -60,4 +47,36 @@ pub fn resolve(wanted: &BTreeMap<String, String>, old: &[Pin]) -> Result<Vec<Pin
         })
     };
     wanted.iter().map(resolve_one).collect()
+}
+
+/// The versions of each of `names`, oldest first.
+pub fn versions(names: &BTreeSet<&str>) -> Result<BTreeMap<String, Vec<String>>> {
+    let mut versions = BTreeMap::<_, Vec<_>>::new();
+    for (_, record) in builds_of(names)? {
+        versions.entry(record.name).or_default().push(record.version);
+    }
+    for versions in versions.values_mut() {
+        versions.sort_by_cached_key(|text| text.parse::<rattler_conda_types::Version>().ok());
+        versions.dedup();
+    }
+    Ok(versions)
+}
+
+/// Every build of `names`, each with its path in the channel.
+fn builds_of(names: &BTreeSet<&str>) -> Result<Vec<(String, Record)>> {
+    let mut builds = Vec::new();
+    if names.is_empty() {
+        return Ok(builds);
+    }
+    let _task = Task::start("Reading", "conda-forge's index");
+    for platform in ["linux-64", "noarch"] {
+        let url =
+            authenticated(&format!("{}/{platform}/repodata.json.zst", mirrors::CONDA_FORGE[0]));
+        let json = zstd::Decoder::new(pins::get(&url).context("cannot read conda-forge's index")?)?;
+        let index: Index = serde_json::from_reader(BufReader::new(json))?;
+        let records =
+            index.packages.into_iter().filter(|(_, record)| names.contains(&*record.name));
+        builds.extend(records.map(|(file, record)| (format!("{platform}/{file}"), record)));
+    }
+    Ok(builds)
 }

@@ -1,244 +1,225 @@
-//! `cargo xtask lock`: the only code that writes a pin.
+//! Works out what a lock should hold. `cargo xtask lock` and `update` then write it.
 
-mod conda;
-pub mod debian;
+mod cargo;
+pub mod conda;
+mod sources;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 
 use ampoule_attestations::Digest;
-use ampoule_attestations::text::{excerpt, printable_path};
-use anyhow::{Context, Result, bail, ensure};
+use ampoule_attestations::manifest::Platform;
+use ampoule_attestations::text::printable_path;
+use anyhow::{Context, Result, ensure};
 
+pub use self::cargo::newest_crate;
 use crate::cache::Cache;
+use crate::debian::Archive;
 use crate::image::runner;
-use crate::pins::{self, Fetcher, LocalPin, Location, Lock, Pin, cargo_lock, mirrors};
+use crate::pins::{Fetcher, Location, Lock, Pin, cargo_lock};
 use crate::printer::{self, Task};
-use crate::process::{cargo, run};
-use crate::recipe::{Build, Library, Method, Recipe, Source};
-use crate::steps::tree::{Tree, read_output};
+use crate::recipe::{Build, Library, Method, Recipe};
+use crate::steps::tree::Tree;
 use crate::steps::unpack::Packaging;
-use crate::toolchain::Kit;
+use crate::toolchain::{DebianWishes, Kit, Wishes};
 
-/// Pins the recipe, and whatever its libraries lack.
-pub fn recipe(cache: &Cache, root: &Path, recipe: &Recipe) -> Result<()> {
-    let build = &recipe.build;
-    if let (Method::Cargo(folder), []) = (&build.method, &build.sources[..]) {
-        let sources = Tree::default().with_path(&build.folder, folder.as_str())?;
-        let lock = build.folder.canonicalize()?.join(folder.as_str()).join("Cargo.lock");
-        let is_direct = lock.ancestors().all(|part| !part.is_symlink());
-        ensure!(is_direct, "{} leads through a link", printable_path(&lock));
-        return cargo_workspace(cache, root, &sources, folder.as_str(), &lock);
-    }
-    for Library { build, .. } in build.all_libraries() {
-        let old = Lock::read(&build.lock_path)?;
-        let lock = pins_for(cache, root, build, &old)?;
-        if lock != old {
-            save(lock, &build.lock_path)?;
-        }
-    }
-    save(pins_for(cache, root, build, &Lock::read(&build.lock_path)?)?, &build.lock_path)
+/// What becomes of a pin that still fits its recipe.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OldPins {
+    Keep,
+    /// It takes the newest Debian version of the same upstream release.
+    Refresh,
 }
 
-fn pins_for(cache: &Cache, root: &Path, build: &Build, old: &Lock) -> Result<Lock> {
-    let patch = build.sources.iter().flat_map(|source| &source.patches).map(|path| {
-        let digest = Digest::of(read_output(&build.folder, path.as_str())?);
-        Ok(LocalPin { path: path.to_string(), digest })
-    });
-    let mut lock = Lock {
-        format: old.format,
-        source: sources(cache, &build.sources, old)?,
-        patch: patch.collect::<Result<_>>()?,
-        debian_request: build.debian_request(),
-        ..Lock::default()
-    };
-    match &build.method {
-        // These enter the image, so each `lock` takes Debian's fixes.
-        Method::Debian(wishes) => lock.debian = debian::resolve(cache, wishes, &old.debian)?,
-        Method::Script(_) if lock.debian_request == old.debian_request => {
-            lock.debian = old.debian.clone()
+pub struct Locker<'a> {
+    pub cache: &'a Cache,
+    pub archive: Archive<'a>,
+    /// The checkout.
+    pub root: &'a Path,
+    old_pins: OldPins,
+}
+
+impl<'a> Locker<'a> {
+    pub fn new(cache: &'a Cache, root: &'a Path, old_pins: OldPins) -> Self {
+        Self { cache, archive: Archive::new(cache), root, old_pins }
+    }
+
+    /// Pins the recipe, and whatever its libraries lack.
+    pub fn write_recipe(&self, recipe: &Recipe) -> Result<()> {
+        let build = &recipe.build;
+        if let (Method::Cargo(folder), []) = (&build.method, &build.sources[..]) {
+            let sources = Tree::default().with_path(&build.folder, folder.as_str())?;
+            let lock = build.folder.canonicalize()?.join(folder.as_str()).join("Cargo.lock");
+            let is_direct = lock.ancestors().all(|part| !part.is_symlink());
+            ensure!(is_direct, "{} leads through a link", printable_path(&lock));
+            return cargo::lock_workspace(self.cache, self.root, &sources, folder.as_str(), &lock);
         }
-        Method::Script(_) => lock.debian = build_packages(cache, root, &build.packages, old)?,
-        Method::Cargo(_) => {
-            let pin = &lock.source[0];
-            let file = Fetcher(cache).fetch(pin, &mut Task::start("Resolving", "crates"))?;
-            let text =
-                Packaging::Crates.read_member(&file, |path| path.iter().skip(1).eq(["Cargo.lock"]));
-            let text = text.with_context(|| {
-                format!("{} must be a .tar.gz or a crate, with a Cargo.lock", pin.name)
-            })?;
-            lock.crates = cargo_lock::pins(&text)?;
+        let toolchain = Lock::read(&Kit::Toolchain.lock_path(self.root))?;
+        for Library { build, .. } in build.all_libraries() {
+            let old = Lock::read(&build.lock_path)?;
+            let lock = self.pins_for(build, &old, &toolchain)?;
+            if lock != old {
+                save(&lock, &build.lock_path)?;
+            }
+        }
+        let mut lock = self.pins_for(build, &Lock::read(&build.lock_path)?, &toolchain)?;
+        if !build.lock_path.exists() {
+            lock.shared_inputs = Some(shared_inputs(
+                self.root,
+                recipe.platform,
+                &build.all_libraries(),
+                &Lock::read,
+            )?);
+        }
+        save(&lock, &build.lock_path)
+    }
+
+    pub fn write_kit(&self, kit: Kit) -> Result<()> {
+        let (root, path) = (self.root, kit.lock_path(self.root));
+        let toolchain = Lock::read(&Kit::Toolchain.lock_path(root))?;
+        save(&self.pins_for_kit(kit, &kit.wishes(root)?, &Lock::read(&path)?, &toolchain)?, &path)?;
+        match kit {
+            Kit::Toolchain => cargo::lock_workspace(
+                self.cache,
+                root,
+                &runner::workspace(root)?,
+                ".",
+                &root.join(runner::LOCK),
+            ),
+            _ => Ok(()),
         }
     }
-    Ok(lock)
-}
 
-/// What `packages` add to the toolchain's.
-fn build_packages(
-    cache: &Cache,
-    root: &Path,
-    packages: &BTreeSet<String>,
-    old: &Lock,
-) -> Result<Vec<Pin>> {
-    let toolchain = Kit::Toolchain.load(root)?;
-    let Some(mut wishes) = toolchain.wishes.debian.filter(|_| !packages.is_empty()) else {
-        return Ok(Vec::new());
-    };
-    wishes.packages.extend(packages.iter().cloned());
-    let mut pins = debian::resolve(cache, &wishes, &old.debian)?;
-    pins.retain(|pin| toolchain.lock.debian.iter().all(|shared| shared.name != pin.name));
-    Ok(pins)
-}
-
-pub fn kit(cache: &Cache, root: &Path, kit: Kit) -> Result<()> {
-    let (wishes, old) = (kit.wishes(root)?, Lock::read(&kit.lock_path(root))?);
-    let mut lock = Lock {
-        source: sources(cache, &wishes.source, &old)?,
-        conda: conda::resolve(&wishes.conda, &old.conda)?,
-        ..Lock::default()
-    };
-    if let Some(wishes) = &wishes.debian {
-        lock.debian_request = wishes.summary();
-        lock.debian = match kit {
-            Kit::Wasi => build_packages(cache, root, &wishes.packages, &old)?,
-            _ => debian::resolve(cache, wishes, &old.debian)?,
+    /// The lock for a tool or a library. Its build packages are those that `toolchain` lacks.
+    pub fn pins_for(&self, build: &Build, old: &Lock, toolchain: &Lock) -> Result<Lock> {
+        let mut lock = Lock {
+            shared_inputs: old.shared_inputs,
+            debian_request: build.debian_request(),
+            ..self.pin_sources(&build.sources, &build.folder, old)?
         };
-    }
-
-    // Rust's standard library and each Cargo tool carry a `Cargo.lock` of their own.
-    let mut task = Task::start("Resolving", "crates");
-    let mut locks = Vec::new();
-    for pin in lock.conda.iter().filter(|pin| pin.name == "rust-src") {
-        locks.push(
-            Packaging::Conda.read_member(&Fetcher(cache).fetch(pin, &mut task)?, |path| {
-                path.ends_with("library/Cargo.lock")
-            })?,
-        );
-    }
-    for (name, version) in &wishes.crates {
-        let location = Location::Crate { name: name.clone(), version: version.clone() };
-        let pin = pin(cache, name, version, &[location], &old.crates)?;
-        let file = Fetcher(cache).fetch(&pin, &mut task)?;
-        locks.push(
-            Packaging::Crates
-                .read_member(&file, |path| *path == format!("{name}-{version}/Cargo.lock"))?,
-        );
-        lock.crates.push(pin);
-    }
-    for text in locks {
-        lock.crates.extend(cargo_lock::pins(&text)?);
-    }
-    lock.crates.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
-    lock.crates.dedup();
-    save(lock, &kit.lock_path(root))?;
-
-    match kit {
-        Kit::Toolchain => {
-            cargo_workspace(cache, root, &runner::workspace(root)?, ".", &root.join(runner::LOCK))
+        match (&build.method, lock.source.first()) {
+            // These enter the image, so each `lock` takes Debian's fixes.
+            (Method::Debian(wishes), _) => {
+                lock.debian = self.archive.resolve(wishes, &old.debian)?
+            }
+            (Method::Script(_), _)
+                if lock.debian_request == old.debian_request && self.old_pins == OldPins::Keep =>
+            {
+                lock.debian = old.debian.clone()
+            }
+            (Method::Script(_), _) => {
+                lock.debian = self.build_packages(&build.packages, old, toolchain)?
+            }
+            (Method::Cargo(_), None) => {}
+            (Method::Cargo(_), Some(pin))
+                if old.source.contains(pin) && self.old_pins == OldPins::Refresh =>
+            {
+                lock.crates = old.crates.clone()
+            }
+            (Method::Cargo(_), Some(pin)) => {
+                let file =
+                    Fetcher(self.cache).fetch(pin, &mut Task::start("Resolving", "crates"))?;
+                let text = Packaging::Crates
+                    .read_member(&file, |path| path.iter().skip(1).eq(["Cargo.lock"]));
+                let text = text.with_context(|| {
+                    format!("{} must be a .tar.gz or a crate, with a Cargo.lock", pin.name)
+                })?;
+                lock.crates = cargo_lock::pins(&text)?;
+            }
         }
-        _ => Ok(()),
+        Ok(lock)
+    }
+
+    pub fn pins_for_kit(
+        &self,
+        kit: Kit,
+        wishes: &Wishes,
+        old: &Lock,
+        toolchain: &Lock,
+    ) -> Result<Lock> {
+        let mut lock = Lock {
+            conda: conda::resolve(&wishes.conda, &old.conda)?,
+            ..self.pin_sources(&wishes.source, self.root, old)?
+        };
+        if let Some(wishes) = &wishes.debian {
+            lock.debian_request = wishes.summary();
+            lock.debian = match kit {
+                Kit::Wasi => self.build_packages(&wishes.packages, old, toolchain)?,
+                _ => self.archive.resolve(wishes, &old.debian)?,
+            };
+        }
+
+        // Rust's standard library and each Cargo tool carry a `Cargo.lock` of their own.
+        let fetch = |pin: &Pin| {
+            Fetcher(self.cache)
+                .fetch(pin, &mut Task::start("Resolving", &format!("the crates of {}", pin.name)))
+        };
+        let mut locks = Vec::new();
+        for pin in lock.conda.iter().filter(|pin| pin.name == "rust-src") {
+            locks.push(
+                Packaging::Conda
+                    .read_member(&fetch(pin)?, |path| path.ends_with("library/Cargo.lock"))?,
+            );
+        }
+        for (name, version) in &wishes.crates {
+            let location = Location::Crate { name: name.clone(), version: version.clone() };
+            let pin = self.pin_file(name, version, &[location], &old.crates)?;
+            let own_lock = format!("{name}-{version}/Cargo.lock");
+            locks.push(Packaging::Crates.read_member(&fetch(&pin)?, |path| *path == own_lock)?);
+            lock.crates.push(pin);
+        }
+        for text in locks {
+            lock.crates.extend(cargo_lock::pins(&text)?);
+        }
+        lock.crates.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
+        lock.crates.dedup();
+        Ok(lock)
+    }
+
+    /// What `packages` add to the toolchain's.
+    fn build_packages(
+        &self,
+        packages: &BTreeSet<String>,
+        old: &Lock,
+        toolchain: &Lock,
+    ) -> Result<Vec<Pin>> {
+        let shared = Kit::Toolchain.wishes(self.root)?.debian.filter(|_| !packages.is_empty());
+        let Some(shared) = shared else { return Ok(Vec::new()) };
+        let wishes = DebianWishes { packages: &shared.packages | packages, ..shared };
+        let mut pins = self.archive.resolve(&wishes, &old.debian)?;
+        pins.retain(|pin| toolchain.debian.iter().all(|shared| shared.name != pin.name));
+        Ok(pins)
     }
 }
 
-fn save(lock: Lock, path: &Path) -> Result<()> {
+/// A digest of the pins that an image takes from locks other than its own. A recipe's lock records
+/// it, so that `update` can tell that the kernel has moved even if another command moved it.
+pub fn shared_inputs(
+    root: &Path,
+    platform: Platform,
+    libraries: &[&Library],
+    read: &dyn Fn(&Path) -> Result<Lock>,
+) -> Result<Digest> {
+    let toolchain = read(&Kit::Toolchain.lock_path(root))?;
+    let mut locks = match platform {
+        Platform::LinuxAmd64 => vec![toolchain],
+        Platform::WasiP1 => {
+            vec![
+                Lock { debian: toolchain.debian, ..Lock::default() },
+                read(&Kit::Wasi.lock_path(root))?,
+            ]
+        }
+    };
+    for library in libraries {
+        locks.push(read(&library.build.lock_path)?);
+    }
+    Ok(Digest::of(
+        locks.iter().flat_map(Lock::digests).map(|digest| digest.hex()).collect::<String>(),
+    ))
+}
+
+fn save(lock: &Lock, path: &Path) -> Result<()> {
     lock.write(path)?;
     printer::status("Locked", printable_path(path));
-    Ok(())
-}
-
-fn sources(cache: &Cache, sources: &[Source], old: &Lock) -> Result<Vec<Pin>> {
-    let pin_one = |source: &Source| match source.pin_in(&old.source) {
-        Some(pin) => Ok(pin.clone()),
-        None => pin(
-            cache,
-            source.name.as_str(),
-            source.version.as_str(),
-            &source.locations,
-            &old.source,
-        ),
-    };
-    sources.iter().map(pin_one).collect()
-}
-
-/// A version that is pinned already keeps its digest. A new one gets the digest on which every
-/// reachable location agrees.
-fn pin(
-    cache: &Cache,
-    name: &str,
-    version: &str,
-    locations: &[Location],
-    old: &[Pin],
-) -> Result<Pin> {
-    let pin = |digest| Pin {
-        name: name.into(),
-        version: version.into(),
-        digest,
-        locations: Location::with_snapshots(locations),
-    };
-    if let Some(old) = pins::find(old, name, version) {
-        return Ok(pin(old.digest));
-    }
-    let mut task = Task::start("Fetching", name);
-    let (mut digests, mut account) = (BTreeSet::new(), String::new());
-    for location in locations {
-        let url =
-            mirrors::urls(location).map_err(anyhow::Error::msg).map(|urls| authenticated(&urls[0]));
-        let found = url.and_then(|url| Fetcher(cache).download(&url, name, &mut task));
-        digests.extend(found.as_ref().ok().copied());
-        let result =
-            found.map_or_else(|error| excerpt(format!("{error:#}")), |digest| digest.to_string());
-        account += &format!("\n  {location}\n    {result}");
-    }
-    match digests.iter().collect::<Vec<_>>()[..] {
-        [] => bail!("cannot download {name} {version}{account}"),
-        [digest] => {
-            printer::status(
-                "Pinned",
-                format_args!("{name} {version}; compare it with upstream's digest{account}"),
-            );
-            Ok(pin(*digest))
-        }
-        _ => bail!(
-            "the locations of {name} {version} hold different files; keep those that agree{account}"
-        ),
-    }
-}
-
-/// A first download has no digest to protect it, so it needs TLS unless it stays on this machine.
-fn authenticated(url: &str) -> String {
-    let host = reqwest::Url::parse(url).ok().and_then(|url| url.host_str().map(String::from));
-    match url.strip_prefix("http://") {
-        Some(rest) if !matches!(host.as_deref(), Some("localhost" | "127.0.0.1" | "[::1]")) => {
-            format!("https://{rest}")
-        }
-        _ => url.into(),
-    }
-}
-
-/// Lets the host's cargo resolve a copy of `sources`, keeping the versions that `lock` has.
-fn cargo_workspace(
-    cache: &Cache,
-    root: &Path,
-    sources: &Tree,
-    folder: &str,
-    lock: &Path,
-) -> Result<()> {
-    let scratch = cache.scratch()?;
-    sources.write_to(&scratch.path)?;
-    let workspace = scratch.path.join(folder);
-    if lock.exists() {
-        fs::copy(lock, workspace.join("Cargo.lock"))?;
-    }
-    // Not in the caller's folder, which may be a recipe's, with settings that name programs to run.
-    run(cargo()
-        .current_dir(root)
-        .args(["update", "--workspace", "--quiet", "--manifest-path"])
-        .arg(workspace.join("Cargo.toml")))?;
-    let resolved =
-        fs::read_to_string(workspace.join("Cargo.lock")).context("cargo wrote no Cargo.lock")?;
-    cargo_lock::pins(&resolved)?;
-    pins::write_beside_recipe(lock, resolved.as_bytes())?;
-    printer::status("Locked", printable_path(lock));
     Ok(())
 }

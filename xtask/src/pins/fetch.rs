@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -41,15 +41,18 @@ pub fn get(url: &str) -> Result<Response> {
 pub struct Fetcher<'a>(pub &'a Cache);
 
 impl Fetcher<'_> {
+    /// The path of the pin's file, if the cache has it.
+    pub fn cached(self, pin: &Pin) -> Option<PathBuf> {
+        Some(self.0.download(pin.digest)).filter(|path| has_digest(path, pin.digest))
+    }
+
     /// The path of a file that has just been found to have the pin's digest.
     pub fn fetch(self, pin: &Pin, task: &mut Task) -> Result<PathBuf> {
-        let path = self.0.download(pin.digest);
-        let is_right = |path: &PathBuf| {
-            File::open(path).and_then(Digest::of_reader).is_ok_and(|it| it == pin.digest)
-        };
-        if is_right(&path) {
+        if let Some(path) = self.cached(pin) {
             return Ok(path);
         }
+        let path = self.0.download(pin.digest);
+        let is_right = |path: &PathBuf| has_digest(path, pin.digest);
         let label = excerpt(format!("{} {}", pin.name, pin.version));
         if let Some(copy) = pin.locations.iter().flat_map(mirrors::local_copies).find(is_right)
             && self.store(File::open(copy)?, &label, task)? == pin.digest
@@ -76,7 +79,10 @@ impl Fetcher<'_> {
                         );
                     }
                     Err(error) => {
-                        failures += &format!("\n  {location}: {}", excerpt(format!("{error:#}")))
+                        let line = format!("\n  {location}: {}", excerpt(format!("{error:#}")));
+                        if !failures.ends_with(&line) {
+                            failures += &line;
+                        }
                     }
                 }
             }
@@ -121,6 +127,10 @@ impl Fetcher<'_> {
         fs::rename(&draft, self.0.download(digest)).map_err(cannot_write)?;
         Ok(digest)
     }
+}
+
+fn has_digest(path: &Path, digest: Digest) -> bool {
+    File::open(path).and_then(Digest::of_reader).is_ok_and(|found| found == digest)
 }
 
 #[derive(Debug, thiserror::Error)]

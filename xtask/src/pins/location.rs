@@ -9,10 +9,12 @@ use serde::{Deserialize, Serialize};
 #[serde(try_from = "String", into = "String")]
 pub enum Location {
     Url(String),
-    /// `debian:pool/main/…`
-    Debian(String),
-    /// `debian-snapshot:TIME/pool/main/…`, which outlives the pool's copy.
+    /// `debian:pool/main/…` or `debian-security:pool/updates/main/…`
+    Debian(Pocket, String),
+    /// `debian-snapshot:TIME/pool/…` or `debian-security-snapshot:TIME/pool/…`, which outlives the
+    /// pool's copy.
     DebianSnapshot {
+        pocket: Pocket,
         time: String,
         path: String,
     },
@@ -25,14 +27,58 @@ pub enum Location {
     },
 }
 
+/// Debian keeps its security updates in an archive of their own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Pocket {
+    Main,
+    Security,
+}
+
+impl Pocket {
+    fn named(name: &str) -> Option<Self> {
+        [Self::Main, Self::Security].into_iter().find(|pocket| pocket.name() == name)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Main => "debian",
+            Self::Security => "debian-security",
+        }
+    }
+}
+
 impl Location {
+    /// The location of a path that one of Debian's indexes gave.
+    pub fn in_pool(path: &str) -> Self {
+        let is_update = path.starts_with("pool/updates/");
+        Self::Debian(if is_update { Pocket::Security } else { Pocket::Main }, path.into())
+    }
+
+    pub fn crate_name(&self) -> Option<&str> {
+        match self {
+            Self::Crate { name, .. } => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The file's name, if it is in one of Debian's archives.
+    pub fn debian_file(&self) -> Option<&str> {
+        match self {
+            Self::Debian(_, path) | Self::DebianSnapshot { path, .. } => path.rsplit('/').next(),
+            _ => None,
+        }
+    }
+
     /// `locations`, followed by an archival twin of each that is in Debian's pool today.
     pub fn with_snapshots(locations: &[Self]) -> Vec<Self> {
-        let time = jiff::Timestamp::now().strftime("%Y%m%dT000000Z").to_string();
+        // The end of the day, since this morning's snapshot lacks an update from this afternoon.
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT235959Z").to_string();
         let snapshots = locations.iter().filter_map(|location| match location {
-            Self::Debian(path) => {
-                Some(Self::DebianSnapshot { time: time.clone(), path: path.clone() })
-            }
+            Self::Debian(pocket, path) => Some(Self::DebianSnapshot {
+                pocket: *pocket,
+                time: time.clone(),
+                path: path.clone(),
+            }),
             _ => None,
         });
         locations.iter().cloned().chain(snapshots).collect()
@@ -54,9 +100,13 @@ impl TryFrom<String> for Location {
                 url.filter(|url| url.username().is_empty() && url.password().is_none())
                     .map(|_| Self::Url(text.trim().into()))
             }
-            Some(("debian", path)) => Some(Self::Debian(path.into())),
-            Some(("debian-snapshot", rest)) => {
-                pair(rest).map(|(time, path)| Self::DebianSnapshot { time, path })
+            Some((name, path)) if let Some(pocket) = Pocket::named(name) => {
+                Some(Self::Debian(pocket, path.into()))
+            }
+            Some((name, rest))
+                if let Some(pocket) = name.strip_suffix("-snapshot").and_then(Pocket::named) =>
+            {
+                pair(rest).map(|(time, path)| Self::DebianSnapshot { pocket, time, path })
             }
             Some(("conda-forge", path)) => Some(Self::CondaForge(path.into())),
             Some(("crate", rest)) => {
@@ -74,8 +124,10 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Url(url) => f.write_str(url),
-            Self::Debian(path) => write!(f, "debian:{path}"),
-            Self::DebianSnapshot { time, path } => write!(f, "debian-snapshot:{time}/{path}"),
+            Self::Debian(pocket, path) => write!(f, "{}:{path}", pocket.name()),
+            Self::DebianSnapshot { pocket, time, path } => {
+                write!(f, "{}-snapshot:{time}/{path}", pocket.name())
+            }
             Self::CondaForge(path) => write!(f, "conda-forge:{path}"),
             Self::Crate { name, version } => write!(f, "crate:{name}/{version}"),
         }

@@ -8,16 +8,33 @@ use std::{env, fs};
 use rattler_conda_types::ChannelConfig;
 
 use super::Location;
+use super::location::Pocket;
 
-pub static DEBIAN: LazyLock<Vec<String>> = LazyLock::new(|| {
-    setting("AMPOULE_DEBIAN_MIRROR").unwrap_or_else(|| {
-        let sources =
-            stdout("apt-get", &["indextargets", "--no-release-info", "--format", "$(REPO_URI)"]);
-        debian_mirrors(&sources)
-    })
+const MAIN_SETTING: &str = "AMPOULE_DEBIAN_MIRROR";
+const SECURITY_SETTING: &str = "AMPOULE_DEBIAN_SECURITY_MIRROR";
+
+static APT_SOURCES: LazyLock<String> = LazyLock::new(|| {
+    stdout("apt-get", &["indextargets", "--no-release-info", "--format", "$(REPO_URI)"])
 });
 
-fn debian_mirrors(apt_sources: &str) -> Vec<String> {
+pub static DEBIAN: LazyLock<Vec<String>> = LazyLock::new(|| {
+    setting(MAIN_SETTING).unwrap_or_else(|| debian_mirrors(&APT_SOURCES, "/debian"))
+});
+
+/// A mirror that was chosen by a setting is expected to have the security updates beside it.
+pub static DEBIAN_SECURITY: LazyLock<Vec<String>> = LazyLock::new(|| {
+    let of_apt = || {
+        let mirrors = debian_mirrors(&APT_SOURCES, "/debian-security");
+        (setting(MAIN_SETTING).is_none() && !mirrors.is_empty()).then_some(mirrors)
+    };
+    setting(SECURITY_SETTING).or_else(of_apt).unwrap_or_else(|| security_twins(&DEBIAN))
+});
+
+fn security_twins(archives: &[String]) -> Vec<String> {
+    archives.iter().map(|archive| format!("{archive}-security")).collect()
+}
+
+fn debian_mirrors(apt_sources: &str, ending: &str) -> Vec<String> {
     // Debian's cloud images name a file of mirrors, one at the start of each line.
     let expand = |source: &str| match source.strip_prefix("mirror+file:") {
         Some(path) => fs::read_to_string(path.trim_end_matches('/')).unwrap_or_default(),
@@ -26,7 +43,7 @@ fn debian_mirrors(apt_sources: &str) -> Vec<String> {
     let listing = apt_sources.lines().map(expand).collect::<Vec<_>>().join("\n");
     let mut mirrors = Vec::new();
     for url in listing.lines().filter_map(|line| line.split_whitespace().next()).map(tidy) {
-        if url.starts_with("http") && url.ends_with("/debian") && !mirrors.contains(&url) {
+        if url.starts_with("http") && url.ends_with(ending) && !mirrors.contains(&url) {
             mirrors.push(url);
         }
     }
@@ -67,11 +84,17 @@ static CRATES: LazyLock<Vec<String>> = LazyLock::new(|| {
 
 /// The URLs to try, or what to set in order to have some.
 pub fn urls(location: &Location) -> Result<Vec<String>, String> {
-    let (mirrors, variable, path) = match location {
+    let (mirrors, variable, path): (&[String], _, _) = match location {
         Location::Url(url) => return Ok(vec![url.clone()]),
-        Location::Debian(path) => (&DEBIAN, "AMPOULE_DEBIAN_MIRROR", path.clone()),
-        Location::DebianSnapshot { time, path } => {
+        Location::Debian(Pocket::Main, path) => (&DEBIAN, MAIN_SETTING, path.clone()),
+        Location::Debian(Pocket::Security, path) => {
+            (&DEBIAN_SECURITY, SECURITY_SETTING, path.clone())
+        }
+        Location::DebianSnapshot { pocket: Pocket::Main, time, path } => {
             (&DEBIAN_SNAPSHOT, "AMPOULE_DEBIAN_SNAPSHOT", format!("{time}/{path}"))
+        }
+        Location::DebianSnapshot { pocket: Pocket::Security, time, path } => {
+            (&security_twins(&DEBIAN_SNAPSHOT), "AMPOULE_DEBIAN_SNAPSHOT", format!("{time}/{path}"))
         }
         Location::CondaForge(path) => (&CONDA_FORGE, "AMPOULE_CONDA_MIRROR", path.clone()),
         Location::Crate { name, version } => {
@@ -87,7 +110,19 @@ pub fn urls(location: &Location) -> Result<Vec<String>, String> {
         }
         _ => format!("{mirror}/{path}"),
     };
-    Ok(mirrors.iter().map(url).collect())
+    let mut urls: Vec<_> = mirrors.iter().map(url).collect();
+    // A point release copies security updates into the main pool, so a file may be in either.
+    let (other_mirrors, other_path): (&[String], _) = match location {
+        Location::Debian(Pocket::Security, path) => {
+            (&DEBIAN, path.replacen("pool/updates/", "pool/", 1))
+        }
+        Location::Debian(Pocket::Main, path) => {
+            (&DEBIAN_SECURITY, path.replacen("pool/", "pool/updates/", 1))
+        }
+        _ => (&[], path),
+    };
+    urls.extend(other_mirrors.iter().map(|mirror| format!("{mirror}/{other_path}")));
+    Ok(urls)
 }
 
 /// Copies that cargo has already downloaded.
@@ -136,6 +171,10 @@ mod tests {
             "https://b.example/debian",
             "https://vendor.example/linux/debian",
         ];
-        assert_eq!(debian_mirrors(&sources), expected);
+        assert_eq!(debian_mirrors(&sources, "/debian"), expected);
+        assert_eq!(
+            debian_mirrors(&sources, "/debian-security"),
+            ["http://a.example/debian-security"]
+        );
     }
 }

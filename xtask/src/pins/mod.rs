@@ -4,9 +4,11 @@ pub mod cargo_lock;
 mod fetch;
 mod location;
 pub mod mirrors;
+mod source_package;
 
 use std::path::Path;
 
+use ampoule_attestations::component::debian::without_epoch;
 use ampoule_attestations::text::{excerpt, printable_path};
 use ampoule_attestations::toml_file::TomlFile;
 use ampoule_attestations::{Digest, files};
@@ -15,8 +17,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::fetch::{Fetcher, get};
 pub use self::location::Location;
+pub use self::source_package::SourcePackagePin;
 
-const FORMAT: u32 = 1;
+/// The first format is this one without source packages, security updates and `shared-inputs`.
+const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -39,12 +43,18 @@ pub struct LocalPin {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lock {
-    pub format: u32,
+    #[serde(skip_serializing, deserialize_with = "ignore")]
+    pub format: (),
+    /// A digest of the toolchain's and the libraries' pins, as they were at the recipe's revision.
+    #[serde(rename = "shared-inputs", skip_serializing_if = "Option::is_none")]
+    pub shared_inputs: Option<Digest>,
     /// The suite and packages that `debian` was resolved from.
     #[serde(rename = "debian-request", skip_serializing_if = "String::is_empty")]
     pub debian_request: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub source: Vec<Pin>,
+    #[serde(rename = "source-package", skip_serializing_if = "Vec::is_empty")]
+    pub source_packages: Vec<SourcePackagePin>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub patch: Vec<LocalPin>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -55,6 +65,11 @@ pub struct Lock {
     pub crates: Vec<Pin>,
 }
 
+/// The format has been checked by then, and does not make two locks differ.
+fn ignore<'de, D: serde::Deserializer<'de>>(source: D) -> Result<(), D::Error> {
+    u32::deserialize(source).map(drop)
+}
+
 impl Lock {
     /// A lock that does not exist pins nothing.
     pub fn read(path: &Path) -> Result<Self> {
@@ -62,13 +77,13 @@ impl Lock {
             Err(error) if error.is_not_found() => Ok(Self::default()),
             file => {
                 let file = file?;
-                let lock: Self = file.parse(FORMAT)?;
-                let Some(pin) = lock.mislabelled() else { return Ok(lock) };
-                let place = file.text.find(&pin.digest.hex()).unwrap_or_default();
+                let lock: Self = file.parse_any_of(1..=FORMAT)?;
+                let Some(name) = lock.mislabelled() else { return Ok(lock) };
+                let place = file.text.find(&format!("= {name:?}")).unwrap_or_default();
                 let message = format!(
                     "{} is not located where a package of that name and version would be; \
                      remove this lock, and run `cargo xtask lock`",
-                    excerpt(&pin.name)
+                    excerpt(name)
                 );
                 Err(file.error_at(place..place, message).into())
             }
@@ -77,11 +92,10 @@ impl Lock {
 
     /// Provenance and the SBOM say that these came from their archives, and paths are made of
     /// their names, so a lock that someone else wrote must not be able to say otherwise.
-    fn mislabelled(&self) -> Option<&Pin> {
+    fn mislabelled(&self) -> Option<&str> {
         let is_from_debian = |pin: &Pin, location: &Location| {
-            let version = pin.version.split_once(':').map_or(&*pin.version, |(_epoch, rest)| rest);
-            matches!(location, Location::Debian(path) | Location::DebianSnapshot { path, .. }
-                if path.rsplit('/').next().is_some_and(|it| it.starts_with(&format!("{}_{version}_", pin.name))))
+            let start = format!("{}_{}_", pin.name, without_epoch(&pin.version));
+            location.debian_file().is_some_and(|file| file.starts_with(&start))
         };
         let is_a_crate = |pin: &Pin, location: &Location| {
             let (name, version) = (pin.name.clone(), pin.version.clone());
@@ -93,23 +107,42 @@ impl Lock {
             pin.locations.is_empty() || !pin.locations.iter().all(|it| fits(pin, it))
         };
         let debian = self.debian.iter().find(|pin| strays(pin, &is_from_debian));
-        debian.or_else(|| self.crates.iter().find(|pin| strays(pin, &is_a_crate)))
+        let pin = debian.or_else(|| self.crates.iter().find(|pin| strays(pin, &is_a_crate)));
+        let package = self.source_packages.iter().find(|package| !package.is_consistent());
+        pin.map(|pin| &*pin.name).or(package.map(|package| &*package.package))
     }
 
-    pub fn write(self, path: &Path) -> Result<()> {
-        let body = toml::to_string(&Self { format: FORMAT, ..self })?;
-        let text = format!(
-            "# Written by `cargo xtask lock`. Review changes to it as you would code.\n{body}"
-        );
-        write_beside_recipe(path, text.as_bytes())
+    /// The digest of every file that it pins.
+    pub fn digests(&self) -> Vec<Digest> {
+        let of_packages = self.source_packages.iter().flat_map(|package| &package.file);
+        let pins = [&self.source, &self.conda, &self.debian, &self.crates].into_iter().flatten();
+        let patches = self.patch.iter().map(|patch| patch.digest);
+        pins.chain(of_packages).map(|pin| pin.digest).chain(patches).collect()
     }
+
+    pub fn to_text(&self) -> Result<String> {
+        let heading = "# Written by `cargo xtask lock`. Review changes to it as you would code.";
+        Ok(format!("{heading}\nformat = {FORMAT}\n{}", toml::to_string(self)?))
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        write_beside_recipe(path, self.to_text()?.as_bytes())
+    }
+}
+
+/// An unchanged pin keeps its locations and its snapshot date, so that a lock's diff shows only news.
+pub fn prefer_old(new: Pin, old: &[Pin]) -> Pin {
+    find(old, &new.name, &new.version)
+        .filter(|old| old.digest == new.digest)
+        .cloned()
+        .unwrap_or(new)
 }
 
 pub fn find<'a>(pins: &'a [Pin], name: &str, version: &str) -> Option<&'a Pin> {
     pins.iter().find(|pin| pin.name == name && pin.version == version)
 }
 
-/// A lock that no longer matches its source is fatal: only `lock` may change a pin.
+/// A lock that no longer matches its source is fatal: only `lock` and `update` may change a pin.
 pub fn drift(lock: &Path, what: impl std::fmt::Display, argument: &str) -> anyhow::Error {
     anyhow::anyhow!(
         "{} does not pin {what}\n  hint: run `cargo xtask lock {argument}`, and review what changes",

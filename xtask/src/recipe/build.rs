@@ -13,7 +13,7 @@ use super::library::Library;
 use super::{RelativePath, Source};
 use crate::toolchain::DebianWishes;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Build {
     pub method: Method,
     /// Holds the file that describes this build, its lock and its patches.
@@ -25,7 +25,7 @@ pub struct Build {
     pub packages: BTreeSet<String>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Method {
     /// Runs in the first source's folder, and installs under `/out`.
     Script(String),
@@ -159,12 +159,15 @@ impl Build {
 
 fn check_sources(file: &TomlFile, sources: &[Spanned<Source>], method: &Method) -> Result<()> {
     for (index, source) in sources.iter().enumerate() {
-        let Source { name, locations, .. } = source.get_ref();
+        let Source { name, debian, .. } = source.get_ref();
         let problem = match method {
-            _ if locations.is_empty() => "has no location",
+            _ if let Some(problem) = source.get_ref().problem() => problem,
             _ if sources[..index].iter().any(|it| it.get_ref().name == *name) => "is named twice",
             Method::Cargo(package) if package.as_str() != name.as_str() => {
                 "would not be used: a Cargo build takes only the source that `cargo` names"
+            }
+            Method::Cargo(_) if debian.is_some() => {
+                "needs `locations`, since Debian removes a Cargo.lock"
             }
             Method::Debian(_) => "would not be used: Debian's packages come built",
             _ => continue,

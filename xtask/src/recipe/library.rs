@@ -14,7 +14,7 @@ use super::{FORMAT, Source, folders_with};
 pub const LIBRARY_FILE: &str = "library.toml";
 const STOCK_FOLDER: &str = "tool-recipes/libraries";
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Library {
     /// That of its first source.
     pub name: String,

@@ -7,7 +7,7 @@ mod paths;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -26,7 +26,7 @@ pub use self::build::{Build, DebianName, Method};
 use self::build::{Context, RawBuild};
 pub use self::library::{LIBRARY_FILE, Library};
 pub use self::paths::{DataPath, GuestPath, RelativePath};
-pub use self::source::{Cpe, Source};
+pub use self::source::{DebianSource, Source};
 
 const FORMAT: u32 = 1;
 pub const RECIPE_FILE: &str = "recipe.toml";
@@ -116,6 +116,36 @@ impl Recipe {
             );
         }
         Self::read(root, &root.join("tool-recipes").join(path).join(RECIPE_FILE))
+    }
+
+    /// The recipes that `arguments` name, or with none every stock recipe. A library's folder is
+    /// passed over, so that `mine/*` works: its users bring it in.
+    pub fn find_all(root: &Path, arguments: &[OsString]) -> Result<Vec<Self>> {
+        if arguments.is_empty() {
+            return Self::stock_names(root)?
+                .iter()
+                .map(|name| Self::find(root, name.as_ref()))
+                .collect();
+        }
+        let is_library = |folder: &Path| {
+            folder.join(LIBRARY_FILE).exists() && !folder.join(RECIPE_FILE).exists()
+        };
+        let named = arguments.iter().filter(|argument| !is_library(argument.as_ref()));
+        let recipes =
+            named.map(|argument| Self::find(root, argument)).collect::<Result<Vec<_>>>()?;
+        if recipes.is_empty() {
+            bail!(
+                "a library is reached through its users; name a recipe that has it in `libraries`"
+            );
+        }
+        Ok(recipes)
+    }
+
+    /// The folders beside this recipe's own that hold a recipe.
+    pub fn neighbours(&self) -> Vec<PathBuf> {
+        let parent = self.build.folder.join("..");
+        let names = folders_with(&parent, RECIPE_FILE).unwrap_or_default();
+        names.iter().map(|name| parent.join(name)).collect()
     }
 
     pub fn stock_names(root: &Path) -> Result<Vec<String>> {

@@ -1,35 +1,100 @@
-//! An upstream tarball, as recipes and the toolchain describe one.
+//! A source, as recipes and the toolchain describe one: an upstream release, or a Debian source
+//! package with its patches.
 
-use ampoule_attestations::{ToolName, Version};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use ampoule_attestations::component::debian::{source_of_location, upstream_version};
+use ampoule_attestations::{InvalidValue, ToolName, Version};
 use serde::Deserialize;
 
-use super::RelativePath;
-use crate::pins::{self, Location, Pin};
+use super::{DebianName, RelativePath};
+use crate::advisory_names::advisories_in;
+use crate::pins::{self, Location, Lock, Pin, SourcePackagePin};
+use crate::steps::tree::read_output;
 
 #[derive(Debug, Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Source {
     pub name: ToolName,
+    /// Upstream's version, also for a Debian package.
     pub version: Version,
     /// An SPDX expression.
     pub license: String,
     pub cpe: Option<Cpe>,
+    /// Where upstream's release is. A source has these or `debian`.
+    #[serde(default)]
     pub locations: Vec<Location>,
-    /// Files beside the recipe, applied in order with `patch -p1`.
+    pub debian: Option<DebianSource>,
+    /// The patches of Debian's series that are left out, by the reason for it.
+    #[serde(default)]
+    pub skip_patches: BTreeMap<String, Vec<SkippedPatch>>,
+    /// Debian's source package for an upstream release whose locations do not show it.
+    debian_name: Option<DebianName>,
+    /// False for code that nobody else publishes, which `outdated` and `update` then pass over.
+    #[serde(default = "yes")]
+    pub check_updates: bool,
+    /// Files beside the recipe, applied in order with `patch -p1`, after Debian's.
     #[serde(default)]
     pub patches: Vec<RelativePath>,
     #[serde(default)]
     pub vendored: Vec<Vendored>,
 }
 
-/// A library that a tarball carries inside it, which a scanner would otherwise miss.
+fn yes() -> bool {
+    true
+}
+
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
+pub struct DebianSource {
+    pub suite: DebianName,
+    pub package: DebianName,
+}
+
+/// A patch as Debian's series names it, or with a final `/` every patch in a folder.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct SkippedPatch(pub String);
+
+impl TryFrom<String> for SkippedPatch {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        let name = text.trim();
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "._-+@~,:=%/".contains(c);
+        if name.is_empty() || !name.chars().all(is_plain) {
+            return Err(InvalidValue::new(name, "a patch's name, as debian/patches/series has it"));
+        }
+        if !advisories_in(name).is_empty() {
+            return Err(InvalidValue::new(
+                name,
+                "safe to leave out: the SBOM would claim a fix that the image lacks",
+            ));
+        }
+        Ok(Self(name.into()))
+    }
+}
+
+/// A library that a tarball carries inside it, which a scanner would otherwise miss.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Vendored {
     pub name: ToolName,
     pub version: Version,
     pub license: String,
     pub cpe: Option<Cpe>,
+    /// Debian's source package for it, if that has another name.
+    debian_name: Option<DebianName>,
+    #[serde(default = "yes")]
+    pub check_updates: bool,
+}
+
+impl Vendored {
+    /// The Debian source package that the recipe names for it.
+    pub fn debian_name(&self) -> Option<&str> {
+        self.debian_name.as_ref().map(|name| name.0.as_str())
+    }
 }
 
 /// `part:vendor:product`: what vulnerability databases call a product.
@@ -58,12 +123,64 @@ impl TryFrom<String> for Cpe {
 }
 
 impl Source {
-    /// This source's pin, unless the lock has drifted from it.
-    pub fn pin_in<'a>(&self, pins: &'a [Pin]) -> Option<&'a Pin> {
-        let pin = pins::find(pins, self.name.as_str(), self.version.as_str())?;
+    /// What is wrong with the way in which it says where it comes from, if anything.
+    pub fn problem(&self) -> Option<&'static str> {
+        match (&self.debian, &self.locations[..]) {
+            (None, []) => Some("has no location; give it `locations`, or `debian`"),
+            (None, _) if !self.skip_patches.is_empty() => {
+                Some("has `skip-patches`, which need `debian`")
+            }
+            (Some(_), [_, ..]) => Some("has both `locations` and `debian`; keep one"),
+            (Some(_), _) if self.debian_name.is_some() => {
+                Some("has both `debian-name` and `debian`; keep one")
+            }
+            _ if self.skip_patches.keys().any(|reason| reason.trim().is_empty()) => {
+                Some("skips a patch with no reason; write \"reason\" = [\"name\", …]")
+            }
+            _ => None,
+        }
+    }
+
+    /// The Debian source package that it is, or that follows its releases.
+    pub fn debian_name(&self) -> Option<String> {
+        let stated =
+            self.debian.as_ref().map(|debian| &debian.package).or(self.debian_name.as_ref());
+        let in_pool = |location: &Location| {
+            let name = source_of_location(&location.to_string())?.to_owned();
+            DebianName::try_from(name).ok()
+        };
+        stated.cloned().or_else(|| self.locations.iter().find_map(in_pool)).map(|name| name.0)
+    }
+
+    /// The advisories that its own patches name, in their file names or their text.
+    pub fn advisories_patched(&self, folder: &Path) -> anyhow::Result<BTreeSet<String>> {
+        let mut advisories = BTreeSet::new();
+        for path in &self.patches {
+            advisories.extend(advisories_in(path.as_str()));
+            advisories.extend(advisories_in(&String::from_utf8_lossy(&read_output(
+                folder,
+                path.as_str(),
+            )?)));
+        }
+        Ok(advisories)
+    }
+
+    /// The pin of an upstream release, unless the lock has drifted from it.
+    pub fn release_in<'a>(&self, lock: &'a Lock) -> Option<&'a Pin> {
+        let pin = pins::find(&lock.source, self.name.as_str(), self.version.as_str())?;
         let (declared, added) = pin.locations.split_at_checked(self.locations.len())?;
         let is_snapshot = |location: &Location| matches!(location, Location::DebianSnapshot { .. });
-        (declared == self.locations && added.iter().all(is_snapshot)).then_some(pin)
+        (self.debian.is_none() && declared == self.locations && added.iter().all(is_snapshot))
+            .then_some(pin)
+    }
+
+    /// The pin of a Debian source package, unless the lock has drifted from it.
+    pub fn package_in<'a>(&self, lock: &'a Lock) -> Option<&'a SourcePackagePin> {
+        let DebianSource { suite, package } = self.debian.as_ref()?;
+        lock.source_packages.iter().find(|pin| {
+            (&pin.suite, &pin.package) == (&suite.0, &package.0)
+                && upstream_version(&pin.version) == self.version.as_str()
+        })
     }
 }
 

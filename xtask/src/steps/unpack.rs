@@ -5,14 +5,14 @@ use std::io::{BufReader, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
-use ampoule_attestations::Digest;
+use ampoule_attestations::{Digest, Size, files};
 use anyhow::{Context, Result, bail};
 use rustix::fs::OFlags;
 
 use crate::pins::Pin;
 
 /// Part of every unpacking step's key. Raise it when this file changes what is unpacked.
-pub const REVISION: u32 = 1;
+pub const REVISION: u32 = 2;
 /// Where the standard library for the guest is mounted into the Rust toolchain.
 pub const RUST_TARGET_FOLDER: &str = "lib/rustlib/x86_64-unknown-linux-musl";
 
@@ -21,6 +21,9 @@ pub const OWNERS: &str = ".owners";
 
 /// The links that the packages' scripts would have made.
 const ALTERNATIVES: [(&str, &str); 2] = [("usr/bin/awk", "mawk"), ("usr/bin/cc", "gcc")];
+/// Since Debian 13 these are links into /usr, which a package that few depend on would have made.
+const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
+const MAX_MEMBER: Size = Size::mib(16);
 const UNUSED: [&str; 5] =
     ["usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man", "share"];
 
@@ -82,6 +85,14 @@ impl Packaging {
             Self::Debian if out.join("usr/bin/gcc").exists() => {
                 ALTERNATIVES.iter().try_for_each(|(link, to)| symlink(to, out.join(link)))?
             }
+            Self::Prebuilt => {
+                for folder in MERGED_FOLDERS {
+                    let (link, target) = (out.join(folder), format!("usr/{folder}"));
+                    if link.symlink_metadata().is_err() && out.join(&target).is_dir() {
+                        symlink(target, link)?;
+                    }
+                }
+            }
             Self::Conda if out.join("bin/rustc").exists() => {
                 fs::create_dir_all(out.join(RUST_TARGET_FOLDER))?
             }
@@ -92,15 +103,7 @@ impl Packaging {
 
     /// The text of the first member whose path `is_wanted`.
     pub fn read_member(self, file: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<String> {
-        self.with_archive(file, |archive| {
-            for entry in archive.entries()? {
-                let entry = entry?;
-                if is_wanted(&entry.path()?) {
-                    return Ok(std::io::read_to_string(entry)?);
-                }
-            }
-            bail!("the package lacks a file that is needed")
-        })
+        self.with_archive(file, |archive| text_of_member(archive, is_wanted))
     }
 
     fn with_archive<T>(
@@ -122,17 +125,45 @@ impl Packaging {
                 let index = (0..8).find(is_payload).context("it has no pkg-*.tar.zst")?;
                 run(&mut zstd::Decoder::new(package.by_index(index)?)?)
             }
-            Self::Debian | Self::Prebuilt => {
-                let mut package = ar::Archive::new(file);
-                while let Some(member) = package.next_entry().transpose()? {
-                    match member.header().identifier() {
-                        b"data.tar.xz" => return run(&mut liblzma::read::XzDecoder::new(member)),
-                        b"data.tar.gz" => return run(&mut flate2::read::GzDecoder::new(member)),
-                        _ => {}
-                    }
-                }
-                bail!("it has no data.tar.xz")
-            }
+            Self::Debian | Self::Prebuilt => with_part(file, "data.tar", run),
         }
     }
+}
+
+/// The control file of a Debian package.
+pub fn control_file(package: &Path) -> Result<String> {
+    with_part(File::open(package)?, "control.tar", |tar| {
+        text_of_member(&mut tar::Archive::new(tar), |path| path.ends_with("control"))
+    })
+}
+
+/// Decompresses one of the two tar archives in a Debian package.
+fn with_part<T>(
+    package: impl Read,
+    name: &str,
+    action: impl FnOnce(&mut dyn Read) -> Result<T>,
+) -> Result<T> {
+    let mut package = ar::Archive::new(package);
+    while let Some(mut member) = package.next_entry().transpose()? {
+        match member.header().identifier().strip_prefix(name.as_bytes()) {
+            Some(b"") => return action(&mut member),
+            Some(b".xz") => return action(&mut liblzma::read::XzDecoder::new(member)),
+            Some(b".gz") => return action(&mut flate2::read::GzDecoder::new(member)),
+            _ => {}
+        }
+    }
+    bail!("it has no {name}.xz")
+}
+
+fn text_of_member(
+    archive: &mut tar::Archive<impl Read>,
+    is_wanted: impl Fn(&Path) -> bool,
+) -> Result<String> {
+    for entry in archive.entries()? {
+        let entry = entry?;
+        if is_wanted(&entry.path()?) {
+            return Ok(String::from_utf8(files::read_to_limit(entry, MAX_MEMBER)?)?);
+        }
+    }
+    bail!("the package lacks a file that is needed")
 }

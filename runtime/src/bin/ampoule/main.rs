@@ -2,6 +2,8 @@
 
 mod call_log;
 mod calls;
+mod components;
+mod diff;
 mod doctor;
 mod failure;
 mod inspect;
@@ -56,6 +58,8 @@ enum Command {
     Verify(verify::Options),
     /// Show what a verified image holds, who built it and what its tool may do
     Inspect(inspect::Options),
+    /// Show what differs between two signed images, with what widens the tool's rights first
+    Diff(diff::Options),
     /// Say whose signatures this host accepts
     #[command(subcommand)]
     Trust(trust::Command),
@@ -144,9 +148,10 @@ fn dispatch(Arguments { policy, command }: Arguments) -> Result<u8> {
             printer::result(String::from_utf8(script)?.trim_end()).map(|()| 0)
         }
         Command::Inspect(options) => inspect::run(host, &options).map(|()| 0),
+        Command::Diff(options) => diff::run(host, &options).map(|()| 0),
         Command::Trust(command) => trust::run(host, command).map(|()| 0),
         #[cfg(feature = "remote")]
         Command::Registry(command) => registry::run(host, command).map(|()| 0),
-        Command::Store(command) => store::run(host, command).map(|()| 0),
+        Command::Store(command) => store::run(host, command),
     }
 }

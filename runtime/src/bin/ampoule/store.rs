@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use ampoule::attestations::{Candidate, VerifiedImage};
+use ampoule::attestations::{Candidate, ComponentRange, VerifiedImage};
 use ampoule::{AdmitError, ImageRef, StoredImage};
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use crate::{Host, image_parser, printer, refusing_to};
+use crate::{Host, components, image_parser, printer, refusing_to};
 
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,6 +17,9 @@ pub enum Command {
     Add { folder: PathBuf },
     /// List the images in the store
     List {
+        /// Only those that hold such a component, as in 'zlib < 1.3.2'; may be repeated
+        #[arg(long = "component", value_name = "RANGE")]
+        components: Vec<ComponentRange>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -33,7 +36,7 @@ pub enum Command {
     },
 }
 
-pub fn run(host: &Host, command: Command) -> Result<()> {
+pub fn run(host: &Host, command: Command) -> Result<u8> {
     let store = host.home.store();
     match command {
         Command::Add { folder } => {
@@ -42,10 +45,13 @@ pub fn run(host: &Host, command: Command) -> Result<()> {
             let added = candidate.and_then(|candidate| store.add(&candidate, &policy));
             announce(&refusing_to("add", &ImageRef::Folder(folder), added)?);
         }
-        Command::List { json: true } => {
+        Command::List { components, json } if !components.is_empty() => {
+            return components::list(host, &components, json);
+        }
+        Command::List { json: true, .. } => {
             printer::json(&json!({ "format": FORMAT, "images": store.list()? }))?
         }
-        Command::List { json: false } => list(&store.list()?)?,
+        Command::List { json: false, .. } => list(&store.list()?)?,
         Command::Use { image: ImageRef::Folder(_) }
         | Command::Remove { image: ImageRef::Folder(_) } => {
             bail!("this command takes a name in the store, not a folder; `ampoule list` shows them")
@@ -61,7 +67,7 @@ pub fn run(host: &Host, command: Command) -> Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(0)
 }
 
 pub fn announce(image: &VerifiedImage) {

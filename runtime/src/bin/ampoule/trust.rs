@@ -8,6 +8,7 @@ use ampoule::attestations::policy::{
 use ampoule::attestations::statement::revocations::RevocationList;
 use ampoule::attestations::text::{list, printable_path};
 use ampoule::attestations::{Digest, PublicKey, SignerName, ToolName, files, limits};
+use ampoule::{ImageRef, StoredImage};
 use anyhow::{Context, Result, anyhow};
 
 use crate::{Host, printer};
@@ -118,6 +119,30 @@ fn show(host: &Host) -> Result<()> {
 }
 
 fn remove(host: &Host, target: &str) -> Result<()> {
+    let admitted_before = admitted_images(host);
+    remove_from_policy(host, target)?;
+    let admitted_now = admitted_images(host);
+    let lost = admitted_before.iter().filter(|image| !admitted_now.contains(image));
+    let lost: String = lost.map(|image| format!("\n  {image}")).collect();
+    if !lost.is_empty() {
+        printer::warning(format_args!(
+            "these stored images depended on it, and no longer run:{lost}\n  \
+             hint: add copies that a trusted signer has signed, or `ampoule remove` them"
+        ));
+    }
+    Ok(())
+}
+
+/// A store or a policy that cannot be read must not stand in the way of withdrawing trust.
+fn admitted_images(host: &Host) -> Vec<ImageRef> {
+    let (Ok(policy), Ok(images)) = (host.policy(), host.home.store().list()) else {
+        return Vec::new();
+    };
+    let images = images.iter().map(StoredImage::reference);
+    images.filter(|image| host.home.admit(image, &policy).is_ok()).collect()
+}
+
+fn remove_from_policy(host: &Host, target: &str) -> Result<()> {
     let editor = PolicyEditor::open(&host.policy_path)?;
     let is_signer = |name: &SignerName| editor.has_signer(name) || !Path::new(target).exists();
     if let Some(name) = target.parse().ok().filter(is_signer) {

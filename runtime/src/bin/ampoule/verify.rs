@@ -1,8 +1,11 @@
 //! `ampoule verify`: the verdict on an image, rule by rule.
 
-use ampoule::attestations::{Assessment, BundleReport, Check, Policy, assess};
-use ampoule::{AdmitError, ImageRef, Selector};
-use anyhow::Result;
+use ampoule::attestations::component::Inventory;
+use ampoule::attestations::text::suggestion;
+use ampoule::attestations::{Assessment, BundleReport, Policy, assess};
+use ampoule::{AdmitError, ImageRef, Launcher, Preferences, StoredImage};
+use anyhow::{Context, Result};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::failure::{refusal_code, status_of};
@@ -26,29 +29,41 @@ struct Finding {
     image: ImageRef,
     /// Absent if the policy or the image could not even be read.
     assessment: Option<Assessment>,
+    rules: Vec<RuleResult>,
     verdict: Result<()>,
+}
+
+#[derive(Serialize)]
+struct RuleResult {
+    rule: String,
+    passed: bool,
+    detail: String,
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
     let Some(image) = options.image.clone() else { return verify_store(host, options.json) };
     let (finding, policy) = match host.policy() {
         Ok(policy) => (examine(host, image, &policy), Some(policy)),
-        Err(error) => (Finding { image, assessment: None, verdict: Err(error.into()) }, None),
+        Err(error) => (
+            Finding { image, assessment: None, rules: Vec::new(), verdict: Err(error.into()) },
+            None,
+        ),
     };
     if options.json {
         printer::json(&to_json(&finding, policy.as_ref()))?;
     } else if let Some(assessment) = &finding.assessment {
-        printer::result(to_text(&finding.image, assessment))?;
+        printer::result(to_text(&finding, assessment))?;
     }
     finding.verdict.map(|()| 0)
 }
 
 fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
     let policy = host.policy()?;
-    let (mut records, mut status) = (Vec::new(), 0);
-    for stored in host.home.store().list()? {
-        let image = ImageRef::Stored(stored.name, Selector::Measurement(stored.measurement));
-        let finding = examine(host, image, &policy);
+    let (mut records, mut inventories, mut status) = (Vec::new(), Vec::new(), 0);
+    let images = host.home.store().list()?;
+    for stored in &images {
+        let finding = examine(host, stored.reference(), &policy);
+        inventories.extend(finding.assessment.as_ref().and_then(Assessment::inventory));
         records.push(to_json(&finding, Some(&policy)));
         if !as_json {
             let verdict = if finding.verdict.is_ok() { "admitted" } else { "refused " };
@@ -60,49 +75,91 @@ fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
             status = status_of(&error).max(status);
         }
     }
+    let warnings = entries_that_match_nothing(&policy, &images, &inventories);
+    warnings.iter().for_each(printer::warning);
     if as_json {
-        printer::json(&json!({ "format": FORMAT, "admitted": status == 0, "images": records }))?;
+        printer::json(
+            &json!({ "format": FORMAT, "admitted": status == 0, "images": records, "warnings": warnings }),
+        )?;
     } else if records.is_empty() {
         printer::note("the store is empty");
     }
     Ok(status)
 }
 
-fn examine(host: &Host, image: ImageRef, policy: &Policy) -> Finding {
-    let assessed =
-        host.home.read(&image).map(|(candidate, expected)| assess(&candidate, policy, &expected));
-    let (verdict, assessment) = match assessed {
-        Ok(it) => {
-            (it.verdict.as_ref().map(drop).map_err(|it| AdmitError::Refused(it.clone())), Some(it))
-        }
-        Err(error) => (Err(error), None),
-    };
-    Finding { verdict: refusing_to("admit", &image, verdict), image, assessment }
+/// A misspelled name in a policy withdraws nothing, and would otherwise pass in silence.
+fn entries_that_match_nothing(
+    policy: &Policy,
+    images: &[StoredImage],
+    inventories: &[Inventory],
+) -> Vec<String> {
+    // A list that is unusable has refused every image already.
+    let ranges = policy.revocations().map(|revoked| revoked.components).unwrap_or_default();
+    let of_ranges = ranges.iter().filter_map(|range| range.warning_if_unmatched(inventories));
+    let absent = policy
+        .tools_with_rules()
+        .into_iter()
+        .filter(|&tool| images.iter().all(|image| image.name != *tool));
+    let of_tools = absent.map(|tool| {
+        let advice = suggestion(tool.as_str(), images.iter().map(|image| image.name.as_str()));
+        format!(
+            "the policy's rule for `{tool}` matches nothing: no stored tool has that name{advice}"
+        )
+    });
+    of_ranges.chain(of_tools).collect()
 }
 
-fn to_text(image: &ImageRef, assessment: &Assessment) -> String {
-    let rules = assessment.checks.iter().map(|check| {
-        let mark = if check.outcome.is_ok() { "  pass" } else { "  FAIL" };
-        [mark.into(), check.rule.to_string(), detail(check)]
+fn examine(host: &Host, image: ImageRef, policy: &Policy) -> Finding {
+    let assessment = match host.home.read(&image) {
+        Ok((candidate, expected)) => assess(&candidate, policy, &expected),
+        Err(error) => {
+            let verdict = refusing_to("admit", &image, Err(error));
+            return Finding { image, assessment: None, rules: Vec::new(), verdict };
+        }
+    };
+    let checks = assessment.checks.iter().map(|check| RuleResult {
+        rule: check.rule.to_string(),
+        passed: check.outcome.is_ok(),
+        detail: check.outcome.clone().unwrap_or_else(|refusal| refusal.to_string()),
+    });
+    let mut rules: Vec<_> = checks.collect();
+    let admitted = assessment
+        .verdict
+        .as_ref()
+        .map(drop)
+        .map_err(|refusal| AdmitError::Refused(refusal.clone()));
+    let mut verdict = refusing_to("admit", &image, admitted);
+
+    // `run` applies the `[isolation]` rules after admission, when it chooses a back end.
+    let obstacle = assessment.manifest.as_ref().and_then(|manifest| {
+        let launcher = Launcher::new(policy, Preferences::default());
+        launcher.and_then(|launcher| launcher.check_policy(manifest)).err()
+    });
+    if let Some(error) = obstacle {
+        let detail = error.to_string().lines().next().unwrap_or_default().into();
+        rules.push(RuleResult { rule: "isolation".into(), passed: false, detail });
+        verdict = verdict.and(Err(error).context(format!("refusing to admit {image}")));
+    }
+    Finding { image, assessment: Some(assessment), rules, verdict }
+}
+
+fn to_text(Finding { image, rules, verdict, .. }: &Finding, assessment: &Assessment) -> String {
+    let rules = rules.iter().map(|RuleResult { rule, passed, detail }| {
+        [if *passed { "  pass" } else { "  FAIL" }.into(), rule.clone(), detail.clone()]
     });
     let ignored = assessment.bundles.iter().filter_map(|BundleReport { file, outcome }| {
         Some(["  skip".into(), "bundle".into(), format!("{file}: {}", outcome.as_ref().err()?)])
     });
-    let verdict = if assessment.verdict.is_ok() { "admitted" } else { "refused" };
+    let verdict = if verdict.is_ok() { "admitted" } else { "refused" };
     let name = assessment.manifest.as_ref().map_or(image.to_string(), |it| it.tool.to_string());
     let table = printer::table(&rules.chain(ignored).collect::<Vec<_>>());
     format!("{verdict}: {name}\n  {}\n{table}", assessment.measurement)
-}
-
-fn detail(check: &Check) -> String {
-    check.outcome.clone().unwrap_or_else(|refusal| refusal.to_string())
 }
 
 /// docs/formats.md promises this shape. Fields may be added, and never change.
 fn to_json(finding: &Finding, policy: Option<&Policy>) -> Value {
     let assessment = finding.assessment.as_ref();
     let tool = assessment.and_then(|it| it.manifest.as_ref()).map(|manifest| &manifest.tool);
-    let rule = |check: &Check| json!({ "rule": check.rule.to_string(), "passed": check.outcome.is_ok(), "detail": detail(check) });
     let bundle = |BundleReport { file, outcome }: &BundleReport| match outcome {
         Ok(it) => json!({
             "file": file,
@@ -127,7 +184,7 @@ fn to_json(finding: &Finding, policy: Option<&Policy>) -> Value {
         "refusal": finding.verdict.as_ref().err().map(|error| {
             json!({ "code": refusal_code(error).unwrap_or("error"), "message": format!("{error:#}") })
         }),
-        "rules": assessment.iter().flat_map(|it| &it.checks).map(rule).collect::<Value>(),
+        "rules": finding.rules,
         "bundles": assessment.iter().flat_map(|it| &it.bundles).map(bundle).collect::<Value>(),
     })
 }

@@ -1,0 +1,110 @@
+//! Compares a package's version with a range's bound, in the order of the package's ecosystem.
+
+use std::cmp::Ordering;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::debian;
+use crate::Version;
+
+/// An epoch, a numbered revision, or the suffix of a stable release's update.
+static DEBIAN_FORM: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new("^[0-9]+:|-[0-9][^-]*$|deb[0-9]+u[0-9]").expect("the pattern is valid")
+});
+
+/// How a package's versions are ordered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Order {
+    /// As [`Version`] orders them, whatever the bound looks like.
+    Plain,
+    /// A release as upstream made it, which a Debian advisory may describe too.
+    Upstream,
+    Debian,
+    Semver,
+    Pep440,
+}
+
+/// Where a version stands in relation to a bound.
+pub(super) enum Position {
+    Known(Ordering),
+    /// The bound can be read in two ways that give these two results.
+    Either([Ordering; 2], &'static str),
+    /// The bound is a Debian revision of this very release, which has none of Debian's patches.
+    Unpatched,
+    Unknown(&'static str),
+}
+
+pub(super) fn is_debian_version(bound: &str) -> bool {
+    DEBIAN_FORM.is_match(bound)
+}
+
+impl Order {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Plain, Self::Upstream, Self::Debian, Self::Semver, Self::Pep440];
+
+    pub(super) fn position(self, version: &str, bound: &str) -> Position {
+        match self {
+            Self::Plain => plain(version, bound),
+            Self::Upstream => upstream(version, bound),
+            Self::Debian if is_debian_version(bound) => whole_debian(version, bound),
+            Self::Debian => {
+                plain(&debian::upstream_version(version), &debian::without_marks(bound))
+            }
+            Self::Semver => match (semver(version), semver(bound)) {
+                (Some(version), Some(bound)) => Position::Known(version.cmp_precedence(&bound)),
+                _ => Position::Unknown("its versions follow semver, and one of the two does not"),
+            },
+            Self::Pep440 => match (version.parse::<pep440_rs::Version>(), bound.parse()) {
+                (Ok(version), Ok(bound)) => Position::Known(version.cmp(&bound)),
+                _ => Position::Unknown("its versions follow PEP 440, and one of the two does not"),
+            },
+        }
+    }
+}
+
+fn plain(version: &str, bound: &str) -> Position {
+    match (version.parse::<Version>(), bound.parse()) {
+        (Ok(version), Ok(bound)) => Position::Known(version.cmp(&bound)),
+        (Err(_), _) => Position::Unknown("its version is not a number that can be compared"),
+        (_, Err(_)) => Position::Unknown("the bound is not written as its versions are"),
+    }
+}
+
+fn upstream(version: &str, bound: &str) -> Position {
+    let release = debian::without_marks(version);
+    // A project whose own versions hold a dash, such as 7.1.1-47, is not speaking of Debian.
+    let is_own_form = version.contains('-') && !bound.contains(':') && !bound.contains("deb");
+    if is_own_form || !is_debian_version(bound) {
+        return plain(&release, &debian::without_marks(bound));
+    }
+    match plain(&release, &debian::upstream_version(bound)) {
+        Position::Known(Ordering::Equal) => Position::Unpatched,
+        position => position,
+    }
+}
+
+fn whole_debian(version: &str, bound: &str) -> Position {
+    // A rebuild has the source, and so the flaws, of the version that it rebuilds.
+    let names_a_rebuild = debian::without_rebuild(bound) != bound;
+    let version = if names_a_rebuild { version } else { debian::without_rebuild(version) };
+    let (Ok(version), Ok(bound)) =
+        (version.parse::<debversion::Version>(), bound.parse::<debversion::Version>())
+    else {
+        return Position::Unknown("its versions are Debian's, and one of the two is not");
+    };
+    // File names and many advisories leave the epoch out, and dpkg would then read it as zero.
+    let with_its_epoch =
+        debversion::Version { epoch: bound.epoch.or(version.epoch), ..bound.clone() };
+    Position::Either(
+        [version.cmp(&bound), version.cmp(&with_its_epoch)],
+        "its Debian version has an epoch, and the bound has none",
+    )
+}
+
+/// Advisories write `0.2` for `0.2.0`.
+fn semver(text: &str) -> Option<semver::Version> {
+    let (numbers, rest) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
+    let padding = ".0".repeat(2_usize.saturating_sub(numbers.matches('.').count()));
+    format!("{numbers}{padding}{rest}").parse().ok()
+}

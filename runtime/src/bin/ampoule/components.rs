@@ -1,0 +1,89 @@
+//! `ampoule list --component`: which stored images hold something, revoked ones included.
+
+use ampoule::attestations::ComponentRange;
+use ampoule::attestations::component::{Finding, Inventory};
+use ampoule::{StoredImage, StoredInventory};
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::failure::FAILED;
+use crate::{Host, printer, store};
+
+/// Fails if some image could not be searched, since the answer is then incomplete.
+pub fn list(host: &Host, ranges: &[ComponentRange], as_json: bool) -> Result<u8> {
+    let (mut images, mut inventories, mut unsearched) = (Vec::new(), Vec::new(), Vec::new());
+    for StoredInventory { image, inventory, .. } in host.home.inventories(&host.policy()?)? {
+        let problem = match inventory {
+            Ok(inventory) => {
+                let problem = (!inventory.has_sbom()).then(|| "it has no trusted SBOM".to_owned());
+                images.push(image.clone());
+                inventories.push(inventory);
+                problem
+            }
+            Err(error) => Some(error.to_string()),
+        };
+        if let Some(reason) = problem {
+            printer::warning(format_args!(
+                "cannot tell what {} holds: {reason}",
+                image.reference()
+            ));
+            unsearched.push(
+                json!({ "name": image.name, "measurement": image.measurement, "reason": reason }),
+            );
+        }
+    }
+    ranges
+        .iter()
+        .filter_map(|range| range.warning_if_unmatched(&inventories))
+        .for_each(printer::warning);
+
+    let holders = images
+        .iter()
+        .zip(&inventories)
+        .map(|(image, inventory)| (image, findings(inventory, ranges)));
+    let holders: Vec<_> = holders.filter(|(_, findings)| !findings.is_empty()).collect();
+    if as_json {
+        let images: Value =
+            holders.iter().map(|(image, findings)| to_json(image, findings)).collect();
+        printer::json(
+            &json!({ "format": store::FORMAT, "images": images, "unsearched": unsearched }),
+        )?;
+    } else if holders.is_empty() {
+        printer::note("no stored image is known to hold that");
+    } else {
+        printer::result(to_text(&holders))?;
+    }
+    Ok(if unsearched.is_empty() { 0 } else { FAILED })
+}
+
+fn findings<'a>(inventory: &'a Inventory, ranges: &[ComponentRange]) -> Vec<Finding<'a>> {
+    let mut findings: Vec<_> = ranges.iter().flat_map(|range| inventory.findings(range)).collect();
+    // The tool is usually listed twice: as the image, and as a package inside it.
+    findings.sort_by_key(|finding| {
+        (finding.package.to_string(), finding.doubt, finding.package.is_image())
+    });
+    findings.dedup_by_key(|finding| finding.package.to_string());
+    findings
+}
+
+fn to_json(image: &StoredImage, findings: &[Finding<'_>]) -> Value {
+    let component = |Finding { package, doubt, .. }: &Finding<'_>| json!({ "name": package.name(), "version": package.version(), "purl": package.purl(), "doubt": doubt });
+    let mut record = json!(image);
+    record["components"] = findings.iter().map(component).collect();
+    record
+}
+
+fn to_text(holders: &[(&StoredImage, Vec<Finding<'_>>)]) -> String {
+    let describe = |(image, findings): &(&StoredImage, Vec<Finding<'_>>)| {
+        let place = if image.current { "  (current)" } else { "" };
+        let lines = findings.iter().map(|finding| match finding.doubt {
+            None => format!("\n  holds {}", finding.package),
+            Some(reason) => {
+                format!("\n  holds {}, which may be in the range: {reason}", finding.package)
+            }
+        });
+        let (reference, version, revision) = (image.reference(), &image.version, image.revision);
+        format!("{reference}  {version} (revision {revision}){place}{}", lines.collect::<String>())
+    };
+    holders.iter().map(describe).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,208 @@
+//! Breaks two images down into named parts, and says of each difference whether it widens what
+//! the tool may do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ampoule::attestations::archive::Member;
+use ampoule::attestations::manifest::{Capabilities, Limits, Manifest};
+use ampoule::attestations::text::list;
+use ampoule::attestations::{Digest, SignedImage};
+use ampoule::initrd;
+use anyhow::{Context, Result};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::kernel_options;
+
+/// In the order in which they are shown.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Section {
+    Egress,
+    Sandbox,
+    Syscalls,
+    Limits,
+    Tool,
+    Components,
+    KernelOptions,
+    Files,
+}
+
+impl Section {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Egress => "Egress",
+            Self::Sandbox => "Sandbox",
+            Self::Syscalls => "System calls",
+            Self::Limits => "Limits",
+            Self::Tool => "Tool",
+            Self::Components => "Components",
+            Self::KernelOptions => "Kernel options",
+            Self::Files => "Files",
+        }
+    }
+}
+
+/// `old` is absent for something that was added, and `new` for something that was removed.
+#[derive(Debug, Serialize)]
+pub struct Change {
+    pub section: Section,
+    pub name: String,
+    pub old: Option<String>,
+    pub new: Option<String>,
+    pub widens: bool,
+}
+
+/// Values by name. A part that is only present or absent has an empty value.
+type Parts = BTreeMap<String, String>;
+
+/// The changes that widen come first, and the rest are in order of section.
+pub fn images(old: &SignedImage, new: &SignedImage) -> Result<Vec<Change>> {
+    let mut changes = manifests(&old.contents.manifest, &new.contents.manifest);
+    if old.inventory.has_sbom() && new.inventory.has_sbom() {
+        changes.extend(compare(Section::Components, [old, new].map(components), |_| false));
+    }
+    let options = [options_of(old)?, options_of(new)?];
+    changes.extend(compare(Section::KernelOptions, options, |change| {
+        kernel_options::widens(&change.name, change.old.is_some())
+    }));
+    let ((old_files, old_programs), (new_files, new_programs)) = (files(old)?, files(new)?);
+    changes.extend(compare(Section::Files, [old_files, new_files], |change| {
+        new_programs.contains(&change.name) && !old_programs.contains(&change.name)
+    }));
+    changes.sort_by_key(|change| (!change.widens, change.section));
+    Ok(changes)
+}
+
+fn compare(
+    section: Section,
+    [old, new]: [Parts; 2],
+    widens: impl Fn(&Change) -> bool,
+) -> Vec<Change> {
+    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    let change = |name: &String| {
+        let (old, new) = (old.get(name).cloned(), new.get(name).cloned());
+        let change = Change { section, name: name.clone(), old, new, widens: false };
+        Change { widens: widens(&change), ..change }
+    };
+    names.into_iter().filter(|name| old.get(*name) != new.get(*name)).map(change).collect()
+}
+
+fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
+    // Every field is named, so that a new one cannot be left out of a review.
+    let Capabilities { syscalls: _, limits, egress: _, shares, isolation } = &new.capabilities;
+    let before = &old.capabilities;
+    let is_added = |change: &Change| change.old.is_none();
+    let both = [old, new];
+    let sandbox = |manifest: &Manifest| {
+        let Capabilities { shares, isolation, .. } = manifest.capabilities;
+        flattened(
+            json!({ "platform": manifest.platform, "boot": manifest.boot, "shares": shares, "isolation": isolation }),
+        )
+    };
+    let tool = |manifest: &Manifest| {
+        let mut parts = flattened(json!(manifest.tool));
+        parts
+            .extend(flattened(json!({ "format": manifest.format, "protocol": manifest.protocol })));
+        parts
+    };
+    [
+        compare(
+            Section::Egress,
+            both.map(|manifest| present(&manifest.capabilities.egress)),
+            is_added,
+        ),
+        compare(
+            Section::Syscalls,
+            both.map(|manifest| present(&manifest.capabilities.syscalls)),
+            is_added,
+        ),
+        compare(
+            Section::Limits,
+            both.map(|manifest| flattened(json!(manifest.capabilities.limits))),
+            |change| raised_limits(&before.limits, limits).contains(&(&change.name, true)),
+        ),
+        // A kernel's command line can switch off any of its defences.
+        compare(Section::Sandbox, both.map(sandbox), |change| match &*change.name {
+            "shares" => *shares,
+            "isolation" => *isolation < before.isolation,
+            _ => true,
+        }),
+        // These choose which code runs.
+        compare(Section::Tool, both.map(tool), |change| {
+            change.name == "program" || change.name.starts_with("environment.")
+        }),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
+}
+
+fn raised_limits(old: &Limits, new: &Limits) -> [(&'static str, bool); 6] {
+    let Limits { time, memory, input, output, tmp, processes } = *new;
+    [
+        ("time", time > old.time),
+        ("memory", memory > old.memory),
+        ("input", input > old.input),
+        ("output", output > old.output),
+        ("tmp", tmp > old.tmp),
+        ("processes", processes > old.processes),
+    ]
+}
+
+fn present<T: ToString>(items: impl IntoIterator<Item = T>) -> Parts {
+    items.into_iter().map(|item| (item.to_string(), String::new())).collect()
+}
+
+/// The fields of a JSON object, with those of a nested one under dotted names.
+fn flattened(object: Value) -> Parts {
+    let mut parts = Parts::new();
+    let Value::Object(fields) = object else { return parts };
+    for (name, value) in fields {
+        match value {
+            Value::Null => {}
+            Value::Object(_) => parts.extend(
+                flattened(value).into_iter().map(|(inner, text)| (format!("{name}.{inner}"), text)),
+            ),
+            Value::String(text) => drop(parts.insert(name, text)),
+            other => drop(parts.insert(name, other.to_string())),
+        }
+    }
+    parts
+}
+
+/// Packages are paired by their source, which stays the same when a library's package is renamed.
+fn components(image: &SignedImage) -> Parts {
+    let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
+    for package in image.inventory.packages().iter().filter(|package| !package.is_image()) {
+        let is_crate = package.purl().is_some_and(|purl| purl.starts_with("pkg:cargo/"));
+        let name = package.debian_source().unwrap_or(package.name());
+        let name = if is_crate { format!("crate {name}") } else { name.into() };
+        versions.entry(name).or_default().insert(package.version().unwrap_or("?"));
+    }
+    versions.into_iter().map(|(name, versions)| (name, list(versions))).collect()
+}
+
+fn options_of(image: &SignedImage) -> Result<Parts> {
+    let config = image.contents.kernel_config.as_ref().map(Member::to_vec).transpose()?;
+    Ok(kernel_options::parse(&String::from_utf8_lossy(&config.unwrap_or_default())))
+}
+
+/// The kernel and all that the root holds but its folders, and the paths of the executables among them.
+fn files(image: &SignedImage) -> Result<(Parts, BTreeSet<String>)> {
+    let describe = |contents: &[u8]| format!("{} bytes, {}", contents.len(), Digest::of(contents));
+    let entries = initrd::entries(&image.contents.initrd.to_vec()?)
+        .context("cannot list an image's files")?;
+    let (mut files, mut programs) = (Parts::new(), BTreeSet::new());
+    for entry in entries.into_iter().filter(|entry| !entry.kind().is_dir()) {
+        files.insert(
+            entry.path.clone(),
+            format!("mode {:o}, {}", entry.mode & 0o7777, describe(&entry.contents)),
+        );
+        programs.extend(entry.is_executable().then_some(entry.path));
+    }
+    if let Some(kernel) = &image.contents.kernel {
+        files.insert("kernel".into(), describe(&kernel.to_vec()?));
+    }
+    Ok((files, programs))
+}

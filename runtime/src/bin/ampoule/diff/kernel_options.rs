@@ -1,0 +1,60 @@
+//! Reads a kernel's configuration, and tells a defence from a feature.
+
+use std::collections::BTreeMap;
+
+/// An option with one of these in its name protects the kernel, so losing it is what widens.
+const DEFENCES: [&str; 20] = [
+    "BUG",
+    "FORTIFY",
+    "HARDEN",
+    "INIT_ON_",
+    "INIT_STACK",
+    "MITIGATION",
+    "MMAP_MIN_ADDR",
+    "MMAP_RND",
+    "NO_FORCE",
+    "PANIC_ON_",
+    "RANDOM",
+    "RESTRICT",
+    "SECCOMP",
+    "SLAB_BUCKETS",
+    "STACK_END_CHECK",
+    "STACKPROTECTOR",
+    "STRICT_",
+    "UMIP",
+    "VMAP_STACK",
+    "VSYSCALL_NONE",
+];
+
+/// The options that are set, with their values.
+pub fn parse(config: &str) -> BTreeMap<String, String> {
+    let settings = config
+        .lines()
+        .filter(|line| line.starts_with("CONFIG_"))
+        .filter_map(|line| line.split_once('='));
+    settings
+        .filter(|(_, value)| *value != "n")
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
+}
+
+/// Whether the change gives a tool more to attack: a feature that is added, or a defence that is
+/// removed or set otherwise.
+pub fn widens(name: &str, was_set: bool) -> bool {
+    let is_defence = !name.contains("DEBUG") && DEFENCES.iter().any(|word| name.contains(word));
+    is_defence == was_set
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn undoing_any_of_the_hardening_widens() {
+        let hardening = include_str!("../../../../../kernel-configs/hardening.config");
+        let settings = hardening.lines().filter(|line| line.starts_with("CONFIG_"));
+        for (name, value) in settings.filter_map(|line| line.split_once('=')) {
+            assert!(widens(name, value != "n"), "{name}");
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A CycloneDX SBOM, shaped so that scanners read it right. docs/formats.md gives the reasons.
+
+mod component;
+mod crates;
+mod debian;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ampoule::initrd;
+use ampoule_attestations::Digest;
+use ampoule_attestations::archive::Contents;
+use ampoule_attestations::statement::Sbom;
+use ampoule_attestations::statement::sbom::{Component, Dependency, Metadata};
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use self::component::{hashes, library, with_property};
+use self::debian::Distribution;
+use crate::cache::Cache;
+use crate::debian::STABLE;
+use crate::image::{Base, Plan, prebuilt};
+use crate::pinned_source::PinnedSource;
+use crate::recipe::Method;
+
+/// The `bom-ref` of the image itself.
+const IMAGE: &str = "image";
+
+/// The components so far, and which needs which.
+#[derive(Default)]
+struct Graph {
+    components: Vec<Component>,
+    needs: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Graph {
+    /// Adds components that `parent` holds or needs.
+    fn add(&mut self, parent: &str, components: impl IntoIterator<Item = Component>) {
+        for component in components {
+            self.link(parent, &component.reference);
+            self.components.push(component);
+        }
+    }
+
+    fn link(&mut self, parent: &str, child: &str) {
+        self.needs.entry(parent.into()).or_default().insert(child.into());
+    }
+}
+
+pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Contents) -> Result<Sbom> {
+    let distribution = Distribution::of(match &plan.recipe.build.method {
+        Method::Debian(wishes) => &wishes.suite,
+        _ => STABLE,
+    });
+    let mut graph = Graph::default();
+    graph.add(IMAGE, [distribution.operating_system()]);
+    for source in plan.sources() {
+        add_source(&mut graph, source, &distribution)?;
+    }
+    add_toolchain(&mut graph, plan, cache, &distribution)?;
+    if !plan.tool.inputs.prebuilt.is_empty() {
+        for pin in prebuilt::packages_in_image(cache, &plan.recipe, &plan.tool.inputs.prebuilt)? {
+            let describe = |package| Component {
+                description: Some("Prebuilt by Debian; the digest is of its package".into()),
+                ..with_property(package, "ampoule:origin", "prebuilt")
+            };
+            graph.add(IMAGE, distribution.binary_package(cache, pin, None, describe)?);
+        }
+    }
+    crates::add(&mut graph, plan, cache, &initrd::entries(&image.initrd.to_vec()?)?)?;
+
+    // Two programs may share a crate. It is in the image if either of them links it.
+    let Graph { mut components, needs } = graph;
+    components.sort_by_key(|component| component.scope.is_some());
+    let mut seen = BTreeSet::new();
+    components.retain(|component| seen.insert(component.reference.clone()));
+
+    let tool = &plan.recipe.tool;
+    let itself = Component {
+        kind: "container".into(),
+        reference: IMAGE.into(),
+        name: tool.name.to_string(),
+        version: Some(tool.version.to_string()),
+        description: Some(tool.description.clone()),
+        hashes: hashes(measurement),
+        ..Component::default()
+    };
+    let dependency = |(reference, needs): (_, BTreeSet<_>)| Dependency {
+        reference,
+        depends_on: needs.into_iter().collect(),
+    };
+    Ok(Sbom {
+        bom_format: "CycloneDX".into(),
+        spec_version: "1.6".into(),
+        metadata: Metadata { component: Some(itself) },
+        components,
+        dependencies: needs.into_iter().map(dependency).collect(),
+    })
+}
+
+fn add_source(graph: &mut Graph, pinned: &PinnedSource, distribution: &Distribution) -> Result<()> {
+    let PinnedSource { source, pin, package, patches, .. } = pinned;
+    let (name, license) = (source.name.as_str(), Some(source.license.as_str()));
+    let mut component = match package {
+        Some(package) => debian::source_package(package, name, pin.digest, license)?,
+        None => library("generic", name, source.version.as_str(), pin.digest, license)?,
+    };
+    component.cpe = source.cpe.as_ref().map(|cpe| cpe.at_version(&source.version));
+
+    let diff = |kind, path: &str, digest| json!({ "type": kind, "diff": { "url": format!("{path}#{digest}") } });
+    let series = package.iter().filter_map(|package| package.debian_tarball());
+    let series = series.map(|tarball| diff("backport", &tarball.name, tarball.digest));
+    let own = patches.iter().map(|patch| diff("unofficial", &patch.path, patch.digest));
+    let patches: Vec<_> = series.chain(own).collect();
+    component.pedigree = (!patches.is_empty()).then(|| json!({ "patches": patches }));
+    for (reason, skipped) in &source.skip_patches {
+        for patch in skipped {
+            component = with_property(
+                component,
+                "ampoule:skipped-patch",
+                &format!("{}: {reason}", patch.0),
+            );
+        }
+    }
+
+    let reference = component.reference.clone();
+    let follows = source.debian_name().filter(|_| package.is_none());
+    graph.add(IMAGE, distribution.upstream_release(component, follows.as_deref())?);
+    for vendored in &source.vendored {
+        let (name, version) = (vendored.name.as_str(), vendored.version.as_str());
+        let component = Component {
+            reference: format!("{}/{name}", source.name),
+            description: Some(format!("Vendored in {source}; the digest is of that tarball")),
+            cpe: vendored.cpe.as_ref().map(|cpe| cpe.at_version(&vendored.version)),
+            ..library("generic", name, version, pin.digest, Some(&vendored.license))?
+        };
+        graph.add(&reference, distribution.upstream_release(component, vendored.debian_name())?);
+    }
+    Ok(())
+}
+
+/// The parts of the toolchain that end up inside programs.
+fn add_toolchain(
+    graph: &mut Graph,
+    plan: &Plan,
+    cache: &Cache,
+    distribution: &Distribution,
+) -> Result<()> {
+    let (toolchain, license) = match &plan.base {
+        Base::Wasi(wasi) => (&**wasi, "Apache-2.0 WITH LLVM-exception"),
+        Base::Linux(_) => (&plan.toolchain, "GPL-3.0-or-later WITH GCC-exception-3.1"),
+    };
+    let lacking = "the toolchain lacks rust-src, libgcc or libclang-rt";
+    if plan.linux().is_some() {
+        let rust =
+            toolchain.lock.conda.iter().find(|pin| pin.name == "rust-src").context(lacking)?;
+        let std = Component {
+            cpe: Some(format!("cpe:2.3:a:rust-lang:rust:{}:*:*:*:*:*:*:*", rust.version)),
+            ..library("generic", "rust-std", &rust.version, rust.digest, Some("MIT OR Apache-2.0"))?
+        };
+        graph.add(IMAGE, distribution.upstream_release(std, Some("rustc"))?);
+    }
+    let runtime =
+        toolchain.lock.debian.iter().find(|pin| crate::toolchain::is_linked_in(&pin.name));
+    let (runtime, suite) = runtime.zip(toolchain.wishes.debian.as_ref()).context(lacking)?;
+    let of_toolchain = Distribution::of(&suite.suite);
+    graph
+        .add(IMAGE, of_toolchain.binary_package(cache, runtime, Some(license), |package| package)?);
+    Ok(())
+}

@@ -1,0 +1,131 @@
+//! Runs the host's apt in a state folder of its own. apt checks the archive's signature, so each
+//! digest that it reports is one that Debian signed.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use ampoule_attestations::text::{excerpt, printable_path};
+use anyhow::{Context, Result, ensure};
+use deb822_fast::{Deb822, Paragraph};
+use jiff::Timestamp;
+
+use crate::cache::{Cache, Scratch};
+use crate::pins::mirrors;
+use crate::printer::{self, Task};
+use crate::process::stdout_of;
+
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+const SETTINGS: &str = r#"APT::Architecture "amd64"; APT::Architectures { "amd64"; };
+APT::Install-Recommends "false"; APT::Sandbox::User "root"; APT::Update::Error-Mode "any";
+Acquire::Languages "none"; Acquire::ForceHash "SHA256";
+"#;
+/// These say how this host reaches its mirror, and whether that mirror is known to lag.
+const HOST_SETTINGS: [&str; 3] =
+    ["Acquire::http::Proxy", "Acquire::https::Proxy", "Acquire::Check-Valid-Until"];
+
+/// Which of a suite's two indexes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Index {
+    Binaries,
+    Sources,
+}
+
+/// A fresh copy of one index of a suite, with its security updates.
+pub struct Apt {
+    state: Scratch,
+    /// A sentence for each part of the index that is past its date, and that the host's apt accepts.
+    pub expired: Vec<String>,
+}
+
+impl Apt {
+    pub fn update(cache: &Cache, suite: &str, index: Index) -> Result<Self> {
+        let kind = if index == Index::Sources { "source" } else { "binary" };
+        let _task =
+            Task::start("Reading", &format!("Debian's index of {kind} packages in {suite}"));
+        let mut apt = Self { state: cache.scratch()?, expired: Vec::new() };
+        let state = &apt.state.path;
+        for folder in ["lists/partial", "archives/partial", "apt.conf.d", "preferences.d"] {
+            fs::create_dir_all(state.join(folder))?;
+        }
+        fs::write(state.join("status"), "")?;
+        fs::write(state.join("sources.list"), sources_list(suite, index)?)?;
+        let folders = ["State", "Cache", "Etc"].map(|kind| format!("Dir::{kind} {state:?};\n"));
+        let status = format!("Dir::State::status {:?};\n", state.join("status"));
+        let of_host = stdout_of(Command::new("apt-config").arg("dump").args(HOST_SETTINGS))?;
+        fs::write(state.join("apt.conf"), folders.concat() + &status + SETTINGS + &of_host)?;
+
+        stdout_of(&mut apt.command("apt-get", &["-qq", "update"]))
+            .with_context(|| format!("cannot read Debian's index of {suite}"))?;
+        apt.expired = apt.find_expired()?;
+        apt.expired.iter().for_each(|text| printer::note(format_args!("warning: {text}")));
+        Ok(apt)
+    }
+
+    pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
+        let mut apt = Command::new(program);
+        apt.env("APT_CONFIG", self.state.path.join("apt.conf")).env("LC_ALL", "C").args(arguments);
+        apt
+    }
+
+    /// The index's records that an `apt-cache` command prints.
+    pub fn records(&self, arguments: &[&str]) -> Result<Vec<Paragraph>> {
+        let text = stdout_of(&mut self.command("apt-cache", arguments))?;
+        let records: Deb822 = text.parse().context("apt printed a record that cannot be read")?;
+        Ok(records.into_iter().collect())
+    }
+
+    fn find_expired(&self) -> Result<Vec<String>> {
+        let mut expired = Vec::new();
+        for entry in fs::read_dir(self.state.path.join("lists"))? {
+            let path = entry?.path();
+            if !path.as_os_str().as_encoded_bytes().ends_with(b"Release") {
+                continue;
+            }
+            let release = fs::read_to_string(path)?;
+            let field =
+                |name| release.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+            let until = field("Valid-Until:").map(|date| date.replace("UTC", "+0000"));
+            let until = until.and_then(|date| jiff::fmt::rfc2822::parse(&date).ok());
+            if let Some(until) = until.filter(|until| until.timestamp() < Timestamp::now()) {
+                expired.push(format!(
+                    "the mirror's index of {} expired on {}, so it lacks any later fix; it is used \
+                     because this host's apt sets Acquire::Check-Valid-Until to false",
+                    excerpt(field("Codename:").unwrap_or("a suite")),
+                    until.date()
+                ));
+            }
+        }
+        expired.sort();
+        Ok(expired)
+    }
+}
+
+fn sources_list(suite: &str, index: Index) -> Result<String> {
+    let keyring = env::var_os("AMPOULE_DEBIAN_KEYRING").filter(|path| !path.is_empty());
+    let keyring = std::path::absolute(keyring.map_or(PathBuf::from(KEYRING), PathBuf::from))?;
+    ensure!(
+        keyring.exists(),
+        "Debian's keys are not at {}; run `sudo apt-get install debian-archive-keyring`",
+        printable_path(&keyring)
+    );
+    let keyring = keyring
+        .to_str()
+        .filter(|path| !path.contains(|c: char| c.is_whitespace() || "[],#".contains(c)));
+    let keyring = keyring.context("apt cannot read a keyring at that path; give it a plain one")?;
+
+    let kind = if index == Index::Sources { "deb-src" } else { "deb" };
+    let line = |mirrors: &[String], suite: &str| {
+        let mirror = mirrors
+            .first()
+            .context("this host knows no Debian mirror; set AMPOULE_DEBIAN_MIRROR")?;
+        anyhow::Ok(format!("{kind} [arch=amd64 signed-by={keyring}] {mirror} {suite} main\n"))
+    };
+    // Of two equal versions apt takes the first, and the main pool keeps its files longer.
+    let mut list = line(&mirrors::DEBIAN, suite)?;
+    // Fixes reach these suites, and additions such as backports, as ordinary uploads.
+    if !["sid", "unstable", "experimental"].contains(&suite) && !suite.contains('-') {
+        list += &line(&mirrors::DEBIAN_SECURITY, &format!("{suite}-security"))?;
+    }
+    Ok(list)
+}

@@ -1,0 +1,220 @@
+//! The binary and source packages that Debian's archive has today.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use ampoule_attestations::Digest;
+use ampoule_attestations::component::debian::upstream_version;
+use ampoule_attestations::text::excerpt;
+use anyhow::{Context, Result, anyhow};
+use deb822_fast::Paragraph;
+use debversion::Version;
+use percent_encoding::percent_decode_str;
+
+use super::apt::{Apt, Index};
+use super::{STABLE, UNSTABLE};
+use crate::cache::Cache;
+use crate::pins::{self, Location, Pin, SourcePackagePin};
+use crate::process::stdout_of;
+use crate::toolchain::DebianWishes;
+
+/// It downloads each index once, when that is first needed.
+pub struct Archive<'a> {
+    cache: &'a Cache,
+    /// A failure is remembered too, so that a mirror which is down is not waited for again.
+    indexes: RefCell<BTreeMap<(String, Index), Result<Rc<Apt>, String>>>,
+}
+
+/// The newest version of a binary package.
+pub struct BinaryPackage {
+    pub version: Version,
+    pub source: String,
+    pub source_version: Version,
+}
+
+impl BinaryPackage {
+    /// Reads an index's record, or a package's own control file.
+    pub fn from_record(record: &Paragraph) -> Option<Self> {
+        let version = record.get("Version")?;
+        // The field is `NAME (VERSION)`, and leaves out what is the same as for the binary package.
+        let source = record.get("Source").or(record.get("Package"))?;
+        let (source, source_version) = source.split_once(' ').unwrap_or((source, version));
+        Some(Self {
+            version: version.parse().ok()?,
+            source: source.into(),
+            source_version: source_version.trim_matches(['(', ')', ' ']).parse().ok()?,
+        })
+    }
+}
+
+/// One version of a source package.
+#[derive(Clone)]
+pub struct SourcePackage {
+    pub version: Version,
+    /// Such as `3.0 (quilt)`.
+    pub format: String,
+    pub pin: SourcePackagePin,
+}
+
+impl SourcePackage {
+    pub fn upstream_version(&self) -> Result<ampoule_attestations::Version> {
+        Ok(upstream_version(&self.pin.version).parse()?)
+    }
+
+    fn from_record(suite: &str, record: &Paragraph) -> Option<Self> {
+        let (version, folder) = (record.get("Version")?, record.get("Directory")?);
+        let file = |line: &str| {
+            let [digest, _size, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+                return None;
+            };
+            Some(Pin {
+                name: name.into(),
+                version: version.into(),
+                digest: Digest::from_hex(digest).ok()?,
+                locations: Location::with_snapshots(&[Location::in_pool(&format!(
+                    "{folder}/{name}"
+                ))]),
+            })
+        };
+        let is_needed =
+            |line: &&str| !line.is_empty() && !line.ends_with(".dsc") && !line.ends_with(".asc");
+        let files = record.get("Checksums-Sha256")?.lines().map(str::trim).filter(is_needed);
+        // Each line is `NAME TYPE SECTION PRIORITY arch=A,B`.
+        let is_for_us = |line: &&str| {
+            let mut architectures = line.split(['=', ',', ' ']).skip(4);
+            line.contains(" deb ")
+                && architectures
+                    .any(|name| ["any", "all", "linux-any", "any-amd64", "amd64"].contains(&name))
+        };
+        let binaries = record.get("Package-List").unwrap_or_default().lines().map(str::trim);
+        let binaries = binaries.filter(is_for_us).filter_map(|line| line.split(' ').next());
+        Some(Self {
+            version: version.parse().ok()?,
+            format: record.get("Format").unwrap_or("1.0").into(),
+            pin: SourcePackagePin {
+                suite: suite.into(),
+                package: record.get("Package")?.into(),
+                version: version.into(),
+                binaries: binaries.map(String::from).collect(),
+                file: files.map(file).collect::<Option<_>>()?,
+            },
+        })
+    }
+}
+
+impl<'a> Archive<'a> {
+    pub fn new(cache: &'a Cache) -> Self {
+        Self { cache, indexes: RefCell::default() }
+    }
+
+    /// Pins the packages that `wishes` ask for, with all that they depend on.
+    pub fn resolve(&self, wishes: &DebianWishes, old: &[Pin]) -> Result<Vec<Pin>> {
+        let apt = self.index(&wishes.suite, Index::Binaries)?;
+        let mut install = apt.command("apt-get", &["-qq", "install", "--print-uris", "--"]);
+        let listing = stdout_of(install.args(&wishes.packages))?;
+        let parse = |line| {
+            pin_from(line)
+                .with_context(|| format!("apt printed an unexpected line: {}", excerpt(line)))
+        };
+        let mut resolved = listing.lines().map(parse).collect::<Result<Vec<_>>>()?;
+        resolved.retain(|pin| !wishes.alone || wishes.packages.contains(&pin.name));
+        resolved.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(resolved.into_iter().map(|pin| pins::prefer_old(pin, old)).collect())
+    }
+
+    /// The newest version of each of `names` that the suite has.
+    pub fn binaries(
+        &self,
+        suite: &str,
+        names: &BTreeSet<&str>,
+    ) -> Result<BTreeMap<String, BinaryPackage>> {
+        let apt = self.index(suite, Index::Binaries)?;
+        // apt would read a name that it does not know as a pattern, or fail on it.
+        let known = stdout_of(&mut apt.command("apt-cache", &["pkgnames"]))?;
+        let wanted: Vec<_> = known.lines().filter(|name| names.contains(name)).collect();
+        if wanted.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let records = apt.records(&[&["show", "--no-all-versions", "--"], &wanted[..]].concat())?;
+        let read = |record: &Paragraph| {
+            Some((record.get("Package")?.into(), BinaryPackage::from_record(record)?))
+        };
+        records
+            .iter()
+            .map(read)
+            .collect::<Option<_>>()
+            .context("Debian's index has a damaged record")
+    }
+
+    /// The newest version of a source package, if the suite has it.
+    pub fn source(&self, suite: &str, name: &str) -> Result<Option<SourcePackage>> {
+        let records = self.index(suite, Index::Sources)?.records(&[
+            "showsrc",
+            "--only-source",
+            "--",
+            name,
+        ])?;
+        // The archive keeps superseded sources for as long as some binary was built with them.
+        let is_current = |record: &&Paragraph| {
+            record.get("Package") == Some(name) && record.get("Extra-Source-Only") != Some("yes")
+        };
+        let read = |record| SourcePackage::from_record(suite, record);
+        let versions: Option<Vec<_>> = records.iter().filter(is_current).map(read).collect();
+        let versions = versions.with_context(|| format!("Debian's record of {name} is damaged"))?;
+        // Of two equal versions this takes the first, which is the main pool's.
+        Ok(versions.into_iter().rev().max_by(|a, b| a.version.cmp(&b.version)))
+    }
+
+    /// As [`Self::source`], for a package that has to be there.
+    pub fn required_source(&self, suite: &str, name: &str) -> Result<SourcePackage> {
+        self.source(suite, name)?.with_context(|| {
+            format!("Debian's {suite} has no source package {name}; `apt-cache show PACKAGE` gives a package's `Source`")
+        })
+    }
+
+    /// The package that tells what came after an upstream release. That is the stable one, unless
+    /// the release is already ahead of it.
+    pub fn package_to_follow(
+        &self,
+        name: &str,
+        release: &ampoule_attestations::Version,
+    ) -> Result<SourcePackage> {
+        match self.source(STABLE, name)? {
+            Some(stable) if stable.upstream_version()? >= *release => Ok(stable),
+            Some(stable) => Ok(self.source(UNSTABLE, name)?.unwrap_or(stable)),
+            None => self.required_source(UNSTABLE, name),
+        }
+    }
+
+    /// A sentence for each index that was used although it has expired.
+    pub fn expired_indexes(&self) -> BTreeSet<String> {
+        self.indexes.borrow().values().flatten().flat_map(|apt| apt.expired.clone()).collect()
+    }
+
+    fn index(&self, suite: &str, index: Index) -> Result<Rc<Apt>> {
+        let update = || {
+            Apt::update(self.cache, suite, index).map(Rc::new).map_err(|error| format!("{error:#}"))
+        };
+        let mut indexes = self.indexes.borrow_mut();
+        indexes
+            .entry((suite.into(), index))
+            .or_insert_with(update)
+            .clone()
+            .map_err(|cause| anyhow!(cause))
+    }
+}
+
+/// Reads `'URL' NAME_VERSION_ARCH.deb SIZE SHA256:HEX`.
+fn pin_from(line: &str) -> Option<Pin> {
+    let [url, file, _size, hash] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let decode = |text| Some(percent_decode_str(text).decode_utf8().ok()?.into_owned());
+    let path = decode(url.trim_matches('\'').rsplit_once("/pool/")?.1)?;
+    let mut parts = file.split('_');
+    Some(Pin {
+        name: parts.next()?.into(),
+        version: decode(parts.next()?)?,
+        digest: Digest::from_hex(hash.strip_prefix("SHA256:")?).ok()?,
+        locations: Location::with_snapshots(&[Location::in_pool(&format!("pool/{path}"))]),
+    })
+}

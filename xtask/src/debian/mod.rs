@@ -1,0 +1,12 @@
+//! Asks Debian's archive what it has today, and what its changelogs say was fixed.
+
+mod apt;
+mod archive;
+pub mod changelog;
+
+pub use self::archive::{Archive, BinaryPackage, SourcePackage};
+
+/// The release that new recipes come from, and that upstream releases are first compared with.
+pub const STABLE: &str = "trixie";
+/// This follows upstream, so it is where a release that is ahead of [`STABLE`] is looked up.
+pub const UNSTABLE: &str = "sid";

@@ -1,0 +1,63 @@
+//! Which of a `debian` recipe's packages give its image a file. The others are only dependencies.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use ampoule_attestations::Digest;
+use anyhow::{Context, Result};
+
+use super::files;
+use crate::cache::Cache;
+use crate::debian::BinaryPackage;
+use crate::pins::{Fetcher, Pin};
+use crate::printer::Task;
+use crate::recipe::Recipe;
+use crate::steps::tree::read_output;
+use crate::steps::unpack::{self, OWNERS, Packaging};
+use crate::steps::{Runner, Step};
+
+/// The step that unpacks the recipe's packages.
+pub fn unpack_step(recipe: &Recipe, pins: &[Pin]) -> Step {
+    Step::unpack(&format!("tool-{}", recipe.tool.name), Packaging::Prebuilt, pins)
+}
+
+/// Those of `pins` that would give the recipe's image a file.
+pub fn packages_in_image<'a>(
+    cache: &Cache,
+    recipe: &Recipe,
+    pins: &'a [Pin],
+) -> Result<Vec<&'a Pin>> {
+    let unpacked = Runner::new(cache).output_of(&unpack_step(recipe, pins))?;
+    let files = files::declared(recipe, &unpacked)?;
+    let contents =
+        files.values().map(|(_mode, contents)| contents).filter(|contents| !contents.is_empty());
+    owners(&unpacked, pins, &contents.map(Digest::of).collect())
+}
+
+/// Those of `pins` that brought a file with one of `digests` into `unpacked`.
+pub fn owners<'a>(
+    unpacked: &Path,
+    pins: &'a [Pin],
+    digests: &BTreeSet<Digest>,
+) -> Result<Vec<&'a Pin>> {
+    let listing = String::from_utf8(read_output(unpacked, OWNERS)?)?;
+    let lines = listing.lines().filter_map(|line| line.split_once(' '));
+    let is_used = |digest: &str| digest.parse().is_ok_and(|digest| digests.contains(&digest));
+    let used: BTreeSet<_> =
+        lines.filter(|(digest, _)| is_used(digest)).map(|(_, name)| name).collect();
+    Ok(pins.iter().filter(|pin| used.contains(&*pin.name)).collect())
+}
+
+/// What a pinned package's own control file says of it.
+pub fn describe(cache: &Cache, pin: &Pin) -> Result<BinaryPackage> {
+    let file = match Fetcher(cache).cached(pin) {
+        Some(file) => file,
+        None => Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?,
+    };
+    let control = unpack::control_file(&file)?.parse().ok();
+    let package = control.as_ref().and_then(BinaryPackage::from_record);
+    let package = package.filter(|package| package.version.to_string() == pin.version);
+    package.with_context(|| {
+        format!("the file that is pinned as {} {} is another package", pin.name, pin.version)
+    })
+}

@@ -1,0 +1,158 @@
+//! Asks each pin's archive what has come since.
+
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use ampoule_attestations::Version;
+use ampoule_attestations::component::debian::without_rebuild;
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::survey::{Origin, Pinned, Survey, Users};
+use crate::cache::Cache;
+use crate::debian::changelog::{Changelogs, Fixes};
+use crate::debian::{Archive, BinaryPackage};
+use crate::image::prebuilt;
+use crate::lock::{conda, newest_crate};
+use crate::recipe::DebianName;
+
+/// A newer version of a pin.
+pub struct News {
+    pub newest: String,
+    /// `None` where there is no changelog to read.
+    pub fixes: Option<Fixes>,
+}
+
+/// For each pin: its news, nothing if it is current, or why that could not be found out.
+pub type AllNews = BTreeMap<Pinned, Result<Option<News>>>;
+
+pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, survey: &Survey) -> AllNews {
+    let names_from = |origin: &Origin| -> BTreeSet<_> {
+        survey
+            .0
+            .keys()
+            .filter(|pinned| pinned.origin == *origin)
+            .map(|pinned| &*pinned.name)
+            .collect()
+    };
+    let conda = LazyCell::new(|| conda::versions(&names_from(&Origin::Conda)));
+    let mut binaries = BTreeMap::new();
+    let sources = Sources { cache, root, archive, changelogs: Changelogs::new(cache) };
+
+    let mut look_up_one = |pinned: &Pinned, users: &Users| match &pinned.origin {
+        Origin::SourcePackage { suite, package } => {
+            sources.of_source_package(pinned, suite, package)
+        }
+        Origin::Release { debian_name, crate_name } => {
+            sources.of_release(pinned, debian_name.as_deref(), crate_name.as_deref())
+        }
+        Origin::BinaryPackage { suite } => {
+            let current = binaries.entry(suite.clone());
+            let current =
+                current.or_insert_with(|| archive.binaries(suite, &names_from(&pinned.origin)));
+            let current = shared(current)?.get(&pinned.name);
+            let current =
+                current.with_context(|| format!("Debian's {suite} no longer has this package"))?;
+            sources.of_binary_package(pinned, users, suite, current)
+        }
+        Origin::Conda => {
+            let versions = shared(&conda)?.get(&pinned.name).map_or(&[][..], Vec::as_slice);
+            let newest = versions.last().context("conda-forge no longer has this package")?;
+            without_changelog(pinned, newest)
+        }
+        Origin::Unchecked => Ok(None),
+    };
+    let mut all = AllNews::new();
+    for (pinned, users) in &survey.0 {
+        let mut news = look_up_one(pinned, users);
+        if let Ok(Some(News { fixes: Some(fixes), .. })) = &mut news {
+            fixes.advisories.retain(|advisory| !pinned.patched.contains(advisory));
+        }
+        all.insert(pinned.clone(), news);
+    }
+    all
+}
+
+/// One look-up serves many pins, and so does its failure.
+fn shared<T>(result: &Result<T>) -> Result<&T> {
+    result.as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+fn without_changelog(pinned: &Pinned, newest: &str) -> Result<Option<News>> {
+    let is_newer = newest.parse::<Version>()? > pinned.version.parse()?;
+    Ok(is_newer.then(|| News { newest: newest.into(), fixes: None }))
+}
+
+struct Sources<'a> {
+    cache: &'a Cache,
+    root: &'a Path,
+    archive: &'a Archive<'a>,
+    changelogs: Changelogs<'a>,
+}
+
+impl Sources<'_> {
+    fn of_source_package(&self, pinned: &Pinned, suite: &str, name: &str) -> Result<Option<News>> {
+        let (package, version) =
+            (self.archive.required_source(suite, name)?, pinned.version.parse()?);
+        if !is_newer(&package.version, &version)? {
+            return Ok(None);
+        }
+        let fixes = self.changelogs.since_version(&package, &version)?;
+        Ok(Some(News { newest: package.pin.version, fixes: Some(fixes) }))
+    }
+
+    fn of_binary_package(
+        &self,
+        pinned: &Pinned,
+        users: &Users,
+        suite: &str,
+        current: &BinaryPackage,
+    ) -> Result<Option<News>> {
+        if !is_newer(&current.version, &pinned.version.parse()?)? {
+            return Ok(None);
+        }
+        // Nearly every package has its source's version. Any other has to be fetched and asked.
+        let follows_source =
+            without_rebuild(&current.version.to_string()) == current.source_version.to_string();
+        let built_from = match &users.file {
+            Some(file) if !follows_source => prebuilt::describe(self.cache, file)?.source_version,
+            _ => without_rebuild(&pinned.version).parse()?,
+        };
+        let source = self.archive.required_source(suite, &current.source)?;
+        let fixes = self.changelogs.since_version(&source, &built_from)?;
+        Ok(Some(News { newest: current.version.to_string(), fixes: Some(fixes) }))
+    }
+
+    fn of_release(
+        &self,
+        pinned: &Pinned,
+        debian_name: Option<&str>,
+        crate_name: Option<&str>,
+    ) -> Result<Option<News>> {
+        let newest_crate =
+            crate_name.map(|name| newest_crate(self.cache, self.root, name)).transpose()?;
+        let of_registry =
+            newest_crate.map(|newest| without_changelog(pinned, &newest)).transpose()?;
+        let Some(name) = debian_name else {
+            return of_registry.context(
+                "nothing says where its new versions appear; give it the `debian-name` of its source \
+                 package, or `check-updates = false` if nobody else publishes it",
+            );
+        };
+        let (name, of_registry) = (DebianName::try_from(name.to_owned())?, of_registry.flatten());
+        let release = pinned.version.parse()?;
+        let package = self.archive.package_to_follow(&name.0, &release)?;
+        let fixes = self.changelogs.since_release(&package, &release)?;
+        if fixes.is_empty() && package.upstream_version()? <= release {
+            return Ok(of_registry);
+        }
+        let newest = of_registry.map_or(package.pin.version, |news| news.newest);
+        Ok(Some(News { newest, fixes: Some(fixes) }))
+    }
+}
+
+/// A mirror that is behind the lock cannot say what came after it.
+fn is_newer(current: &debversion::Version, pinned: &debversion::Version) -> Result<bool> {
+    ensure!(current >= pinned, "the mirror has only {current}, so it is out of date");
+    Ok(current > pinned)
+}

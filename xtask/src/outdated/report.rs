@@ -1,0 +1,193 @@
+//! What `outdated` prints, and its exit status.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+
+use ampoule_attestations::text::{excerpt, list, printable};
+use serde::Serialize;
+
+use super::news::{AllNews, News};
+use super::survey::{Origin, Role, Survey};
+
+const FORMAT: u32 = 1;
+const FIX_IS_MISSING: u8 = 1;
+/// The exit status when it could not be found out whether a fix is missing.
+pub const UNKNOWN: u8 = 2;
+/// The kernel alone can lack thousands.
+const ADVISORIES_SHOWN: usize = 48;
+
+/// docs/formats.md promises this shape. Fields may be added, and never change.
+#[derive(Serialize)]
+pub struct Report {
+    format: u32,
+    /// How many pins were looked up.
+    checked: usize,
+    outdated: Vec<Outdated>,
+    unknown: Vec<Unknown>,
+    unchecked: Vec<PinAndUsers>,
+    warnings: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct PinAndUsers {
+    name: String,
+    kind: Role,
+    pinned: String,
+    images: BTreeSet<String>,
+    builds: BTreeSet<String>,
+    locks: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct Outdated {
+    #[serde(flatten)]
+    pin: PinAndUsers,
+    newest: String,
+    /// Whether it lacks a security fix.
+    security: bool,
+    changelog_read: bool,
+    cves: BTreeSet<String>,
+    unnamed_security_updates: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+struct Unknown {
+    #[serde(flatten)]
+    pin: PinAndUsers,
+    reason: String,
+}
+
+impl Report {
+    pub(super) fn new(survey: Survey, mut all_news: AllNews, warnings: BTreeSet<String>) -> Self {
+        let (mut outdated, mut unknown, mut unchecked, mut checked) =
+            (Vec::new(), Vec::new(), Vec::new(), 0);
+        for (pinned, users) in survey.0 {
+            let news = all_news.remove(&pinned).unwrap_or(Ok(None));
+            let pin = PinAndUsers {
+                name: pinned.name,
+                kind: pinned.role,
+                pinned: pinned.version,
+                images: users.images,
+                builds: users.builds,
+                locks: users.locks,
+            };
+            if pinned.origin == Origin::Unchecked {
+                unchecked.push(pin);
+                continue;
+            }
+            checked += 1;
+            match news {
+                Ok(None) => {}
+                Ok(Some(News { newest, fixes })) => {
+                    let (changelog_read, fixes) = (fixes.is_some(), fixes.unwrap_or_default());
+                    outdated.push(Outdated {
+                        pin,
+                        newest,
+                        security: !fixes.is_empty(),
+                        changelog_read,
+                        cves: fixes.advisories,
+                        unnamed_security_updates: fixes.unnamed,
+                    });
+                }
+                Err(error) => unknown.push(Unknown { pin, reason: format!("{error:#}") }),
+            }
+        }
+        outdated.sort_by_key(|entry| (!entry.security, entry.pin.images.is_empty()));
+        Self { format: FORMAT, checked, outdated, unknown, unchecked, warnings }
+    }
+
+    /// A fix that is known to be missing decides, whatever else is unknown.
+    pub fn status(&self) -> u8 {
+        match self.lacking() {
+            0 if self.unknown.is_empty() => 0,
+            0 => UNKNOWN,
+            _ => FIX_IS_MISSING,
+        }
+    }
+
+    fn lacking(&self) -> usize {
+        self.outdated.iter().filter(|entry| entry.security).count()
+    }
+
+    pub fn to_text(&self) -> String {
+        let mut text = String::new();
+        for entry in &self.outdated {
+            let _ = writeln!(text, "{}\n", entry.to_text());
+        }
+        for pin in &self.unchecked {
+            let _ = writeln!(text, "{} is not checked, as its recipe asks\n", pin.label());
+        }
+        // One mirror that is down is the reason for many pins.
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        for Unknown { pin, reason } in &self.unknown {
+            by_reason.entry(reason).or_default().push(pin.label());
+        }
+        for (reason, pins) in by_reason {
+            let reason: Vec<_> = reason.lines().map(printable).collect();
+            let _ = writeln!(
+                text,
+                "could not check {}\n  {}\n",
+                shortened(&pins, 8),
+                reason.join("\n  ")
+            );
+        }
+        let (lacking, unknown) = (self.lacking(), self.unknown.len());
+        let verdict = match self.status() {
+            0 => "No security fix is missing.",
+            UNKNOWN => "A security fix may be missing.",
+            _ => "`cargo xtask update` takes the fixes.",
+        };
+        let _ = write!(
+            text,
+            "Of {} pins, {lacking} lack a security fix, {} more have a newer version, and {unknown} could not be checked. {verdict}",
+            self.checked,
+            self.outdated.len() - lacking,
+        );
+        text
+    }
+}
+
+impl Outdated {
+    fn to_text(&self) -> String {
+        let mut lines = vec![format!("{} -> {}", self.pin.label(), excerpt(&self.newest))];
+        if !self.cves.is_empty() {
+            lines.push(format!("lacks {} fix(es):", self.cves.len()));
+            let shown: Vec<_> = self.cves.iter().take(ADVISORIES_SHOWN).collect();
+            lines.extend(shown.chunks(6).map(|row| format!("  {}", list(row))));
+            let hidden = self.cves.len() - shown.len();
+            lines.extend((hidden > 0).then(|| format!("  and {hidden} more, which --json lists")));
+        }
+        if !self.unnamed_security_updates.is_empty() {
+            lines.push(format!(
+                "lacks the security update(s) {}",
+                list(&self.unnamed_security_updates)
+            ));
+        }
+        match (self.security, self.changelog_read) {
+            (false, true) => {
+                lines.push("Debian's changelog names no security fix in between".into())
+            }
+            (false, false) => {
+                lines.push("no changelog is read for it; see its release notes".into())
+            }
+            (true, _) => {}
+        }
+        let users = [("held by", &self.pin.images), ("only used to build", &self.pin.builds)];
+        let users = users.into_iter().filter(|(_, images)| !images.is_empty());
+        lines.extend(users.map(|(relation, images)| format!("{relation} {}", list(images))));
+        lines.join("\n  ")
+    }
+}
+
+impl PinAndUsers {
+    fn label(&self) -> String {
+        excerpt(format!("{} {}", self.name, self.pinned))
+    }
+}
+
+fn shortened(items: &[String], most: usize) -> String {
+    match items.split_at_checked(most) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", list(shown), rest.len()),
+        _ => list(items),
+    }
+}

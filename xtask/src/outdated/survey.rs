@@ -1,0 +1,282 @@
+//! Lists what the locks pin, and which images each pin goes into.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use ampoule_attestations::component::debian::source_of_location;
+use ampoule_attestations::manifest::Platform;
+use ampoule_attestations::text::{printable_path, shell_word};
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::cache::Cache;
+use crate::image::prebuilt;
+use crate::pins::{self, Location, Lock, Pin};
+use crate::recipe::{Build, Method, Recipe, Source};
+use crate::toolchain::{Kit, is_linked_in};
+
+/// The name under which the runtime's container image is listed beside the tools' images.
+const CONTAINER: &str = "the container";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Kernel,
+    Tool,
+    Library,
+    Toolchain,
+    Container,
+}
+
+/// One version of one thing, however many locks pin it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Pinned {
+    pub role: Role,
+    pub name: String,
+    pub version: String,
+    pub origin: Origin,
+    /// The advisories that the recipe's own patches name.
+    pub patched: BTreeSet<String>,
+}
+
+/// Where to ask for a newer version.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Origin {
+    SourcePackage {
+        suite: String,
+        package: String,
+    },
+    BinaryPackage {
+        suite: String,
+    },
+    /// An upstream release, which a Debian package or a registry of crates may follow.
+    Release {
+        debian_name: Option<String>,
+        crate_name: Option<String>,
+    },
+    Conda,
+    /// The recipe says not to ask.
+    Unchecked,
+}
+
+#[derive(Debug, Default)]
+pub struct Users {
+    pub locks: BTreeSet<String>,
+    /// The images that hold its code or data.
+    pub images: BTreeSet<String>,
+    /// The images whose builds need it, and which hold nothing of it.
+    pub builds: BTreeSet<String>,
+    /// Set for a binary package, whose own file may have to be asked for its source.
+    pub file: Option<Pin>,
+}
+
+#[derive(Default)]
+pub struct Survey(pub BTreeMap<Pinned, Users>);
+
+/// A lock, and an image that is made from it.
+#[derive(Clone, Copy)]
+struct Usage<'a> {
+    lock: &'a Lock,
+    path: &'a Path,
+    image: &'a str,
+}
+
+impl Survey {
+    pub fn of(root: &Path, recipes: &[Recipe], has_container: bool) -> Result<Self> {
+        let mut survey = Self::default();
+        let build_suite =
+            Kit::Toolchain.wishes(root)?.debian.map(|wishes| wishes.suite).unwrap_or_default();
+        for recipe in recipes {
+            let image = recipe.tool.name.as_str();
+            let is_linux = recipe.platform == Platform::LinuxAmd64;
+            survey.add_kit(root, Kit::Toolchain, image, is_linux)?;
+            if !is_linux {
+                survey.add_kit(root, Kit::Wasi, image, true)?;
+            }
+            survey.add_build(&recipe.build, Role::Tool, image, &build_suite)?;
+            for library in recipe.build.all_libraries() {
+                survey.add_build(&library.build, Role::Library, image, &build_suite)?;
+            }
+        }
+        if has_container {
+            survey.add_kit(root, Kit::Container, CONTAINER, true)?;
+        }
+        Ok(survey)
+    }
+
+    /// A WebAssembly image takes only the build root from the toolchain, so it is not `whole`.
+    fn add_kit(&mut self, root: &Path, kit: Kit, image: &str, whole: bool) -> Result<()> {
+        let (wishes, path) = (kit.wishes(root)?, kit.lock_path(root));
+        let usage = Usage { lock: &Lock::read(&path)?, path: &path, image };
+        let role = if kit == Kit::Container { Role::Container } else { Role::Toolchain };
+        for suite in wishes.debian.iter().map(|wishes| &wishes.suite) {
+            for pin in &usage.lock.debian {
+                self.add_binary(
+                    usage,
+                    role,
+                    suite,
+                    pin,
+                    kit == Kit::Container || (whole && is_linked_in(&pin.name)),
+                );
+            }
+        }
+        if !whole {
+            return Ok(());
+        }
+        for source in &wishes.source {
+            let role = if source.name.as_str() == "linux" { Role::Kernel } else { role };
+            self.add_source(usage, role, source, root, &format!("--{}", kit.name()))?;
+        }
+        for pin in &usage.lock.conda {
+            // The standard library is compiled from this package, and the others only run.
+            self.add(
+                usage,
+                Pinned::new(role, &pin.name, &pin.version, Origin::Conda),
+                pin.name == "rust-src",
+            );
+        }
+        for (name, version) in &wishes.crates {
+            let origin = Origin::Release { debian_name: None, crate_name: Some(name.clone()) };
+            self.add(usage, Pinned::new(role, name, version, origin), false);
+        }
+        Ok(())
+    }
+
+    fn add_build(
+        &mut self,
+        build: &Build,
+        role: Role,
+        image: &str,
+        build_suite: &str,
+    ) -> Result<()> {
+        let usage = Usage { lock: &Lock::read(&build.lock_path)?, path: &build.lock_path, image };
+        let argument = shell_word(&build.folder);
+        for source in &build.sources {
+            self.add_source(usage, role, source, &build.folder, &argument)?;
+        }
+        let Method::Debian(wishes) = &build.method else {
+            for pin in &usage.lock.debian {
+                self.add_binary(usage, Role::Toolchain, build_suite, pin, false);
+            }
+            return Ok(());
+        };
+        let Some((suite, _packages)) = usage.lock.debian_request.split_once(':') else {
+            return Err(pins::drift(
+                usage.path,
+                "the Debian packages that are asked for",
+                &argument,
+            ));
+        };
+        for pin in &usage.lock.debian {
+            let role = if wishes.packages.contains(&pin.name) { Role::Tool } else { Role::Library };
+            self.add_binary(usage, role, suite, pin, true);
+        }
+        Ok(())
+    }
+
+    /// The lock decides what is listed, since that is what was built. `argument` is for `lock`.
+    fn add_source(
+        &mut self,
+        usage: Usage<'_>,
+        role: Role,
+        source: &Source,
+        folder: &Path,
+        argument: &str,
+    ) -> Result<()> {
+        let (name, debian_name) = (source.name.as_str(), source.debian_name());
+        let is_named = |package: &str| Some(package) == debian_name.as_deref();
+        let package = usage.lock.source_packages.iter().find(|pin| is_named(&pin.package));
+        let (version, origin) =
+            match (usage.lock.source.iter().find(|pin| pin.name == name), package) {
+                (Some(pin), _) => {
+                    let in_pool = |location: &Location| {
+                        source_of_location(&location.to_string()).map(String::from)
+                    };
+                    let debian_name =
+                        debian_name.clone().or_else(|| pin.locations.iter().find_map(in_pool));
+                    let crate_name =
+                        pin.locations.iter().find_map(Location::crate_name).map(String::from);
+                    (&pin.version, Origin::Release { debian_name, crate_name })
+                }
+                (None, Some(pin)) => (
+                    &pin.version,
+                    Origin::SourcePackage {
+                        suite: pin.suite.clone(),
+                        package: pin.package.clone(),
+                    },
+                ),
+                (None, None) => return Err(pins::drift(usage.path, source, argument)),
+            };
+        let patched = source.advisories_patched(folder)?;
+        let origin = if source.check_updates { origin } else { Origin::Unchecked };
+        self.add(
+            usage,
+            Pinned { patched: patched.clone(), ..Pinned::new(role, name, version, origin) },
+            true,
+        );
+
+        for vendored in &source.vendored {
+            let name = vendored.name.as_str();
+            let debian_name = Some(vendored.debian_name().unwrap_or(name).into());
+            let origin = match vendored.check_updates {
+                true => Origin::Release { debian_name, crate_name: None },
+                false => Origin::Unchecked,
+            };
+            let pinned = Pinned::new(Role::Library, name, vendored.version.as_str(), origin);
+            self.add(usage, Pinned { patched: patched.clone(), ..pinned }, true);
+        }
+        Ok(())
+    }
+
+    fn add_binary(&mut self, usage: Usage<'_>, role: Role, suite: &str, pin: &Pin, is_held: bool) {
+        let pinned = Pinned::new(
+            role,
+            &pin.name,
+            &pin.version,
+            Origin::BinaryPackage { suite: suite.into() },
+        );
+        self.add(usage, pinned, is_held).file = Some(pin.clone());
+    }
+
+    fn add(&mut self, usage: Usage<'_>, pinned: Pinned, is_held: bool) -> &mut Users {
+        let users = self.0.entry(pinned).or_default();
+        users.locks.insert(printable_path(usage.path));
+        if is_held { &mut users.images } else { &mut users.builds }.insert(usage.image.into());
+        users
+    }
+
+    /// A `debian` recipe pins every dependency, and its image holds only some. Telling them apart
+    /// needs the packages, so it is done only where one is outdated. If they cannot be had any
+    /// more, the image goes on counting as holding them all.
+    pub fn find_prebuilt_in_image(
+        &mut self,
+        cache: &Cache,
+        recipe: &Recipe,
+        outdated: &BTreeSet<&Pinned>,
+    ) {
+        let (image, path) = (recipe.tool.name.as_str(), &recipe.build.lock_path);
+        let is_its_package = |(pinned, users): &(&Pinned, &mut Users)| {
+            outdated.contains(pinned)
+                && users.file.is_some()
+                && users.locks.contains(&printable_path(path))
+        };
+        let packages: Vec<_> = self.0.iter_mut().filter(is_its_package).collect();
+        if packages.is_empty() || !matches!(recipe.build.method, Method::Debian(_)) {
+            return;
+        }
+        let Ok(lock) = Lock::read(path) else { return };
+        let Ok(held) = prebuilt::packages_in_image(cache, recipe, &lock.debian) else { return };
+        for (pinned, users) in packages {
+            if held.iter().all(|pin| pin.name != pinned.name) {
+                users.images.remove(image);
+                users.builds.insert(image.into());
+            }
+        }
+    }
+}
+
+impl Pinned {
+    fn new(role: Role, name: &str, version: &str, origin: Origin) -> Self {
+        Self { role, name: name.into(), version: version.into(), origin, patched: BTreeSet::new() }
+    }
+}

@@ -1,0 +1,283 @@
+//! Moves pins, and raises the revisions of the images that this changes. Everything is downloaded
+//! and worked out before the first file is written.
+
+mod edit;
+mod sources;
+mod staged;
+mod toolchain;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use ampoule_attestations::component::debian::upstream_version;
+use ampoule_attestations::text::{excerpt, list, printable_path};
+use ampoule_attestations::toml_file::TomlFile;
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use self::staged::Staged;
+use crate::cache::Cache;
+use crate::image::prebuilt;
+use crate::lock::{Locker, OldPins, shared_inputs};
+use crate::pins::{Lock, Pin};
+use crate::recipe::{Build, LIBRARY_FILE, Method, Recipe, Source};
+use crate::toolchain::{Kit, Wishes};
+use crate::{carried, printer};
+
+pub struct Update<'a> {
+    locker: Locker<'a>,
+    staged: Staged,
+    /// A line for each pin that moves, and then for each revision that is raised.
+    summary: Vec<String>,
+}
+
+impl<'a> Update<'a> {
+    pub fn plan(
+        cache: &'a Cache,
+        root: &'a Path,
+        has_toolchain: bool,
+        recipes: &[Recipe],
+    ) -> Result<Self> {
+        let locker = Locker::new(cache, root, OldPins::Refresh);
+        let mut update = Self { locker, staged: Staged::default(), summary: Vec::new() };
+        for kit in [Kit::Toolchain, Kit::Wasi, Kit::Container] {
+            if has_toolchain && kit.wishes_path(root).exists() {
+                update
+                    .move_kit(kit)
+                    .with_context(|| format!("cannot update the {}", kit.name()))?;
+            }
+        }
+        for recipe in recipes {
+            update
+                .move_recipe(recipe)
+                .with_context(|| format!("cannot update {}", recipe.tool.name))?;
+        }
+
+        let mut seen = BTreeSet::new();
+        for recipe in recipes {
+            if seen.insert(recipe.path().canonicalize()?) {
+                update.raise_if_changed(recipe, true)?;
+            }
+        }
+        for recipe in recipes_that_may_share_pins(root, recipes)? {
+            if seen.insert(recipe.path().canonicalize()?) {
+                update.raise_if_changed(&recipe, false)?;
+            }
+        }
+        Ok(update)
+    }
+
+    /// Writes the files, and returns a line for each change.
+    pub fn apply(self) -> Result<Vec<String>> {
+        self.staged.commit().map(|()| self.summary)
+    }
+
+    fn move_kit(&mut self, kit: Kit) -> Result<()> {
+        let root = self.locker.root;
+        let (path, lock_path, wishes) =
+            (kit.wishes_path(root), kit.lock_path(root), kit.wishes(root)?);
+        let signed = self.move_sources(&path, &wishes.source, root)?.1;
+        let document = self.staged.document(&path)?;
+        toolchain::advance(&self.locker, &wishes, document)?;
+        let wishes = Wishes::parse(&TomlFile { text: document.to_string(), path })?;
+        let lock = self.locker.pins_for_kit(
+            kit,
+            &wishes,
+            &Lock::read(&lock_path)?,
+            &self.toolchain_lock()?,
+        )?;
+        self.stage(&lock_path, lock, &signed)
+    }
+
+    fn move_recipe(&mut self, recipe: &Recipe) -> Result<()> {
+        for library in recipe.build.all_libraries() {
+            // An installed builder's own libraries change when it is upgraded.
+            if !carried::holds(&library.build.folder) {
+                self.move_build(&library.build, &library.build.folder.join(LIBRARY_FILE))?;
+            }
+        }
+        self.move_build(&recipe.build, &recipe.path())
+    }
+
+    fn move_build(&mut self, build: &Build, path: &Path) -> Result<()> {
+        if self.staged.has_lock(&build.lock_path) {
+            return Ok(());
+        }
+        let (sources, signed) = self.move_sources(path, &build.sources, &build.folder)?;
+        let (moved, old) = (Build { sources, ..build.clone() }, Lock::read(&build.lock_path)?);
+        let lock = self.locker.pins_for(&moved, &old, &self.toolchain_lock()?)?;
+        self.stage(&build.lock_path, lock, &signed)
+    }
+
+    /// Returns the sources as the file at `path` now has them, and what the signed index says of
+    /// their new tarballs.
+    fn move_sources(
+        &mut self,
+        path: &Path,
+        sources: &[Source],
+        folder: &Path,
+    ) -> Result<(Vec<Source>, Vec<Pin>)> {
+        #[derive(Deserialize)]
+        struct Sources {
+            #[serde(default)]
+            source: Vec<Source>,
+        }
+        let (document, mut signed) = (self.staged.document(path)?, Vec::new());
+        for (index, source) in sources.iter().enumerate() {
+            signed.extend(sources::advance(
+                &self.locker,
+                source,
+                folder,
+                edit::source_table(document, index)?,
+            )?);
+        }
+        let moved = toml::from_str::<Sources>(&document.to_string())?.source;
+        for (old, new) in sources.iter().zip(&moved) {
+            if old.version != new.version && !new.vendored.is_empty() {
+                let vendored = list(new.vendored.iter().map(|library| &library.name));
+                printer::note(format_args!(
+                    "warning: {new} may hold another version of {vendored}; check its `vendored`"
+                ));
+            }
+        }
+        Ok((moved, signed))
+    }
+
+    fn stage(&mut self, path: &Path, new: Lock, signed: &[Pin]) -> Result<()> {
+        for tarball in signed {
+            ensure!(
+                new.digests().contains(&tarball.digest),
+                "{} is not the file that Debian signed",
+                tarball.name
+            );
+        }
+        let old = Lock::read(path)?;
+        let (before, after) = (debian_versions(&old), debian_versions(&new));
+        for (package, version) in &after {
+            let is_older = |pinned: &&debversion::Version| version < *pinned;
+            if let Some(pinned) = before.get(package).filter(is_older) {
+                anyhow::bail!(
+                    "the mirror is out of date: it has {} {version}, and {pinned} is pinned",
+                    package.1
+                );
+            }
+        }
+        let before = versions(&old);
+        for (name, version) in versions(&new) {
+            let from = before.get(&name).filter(|from| **from != version);
+            let line = from.map(|from| excerpt(format!("{name} {from} -> {version}")));
+            self.summary.extend(line.filter(|line| !self.summary.contains(line)));
+        }
+        if new.digests() != old.digests() {
+            self.summary.push(format!("rewrote {}", printable_path(path)));
+        }
+        self.staged.set_lock(path, new)
+    }
+
+    /// A recipe that was named also catches up with shared pins that moved earlier. Any other is
+    /// touched only if this update moves one of them.
+    fn raise_if_changed(&mut self, recipe: &Recipe, is_named: bool) -> Result<()> {
+        let (root, path, libraries) =
+            (self.locker.root, &recipe.build.lock_path, recipe.build.all_libraries());
+        let (old, new) = (Lock::read(path)?, self.staged.lock(path)?);
+        let shared =
+            shared_inputs(root, recipe.platform, &libraries, &|path| self.staged.lock(path))?;
+        let has_changed = shared != shared_inputs(root, recipe.platform, &libraries, &Lock::read)?
+            || (is_named
+                && (old.shared_inputs != Some(shared)
+                    || self.changes_image(recipe, &old, &new)?));
+        if !has_changed {
+            return Ok(());
+        }
+        let tool = &recipe.tool;
+        let revision =
+            tool.revision.checked_add(1).context("the revision cannot be raised any further")?;
+        let version = followed_version(recipe, &old, &new);
+        let document = self.staged.document(&recipe.path())?.as_table_mut();
+        edit::set(document, "revision", i64::from(revision));
+        version.iter().for_each(|version| edit::set(document, "version", version));
+        let version = version.unwrap_or(tool.version.to_string());
+        self.summary.push(format!("{} is now {version}, revision {revision}", tool.name));
+        self.staged.set_lock(path, Lock { shared_inputs: Some(shared), ..new })
+    }
+
+    /// Whether the recipe's own pins moved in a way that can reach its image.
+    fn changes_image(&self, recipe: &Recipe, old: &Lock, new: &Lock) -> Result<bool> {
+        if old.digests() == new.digests() || !matches!(recipe.build.method, Method::Debian(_)) {
+            return Ok(old.digests() != new.digests());
+        }
+        let is_dropped = |pin: &Pin| new.debian.iter().all(|kept| kept.name != pin.name);
+        let held = prebuilt::packages_in_image(self.locker.cache, recipe, &new.debian)?;
+        Ok(held.iter().any(|pin| !old.debian.contains(pin)) || old.debian.iter().any(is_dropped))
+    }
+
+    fn toolchain_lock(&self) -> Result<Lock> {
+        self.staged.lock(&Kit::Toolchain.lock_path(self.locker.root))
+    }
+}
+
+/// The stock recipes, and those in the folders beside `named`.
+fn recipes_that_may_share_pins(root: &Path, named: &[Recipe]) -> Result<Vec<Recipe>> {
+    let mut recipes = if carried::holds(root) { Vec::new() } else { Recipe::find_all(root, &[])? };
+    let folders =
+        named.iter().flat_map(Recipe::neighbours).flat_map(|folder| folder.canonicalize());
+    for folder in folders.collect::<BTreeSet<_>>() {
+        match Recipe::find(root, folder.as_os_str()) {
+            Ok(recipe) => recipes.push(recipe),
+            Err(error) => printer::note(format_args!(
+                "warning: leaving this recipe's revision alone: {error:#}"
+            )),
+        }
+    }
+    Ok(recipes)
+}
+
+/// The tool's new version, if its old one was that of a source or package which has now moved.
+fn followed_version(recipe: &Recipe, old: &Lock, new: &Lock) -> Option<String> {
+    let names: Vec<_> = match &recipe.build.method {
+        Method::Debian(wishes) => wishes.packages.iter().map(|name| vec![name.clone()]).collect(),
+        _ => {
+            let names = |source: &Source| {
+                [source.name.to_string()].into_iter().chain(source.debian_name()).collect()
+            };
+            recipe.build.sources.iter().take(1).map(names).collect()
+        }
+    };
+    let release_in = |lock: &Lock, names: &[String]| {
+        let release =
+            lock.source.iter().find(|pin| names.contains(&pin.name)).map(|pin| pin.version.clone());
+        let in_debian =
+            debian_versions(lock).into_iter().find(|((_, name), _)| names.contains(name));
+        release.or(in_debian.map(|(_, version)| upstream_version(&version.to_string())))
+    };
+    // A tool's version may leave out what follows a plus sign, such as the number of a snapshot.
+    let shortened = |version: &str| version.split('+').next().unwrap_or_default().to_owned();
+    let current = recipe.tool.version.as_str();
+    let followed = names.iter().find_map(|names| {
+        let (from, to) = (release_in(old, names)?, release_in(new, names)?);
+        match from == current {
+            true => Some(to),
+            false => (shortened(&from) == shortened(current) && from != to).then(|| shortened(&to)),
+        }
+    });
+    followed.filter(|version| version != current)
+}
+
+/// The version of each pin by its name, without the crates that come with another pin.
+fn versions(lock: &Lock) -> BTreeMap<String, String> {
+    let pins = [&lock.source, &lock.conda, &lock.debian].into_iter().flatten();
+    let packages =
+        lock.source_packages.iter().map(|pin| (pin.package.clone(), pin.version.clone()));
+    pins.map(|pin| (pin.name.clone(), pin.version.clone())).chain(packages).collect()
+}
+
+/// The version of each Debian package by its suite and name. Build packages have no suite of their own.
+fn debian_versions(lock: &Lock) -> BTreeMap<(String, String), debversion::Version> {
+    let suite = lock.debian_request.split_once(':').map_or("", |(suite, _packages)| suite);
+    let binaries = lock.debian.iter().map(|pin| (suite, &pin.name, &pin.version));
+    let sources = lock.source_packages.iter().map(|pin| (&*pin.suite, &pin.package, &pin.version));
+    let entry = |(suite, name, version): (&str, &String, &String)| {
+        Some(((suite.into(), name.clone()), version.parse().ok()?))
+    };
+    binaries.chain(sources).filter_map(entry).collect()
+}

@@ -8,6 +8,8 @@ use ampoule_attestations::Digest;
 use anyhow::Result;
 
 use crate::cache::Cache;
+use crate::pins::Fetcher;
+use crate::printer::Task;
 use crate::process::run as run_program;
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
@@ -37,6 +39,8 @@ impl Pinned {
 
 pub struct Tools {
     pub pinned: Pinned,
+    /// The sources that `test-tools.lock` pins, each under its name there.
+    sources: PathBuf,
     pub node: PathBuf,
     pub python: PathBuf,
 }
@@ -71,15 +75,34 @@ impl Tools {
                 run_program(pip.arg("--requirement").arg(&requirements))
             },
         )?;
-        Ok(Self { pinned: Pinned::install(root, cache)?, node, python })
+        Ok(Self {
+            pinned: Pinned::install(root, cache)?,
+            sources: sources(root, cache)?,
+            node,
+            python,
+        })
     }
 
-    pub fn variables(&self) -> [(&str, &Path); 4] {
+    pub fn variables(&self) -> [(&str, &Path); 5] {
         [
             ("AMPOULE_TEST_PROGRAMS", &self.pinned.programs),
             ("AMPOULE_TEST_KVM_HOST", &self.pinned.debian),
+            ("AMPOULE_TEST_SOURCES", &self.sources),
             ("AMPOULE_TEST_NODE", &self.node),
             ("AMPOULE_TEST_PYTHON", &self.python),
         ]
     }
+}
+
+fn sources(root: &Path, cache: &Cache) -> Result<PathBuf> {
+    let lock = Kit::TestTools.load(root)?.lock;
+    cache.entry("test-sources", Digest::of(lock.to_text()?), |out| {
+        for pin in &lock.source {
+            fs::copy(
+                Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?,
+                out.join(&pin.name),
+            )?;
+        }
+        Ok(())
+    })
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod archive;
 mod compatibility;
+mod components;
 mod conformance;
 mod egress;
 mod keys;

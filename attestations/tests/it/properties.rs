@@ -109,4 +109,13 @@ proptest! {
         prop_assert_ne!(holds("<"), holds(">="));
         prop_assert_eq!(holds("<"), b.parse::<Version>().unwrap() > a.parse().unwrap());
     }
+
+    #[test]
+    fn a_range_that_is_read_prints_as_one_that_means_the_same(
+        text in "(x|pkg:deb/debian/x(@[0-9:+-]{1,4})?(\\?distro=13)?|cpe:2.3:a:[x*]:x(:[0-9*-]{1,3})?)( ?[<>=]{1,2} ?[0-9][0-9a-z:!.+~-]{0,9},?){0,2}"
+    ) {
+        if let Ok(range) = text.parse::<ComponentRange>() {
+            prop_assert_eq!(range.to_string().parse::<ComponentRange>(), Ok(range));
+        }
+    }
 }

@@ -4,6 +4,7 @@ use std::fs;
 
 use ampoule_attestations::policy::{ListFault, ListStore, Update};
 use ampoule_attestations::statement::RevocationList;
+use ampoule_attestations::statement::revocations::RevocationListV2;
 use ampoule_attestations::{Digest, Policy, Refusal};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
@@ -52,6 +53,29 @@ impl Host {
     fn refusal(&self) -> Option<Refusal> {
         verdict(&self.policy, &image(), &[self.release.vouches(&image())]).err()
     }
+}
+
+#[test]
+fn only_a_list_that_revokes_an_identity_needs_the_second_version() {
+    let (host, issued) = (Host::new(), Timestamp::now());
+    let statement = |revoked| {
+        let expires = issued + SignedDuration::from_hours(1);
+        RevocationListV2::new(5, issued, expires, serde_json::from_value(revoked).unwrap())
+            .to_statement()
+    };
+    let plain = statement(json!({ "components": ["jq < 1"] }));
+    assert_eq!(RevocationList::from_statement(&plain).unwrap().to_statement(), plain);
+
+    let keyless =
+        statement(json!({ "keyless": [{ "issuer": "https://example.org", "identity": "a" }] }));
+    assert!(keyless.predicate_type.ends_with(":v2"));
+    let bundle = host.security.0.sign(&keyless).unwrap();
+    host.policy.install_revocation_list(&bundle).unwrap();
+    assert_eq!(host.policy.revocations().unwrap().keyless.len(), 1);
+    // A program that knows only the first version would drop the identity when it renews the list.
+    assert!(matches!(host.policy.read_revocation_list(&bundle), Err(ListFault::Invalid(_))));
+    let Ok(Update::Installed(_, pardoned)) = host.install(6, json!({})) else { panic!() };
+    assert_eq!(pardoned, ["a (issuer https://example.org)"]);
 }
 
 #[test]

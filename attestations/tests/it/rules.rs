@@ -115,6 +115,32 @@ fn the_tree_must_be_known_to_be_clean() {
 }
 
 #[test]
+fn an_installed_builder_must_itself_be_clean_and_from_an_allowed_repository() {
+    let (party, image) = (Party::new(), image());
+    let rules =
+        "require = { clean-tree = true, source-repository = 'https://example.org/tools' }\n";
+    let with_builder = |version: Value| {
+        let mut built =
+            provenance(json!({ "dirty": false, "repository": "https://example.org/tools" }));
+        built["runDetails"]["builder"]["version"] = version;
+        code(
+            &policy(&(rules.to_owned() + &party.entry("a"))),
+            &image,
+            &[party.attests(&image, Kind::Provenance, built)],
+        )
+    };
+    assert_eq!(
+        with_builder(json!({ "commit": "abc", "repository": "https://example.org/tools" })),
+        "admitted"
+    );
+    assert_eq!(with_builder(json!({ "commit": "abc-dirty" })), "dirty-tree");
+    assert_eq!(
+        with_builder(json!({ "commit": "abc", "repository": "https://example.org/fork" })),
+        "other-repository"
+    );
+}
+
+#[test]
 fn a_dirty_build_loses_its_vote_and_vetoes_nothing() {
     let (clean, dirty, image) = (Party::new(), Party::new(), image());
     let vote = |party: &Party, dirty| {

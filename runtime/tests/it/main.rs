@@ -2,5 +2,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod output;
+mod review;
 mod store;
 mod support;

@@ -7,18 +7,7 @@ use ampoule::attestations::archive::MEMBERS;
 use ampoule::attestations::sign::{SigningKey, compress, tar};
 use ampoule::attestations::statement::{Predicate, Statement};
 
-use crate::support::{Host, fixture};
-
-fn trusted_key(host: &Host, name: &str) -> SigningKey {
-    let key = SigningKey::generate().unwrap();
-    fs::write(
-        host.0.path().join("key.pub"),
-        format!("\u{feff}{}", key.public_key()).replace('\n', "\r\n"),
-    )
-    .unwrap();
-    passes(host, &format!("trust add key.pub --name {name}"));
-    key
-}
+use crate::support::{Host, fixture, passes, says, trusted_key};
 
 /// Writes a folder with one bundle, and returns the image's measurement.
 fn release(host: &Host, folder: &str, key: &SigningKey, version: &str, kernel: &str) -> Digest {
@@ -34,21 +23,6 @@ fn release(host: &Host, folder: &str, key: &SigningKey, version: &str, kernel: &
     fs::write(folder.join("provenance.sigstore.json"), key.sign(&statement).unwrap()).unwrap();
     fs::write(folder.join("image.tar.zst"), &image).unwrap();
     Digest::of(image)
-}
-
-#[track_caller]
-fn says(host: &Host, words: &str, text: impl ToString, status: u8) {
-    let transcript = host.transcript(words);
-    let reply = transcript.split_once('\n').unwrap().1;
-    assert!(
-        reply.contains(&text.to_string()) && reply.ends_with(&format!("[{status}]\n")),
-        "{transcript}"
-    );
-}
-
-#[track_caller]
-fn passes(host: &Host, words: &str) {
-    says(host, words, "", 0);
 }
 
 #[test]
@@ -90,6 +64,57 @@ fn adding_an_image_again_keeps_the_votes_already_stored() {
     passes(&host, "add second");
     says(&host, "verify tiny", "attested by first, second", 0);
     assert_eq!(host.transcript("verify tiny --json").matches("sigstore.json").count(), 2);
+}
+
+#[test]
+fn a_trusted_statement_of_another_type_is_kept_once_if_it_is_about_the_image() {
+    let host = Host::empty();
+    let key = trusted_key(&host, "release");
+    let measurement = release(&host, "image", &key, "1", "");
+    let statement = |subject, predicate_type: &str| Statement {
+        predicate_type: predicate_type.into(),
+        predicate: "unknown here".into(),
+        ..Statement::about_image(subject, &Predicate::Provenance(Box::default()))
+    };
+    let scan = statement(measurement, "https://example.org/scan");
+    let statements = [
+        scan.clone(),
+        scan,
+        statement(measurement, "https://cyclonedx.org/bom"),
+        statement(Digest::of("another image"), "https://example.org/scan"),
+    ];
+    for (n, statement) in statements.iter().enumerate() {
+        fs::write(
+            host.0.path().join(format!("image/{n}.sigstore.json")),
+            key.sign(statement).unwrap(),
+        )
+        .unwrap();
+    }
+    passes(&host, "add image");
+    release(&host, "bare", &key, "1", "");
+    passes(&host, "add bare");
+    let verdict = host.transcript("verify tiny --json");
+    assert_eq!(
+        ["\"predicate-type\"", "\"malformed-predicate\""].map(|code| verdict.matches(code).count()),
+        [1, 1]
+    );
+}
+
+#[test]
+fn removing_the_only_signer_of_stored_images_names_them() {
+    let host = Host::empty();
+    let (first, second) = (trusted_key(&host, "first"), trusted_key(&host, "second"));
+    let alone = release(&host, "alone", &first, "1", "");
+    let shared = release(&host, "shared", &first, "2", "");
+    release(&host, "again", &second, "2", "");
+    ["alone", "shared", "again"].iter().for_each(|folder| passes(&host, &format!("add {folder}")));
+    let warning = host.transcript("trust remove first");
+    assert!(
+        warning.contains(&format!("no longer run:\n!   tiny@{alone}\n"))
+            && !warning.contains(&shared.to_string()),
+        "{warning}"
+    );
+    says(&host, &format!("trust remove {}", second.public_key().fingerprint()), shared, 0);
 }
 
 #[test]

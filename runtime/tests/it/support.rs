@@ -1,6 +1,8 @@
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use ampoule::attestations::sign::SigningKey;
 use tempfile::TempDir;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../attestations/tests/fixtures");
@@ -56,4 +58,30 @@ impl Host {
 
 pub fn fixture(name: &str) -> std::path::PathBuf {
     Path::new(FIXTURES).join(name)
+}
+
+pub fn trusted_key(host: &Host, name: &str) -> SigningKey {
+    let key = SigningKey::generate().unwrap();
+    fs::write(
+        host.0.path().join("key.pub"),
+        format!("\u{feff}{}", key.public_key()).replace('\n', "\r\n"),
+    )
+    .unwrap();
+    passes(host, &format!("trust add key.pub --name {name}"));
+    key
+}
+
+#[track_caller]
+pub fn says(host: &Host, words: &str, text: impl ToString, status: u8) {
+    let transcript = host.transcript(words);
+    let reply = transcript.split_once('\n').unwrap().1;
+    assert!(
+        reply.contains(&text.to_string()) && reply.ends_with(&format!("[{status}]\n")),
+        "{transcript}"
+    );
+}
+
+#[track_caller]
+pub fn passes(host: &Host, words: &str) {
+    says(host, words, "", 0);
 }

@@ -39,6 +39,7 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("npm", "npm", Purpose::Test),
     ("pip3", "python3-pip", Purpose::Test),
     ("shellcheck", "shellcheck", Purpose::Test),
+    ("sqop", "sqop", Purpose::Test),
     ("strace", "strace", Purpose::Test),
 ];
 

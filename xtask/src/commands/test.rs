@@ -30,7 +30,7 @@ const ONLY_WHEN_FULL: [&str; 5] = [
     "::full_only_",
 ];
 /// The stock images that every run needs. The longest configure scripts come first.
-const BUILT_AHEAD: [&str; 5] = ["python-wasm", "jq-wasm", "jq", "rg", "curl"];
+const BUILT_AHEAD: [&str; 6] = ["python-wasm", "jq-wasm", "jq", "rg", "curl", "pdftotext"];
 const CARGO_TEST: [&str; 4] = ["test", "--locked", "--workspace", "--no-fail-fast"];
 
 pub fn run(full: bool) -> Result<()> {
@@ -103,14 +103,19 @@ fn build_ahead(root: PathBuf, cache: Cache) -> JoinHandle<()> {
 
 /// Filters, each with the reason. They are reported as skipped, never as passed.
 fn tests_that_cannot_run(full: bool) -> Vec<(&'static str, &'static str)> {
-    let has_cases =
-        env::var_os("SIGSTORE_CONFORMANCE").is_some_and(|cases| Path::new(&cases).is_dir());
+    let names_a_folder =
+        |variable| env::var_os(variable).is_some_and(|path| Path::new(&path).is_dir());
     let has_firecracker = BackendKind::Firecracker.locate().is_ok();
     let conditions = [
         (
-            has_cases,
+            names_a_folder("SIGSTORE_CONFORMANCE"),
             "every_sigstore_conformance_case",
             "SIGSTORE_CONFORMANCE names no folder of cases",
+        ),
+        (
+            names_a_folder("AMPOULE_TEST_RELEASED"),
+            "released::",
+            "AMPOULE_TEST_RELEASED names no folder of releases",
         ),
         (
             has_firecracker,

@@ -26,11 +26,13 @@ pub struct Archive<'a> {
     indexes: RefCell<BTreeMap<(String, Index), Result<Rc<Apt>, String>>>,
 }
 
-/// The newest version of a binary package.
+/// One version of a binary package.
 pub struct BinaryPackage {
     pub version: Version,
     pub source: String,
     pub source_version: Version,
+    /// Only an index says where the package is.
+    pub file: Option<Pin>,
 }
 
 impl BinaryPackage {
@@ -40,7 +42,16 @@ impl BinaryPackage {
         // The field is `NAME (VERSION)`, and leaves out what is the same as for the binary package.
         let source = record.get("Source").or(record.get("Package"))?;
         let (source, source_version) = source.split_once(' ').unwrap_or((source, version));
+        let file = || {
+            Some(Pin {
+                name: record.get("Package")?.into(),
+                version: version.into(),
+                digest: Digest::from_hex(record.get("SHA256")?).ok()?,
+                locations: vec![Location::in_pool(record.get("Filename")?)],
+            })
+        };
         Some(Self {
+            file: file(),
             version: version.parse().ok()?,
             source: source.into(),
             source_version: source_version.trim_matches(['(', ')', ' ']).parse().ok()?,

@@ -16,8 +16,9 @@ use debian_changelog::ChangeLog;
 use super::SourcePackage;
 use crate::advisory_names::advisories_in;
 use crate::cache::Cache;
-use crate::pins::Fetcher;
+use crate::pins::{Fetcher, Pin};
 use crate::printer::Task;
+use crate::steps::unpack::Packaging;
 
 const MAX_CHANGELOG: Size = Size::mib(64);
 
@@ -67,6 +68,27 @@ impl<'a> Changelogs<'a> {
             return Ok(Fixes::default());
         }
         Ok(Fixes::of(after_version(&self.entries(package)?, pinned)))
+    }
+
+    /// As [`Self::since_version`], from the shortened changelog that a binary package installs.
+    pub fn since_version_in_binary(
+        &self,
+        package: &Pin,
+        pinned: &debversion::Version,
+    ) -> Result<Fixes> {
+        let mut task = Task::start(
+            "Reading",
+            &format!("the changelog in {} {}", package.name, package.version),
+        );
+        let file = Fetcher(self.cache).fetch(package, &mut task)?;
+        let is_changelog = |path: &Path| {
+            path.starts_with("./usr/share/doc") && path.ends_with("changelog.Debian.gz")
+        };
+        let packed = Packaging::Debian.read_member_bytes(&file, is_changelog)?;
+        let entries = parse(&bounded_text(flate2::read::GzDecoder::new(&packed[..]))?);
+        let reaches_back = entries.iter().any(|entry| entry.version <= *pinned);
+        ensure!(reaches_back, "its changelog does not go back to {pinned}");
+        Ok(Fixes::of(after_version(&entries, pinned)))
     }
 
     /// What `package` fixed after an upstream release, which has none of Debian's patches.

@@ -118,8 +118,15 @@ impl Sources<'_> {
             Some(file) if !follows_source => prebuilt::describe(self.cache, file)?.source_version,
             _ => without_rebuild(&pinned.version).parse()?,
         };
-        let source = self.archive.required_source(suite, &current.source)?;
-        let fixes = self.changelogs.since_version(&source, &built_from)?;
+        let source = self.archive.required_source(suite, &current.source);
+        let fixes = source.and_then(|source| self.changelogs.since_version(&source, &built_from));
+        // Some mirrors carry a package and not its source.
+        let fixes = fixes.or_else(|error| match &current.file {
+            Some(file) => {
+                self.changelogs.since_version_in_binary(file, &built_from).map_err(|_| error)
+            }
+            None => Err(error),
+        })?;
         Ok(Some(News { newest: current.version.to_string(), fixes: Some(fixes) }))
     }
 

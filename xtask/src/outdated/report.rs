@@ -118,16 +118,16 @@ impl Report {
             let _ = writeln!(text, "{} is not checked, as its recipe asks\n", pin.label());
         }
         // One mirror that is down is the reason for many pins.
-        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        let mut by_reason = BTreeMap::<_, BTreeSet<_>>::new();
         for Unknown { pin, reason } in &self.unknown {
-            by_reason.entry(reason).or_default().push(pin.label());
+            by_reason.entry(reason).or_default().insert(pin.label());
         }
         for (reason, pins) in by_reason {
             let reason: Vec<_> = reason.lines().map(printable).collect();
             let _ = writeln!(
                 text,
                 "could not check {}\n  {}\n",
-                shortened(&pins, 8),
+                shortened(&Vec::from_iter(pins), 8),
                 reason.join("\n  ")
             );
         }

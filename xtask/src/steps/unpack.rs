@@ -103,7 +103,15 @@ impl Packaging {
 
     /// The text of the first member whose path `is_wanted`.
     pub fn read_member(self, file: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<String> {
-        self.with_archive(file, |archive| text_of_member(archive, is_wanted))
+        Ok(String::from_utf8(self.read_member_bytes(file, is_wanted)?)?)
+    }
+
+    pub fn read_member_bytes(
+        self,
+        file: &Path,
+        is_wanted: impl Fn(&Path) -> bool,
+    ) -> Result<Vec<u8>> {
+        self.with_archive(file, |archive| member(archive, is_wanted))
     }
 
     fn with_archive<T>(
@@ -133,7 +141,9 @@ impl Packaging {
 /// The control file of a Debian package.
 pub fn control_file(package: &Path) -> Result<String> {
     with_part(File::open(package)?, "control.tar", |tar| {
-        text_of_member(&mut tar::Archive::new(tar), |path| path.ends_with("control"))
+        Ok(String::from_utf8(member(&mut tar::Archive::new(tar), |path| {
+            path.ends_with("control")
+        })?)?)
     })
 }
 
@@ -155,14 +165,14 @@ fn with_part<T>(
     bail!("it has no {name}.xz")
 }
 
-fn text_of_member(
+fn member(
     archive: &mut tar::Archive<impl Read>,
     is_wanted: impl Fn(&Path) -> bool,
-) -> Result<String> {
+) -> Result<Vec<u8>> {
     for entry in archive.entries()? {
         let entry = entry?;
         if is_wanted(&entry.path()?) {
-            return Ok(String::from_utf8(files::read_to_limit(entry, MAX_MEMBER)?)?);
+            return Ok(files::read_to_limit(entry, MAX_MEMBER)?);
         }
     }
     bail!("the package lacks a file that is needed")

@@ -29,8 +29,11 @@ fn provenance_lists_every_pin_and_the_flags() {
     let provenance = host.statement("jq", Kind::Provenance).predicate.to_string();
     for lock in ["xtask/toolchain.lock", "tool-recipes/jq/recipe.lock", "init-runner/image.lock"] {
         let text = fs::read_to_string(checkout().join(lock)).unwrap();
+        // That line is a digest of other pins, and pins no file itself.
         let digests: Vec<_> = text
-            .split(['"', ':'])
+            .lines()
+            .filter(|line| !line.starts_with("shared-inputs"))
+            .flat_map(|line| line.split(['"', ':']))
             .filter(|word| word.len() == 64 && !word.contains(['/', ' ']))
             .collect();
         assert!(

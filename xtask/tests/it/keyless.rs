@@ -82,6 +82,49 @@ fn a_keyless_signature_verifies_offline_for_exactly_its_identity() {
 
 #[test]
 #[ignore = "needs Sigstore's mock"]
+fn a_keyless_identity_can_be_revoked_by_the_policy_or_by_a_list() {
+    let (host, _mock) = host();
+    host.xtask(SIGN).env("SIGSTORE_ID_TOKEN", token()).passes();
+    let source = "repository = 'https://github.com/team/tools', ref = 'refs/heads/main'";
+    let trusted = format!("keyless = [{{ issuer = '{ISSUER}', {source} }}]");
+    let revoking = |fields: &str| {
+        verdict(
+            &host,
+            &trusted,
+            &format!("revoked.keyless = [{{ issuer = '{ISSUER}', {fields} }}]"),
+        )
+    };
+    assert_eq!(revoking(source), "revoked-identity");
+    assert_eq!(
+        revoking(&format!("identity = '{}'", WORKFLOW.replace("team", "Team"))),
+        "revoked-identity"
+    );
+    assert_eq!(
+        revoking(&format!("identity = '{}'", WORKFLOW.replace("release", "other"))),
+        "admitted"
+    );
+
+    // The stolen identity signs the list too, so a key of the same party has to take over.
+    let key = std::fs::read_to_string(SHARED.public_key()).unwrap();
+    let under_list =
+        || verdict(&host, &format!("{trusted}\nkeys = [{key:?}]"), "revocation-list.signer = 'ci'");
+    assert_eq!(under_list(), "revocation-list");
+    host.xtask(&format!("revoke --issuer {ISSUER} --identity {WORKFLOW} --key"))
+        .arg(SHARED.key())
+        .passes();
+    host.xtask("revoke --key").arg(SHARED.key()).fails(0, "1 keyless signer");
+    host.ampoule("trust update revocations.sigstore.json").passes();
+    assert_eq!(under_list(), "revoked-identity");
+
+    let mut pardon = host.xtask(
+        "revoke --list pardon.json --start-over-at 9 --keyless --signing-config services.json",
+    );
+    pardon.env("SIGSTORE_ID_TOKEN", token()).passes();
+    host.ampoule("trust update pardon.json").fails(125, "signed by a revoked identity");
+}
+
+#[test]
+#[ignore = "needs Sigstore's mock"]
 fn the_token_can_come_from_the_ci_system() {
     let (host, _mock) = host();
     let outside_ci = || {

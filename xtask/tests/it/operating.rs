@@ -130,3 +130,33 @@ fn an_edited_list_is_not_signed_again() {
     host.xtask("revoke --key ours/ampoule.key --public-key ours/ampoule.pub")
         .fails(1, "sign with its successor");
 }
+
+#[test]
+fn a_policy_that_pins_no_installed_vmm_is_found_out_before_rollout() {
+    let host = Host::trusting();
+    let qemu = ampoule::backend::find_on_path("qemu-system-x86_64").unwrap();
+    let installed = ampoule_attestations::Digest::of(fs::read(qemu).unwrap());
+    for (digest, status) in [(installed, 0), (ampoule_attestations::Digest::of("another VMM"), 125)]
+    {
+        host.write(
+            "next.toml",
+            format!("{}[isolation]\nvmm-digests = ['{digest}']", host.read("home/policy.toml")),
+        );
+        let trial = host.ampoule("verify --policy next.toml").arg(SHARED.jq()).fails(status, "");
+        assert_eq!(trial.text().contains("FAIL  isolation"), status != 0, "{trial:?}");
+    }
+}
+
+#[test]
+fn revoking_a_name_that_no_stored_image_has_warns_and_names_what_is_near() {
+    let host = Host::trusting();
+    host.ampoule("add").arg(SHARED.jq()).passes();
+    let revoke = |range: &str| {
+        host.xtask("revoke --key").arg(SHARED.key()).args(["--component", range]).passes().stderr
+    };
+    assert!(revoke("jq-1.8.2").contains(
+        "matches nothing: no stored image has a component of that name; did you mean `jq = 1.8.2`?"
+    ));
+    assert!(revoke("libpgn < 2").contains("did you mean `libpng`?"));
+    assert!(!revoke("libonig < 1").contains("warning"));
+}

@@ -76,3 +76,18 @@ fn only_lock_changes_a_pin_and_a_pinned_version_keeps_its_digest() {
     host.xtask("lock hello/")
         .fails(0, &ampoule_attestations::Digest::of(tarball("swapped upstream")).to_string());
 }
+
+#[test]
+fn the_old_file_cannot_be_pinned_under_a_new_version() {
+    let host = Host::new();
+    host.hello_recipe();
+    let lock = host.read("hello/recipe.lock");
+    host.edit("hello/recipe.toml", "'1.0'\nlicense", "'1.3.2'\nlicense");
+    host.xtask("lock hello/").fails(1, "hello 1.3.2 would be the same file as hello 1.0");
+    assert_eq!(host.read("hello/recipe.lock"), lock);
+
+    // With the lock gone, the file's name still gives it away.
+    std::fs::remove_file(host.path("hello/recipe.lock")).unwrap();
+    host.edit("hello/recipe.toml", "hello.tar", "hello-1.3.1.tar");
+    host.xtask("lock hello/").fails(1, "hello-1.3.1.tar is not version 1.3.2 of hello");
+}

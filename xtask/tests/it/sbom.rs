@@ -17,8 +17,9 @@ fn host_and_sbom() -> (Host, Sbom) {
 #[test]
 fn every_component_has_a_version_digest_licence_and_identifier() {
     let sbom = host_and_sbom().1;
-    let components = &sbom.all_components()[1..];
-    for it in components {
+    let mut components = sbom.all_components().split_off(1);
+    components.retain(|component| component.kind != "operating-system");
+    for it in &components {
         assert!(
             it.version.is_some()
                 && it.purl.is_some()

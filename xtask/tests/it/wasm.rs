@@ -253,10 +253,17 @@ fn compiled_code_that_is_changed_cut_or_foreign_is_never_loaded() {
 
 #[test]
 fn the_policy_allows_webassembly_separately_and_by_default() {
-    let call = |rule: &str, tool, flags| {
+    let call = |rule: &str, tool, flags: &str| {
         let host = Host::trusting();
         host.add_to_policy(&format!("[isolation]\n{rule}"));
-        host.wasm(SHARED.stock(tool), flags, &["-n", "1"]).ran()
+        let ran = host.wasm(SHARED.stock(tool), flags, &["-n", "1"]).ran();
+        // A refusal that the policy causes, and not a flag, is `verify`'s too.
+        if flags.is_empty() {
+            let verdict =
+                host.ampoule("verify --json").arg(SHARED.stock(tool)).fails(ran.status, "").json();
+            assert_eq!(verdict["refusal"]["code"] == "isolation-floor", ran.status != 0);
+        }
+        ran
     };
     assert_eq!(
         call("minimum = 'microvm'", "jq-wasm", ""),

@@ -1,5 +1,6 @@
 //! A host of its own for each test, and the images that all tests share.
 
+mod archive;
 mod images;
 mod process;
 mod recipes;
@@ -15,6 +16,7 @@ use ampoule_attestations::Digest;
 use ampoule_attestations::statement::{Kind, Statement};
 use tempfile::TempDir;
 
+pub use self::archive::*;
 pub use self::images::*;
 pub use self::process::*;
 pub use self::recipes::*;
@@ -132,7 +134,7 @@ impl Host {
         self.command(BUILDER, words)
     }
 
-    /// cosign, oras or syft.
+    /// One of the programs in `test-tools.toml`.
     pub fn tool(&self, name: &str, words: &str) -> Command {
         let mut command = self.command(installed("AMPOULE_TEST_PROGRAMS").join(name), words);
         command.env("HOME", self.0.path()).env("SYFT_CHECK_FOR_APP_UPDATE", "false");

@@ -70,6 +70,8 @@ impl Host {
             "tool-recipes",
             "xtask/toolchain.toml",
             "xtask/toolchain.lock",
+            "xtask/wasi-toolchain.toml",
+            "xtask/wasi-toolchain.lock",
         ] {
             self.copy(super::checkout().join(input), input);
         }

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use sigstore_verify::crypto::{verify_signature, verify_signature_prehashed};
+use sigstore_verify::crypto::{CertificateInfo, verify_signature, verify_signature_prehashed};
 use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
 use sigstore_verify::types::bundle::VerificationMaterialContent;
 use sigstore_verify::types::{self, Sha256Hash, SignatureContent};
@@ -198,14 +198,7 @@ impl Bundle {
         let subject = Sha256Hash::from(*claimed.unwrap_or(artifact).as_bytes());
         let result = root.verifier()?.verify(subject, &self.0, policy);
         let result = result.map_err(|error| BundleFault::Sigstore(excerpt(error.to_string())))?;
-        let claims = result.certificate().and_then(|certificate| {
-            Some(CertificateClaims {
-                issuer: certificate.issuer.clone()?,
-                identity: certificate.identity.as_ref()?.to_string(),
-                repository: certificate.ci_claims.source_repository_uri.clone(),
-                git_ref: certificate.ci_claims.source_repository_ref.clone(),
-            })
-        });
+        let claims = result.certificate().and_then(claims_of);
         Ok((claims, result.verified_timestamps().iter().min().copied()))
     }
 
@@ -219,11 +212,28 @@ impl Bundle {
         Statement::from_json(envelope.payload.as_bytes()).ok_or(BundleFault::NotAStatement)
     }
 
+    /// For the builder, which learns its own keyless identity from a bundle that it has just made.
+    #[cfg(feature = "sign")]
+    pub fn unverified_identity(&self) -> Option<Credential> {
+        let certificate =
+            sigstore_verify::crypto::parse_certificate_info(self.0.signing_certificate()?);
+        claims_of(&certificate.ok()?).map(Credential::Certificate)
+    }
+
     /// For the builder, which compares its own build with what an image claims.
     #[cfg(feature = "sign")]
     pub fn unverified_statement(&self) -> Result<Statement, BundleFault> {
         self.statement()
     }
+}
+
+fn claims_of(certificate: &CertificateInfo) -> Option<CertificateClaims> {
+    Some(CertificateClaims {
+        issuer: certificate.issuer.clone()?,
+        identity: certificate.identity.as_ref()?.to_string(),
+        repository: certificate.ci_claims.source_repository_uri.clone(),
+        git_ref: certificate.ci_claims.source_repository_ref.clone(),
+    })
 }
 
 impl Signed<'_> {

@@ -82,19 +82,16 @@ tar -xf /in/series/{name} -C /tmp/{name}
 [[ $(head -n 1 {debian}/changelog) == '{heading}'* ]] || {{ echo 'the pinned patches are not those of {heading}'; exit 1; }}
 series=$([ ! -e {debian}/patches/series ] || awk '$1 !~ /^#/ {{ print $1 }}' {debian}/patches/series)
 for patch in $series; do case $patch in
-    {skipped}'') echo "leaving out $patch" ;;
+    {skipped}'') echo "leaving out $patch"
+        [[ ! ${{patch^^}} =~ CVE-[0-9]|GHSA- ]] || {{ echo "$patch is a security fix, so take it out of skip-patches"; exit 1; }} ;;
     *) echo "applying $patch"; {patch} --no-backup-if-mismatch -i "{debian}/patches/$patch" ;;
 esac; done
 rm -r /tmp/{name}"#
             ));
         }
-        if self.patches.is_empty() {
-            return script;
-        }
-        let script =
-            script.mount(format!("/in/patches/{name}"), Input::Files(self.patch_files.clone()));
+        let script = script.mount_files("/in/patches", &self.patch_files);
         self.patches.iter().fold(script, |script, own| {
-            script.then(&format!("{patch} -i /in/patches/{name}/{}", own.path))
+            script.then(&format!("{patch} -i /in/patches/{}", own.path))
         })
     }
 }

@@ -10,7 +10,7 @@ use crate::folder::BundleFile;
 use crate::statement::revocations::Revocations;
 use crate::statement::{Kind, Predicate, Statement};
 use crate::text::excerpt;
-use crate::{Candidate, Digest, Policy, SignerName};
+use crate::{Candidate, Digest, Policy, SignerName, ToolName};
 
 /// A statement about this image, signed by a party in the policy.
 #[derive(Debug, Clone)]
@@ -20,6 +20,13 @@ pub struct Attestation {
     pub timestamp: Option<Timestamp>,
     pub statement: Statement,
     pub predicate: Predicate,
+}
+
+impl Attestation {
+    /// Whether the policy trusts its signer for `tool`.
+    pub(super) fn is_in_scope(&self, policy: &Policy, tool: &ToolName) -> bool {
+        policy.signer_of(&self.credential).is_some_and(|signer| signer.may_sign(tool))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -89,7 +96,7 @@ impl Evidence {
     }
 
     /// The statements of trusted parties.
-    pub fn trusted(&self) -> impl Iterator<Item = &Attestation> + Clone {
+    pub fn trusted(&self) -> impl Iterator<Item = &Attestation> {
         self.bundles.iter().flat_map(|bundle| &bundle.outcome)
     }
 

@@ -87,10 +87,11 @@ pub struct Assessment {
 impl Assessment {
     /// What the image holds, even if a rule refuses it. It is `None` until a trusted signature
     /// has made the image safe to open.
-    pub fn inventory(&self) -> Option<Inventory> {
+    pub fn inventory(&self, policy: &Policy) -> Option<Inventory> {
+        let tool = &self.manifest.as_ref()?.tool;
         let trusted = self.bundles.iter().flat_map(|bundle| &bundle.outcome);
-        let statements = trusted.map(|attestation| &attestation.predicate);
-        Some(Inventory::new(&self.manifest.as_ref()?.tool, statements))
+        let in_scope = trusted.filter(|attestation| attestation.is_in_scope(policy, &tool.name));
+        Some(Inventory::new(tool, in_scope.map(|attestation| &attestation.predicate)))
     }
 }
 
@@ -113,7 +114,7 @@ pub fn open_signed(
     expected: &Expected,
 ) -> Result<SignedImage, Refusal> {
     let assessment = assess(candidate, policy, expected);
-    let (contents, inventory, refusal) = match (assessment.inventory(), assessment.verdict) {
+    let (contents, inventory, refusal) = match (assessment.inventory(policy), assessment.verdict) {
         (Some(inventory), Ok(image)) => (image.contents, inventory, None),
         (Some(inventory), Err(refusal)) => {
             let contents = archive::unpack(&candidate.image).map_err(Refusal::MalformedImage)?;

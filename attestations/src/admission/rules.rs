@@ -115,8 +115,7 @@ impl Case<'_> {
 
         let trusted = evidence.trusted().cloned();
         let (mut counted, out_of_scope): (Vec<_>, Vec<_>) = trusted.partition(|attestation| {
-            let signer = self.policy.signer_of(&attestation.credential);
-            signer.is_some_and(|signer| signer.may_sign(&self.manifest.tool.name))
+            attestation.is_in_scope(self.policy, &self.manifest.tool.name)
         });
         record(Rule::Quorum, self.has_quorum(&counted, &out_of_scope, evidence));
         if let Some(allowed) = &require.source_repositories {
@@ -136,7 +135,7 @@ impl Case<'_> {
             record(Rule::Attestations, self.has_attestations(&counted));
         }
         if !self.revoked.components.is_empty() {
-            record(Rule::RevokedComponents, self.has_no_revoked_component(&counted, evidence));
+            record(Rule::RevokedComponents, self.has_no_revoked_component(&counted));
         }
         if let Some(outcome) = self.meets_minimum() {
             record(Rule::Minimum, outcome);
@@ -229,11 +228,9 @@ impl Case<'_> {
         }
     }
 
-    fn has_no_revoked_component(&self, counted: &[Attestation], evidence: &Evidence) -> Outcome {
+    fn has_no_revoked_component(&self, counted: &[Attestation]) -> Outcome {
         self.has_evidence(Kind::Sbom, counted)?;
-        // Provenance only adds names for what the SBOMs list, so even a vote that was dropped helps.
-        let builds = evidence.trusted().filter(|vote| vote.predicate.kind() == Kind::Provenance);
-        let statements = counted.iter().chain(builds).map(|attestation| &attestation.predicate);
+        let statements = counted.iter().map(|attestation| &attestation.predicate);
         let inventory = Inventory::new(&self.manifest.tool, statements);
         let mut unjudged = None;
         for range in &self.revoked.components {

@@ -61,6 +61,12 @@ pub fn source_of_location(location: &str) -> Option<&str> {
     }
 }
 
+/// The upstream release that the name of a tarball in Debian's pool gives.
+pub fn release_of_location(location: &str) -> Option<String> {
+    let (_name, rest) = location.rsplit('/').next()?.split_once('_')?;
+    Some(without_marks(rest.split_once(".orig.tar.")?.0))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

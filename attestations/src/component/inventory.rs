@@ -6,19 +6,21 @@ use std::str::FromStr;
 
 use packageurl::PackageUrl;
 
-use super::order::Order;
+use super::order::{Order, is_debian_version};
 use super::range::{ComponentRange, Verdict};
-use super::subject::{Cpe, registry_name};
+use super::subject::{Cpe, NATIVE_PURL_TYPES, registry_name};
 use super::{debian, names};
 use crate::manifest::Tool;
-use crate::statement::Predicate;
 use crate::statement::sbom::Component;
+use crate::statement::{Predicate, Provenance};
 use crate::text::excerpt;
 
 /// The names of the SBOM properties that say what else a component is called.
 pub mod property {
     /// What upstream calls a component that is listed under Debian's name.
     pub const UPSTREAM_NAME: &str = "ampoule:upstream-name";
+    /// The upstream release, where that is not the one inside the component's Debian version.
+    pub const UPSTREAM_VERSION: &str = "ampoule:upstream-version";
     /// Debian's source package for a component that is listed under upstream's name.
     pub const DEBIAN_SOURCE: &str = "ampoule:debian-source";
     /// The binary packages that Debian makes of a source package, separated by spaces.
@@ -45,9 +47,15 @@ pub struct Package {
     pub(super) names: BTreeSet<String>,
     /// Each is `vendor:product`.
     pub(super) cpes: BTreeSet<String>,
+    /// Its purl's type, and its name as that registry compares names.
+    pub(super) registry_name: Option<(String, String)>,
     source_name: Option<String>,
     /// Set for a Debian binary package whose source package has another version.
     source_version: Option<String>,
+    /// Set for a Debian package whose patches were applied to another release than its own.
+    upstream_version: Option<String>,
+    /// How Debian spells an upstream release's version, if the tarball came from its pool.
+    version_in_pool: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,13 +65,9 @@ pub(super) enum Ecosystem {
     /// Built from a release as upstream made it.
     Upstream,
     /// With the release's number, where the SBOM states it.
-    Debian {
-        release: Option<String>,
-    },
-    Registry {
-        purl_type: String,
-        name: String,
-    },
+    Debian { release: Option<String> },
+    /// With the type of its purl.
+    Registry(String),
 }
 
 /// A package that a range covers, or may cover.
@@ -80,7 +84,7 @@ impl Inventory {
         tool: &Tool,
         statements: impl Iterator<Item = &'a Predicate> + Clone,
     ) -> Self {
-        let sources = debian_sources(statements.clone());
+        let locations = pool_locations(statements.clone());
         let mut packages =
             BTreeSet::from([Package::image(tool.name.as_str(), Some(tool.version.as_str()))]);
         let mut has_sbom = false;
@@ -102,7 +106,19 @@ impl Inventory {
                 component.property(property::SOURCE_OF).is_some_and(|of| originals.contains(of))
             };
             let distinct = components.iter().filter(|component| !is_repeat(component));
-            packages.extend(distinct.map(|component| Package::of(component, &sources)));
+            packages.extend(distinct.map(|component| Package::of(component, &locations)));
+        }
+        // The first WebAssembly images do not list the copy of musl that their C library holds.
+        if packages
+            .iter()
+            .any(|package| package.purl() == Some("pkg:generic/wasi-libc@0.0.20241209"))
+        {
+            let musl = Component {
+                name: "musl".into(),
+                version: Some("1.2.3".into()),
+                ..Component::default()
+            };
+            packages.insert(Package::of(&musl, &[]));
         }
         Self { packages: packages.into_iter().collect(), has_sbom }
     }
@@ -121,10 +137,17 @@ impl Inventory {
     pub fn findings(&self, range: &ComponentRange) -> Vec<Finding<'_>> {
         let mut named: Vec<_> =
             self.packages.iter().filter(|package| range.names(package)).collect();
-        // The tool's own version shows no patch level, so a package of its name speaks for it.
-        if named.iter().any(|package| !package.is_image()) && range.has_debian_bound() {
-            named.retain(|package| !package.is_image());
-        }
+        // The tool's own version shows no patch level, so a Debian package of that release speaks for it.
+        let is_debians =
+            |package: &&&Package| matches!(package.ecosystem, Ecosystem::Debian { .. });
+        let patched = named.iter().filter(is_debians).filter(|_| range.has_debian_bound());
+        let releases: Vec<_> =
+            patched.filter_map(|package| package.version()).map(debian::upstream_version).collect();
+        named.retain(|package| {
+            let is_spoken_for =
+                |version| releases.iter().any(|release| release.starts_with(version));
+            !(package.is_image() && package.version().is_some_and(is_spoken_for))
+        });
         named.sort_by_key(|package| package.is_image());
         let finding = |package| match range.judge(package) {
             Verdict::Outside => None,
@@ -135,22 +158,23 @@ impl Inventory {
     }
 }
 
-/// Source package names by the name of the input. The first SBOMs do not state them, but
-/// provenance has always given each input's place in Debian's pool.
-fn debian_sources<'a>(statements: impl Iterator<Item = &'a Predicate>) -> Sources<'a> {
-    let mut sources = Sources::new();
-    for statement in statements {
-        let Predicate::Provenance(provenance) = statement else { continue };
-        for input in &provenance.build_definition.resolved_dependencies {
-            if let Some(source) = debian::source_of_location(&input.uri) {
-                sources.entry(&input.name).or_default().insert(source);
-            }
-        }
-    }
-    sources
+/// Where in Debian's pool each input was, by its name, according to each provenance. The first
+/// SBOMs name no source package, but provenance has always given these places.
+fn pool_locations<'a>(statements: impl Iterator<Item = &'a Predicate>) -> Vec<Locations<'a>> {
+    let of_build = |provenance: &'a Provenance| {
+        // The last one stays, so they are reversed: an image's own inputs precede the compilers.
+        let inputs = provenance.build_definition.resolved_dependencies.iter().rev();
+        let in_pool = inputs.filter(|input| debian::source_of_location(&input.uri).is_some());
+        in_pool.map(|input| (&*input.name, &*input.uri)).collect()
+    };
+    let builds = statements.filter_map(|statement| match statement {
+        Predicate::Provenance(provenance) => Some(of_build(provenance)),
+        _ => None,
+    });
+    builds.collect()
 }
 
-type Sources<'a> = BTreeMap<&'a str, BTreeSet<&'a str>>;
+type Locations<'a> = BTreeMap<&'a str, &'a str>;
 
 impl Package {
     fn image(name: &str, version: Option<&str>) -> Self {
@@ -163,18 +187,21 @@ impl Package {
             cpes: BTreeSet::new(),
             source_name: None,
             source_version: None,
+            upstream_version: None,
+            version_in_pool: None,
+            registry_name: None,
         }
     }
 
-    fn of(component: &Component, sources: &Sources<'_>) -> Self {
+    fn of(component: &Component, locations: &[Locations<'_>]) -> Self {
         let purl = component.purl.as_deref().and_then(|text| PackageUrl::from_str(text).ok());
         let qualifier = |key| purl.as_ref()?.qualifiers().get(key).map(|value| &**value);
         let ecosystem = match &purl {
             Some(purl) if purl.ty() == "deb" => Ecosystem::Debian {
                 release: qualifier("distro").and_then(debian::release_number).map(String::from),
             },
-            Some(purl) if purl.ty() != "generic" => {
-                Ecosystem::Registry { purl_type: purl.ty().into(), name: registry_name(purl) }
+            Some(purl) if !NATIVE_PURL_TYPES.contains(&purl.ty()) => {
+                Ecosystem::Registry(purl.ty().into())
             }
             _ => Ecosystem::Upstream,
         };
@@ -182,11 +209,13 @@ impl Package {
         let mut package = Self {
             purl: component.purl.clone(),
             ecosystem,
+            registry_name: purl.as_ref().map(|purl| (purl.ty().into(), registry_name(purl))),
+            upstream_version: component.property(property::UPSTREAM_VERSION).map(String::from),
             cpes: cpe.iter().map(|cpe| format!("{}:{}", cpe.vendor, cpe.product)).collect(),
             ..Self::image(&component.name, component.version.as_deref())
         };
         package.names.extend(purl.iter().map(|purl| purl.name().to_lowercase()));
-        if matches!(package.ecosystem, Ecosystem::Registry { .. }) {
+        if matches!(package.ecosystem, Ecosystem::Registry(_)) {
             return package;
         }
 
@@ -195,7 +224,13 @@ impl Package {
         let stated = upstream.next().or(component.property(property::DEBIAN_SOURCE));
         package.source_version = upstream.next().map(String::from);
         let own = (qualifier("arch") == Some("source")).then_some(component.name.as_str());
-        let in_pool = sources.get(component.name.as_str()).into_iter().flatten().copied();
+        let places =
+            locations.iter().filter_map(|build| build.get(component.name.as_str()).copied());
+        // Parties that disagree on the spelling leave the SBOM's own version to decide.
+        let spellings: BTreeSet<_> =
+            places.clone().filter_map(debian::release_of_location).collect();
+        package.version_in_pool = spellings.first().filter(|_| spellings.len() == 1).cloned();
+        let in_pool = places.filter_map(debian::source_of_location);
         let source_names: Vec<_> = stated.into_iter().chain(own).chain(in_pool).collect();
         package.source_name = source_names.first().map(|&name| name.into());
 
@@ -237,7 +272,7 @@ impl Package {
         match &self.ecosystem {
             Ecosystem::Image | Ecosystem::Upstream => Order::Upstream,
             Ecosystem::Debian { .. } => Order::Debian,
-            Ecosystem::Registry { purl_type, .. } => match purl_type.as_str() {
+            Ecosystem::Registry(purl_type) => match purl_type.as_str() {
                 "cargo" | "npm" => Order::Semver,
                 "pypi" => Order::Pep440,
                 _ => Order::Plain,
@@ -245,10 +280,19 @@ impl Package {
         }
     }
 
-    /// An advisory that names anything but the binary package speaks of the source's version.
-    pub(super) fn version_known_as(&self, name: &str) -> Option<&str> {
-        let of_source = self.source_version.as_deref();
-        of_source.filter(|_| !self.name.eq_ignore_ascii_case(name)).or(self.version())
+    /// The version that is meant by a range which calls the package `name` and has this bound.
+    pub(super) fn version_for(&self, name: &str, bound: &str) -> Option<&str> {
+        let is_binary_name = self.name.eq_ignore_ascii_case(name);
+        let other = match (&self.ecosystem, is_debian_version(bound)) {
+            (Ecosystem::Debian { .. }, false) if self.upstream_version.is_some() => {
+                &self.upstream_version
+            }
+            (Ecosystem::Debian { .. }, _) if !is_binary_name => &self.source_version,
+            // Debian makes up a version for a project that has none, such as `0.0~git20241209`.
+            (Ecosystem::Upstream, _) if bound.contains("~git") => &self.version_in_pool,
+            _ => &None,
+        };
+        other.as_deref().or(self.version())
     }
 }
 

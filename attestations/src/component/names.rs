@@ -19,11 +19,12 @@ const PROJECTS: &[Project] = &[
     ("jq libjq1", "jqlang:jq jq_project:jq"),
     ("krb5 kerberos", "mit:kerberos_5 mit:kerberos"),
     ("lcms2 little-cms", "littlecms:little_cms littlecms:little_cms_color_engine"),
-    ("libjpeg-turbo libjpeg62-turbo libturbojpeg0", "libjpeg-turbo:libjpeg-turbo"),
+    ("libjpeg-turbo libjpeg62-turbo libturbojpeg0", "libjpeg-turbo:libjpeg-turbo d.r.commander:libjpeg-turbo"),
     ("libpng libpng1.6 libpng16-16 libpng16-16t64", "libpng:libpng"),
     ("libwebp webp libwebp7 libsharpyuv0", "webmproject:libwebp"),
     ("libxml2 libxml2-16 libxml2-utils", "xmlsoft:libxml2"),
     ("linux linux-kernel linux-image-amd64", "linux:linux_kernel"),
+    ("llvm llvm-toolchain compiler-rt", "llvm:llvm"),
     ("mbedtls libmbedtls14 libmbedtls21 libmbedcrypto7 libmbedcrypto16 libmbedx509-1 libmbedx509-7", "arm:mbed_tls trustedfirmware:mbed_tls"),
     ("mpdecimal libmpdec libmpdec4", "bytereef:mpdecimal"),
     ("musl musl-libc", "musl-libc:musl etalabs:musl"),
@@ -42,6 +43,8 @@ const PROJECTS: &[Project] = &[
 /// These are other projects than the same names without their digit.
 const NUMBERED_PROJECTS: [&str; 3] = ["libidn2", "libssh2", "pcre2"];
 
+const MAX_STEMS: usize = 4;
+
 /// Every name in the table, for suggestions.
 pub(super) fn well_known() -> impl Iterator<Item = &'static str> {
     PROJECTS.iter().flat_map(|(names, _)| names.split(' '))
@@ -50,12 +53,18 @@ pub(super) fn well_known() -> impl Iterator<Item = &'static str> {
 /// What upstream is likely to call a Debian source package. Debian appends the branch or the
 /// library's version, as in `libpng1.6` and `gnutls28`, and is free with `lib`, as in `tiff`.
 pub(super) fn upstream_names_of(source: &str) -> Vec<String> {
-    let stem = match NUMBERED_PROJECTS.contains(&source) {
-        true => source,
-        false => source.trim_end_matches(|c: char| c.is_ascii_digit() || ".-".contains(c)),
-    };
+    let mut stems = vec![source];
+    // Each number comes off in turn, since one may be upstream's, as in `libtasn1-6`.
+    while let Some(stem) = stems.last().filter(|stem| !NUMBERED_PROJECTS.contains(stem)) {
+        let shorter =
+            stem.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches(['.', '-']);
+        if shorter == *stem || stems.len() == MAX_STEMS {
+            break;
+        }
+        stems.push(shorter);
+    }
     let toggle_lib = |name: &str| name.strip_prefix("lib").map_or(format!("lib{name}"), Into::into);
-    vec![source.into(), stem.into(), toggle_lib(source), toggle_lib(stem)]
+    stems.into_iter().flat_map(|stem| [stem.into(), toggle_lib(stem)]).collect()
 }
 
 /// Adds the names and CPEs of each project that `names` mention.

@@ -13,6 +13,10 @@ static DEBIAN_FORM: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("^[0-9]+:|-[0-9][^-]*$|deb[0-9]+u[0-9]").expect("the pattern is valid")
 });
 
+const EPOCH_IS_MISSING: &str = "its Debian version has an epoch, and the bound has none";
+const DASH_IS_UNCLEAR: &str =
+    "what follows the bound's dash may be Debian's revision or upstream's own";
+
 /// How a package's versions are ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Order {
@@ -28,8 +32,8 @@ pub(super) enum Order {
 /// Where a version stands in relation to a bound.
 pub(super) enum Position {
     Known(Ordering),
-    /// The bound can be read in two ways that give these two results.
-    Either([Ordering; 2], &'static str),
+    /// The bound can be read in several ways, each with its result. The text says why.
+    Readings(Vec<Ordering>, &'static str),
     /// The bound is a Debian revision of this very release, which has none of Debian's patches.
     Unpatched,
     Unknown(&'static str),
@@ -74,12 +78,15 @@ fn plain(version: &str, bound: &str) -> Position {
 fn upstream(version: &str, bound: &str) -> Position {
     let release = debian::without_marks(version);
     // A project whose own versions hold a dash, such as 7.1.1-47, is not speaking of Debian.
-    let is_own_form = version.contains('-') && !bound.contains(':') && !bound.contains("deb");
+    let is_own_form = version.contains('-') && !is_surely_debians(bound);
     if is_own_form || !is_debian_version(bound) {
         return plain(&release, &debian::without_marks(bound));
     }
     match plain(&release, &debian::upstream_version(bound)) {
         Position::Known(Ordering::Equal) => Position::Unpatched,
+        Position::Known(as_debians) if let Some(as_upstreams) = with_own_dash(&release, bound) => {
+            Position::Readings(vec![as_debians, as_upstreams], DASH_IS_UNCLEAR)
+        }
         position => position,
     }
 }
@@ -96,10 +103,28 @@ fn whole_debian(version: &str, bound: &str) -> Position {
     // File names and many advisories leave the epoch out, and dpkg would then read it as zero.
     let with_its_epoch =
         debversion::Version { epoch: bound.epoch.or(version.epoch), ..bound.clone() };
-    Position::Either(
-        [version.cmp(&bound), version.cmp(&with_its_epoch)],
-        "its Debian version has an epoch, and the bound has none",
+    let mut readings = vec![version.cmp(&bound), version.cmp(&with_its_epoch)];
+    let as_upstreams =
+        with_own_dash(&debian::upstream_version(&version.to_string()), &bound.to_string());
+    let has_doubtful_epoch = readings[0] != readings[1];
+    readings.extend(as_upstreams);
+    Position::Readings(
+        readings,
+        if has_doubtful_epoch { EPOCH_IS_MISSING } else { DASH_IS_UNCLEAR },
     )
+}
+
+/// Some projects end their own versions as Debian does: ncurses has `6.5-20250329`, which Debian
+/// spells `6.5+20250329`. If `release` goes on where the bound has its dash, the bound may be such
+/// a version, and this is then the result.
+fn with_own_dash(release: &str, bound: &str) -> Option<Ordering> {
+    let start = bound.rsplit_once('-').filter(|_| !is_surely_debians(bound))?.0;
+    release.strip_prefix(start).filter(|rest| rest.starts_with(['.', '+', '-']))?;
+    Some(release.parse::<Version>().ok()?.cmp(&bound.parse().ok()?))
+}
+
+fn is_surely_debians(bound: &str) -> bool {
+    [":", "deb", "dfsg", "really"].iter().any(|mark| bound.contains(mark))
 }
 
 /// Advisories write `0.2` for `0.2.0`.

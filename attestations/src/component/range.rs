@@ -50,7 +50,7 @@ impl ComponentRange {
     /// A version that is absent or unreadable counts as inside, since nothing shows it safe.
     pub fn contains(&self, name: &str, version: Option<&str>) -> bool {
         self.subject.name().eq_ignore_ascii_case(name)
-            && self.judge_version(Order::Plain, version) != Verdict::Outside
+            && self.judge_with(Order::Plain, |_| version) != Verdict::Outside
     }
 
     /// A warning if the range names no package in `images`, at whatever version. It says what is
@@ -90,13 +90,20 @@ impl ComponentRange {
 
     /// The package must be one that the range names.
     pub(super) fn judge(&self, package: &Package) -> Verdict {
-        self.judge_version(package.order(), package.version_known_as(self.subject.name()))
+        self.judge_with(package.order(), |bound| package.version_for(self.subject.name(), bound))
     }
 
-    fn judge_version(&self, order: Order, version: Option<&str>) -> Verdict {
+    /// `version_for` gives the version that a bound is to be compared with.
+    fn judge_with<'a>(
+        &self,
+        order: Order,
+        version_for: impl Fn(&str) -> Option<&'a str>,
+    ) -> Verdict {
         let mut verdict = Verdict::Inside;
         for bound in self.all_bounds() {
-            let Some(version) = version else { return Verdict::Doubtful("it states no version") };
+            let Some(version) = version_for(&bound.version) else {
+                return Verdict::Doubtful("it states no version");
+            };
             match bound.judge(order.position(version, &bound.version)) {
                 Verdict::Outside => return Verdict::Outside,
                 Verdict::Inside => {}
@@ -148,14 +155,16 @@ impl Bound {
         };
         match position {
             Position::Known(ordering) => verdict_at(ordering),
-            Position::Either([one, other], _) if verdict_at(one) == verdict_at(other) => {
-                verdict_at(one)
+            Position::Readings(all, _)
+                if all.iter().all(|&one| verdict_at(one) == verdict_at(all[0])) =>
+            {
+                verdict_at(all[0])
             }
             Position::Unpatched if self.operator.starts_with('<') => Verdict::Inside,
             Position::Unpatched => {
                 Verdict::Doubtful("it is upstream's own release, which has no Debian revision")
             }
-            Position::Either(_, reason) | Position::Unknown(reason) => Verdict::Doubtful(reason),
+            Position::Readings(_, reason) | Position::Unknown(reason) => Verdict::Doubtful(reason),
         }
     }
 
@@ -170,7 +179,7 @@ impl Bound {
         let is_mixed = is_debian_version(&self.version) != is_debian_version(&upper.version);
         positions.into_iter().chain(is_mixed.then_some(of_release)).any(|position| match position {
             Position::Known(ordering) => is_room(ordering),
-            Position::Either(orderings, _) => orderings.into_iter().any(is_room),
+            Position::Readings(orderings, _) => orderings.into_iter().any(is_room),
             Position::Unpatched => true,
             Position::Unknown(_) => false,
         })

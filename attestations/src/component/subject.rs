@@ -8,7 +8,7 @@ use super::debian;
 use super::inventory::{Ecosystem, Package};
 
 /// These purl types name C libraries and programs, whose names do not depend on the type.
-const NATIVE_PURL_TYPES: [&str; 4] = ["generic", "github", "gitlab", "conan"];
+pub(super) const NATIVE_PURL_TYPES: [&str; 4] = ["generic", "github", "gitlab", "conan"];
 
 /// Its names are in lower case.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -67,30 +67,34 @@ impl Subject {
     }
 
     pub(super) fn names(&self, package: &Package) -> bool {
+        let in_registry = package.registry_name.as_ref();
         match (self, &package.ecosystem) {
-            (Self::Name(name), Ecosystem::Registry { purl_type, name: own }) => {
-                package.names.contains(name) || normalised(purl_type, name) == *own
+            (Self::Name(name), _) => {
+                package.names.contains(name)
+                    || in_registry
+                        .is_some_and(|(purl_type, own)| normalised(purl_type, name) == *own)
             }
-            (Self::Name(name), _) => package.names.contains(name),
-            (
-                Self::Registry { purl_type, name },
-                Ecosystem::Registry { purl_type: own_type, name: own },
-            ) => (purl_type, name) == (own_type, own),
-            (Self::Registry { .. }, _) | (Self::Native { .. }, Ecosystem::Registry { .. }) => false,
+            (Self::Registry { purl_type, name }, _) => {
+                in_registry.is_some_and(|(own_type, own)| (purl_type, name) == (own_type, own))
+            }
+            (Self::Native { .. }, Ecosystem::Registry(_)) => false,
             (
                 Self::Native { debian_release: Some(wanted), .. },
                 Ecosystem::Debian { release: Some(own) },
             ) if wanted != own => false,
             (Self::Native { name, .. }, _) => package.names.contains(name),
-            // Where the package's vendor is not known, the product's name alone decides.
-            (Self::Cpe { vendor, product }, _) if vendor == "*" || package.cpes.is_empty() => {
-                let ending = format!(":{product}");
-                package.cpes.iter().any(|cpe| cpe.ends_with(&ending))
-                    || package.names.contains(product)
-                    || package.names.contains(&product.replace('_', "-"))
-            }
             (Self::Cpe { vendor, product }, _) => {
-                package.cpes.contains(&format!("{vendor}:{product}"))
+                let ending = format!(":{product}");
+                let mut vendors =
+                    package.cpes.iter().filter_map(|cpe| cpe.strip_suffix(&ending)).peekable();
+                // Where no vendor is known for the product, its name alone decides.
+                match vendors.peek() {
+                    Some(_) => vendors.any(|known| vendor == known || vendor == "*"),
+                    None => {
+                        package.names.contains(product)
+                            || package.names.contains(&product.replace('_', "-"))
+                    }
+                }
             }
         }
     }

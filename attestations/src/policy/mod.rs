@@ -169,6 +169,11 @@ impl Policy {
         &self.isolation
     }
 
+    /// Whether `identity` is, or could be, one that a signer is trusted under.
+    pub fn trusts_identity(&self, identity: &Identity) -> bool {
+        self.signers.iter().flat_map(|signer| &signer.identities).any(|own| own.overlaps(identity))
+    }
+
     /// The tools for which the policy has a rule of their own.
     pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
         self.minimums.keys().chain(self.isolation.tools.keys()).collect()

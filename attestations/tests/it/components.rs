@@ -55,6 +55,8 @@ fn first_format() -> Image {
         ("libtiff6", "tiff", "4.5.0-6+deb12u4"),
         ("libopenjp2-7", "openjpeg2", "2.5.0-2"),
         ("libbrotli1", "brotli", "1.0.9-2+b6"),
+        ("libtasn1-6", "libtasn1-6", "4.20.0-2"),
+        ("libtinfo6", "ncurses", "6.5+20250216-2"),
         ("libssh2-1", "libssh2", "1.10.0-3"),
     ];
     let components = packages.map(|(name, _, version)| {
@@ -77,6 +79,7 @@ fn a_debian_package_is_found_by_every_name() {
                 "libtiff < 4.6",
                 "tiff",
                 "openjpeg = 2.5",
+                "cpe:2.3:a:gnu:libtasn1 < 4.21",
                 "pkg:deb/debian/zlib",
                 "pkg:deb/debian/zlib1g@1:1.2.13.dfsg-1",
                 "pkg:deb/debian/zlib?distro=debian-12",
@@ -130,6 +133,7 @@ fn a_debian_bound_meets_the_whole_version_and_an_upstream_bound_the_real_release
                 "zlib < 1.2.12.dfsg-1",
             ],
         ),
+        ("may be Debian's revision", &["ncurses < 6.5-20250329"]),
         ("has an epoch", &["zlib1g < 1.2.13.dfsg-2"]),
     ]);
     let patched = component(
@@ -172,6 +176,8 @@ fn a_patched_package_speaks_for_the_tool_of_its_name() {
             ("admitted", &["tiny < 1.8.2-1+deb13u1"]),
             ("revoked", &["tiny < 1.8.2-1+deb13u2", "tiny < 1.8.3"]),
         ]);
+    Image::with(&[component("cargo/tiny", "3.0.0")], &[])
+        .assert_verdicts(&[("revoked", &["tiny < 2.0-1"])]);
     Image::with(&[], &[]).assert_verdicts(&[("revoked", &["tiny < 1.8.2-1+deb13u1"])]);
 }
 
@@ -229,8 +235,8 @@ fn a_component_cannot_hide_as_the_repeat_of_one_that_is_not_there() {
 #[test]
 fn a_name_that_matches_nothing_gets_a_warning_with_what_is_near() {
     let Image(party, candidate) = first_format();
-    let images =
-        [assess(&candidate, &policy(&party.entry("a")), &Expected::default()).inventory().unwrap()];
+    let policy = policy(&party.entry("a"));
+    let images = [assess(&candidate, &policy, &Expected::default()).inventory(&policy).unwrap()];
     let warning = |range: &str| {
         range.parse::<ampoule_attestations::ComponentRange>().unwrap().warning_if_unmatched(&images)
     };
@@ -243,4 +249,35 @@ fn a_name_that_matches_nothing_gets_a_warning_with_what_is_near() {
     ] {
         assert!(warning(range).unwrap().ends_with(ending), "{:?}", warning(range));
     }
+}
+
+#[test]
+fn a_component_is_always_found_by_its_own_purl() {
+    for purl in [
+        "github/madler/zlib",
+        "conan/zlib",
+        "deb/ubuntu/zlib1g",
+        "golang/example.org/x",
+        "npm/%40scope/x",
+    ] {
+        Image::with(&[component(purl, "1.0.0")], &[])
+            .assert_verdicts(&[("revoked", &[&format!("pkg:{purl} < 2")])]);
+    }
+}
+
+#[test]
+fn a_signer_who_is_not_trusted_for_the_tool_cannot_rename_its_components() {
+    let (Image(party, signed), stranger) = (first_format(), Party::new());
+    let mut built = provenance(json!({}));
+    built["buildDefinition"]["resolvedDependencies"] =
+        json!([{ "name": "libtiff6", "uri": "debian:pool/main/c/curl/file" }]);
+    let bundles = signed.bundles().iter().map(|bundle| bundle.contents.clone().unwrap());
+    let bundles: Vec<_> =
+        bundles.chain([stranger.attests(signed.image(), Kind::Provenance, built)]).collect();
+    let policy = policy(&format!(
+        "revoked.components = ['curl']\n{}{}tools = ['jq']",
+        party.entry("a"),
+        stranger.entry("b")
+    ));
+    assert_eq!(code(&policy, signed.image(), &bundles), "admitted");
 }

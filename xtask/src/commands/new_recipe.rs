@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::cache::Cache;
 use crate::debian::{Archive, STABLE};
 use crate::image::linking::libraries_of;
+use crate::lock::revision::{self, SharedPins};
 use crate::pins::{Lock, Pin};
 use crate::recipe::cases::CASES_FILE;
 use crate::recipe::{DebianName, GuestPath, LOCK_FILE, RECIPE_FILE};
@@ -20,7 +21,7 @@ use crate::steps::tree::{list_output, read_output};
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
 use crate::toolchain::DebianWishes;
-use crate::{checkout, lock, printer};
+use crate::{checkout, printer};
 
 const PROGRAM_FOLDERS: [&str; 4] = ["/usr/bin", "/bin", "/usr/sbin", "/sbin"];
 
@@ -92,8 +93,10 @@ pub fn run(options: Options) -> Result<()> {
 
     let recipe = recipe_text(name, &program, main, &wishes)?;
     fs::create_dir_all(&folder).map_err(|error| failed_to("create", &folder, &error))?;
-    let shared_inputs = Some(lock::shared_inputs(&root, Platform::LinuxAmd64, &[], &Lock::read)?);
-    Lock { shared_inputs, debian_request: wishes.summary(), debian: pins, ..Lock::default() }
+    let revision = revision::label(&upstream_version(&main.version), 1);
+    let lock = Lock { revision, debian_request: wishes.summary(), debian: pins, ..Lock::default() };
+    let shared = SharedPins::of_platform(&root, Platform::LinuxAmd64, &Lock::read)?;
+    Lock { revision_pins: Some(shared.digest_with(&lock)), ..lock }
         .write(&folder.join(LOCK_FILE))?;
     fs::write(folder.join(CASES_FILE), CASES)?;
     fs::write(folder.join(RECIPE_FILE), recipe)?;

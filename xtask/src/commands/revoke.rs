@@ -73,7 +73,7 @@ impl Options {
 
 pub fn run(home: &Home, options: Options) -> Result<()> {
     let additions = options.additions()?;
-    warn_of_unknown_names(home, &options);
+    warn_of_unknown_names(home, options.policy.as_deref(), &additions);
     let signer = options.signer.open(home)?;
 
     let path = std::path::absolute(&options.list)?;
@@ -108,6 +108,12 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
         revoked,
     );
     let bundle = signer.sign(&list.to_statement(), SUBJECT.as_bytes())?;
+    // Hosts would install such a list, and then refuse every renewal of it.
+    let identity = Bundle::parse(&bundle)?.unverified_identity();
+    ensure!(
+        !identity.is_some_and(|identity| list.revoked.has_credential(&identity)),
+        "this list revokes the identity that would sign it; sign with its successor"
+    );
     ensure!(
         bundle.len() as u64 <= limits::BUNDLE.bytes(),
         "the list would be over the limit of {}",
@@ -130,17 +136,24 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// The list is for other hosts too, so a name that this host's store lacks is no error.
-fn warn_of_unknown_names(home: &Home, options: &Options) {
-    let policy =
-        home.policy(options.policy.as_deref()).ok().filter(|_| !options.components.is_empty());
-    let stored = policy.and_then(|policy| home.inventories(&policy).ok()).unwrap_or_default();
-    let inventories: Vec<_> = stored.into_iter().flat_map(|stored| stored.inventory).collect();
-    for warning in
-        options.components.iter().filter_map(|range| range.warning_if_unmatched(&inventories))
-    {
-        printer::note(format_args!("warning: {warning}"));
-    }
+/// The list is for other hosts too, so a name that this host does not know is no error.
+fn warn_of_unknown_names(home: &Home, policy: Option<&Path>, additions: &Revocations) {
+    let policy = home.policy(policy).ok();
+    let stored = policy.iter().filter(|_| !additions.components.is_empty());
+    let stored = stored.flat_map(|policy| home.inventories(policy)).flatten();
+    let inventories: Vec<_> = stored.flat_map(|stored| stored.inventory).collect();
+    let of_ranges =
+        additions.components.iter().filter_map(|range| range.warning_if_unmatched(&inventories));
+
+    let is_unknown = |identity: &&Identity| {
+        policy.as_ref().is_some_and(|policy| !policy.trusts_identity(identity))
+    };
+    let unknown = additions.keyless.iter().filter(is_unknown);
+    let of_identities = unknown
+        .map(|identity| format!("{identity} matches no signer in the policy; check its spelling"));
+    of_ranges
+        .chain(of_identities)
+        .for_each(|warning| printer::note(format_args!("warning: {warning}")));
 }
 
 fn fingerprint(argument: &str) -> Result<Fingerprint> {

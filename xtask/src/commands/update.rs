@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::cache::Cache;
 use crate::recipe::Recipe;
@@ -31,8 +31,7 @@ pub fn run(options: &Options) -> Result<()> {
 
     let cache = Cache::open(true)?;
     let update = Update::plan(&cache, &root, has_toolchain, &recipes);
-    let summary =
-        update.and_then(Update::apply).map_err(|error| error.context("nothing was changed"))?;
+    let summary = update.context("nothing was changed")?.apply()?;
     if summary.is_empty() {
         printer::status("Current", "there is nothing to update");
         return Ok(());

@@ -17,6 +17,7 @@ use super::{STABLE, UNSTABLE};
 use crate::cache::Cache;
 use crate::pins::{self, Location, Pin, SourcePackagePin};
 use crate::process::stdout_of;
+use crate::recipe::DebianName;
 use crate::toolchain::DebianWishes;
 
 /// It downloads each index once, when that is first needed.
@@ -204,6 +205,8 @@ impl<'a> Archive<'a> {
     }
 
     fn index(&self, suite: &str, index: Index) -> Result<Rc<Apt>> {
+        // A lock may be a stranger's, and its suite is about to be written into apt's settings.
+        let suite = &*DebianName::try_from(suite.to_owned())?.0;
         let update = || {
             Apt::update(self.cache, suite, index).map(Rc::new).map_err(|error| format!("{error:#}"))
         };

@@ -2,17 +2,17 @@
 
 mod cargo;
 pub mod conda;
+pub mod revision;
 mod sources;
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::manifest::Platform;
 use ampoule_attestations::text::printable_path;
 use anyhow::{Context, Result, ensure};
 
 pub use self::cargo::newest_crate;
+use self::revision::SharedPins;
 use crate::cache::Cache;
 use crate::debian::Archive;
 use crate::image::runner;
@@ -63,13 +63,11 @@ impl<'a> Locker<'a> {
             }
         }
         let mut lock = self.pins_for(build, &Lock::read(&build.lock_path)?, &toolchain)?;
-        if !build.lock_path.exists() {
-            lock.shared_inputs = Some(shared_inputs(
-                self.root,
-                recipe.platform,
-                &build.all_libraries(),
-                &Lock::read,
-            )?);
+        // Pins that move within one revision are not recorded, so that `update` will raise it.
+        let label = revision::label(recipe.tool.version.as_str(), recipe.tool.revision);
+        if !build.lock_path.exists() || (lock.revision_pins.is_some() && lock.revision != label) {
+            let pins = SharedPins::of(self.root, recipe, &Lock::read)?.digest_with(&lock);
+            lock = Lock { revision: label, revision_pins: Some(pins), ..lock };
         }
         save(&lock, &build.lock_path)
     }
@@ -93,7 +91,8 @@ impl<'a> Locker<'a> {
     /// The lock for a tool or a library. Its build packages are those that `toolchain` lacks.
     pub fn pins_for(&self, build: &Build, old: &Lock, toolchain: &Lock) -> Result<Lock> {
         let mut lock = Lock {
-            shared_inputs: old.shared_inputs,
+            revision: old.revision.clone(),
+            revision_pins: old.revision_pins,
             debian_request: build.debian_request(),
             ..self.pin_sources(&build.sources, &build.folder, old)?
         };
@@ -190,32 +189,6 @@ impl<'a> Locker<'a> {
         pins.retain(|pin| toolchain.debian.iter().all(|shared| shared.name != pin.name));
         Ok(pins)
     }
-}
-
-/// A digest of the pins that an image takes from locks other than its own. A recipe's lock records
-/// it, so that `update` can tell that the kernel has moved even if another command moved it.
-pub fn shared_inputs(
-    root: &Path,
-    platform: Platform,
-    libraries: &[&Library],
-    read: &dyn Fn(&Path) -> Result<Lock>,
-) -> Result<Digest> {
-    let toolchain = read(&Kit::Toolchain.lock_path(root))?;
-    let mut locks = match platform {
-        Platform::LinuxAmd64 => vec![toolchain],
-        Platform::WasiP1 => {
-            vec![
-                Lock { debian: toolchain.debian, ..Lock::default() },
-                read(&Kit::Wasi.lock_path(root))?,
-            ]
-        }
-    };
-    for library in libraries {
-        locks.push(read(&library.build.lock_path)?);
-    }
-    Ok(Digest::of(
-        locks.iter().flat_map(Lock::digests).map(|digest| digest.hex()).collect::<String>(),
-    ))
 }
 
 fn save(lock: &Lock, path: &Path) -> Result<()> {

@@ -61,7 +61,7 @@ impl Locker<'_> {
         }
         let (suite, name) = (&debian.suite.0, &debian.package.0);
         let package = self.archive.required_source(suite, name)?;
-        if let Some(pin) = pinned.filter(|pin| pin.version == package.pin.version) {
+        if let Some(pin) = pinned.filter(|pin| pin.is_same_package(&package.pin)) {
             return Ok(pin.clone());
         }
         let upstream = package.upstream_version()?;

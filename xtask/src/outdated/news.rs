@@ -16,6 +16,9 @@ use crate::image::prebuilt;
 use crate::lock::{conda, newest_crate};
 use crate::recipe::DebianName;
 
+const NOT_DEBIANS: &str =
+    "its lock pins other files than Debian signed for that version; run `update`";
+
 /// A newer version of a pin.
 pub struct News {
     pub newest: String,
@@ -41,7 +44,7 @@ pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, survey: &Survey) -
 
     let mut look_up_one = |pinned: &Pinned, users: &Users| match &pinned.origin {
         Origin::SourcePackage { suite, package } => {
-            sources.of_source_package(pinned, suite, package)
+            sources.of_source_package(pinned, users, suite, package)
         }
         Origin::Release { debian_name, crate_name } => {
             sources.of_release(pinned, debian_name.as_deref(), crate_name.as_deref())
@@ -91,10 +94,20 @@ struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    fn of_source_package(&self, pinned: &Pinned, suite: &str, name: &str) -> Result<Option<News>> {
+    fn of_source_package(
+        &self,
+        pinned: &Pinned,
+        users: &Users,
+        suite: &str,
+        name: &str,
+    ) -> Result<Option<News>> {
         let (package, version) =
             (self.archive.required_source(suite, name)?, pinned.version.parse()?);
         if !is_newer(&package.version, &version)? {
+            ensure!(
+                users.source_packages.iter().all(|pin| pin.is_same_package(&package.pin)),
+                NOT_DEBIANS
+            );
             return Ok(None);
         }
         let fixes = self.changelogs.since_version(&package, &version)?;
@@ -109,12 +122,17 @@ impl Sources<'_> {
         current: &BinaryPackage,
     ) -> Result<Option<News>> {
         if !is_newer(&current.version, &pinned.version.parse()?)? {
+            let signed = current.file.as_ref().map(|file| file.digest);
+            ensure!(
+                users.binary_packages.iter().all(|pin| Some(pin.digest) == signed),
+                NOT_DEBIANS
+            );
             return Ok(None);
         }
         // Nearly every package has its source's version. Any other has to be fetched and asked.
         let follows_source =
             without_rebuild(&current.version.to_string()) == current.source_version.to_string();
-        let built_from = match &users.file {
+        let built_from = match users.binary_packages.first() {
             Some(file) if !follows_source => prebuilt::describe(self.cache, file)?.source_version,
             _ => without_rebuild(&pinned.version).parse()?,
         };
@@ -146,9 +164,15 @@ impl Sources<'_> {
                  package, or `check-updates = false` if nobody else publishes it",
             );
         };
-        let (name, of_registry) = (DebianName::try_from(name.to_owned())?, of_registry.flatten());
+        let name = DebianName::try_from(name.to_owned())?;
         let release = pinned.version.parse()?;
         let package = self.archive.package_to_follow(&name.0, &release)?;
+        ensure!(
+            package.upstream_version()? >= release || matches!(of_registry, Some(None)),
+            "it is ahead of Debian's newest, {}, so Debian cannot tell what it lacks",
+            package.version
+        );
+        let of_registry = of_registry.flatten();
         let fixes = self.changelogs.since_release(&package, &release)?;
         if fixes.is_empty() && package.upstream_version()? <= release {
             return Ok(of_registry);

@@ -133,7 +133,10 @@ impl Report {
         }
         let (lacking, unknown) = (self.lacking(), self.unknown.len());
         let verdict = match self.status() {
-            0 => "No security fix is missing.",
+            0 if !self.warnings.is_empty() => {
+                "No fix is known to be missing, but an index has expired."
+            }
+            0 => "Debian has published no security fix that is missing.",
             UNKNOWN => "A security fix may be missing.",
             _ => "`cargo xtask update` takes the fixes.",
         };

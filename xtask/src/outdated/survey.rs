@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::cache::Cache;
 use crate::image::prebuilt;
-use crate::pins::{self, Location, Lock, Pin};
+use crate::pins::{self, Location, Lock, Pin, SourcePackagePin};
 use crate::recipe::{Build, Method, Recipe, Source};
 use crate::toolchain::{Kit, is_linked_in};
 
@@ -66,8 +66,9 @@ pub struct Users {
     pub images: BTreeSet<String>,
     /// The images whose builds need it, and which hold nothing of it.
     pub builds: BTreeSet<String>,
-    /// Set for a binary package, whose own file may have to be asked for its source.
-    pub file: Option<Pin>,
+    /// What each lock pins under this name and version, to be held against the signed index.
+    pub binary_packages: Vec<Pin>,
+    pub source_packages: Vec<SourcePackagePin>,
 }
 
 #[derive(Default)]
@@ -185,35 +186,34 @@ impl Survey {
     ) -> Result<()> {
         let (name, debian_name) = (source.name.as_str(), source.debian_name());
         let is_named = |package: &str| Some(package) == debian_name.as_deref();
-        let package = usage.lock.source_packages.iter().find(|pin| is_named(&pin.package));
-        let (version, origin) =
-            match (usage.lock.source.iter().find(|pin| pin.name == name), package) {
-                (Some(pin), _) => {
-                    let in_pool = |location: &Location| {
-                        source_of_location(&location.to_string()).map(String::from)
-                    };
-                    let debian_name =
-                        debian_name.clone().or_else(|| pin.locations.iter().find_map(in_pool));
-                    let crate_name =
-                        pin.locations.iter().find_map(Location::crate_name).map(String::from);
-                    (&pin.version, Origin::Release { debian_name, crate_name })
-                }
-                (None, Some(pin)) => (
-                    &pin.version,
-                    Origin::SourcePackage {
-                        suite: pin.suite.clone(),
-                        package: pin.package.clone(),
-                    },
-                ),
-                (None, None) => return Err(pins::drift(usage.path, source, argument)),
-            };
+        let releases = usage.lock.source.iter().filter(|pin| pin.name == name).map(|pin| {
+            let in_pool =
+                |location: &Location| source_of_location(&location.to_string()).map(String::from);
+            let debian_name =
+                debian_name.clone().or_else(|| pin.locations.iter().find_map(in_pool));
+            let crate_name = pin.locations.iter().find_map(Location::crate_name).map(String::from);
+            (&pin.version, Origin::Release { debian_name, crate_name }, None)
+        });
+        let packages =
+            usage.lock.source_packages.iter().filter(|pin| is_named(&pin.package)).map(|pin| {
+                let origin = Origin::SourcePackage {
+                    suite: pin.suite.clone(),
+                    package: pin.package.clone(),
+                };
+                (&pin.version, origin, Some(pin))
+            });
+        // Each is listed, so that a current pin cannot stand in front of the one that is built.
+        let pins: Vec<_> = releases.chain(packages).collect();
+        if pins.is_empty() {
+            return Err(pins::drift(usage.path, source, argument));
+        }
         let patched = source.advisories_patched(folder)?;
-        let origin = if source.check_updates { origin } else { Origin::Unchecked };
-        self.add(
-            usage,
-            Pinned { patched: patched.clone(), ..Pinned::new(role, name, version, origin) },
-            true,
-        );
+        for (version, origin, package) in pins {
+            let origin = if source.check_updates { origin } else { Origin::Unchecked };
+            let pinned =
+                Pinned { patched: patched.clone(), ..Pinned::new(role, name, version, origin) };
+            self.add(usage, pinned, true).source_packages.extend(package.cloned());
+        }
 
         for vendored in &source.vendored {
             let name = vendored.name.as_str();
@@ -235,7 +235,7 @@ impl Survey {
             &pin.version,
             Origin::BinaryPackage { suite: suite.into() },
         );
-        self.add(usage, pinned, is_held).file = Some(pin.clone());
+        self.add(usage, pinned, is_held).binary_packages.push(pin.clone());
     }
 
     fn add(&mut self, usage: Usage<'_>, pinned: Pinned, is_held: bool) -> &mut Users {
@@ -257,7 +257,7 @@ impl Survey {
         let (image, path) = (recipe.tool.name.as_str(), &recipe.build.lock_path);
         let is_its_package = |(pinned, users): &(&Pinned, &mut Users)| {
             outdated.contains(pinned)
-                && users.file.is_some()
+                && !users.binary_packages.is_empty()
                 && users.locks.contains(&printable_path(path))
         };
         let packages: Vec<_> = self.0.iter_mut().filter(is_its_package).collect();

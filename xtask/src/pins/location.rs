@@ -64,7 +64,10 @@ impl Location {
     /// The file's name, if it is in one of Debian's archives.
     pub fn debian_file(&self) -> Option<&str> {
         match self {
-            Self::Debian(_, path) | Self::DebianSnapshot { path, .. } => path.rsplit('/').next(),
+            Self::Debian(_, path) | Self::DebianSnapshot { path, .. } => {
+                // In a URL these would make the server look at another name than the last one.
+                path.rsplit('/').next().filter(|_| !path.contains(['#', '?', '%', '\\']))
+            }
             _ => None,
         }
     }

@@ -19,7 +19,7 @@ pub use self::fetch::{Fetcher, get};
 pub use self::location::Location;
 pub use self::source_package::SourcePackagePin;
 
-/// The first format is this one without source packages, security updates and `shared-inputs`.
+/// The first format is this one without source packages, security updates and `revision-pins`.
 const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,9 +45,12 @@ pub struct LocalPin {
 pub struct Lock {
     #[serde(skip_serializing, deserialize_with = "ignore")]
     pub format: (),
-    /// A digest of the toolchain's and the libraries' pins, as they were at the recipe's revision.
-    #[serde(rename = "shared-inputs", skip_serializing_if = "Option::is_none")]
-    pub shared_inputs: Option<Digest>,
+    /// The version and revision that the recipe had when `revision_pins` was recorded.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub revision: String,
+    /// A digest of every pin that went into that revision, the toolchain's and libraries' included.
+    #[serde(rename = "revision-pins", skip_serializing_if = "Option::is_none")]
+    pub revision_pins: Option<Digest>,
     /// The suite and packages that `debian` was resolved from.
     #[serde(rename = "debian-request", skip_serializing_if = "String::is_empty")]
     pub debian_request: String,

@@ -1,5 +1,7 @@
 //! The pin of a Debian source package: upstream's tarballs, and the one that holds Debian's patches.
 
+use std::collections::BTreeSet;
+
 use ampoule_attestations::component::debian::without_epoch;
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +56,15 @@ impl SourcePackagePin {
             && self.debian_tarball().is_some()
             && self.file.len() == 2 + self.extra_tarballs().count()
             && self.file.iter().all(is_in_pool)
+    }
+
+    /// Whether two pins differ in no more than where and when they found the package.
+    pub fn is_same_package(&self, other: &Self) -> bool {
+        let files = |pin: &Self| {
+            BTreeSet::from_iter(pin.file.iter().map(|file| (file.name.clone(), file.digest)))
+        };
+        (&self.version, &self.binaries) == (&other.version, &other.binaries)
+            && files(self) == files(other)
     }
 
     fn upstream_stem(&self) -> String {

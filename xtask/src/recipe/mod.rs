@@ -26,7 +26,7 @@ pub use self::build::{Build, DebianName, Method};
 use self::build::{Context, RawBuild};
 pub use self::library::{LIBRARY_FILE, Library};
 pub use self::paths::{DataPath, GuestPath, RelativePath};
-pub use self::source::{DebianSource, Source};
+pub use self::source::{DebianSource, Source, Vendored};
 
 const FORMAT: u32 = 1;
 pub const RECIPE_FILE: &str = "recipe.toml";

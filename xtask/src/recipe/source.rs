@@ -66,7 +66,7 @@ impl TryFrom<String> for SkippedPatch {
         if name.is_empty() || !name.chars().all(is_plain) {
             return Err(InvalidValue::new(name, "a patch's name, as debian/patches/series has it"));
         }
-        if !advisories_in(name).is_empty() {
+        if !advisories_in(&name.replace("cve-", "CVE-")).is_empty() {
             return Err(InvalidValue::new(
                 name,
                 "safe to leave out: the SBOM would claim a fix that the image lacks",

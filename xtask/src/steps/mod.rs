@@ -101,6 +101,15 @@ impl Script {
         self
     }
 
+    /// Adds `files` to those that are mounted at `path` already.
+    pub fn mount_files(mut self, path: &str, files: &Tree) -> Self {
+        let files = match self.mounts.remove(path) {
+            Some(Input::Files(earlier)) => earlier.with_all(files),
+            _ => files.clone(),
+        };
+        self.mount(path, Input::Files(files))
+    }
+
     pub fn set(mut self, name: &str, value: impl Into<String>) -> Self {
         self.environment.insert(name.into(), value.into());
         self

@@ -27,6 +27,11 @@ impl Tree {
         self
     }
 
+    pub fn with_all(mut self, other: &Self) -> Self {
+        self.0.extend(other.0.clone());
+        self
+    }
+
     /// Adds `base/path`, a file or a folder, as `path`. Hidden files, editors' backups and
     /// cargo's `target` are left out.
     pub fn with_path(mut self, base: &Path, path: &str) -> Result<Self> {

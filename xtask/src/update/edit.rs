@@ -1,7 +1,7 @@
 //! Changes values in a TOML file, and keeps the comments and spacing around them.
 
 use anyhow::{Context, Result};
-use toml_edit::{DocumentMut, Item, Key, TableLike, Value};
+use toml_edit::{Array, DocumentMut, Item, Key, RawString, TableLike, Value};
 
 /// The `[[source]]` at `index`, however the file spells that array.
 pub fn source_table(document: &mut DocumentMut, index: usize) -> Result<&mut dyn TableLike> {
@@ -16,39 +16,43 @@ pub fn set(table: &mut dyn TableLike, key: &str, value: impl Into<Value>) {
     }
 }
 
-/// Gives the array at `key` new items in place of its old ones. `None` removes an item.
+/// Gives the array at `key` new items in place of its old ones. `None` removes an item, and the
+/// comments inside the array then move above it.
 pub fn set_items(table: &mut dyn TableLike, key: &str, items: &[Option<String>]) {
+    if items.contains(&None) {
+        let kept: Array = items.iter().flatten().collect();
+        return replace_keys(table, &[key], key, kept.into());
+    }
     let Some(array) = table.get_mut(key).and_then(Item::as_array_mut) else { return };
-    for (old, new) in array.iter_mut().zip(items) {
-        if let Some(new) = new {
-            replace(old, new.into());
-        }
+    for (old, new) in array.iter_mut().zip(items.iter().flatten()) {
+        replace(old, new.into());
     }
-    let mut items = items.iter();
-    array.retain(|_| items.next().is_some_and(Option::is_some));
 }
 
-/// Removes the key `old`, and adds `new` with the comments that stood above, beside and inside it.
-pub fn replace_key(table: &mut dyn TableLike, old: &str, new: &str, mut value: Value) {
+/// Removes the keys `old`, and adds `new` below the comments that stood above, inside or beside them.
+pub fn replace_keys(table: &mut dyn TableLike, old: &[&str], new: &str, value: Value) {
+    let mut comments = String::new();
+    for name in old {
+        if let Some((key, Item::Value(value))) = table.get_key_value(name) {
+            let items = value.as_array().into_iter().flat_map(|array| {
+                let around =
+                    array.iter().flat_map(|item| [item.decor().prefix(), item.decor().suffix()]);
+                around.chain([Some(array.trailing())])
+            });
+            let gaps = [key.leaf_decor().prefix()]
+                .into_iter()
+                .chain(items)
+                .chain([value.decor().suffix()]);
+            let lines =
+                gaps.flatten().filter_map(RawString::as_str).flat_map(str::lines).map(str::trim);
+            comments
+                .extend(lines.filter(|line| line.starts_with('#')).map(|line| format!("{line}\n")));
+        }
+        table.remove(name);
+    }
     let mut key = Key::new(new);
-    if let Some((old_key, Item::Value(old_value))) = table.get_key_value(old) {
-        let mut above = raw(old_key.leaf_decor().prefix());
-        for array in old_value.as_array().into_iter() {
-            let around =
-                array.iter().flat_map(|item| [item.decor().prefix(), item.decor().suffix()]);
-            let gaps: String = around.chain([Some(array.trailing())]).map(raw).collect();
-            let comments = gaps.lines().map(str::trim).filter(|line| line.starts_with('#'));
-            above.extend(comments.map(|comment| format!("{comment}\n")));
-        }
-        key.leaf_decor_mut().set_prefix(above);
-        *value.decor_mut() = old_value.decor().clone();
-    }
-    table.remove(old);
+    key.leaf_decor_mut().set_prefix(comments);
     table.entry_format(&key).or_insert(Item::Value(value));
-}
-
-fn raw(text: Option<&toml_edit::RawString>) -> String {
-    text.and_then(toml_edit::RawString::as_str).unwrap_or_default().into()
 }
 
 fn replace(old: &mut Value, mut new: Value) {
@@ -70,9 +74,22 @@ mod tests {
         let moved = text.replace("'1'", "\"2\"").replace("'a'", "\"c\"").replace("'b'", "\"d\"");
         assert_eq!(document.to_string(), moved);
 
-        replace_key(source_table(&mut document, 0).unwrap(), "locations", "debian", true.into());
+        set_items(source_table(&mut document, 0).unwrap(), "locations", &[Some("c".into()), None]);
+        let comments = "# where\n# first\n# last\n# after\n";
         assert!(
-            document.to_string().ends_with("# where\n# first\n# last\ndebian = true # after\n")
+            document.to_string().ends_with(&format!("{comments}locations = [\"c\"]\n")),
+            "{document}"
+        );
+
+        replace_keys(
+            source_table(&mut document, 0).unwrap(),
+            &["version", "locations"],
+            "debian",
+            true.into(),
+        );
+        assert_eq!(
+            document.to_string(),
+            format!("[[source]]\n# above\n# beside\n{comments}debian = true\n")
         );
     }
 }

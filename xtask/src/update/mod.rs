@@ -18,7 +18,8 @@ use serde::Deserialize;
 use self::staged::Staged;
 use crate::cache::Cache;
 use crate::image::prebuilt;
-use crate::lock::{Locker, OldPins, shared_inputs};
+use crate::lock::revision::{self, SharedPins};
+use crate::lock::{Locker, OldPins};
 use crate::pins::{Lock, Pin};
 use crate::recipe::{Build, LIBRARY_FILE, Method, Recipe, Source};
 use crate::toolchain::{Kit, Wishes};
@@ -174,31 +175,35 @@ impl<'a> Update<'a> {
         self.staged.set_lock(path, new)
     }
 
-    /// A recipe that was named also catches up with shared pins that moved earlier. Any other is
-    /// touched only if this update moves one of them.
+    /// A recipe that was named also catches up with pins that moved earlier. Any other is touched
+    /// only if this update moves one that it shares.
     fn raise_if_changed(&mut self, recipe: &Recipe, is_named: bool) -> Result<()> {
-        let (root, path, libraries) =
-            (self.locker.root, &recipe.build.lock_path, recipe.build.all_libraries());
-        let (old, new) = (Lock::read(path)?, self.staged.lock(path)?);
-        let shared =
-            shared_inputs(root, recipe.platform, &libraries, &|path| self.staged.lock(path))?;
-        let has_changed = shared != shared_inputs(root, recipe.platform, &libraries, &Lock::read)?
-            || (is_named
-                && (old.shared_inputs != Some(shared)
-                    || self.changes_image(recipe, &old, &new)?));
-        if !has_changed {
+        let (root, path, tool) = (self.locker.root, &recipe.build.lock_path, &recipe.tool);
+        let before = SharedPins::of(root, recipe, &Lock::read)?;
+        let after = SharedPins::of(root, recipe, &|path| self.staged.lock(path))?;
+        if before == after && !is_named {
             return Ok(());
         }
-        let tool = &recipe.tool;
-        let revision =
-            tool.revision.checked_add(1).context("the revision cannot be raised any further")?;
-        let version = followed_version(recipe, &old, &new);
-        let document = self.staged.document(&recipe.path())?.as_table_mut();
-        edit::set(document, "revision", i64::from(revision));
-        version.iter().for_each(|version| edit::set(document, "version", version));
-        let version = version.unwrap_or(tool.version.to_string());
-        self.summary.push(format!("{} is now {version}, revision {revision}", tool.name));
-        self.staged.set_lock(path, Lock { shared_inputs: Some(shared), ..new })
+        let (old, new) = (Lock::read(path)?, self.staged.lock(path)?);
+        let has_changed = before != after
+            || old.revision_pins != Some(before.digest_with(&old))
+            || self.changes_image(recipe, &old, &new)?;
+
+        let (mut version, mut revision) = (tool.version.to_string(), tool.revision);
+        if has_changed {
+            revision =
+                revision.checked_add(1).context("the revision cannot be raised any further")?;
+            let document = self.staged.document(&recipe.path())?.as_table_mut();
+            edit::set(document, "revision", i64::from(revision));
+            if let Some(followed) = followed_version(recipe, &old, &new) {
+                edit::set(document, "version", &followed);
+                version = followed;
+            }
+            self.summary.push(format!("{} is now {version}, revision {revision}", tool.name));
+        }
+        let (revision, revision_pins) =
+            (revision::label(&version, revision), Some(after.digest_with(&new)));
+        self.staged.set_lock(path, Lock { revision, revision_pins, ..new })
     }
 
     /// Whether the recipe's own pins moved in a way that can reach its image.
@@ -222,7 +227,11 @@ fn recipes_that_may_share_pins(root: &Path, named: &[Recipe]) -> Result<Vec<Reci
     let folders =
         named.iter().flat_map(Recipe::neighbours).flat_map(|folder| folder.canonicalize());
     for folder in folders.collect::<BTreeSet<_>>() {
-        match Recipe::find(root, folder.as_os_str()) {
+        let readable = Recipe::find(root, folder.as_os_str()).and_then(|recipe| {
+            SharedPins::of(root, &recipe, &Lock::read)?;
+            Lock::read(&recipe.build.lock_path).map(|_| recipe)
+        });
+        match readable {
             Ok(recipe) => recipes.push(recipe),
             Err(error) => printer::note(format_args!(
                 "warning: leaving this recipe's revision alone: {error:#}"

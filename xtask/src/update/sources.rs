@@ -70,25 +70,25 @@ fn follow_debian(
             ("suite", &package.pin.suite),
             ("package", &package.pin.package),
         ]);
-        table.remove("debian-name");
-        edit::replace_key(table, "locations", "debian", debian.into());
+        edit::replace_keys(table, &["locations", "debian-name"], "debian", debian.into());
         return Ok(None);
     }
     if newest == source.version {
         return Ok(None);
     }
     let tarball = package.pin.orig_tarball().context("Debian's package has no upstream tarball")?;
-    move_release(table, source, &newest, tarball.locations.first());
-    let is_from_pool = source.locations.iter().any(|location| location.debian_file().is_some());
+    let locations = move_release(table, source, &newest, tarball.locations.first());
+    let is_from_pool = locations.contains(&tarball.locations.first().map(Location::to_string));
     Ok(is_from_pool.then(|| tarball.clone()))
 }
 
+/// Returns what became of each location.
 fn move_release(
     table: &mut dyn TableLike,
     source: &Source,
     version: &Version,
     in_pool: Option<&Location>,
-) {
+) -> Vec<Option<String>> {
     let (old, new) = (source.version.as_str(), version.as_str());
     let moved = |location: &Location| match location {
         Location::Debian(..) => in_pool.map(Location::to_string),
@@ -107,6 +107,7 @@ fn move_release(
     }
     set_version(table, source, version);
     edit::set_items(table, "locations", &locations);
+    locations
 }
 
 fn set_version(table: &mut dyn TableLike, source: &Source, version: &Version) {

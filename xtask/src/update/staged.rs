@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ampoule_attestations::text::printable_path;
+use ampoule_attestations::text::{list, printable_path};
 use ampoule_attestations::toml_file::TomlFile;
 use ampoule_attestations::{files, limits};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use toml_edit::DocumentMut;
 
 use crate::pins::{self, Lock};
@@ -61,18 +61,22 @@ impl Staged {
     pub fn commit(&self) -> Result<()> {
         // Recipes come first. If the machine stops halfway, a revision is then raised too often,
         // which is harmless, and never too seldom.
-        let mut writes = Vec::new();
-        for (path, change) in &self.documents {
-            writes.extend(change.to_write(path, change.new.to_string())?);
-        }
-        for (path, change) in &self.locks {
-            writes.extend(change.to_write(path, change.new.to_text()?)?);
-        }
+        let documents = self
+            .documents
+            .iter()
+            .map(|(path, change)| change.to_write(path, change.new.to_string()));
+        let locks =
+            self.locks.iter().map(|(path, change)| change.to_write(path, change.new.to_text()?));
+        let writes =
+            documents.chain(locks).filter_map(Result::transpose).collect::<Result<Vec<_>>>();
+        let writes = writes.context("nothing was changed")?;
         for (done, Write { path, text, .. }) in writes.iter().enumerate() {
-            if let Err(error) = pins::write_beside_recipe(path, text.as_bytes()) {
-                writes[..done].iter().try_for_each(Write::undo)?;
-                return Err(error);
-            }
+            let Err(error) = pins::write_beside_recipe(path, text.as_bytes()) else { continue };
+            let stuck = writes[..done].iter().filter(|write| write.undo().is_err());
+            return Err(match list(stuck.map(|write| printable_path(write.path))) {
+                none if none.is_empty() => error.context("nothing was changed"),
+                stuck => error.context(format!("{stuck} could not be put back; run this again")),
+            });
         }
         Ok(())
     }

@@ -32,7 +32,7 @@ fn provenance_lists_every_pin_and_the_flags() {
         // That line is a digest of other pins, and pins no file itself.
         let digests: Vec<_> = text
             .lines()
-            .filter(|line| !line.starts_with("shared-inputs"))
+            .filter(|line| !line.starts_with("revision-pins"))
             .flat_map(|line| line.split(['"', ':']))
             .filter(|word| word.len() == 64 && !word.contains(['/', ' ']))
             .collect();

@@ -116,9 +116,15 @@ fn a_keyless_identity_can_be_revoked_by_the_policy_or_by_a_list() {
     host.ampoule("trust update revocations.sigstore.json").passes();
     assert_eq!(under_list(), "revoked-identity");
 
-    let mut pardon = host.xtask(
-        "revoke --list pardon.json --start-over-at 9 --keyless --signing-config services.json",
-    );
+    let keyless = "--list pardon.json --start-over-at 9 --keyless --signing-config services.json";
+    let mut of_itself =
+        host.xtask(&format!("revoke {keyless} --issuer {ISSUER} --identity {WORKFLOW}"));
+    of_itself.env("SIGSTORE_ID_TOKEN", token()).fails(1, "revokes the identity that would sign it");
+    let mut misspelled =
+        host.xtask(&format!("revoke --list other.json --issuer {ISSUER} --identity nobody --key"));
+    misspelled.arg(SHARED.key()).fails(0, "matches no signer in the policy");
+
+    let mut pardon = host.xtask(&format!("revoke {keyless}"));
     pardon.env("SIGSTORE_ID_TOKEN", token()).passes();
     host.ampoule("trust update pardon.json").fails(125, "signed by a revoked identity");
 }

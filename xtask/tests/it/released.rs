@@ -55,6 +55,8 @@ fn its_images_are_found_and_stopped_by_any_name() {
         ("pkg:deb/debian/poppler < 22.12.0-2+deb12u3", "pdftotext"),
         ("cpe:2.3:a:libtiff:libtiff < 4.6", "pdftotext"),
         ("libonig <= 6.9.10", "jq jq-wasm"),
+        ("wasi-libc < 0.0~git20241209.574b88d-3", "jq-wasm"),
+        ("musl < 1.2.5", "jq-wasm"),
         ("linux < 6.12.122-1", "curl jq pdftotext"),
     ] {
         host.write("next.toml", format!("{policy}\n[revoked]\ncomponents = ['{range}']"));

@@ -86,7 +86,7 @@ fn a_source_package_is_built_with_its_series_but_for_the_patches_that_are_named(
     let (archive, host) = (LocalArchive::new(), Host::trusting());
     let (fix, branding) = (patch("hello", "fixed"), patch("fixed", "Debian"));
     let patches = [
-        ("CVE-2026-0002.patch", &*fix),
+        ("fixes/cve-2026-0002.patch", &*fix),
         ("debian/branding.patch", &branding),
         ("paths.patch", "not a patch"),
     ];
@@ -122,6 +122,9 @@ fn a_source_package_is_built_with_its_series_but_for_the_patches_that_are_named(
             "{range}"
         );
     }
+
+    host.edit("mine/hello/recipe.toml", "'debian/'", "'debian/', 'fixes/'");
+    build().ended(1, "fixes/cve-2026-0002.patch is a security fix");
 
     // A lock cannot give one version's files the name of another, however many places it edits.
     host.edit(
@@ -222,6 +225,9 @@ fn a_release_that_is_ahead_of_debian_13_follows_sid() {
     upload(&archive, &host, "sid", &[FIRST_UPLOAD], &[]);
     write_recipe(&host, "hello", &source_and_build(FROM_TARBALL));
     archive.xtask(&host, "lock mine/hello").passes();
+    archive.drop_files("sid/main/source");
+    archive.sign("sid", "");
+    assert!(outdated(&archive, &host, 2).to_string().contains("ahead of Debian's newest"));
     upload(&archive, &host, "sid", &[("1:1.1-1", "New release."), FIRST_UPLOAD], &[]);
     assert_eq!(outdated(&archive, &host, 0)["outdated"][0]["security"], false);
 
@@ -416,6 +422,11 @@ fn a_prebuilt_image_changes_only_with_a_package_that_it_holds() {
             .text()
             .contains("greet is now 1.1, revision 2")
     );
+
+    // `lock` takes binary packages too, and leaves the revision for `update` to raise.
+    upload("trixie-security", "greet", "1.1-2", "Fix CVE-2026-0004.");
+    archive.xtask(&host, "lock mine/greet").passes();
+    assert!(archive.xtask(&host, "update mine/greet").passes().text().contains("revision 3"));
 }
 
 #[test]
@@ -428,4 +439,30 @@ fn a_newer_crate_is_listed_and_is_not_called_a_security_fix() {
         [&pin["newest"], &pin["changelog_read"], &pin["builds"]],
         [&json!("99.0.0"), &json!(false), &json!(["hello"])]
     );
+}
+
+#[test]
+#[ignore = "needs sqop"]
+fn a_strangers_lock_cannot_pass_for_current_or_steer_apt() {
+    let (archive, host) = locked(FROM_DEBIAN);
+    let lock = host.read("mine/hello/recipe.lock");
+    let digest = lock.lines().find_map(|line| line.strip_prefix("digest = ")).unwrap();
+    for (old, new, complaint) in [
+        (
+            digest,
+            &*format!("\"{}\"", ampoule_attestations::Digest::of("older")),
+            "other files than Debian signed",
+        ),
+        ("[\"libgreet9\"]", "[]", "other files than Debian signed"),
+        ("suite = \"trixie\"", "suite = \"trixie main #-\"", "is not a Debian name"),
+        (
+            "/greet/greet_1.0+dfsg.orig",
+            "/greet/old.tar.xz#/greet_1.0+dfsg.orig",
+            "is not located where",
+        ),
+    ] {
+        host.write("mine/hello/recipe.lock", lock.replace(old, new));
+        let ran = archive.xtask(&host, "outdated mine/hello").fails(2, "");
+        assert!(format!("{ran:?}").contains(complaint), "{ran:?}");
+    }
 }

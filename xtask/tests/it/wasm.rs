@@ -341,3 +341,15 @@ fn a_recipe_or_manifest_that_mixes_the_platforms_is_refused() {
         host.ampoule("verify ./mixed").fails(126, complaint);
     }
 }
+
+#[test]
+fn its_copy_of_musl_has_its_own_release_and_debians_patch_level() {
+    let host = Host::trusting();
+    host.ampoule("add").arg(SHARED.stock("jq-wasm")).passes();
+    let holds =
+        |range| host.ampoule("list --component").arg(range).passes().text().contains("holds musl");
+    assert_eq!(
+        ["musl < 1.2.4", "musl < 1.2.5-3.1~deb13u1", "musl < 9.0-1"].map(holds),
+        [true, false, true]
+    );
+}

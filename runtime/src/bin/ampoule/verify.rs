@@ -63,7 +63,9 @@ fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
     let images = host.home.store().list()?;
     for stored in &images {
         let finding = examine(host, stored.reference(), &policy);
-        inventories.extend(finding.assessment.as_ref().and_then(Assessment::inventory));
+        inventories.extend(
+            finding.assessment.as_ref().and_then(|assessment| assessment.inventory(&policy)),
+        );
         records.push(to_json(&finding, Some(&policy)));
         if !as_json {
             let verdict = if finding.verdict.is_ok() { "admitted" } else { "refused " };

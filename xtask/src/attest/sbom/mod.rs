@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ampoule::initrd;
 use ampoule_attestations::Digest;
 use ampoule_attestations::archive::Contents;
+use ampoule_attestations::component::property;
 use ampoule_attestations::statement::Sbom;
 use ampoule_attestations::statement::sbom::{Component, Dependency, Metadata};
 use anyhow::{Context, Result};
@@ -20,7 +21,7 @@ use crate::cache::Cache;
 use crate::debian::STABLE;
 use crate::image::{Base, Plan, prebuilt};
 use crate::pinned_source::PinnedSource;
-use crate::recipe::Method;
+use crate::recipe::{Method, Vendored};
 
 /// The `bom-ref` of the image itself.
 const IMAGE: &str = "image";
@@ -54,7 +55,7 @@ pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Content
     let mut graph = Graph::default();
     graph.add(IMAGE, [distribution.operating_system()]);
     for source in plan.sources() {
-        add_source(&mut graph, source, &distribution)?;
+        add_source(&mut graph, source, plan, &distribution)?;
     }
     add_toolchain(&mut graph, plan, cache, &distribution)?;
     if !plan.tool.inputs.prebuilt.is_empty() {
@@ -97,14 +98,32 @@ pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Content
     })
 }
 
-fn add_source(graph: &mut Graph, pinned: &PinnedSource, distribution: &Distribution) -> Result<()> {
+fn add_source(
+    graph: &mut Graph,
+    pinned: &PinnedSource,
+    plan: &Plan,
+    distribution: &Distribution,
+) -> Result<()> {
     let PinnedSource { source, pin, package, patches, .. } = pinned;
     let (name, license) = (source.name.as_str(), Some(source.license.as_str()));
     let mut component = match package {
         Some(package) => debian::source_package(package, name, pin.digest, license)?,
         None => library("generic", name, source.version.as_str(), pin.digest, license)?,
     };
-    component.cpe = source.cpe.as_ref().map(|cpe| cpe.at_version(&source.version));
+    let mut release = &source.version;
+    let patched_copy = patched_copy(plan);
+    if let Some((holder, copy)) = patched_copy.filter(|(_, copy)| copy.name == source.name) {
+        release = &copy.version;
+        component = Component {
+            description: Some(format!(
+                "The copy of {name} {release} in {}, with this package's patches",
+                holder.source
+            )),
+            hashes: hashes(holder.pin.digest),
+            ..with_property(component, property::UPSTREAM_VERSION, release.as_str())
+        };
+    }
+    component.cpe = source.cpe.as_ref().map(|cpe| cpe.at_version(release));
 
     let diff = |kind, path: &str, digest| json!({ "type": kind, "diff": { "url": format!("{path}#{digest}") } });
     let series = package.iter().filter_map(|package| package.debian_tarball());
@@ -125,7 +144,9 @@ fn add_source(graph: &mut Graph, pinned: &PinnedSource, distribution: &Distribut
     let reference = component.reference.clone();
     let follows = source.debian_name().filter(|_| package.is_none());
     graph.add(IMAGE, distribution.upstream_release(component, follows.as_deref())?);
-    for vendored in &source.vendored {
+    let is_patched_copy =
+        |vendored| patched_copy.is_some_and(|(_, copy)| std::ptr::eq(copy, vendored));
+    for vendored in source.vendored.iter().filter(|&vendored| !is_patched_copy(vendored)) {
         let (name, version) = (vendored.name.as_str(), vendored.version.as_str());
         let component = Component {
             reference: format!("{}/{name}", source.name),
@@ -136,6 +157,14 @@ fn add_source(graph: &mut Graph, pinned: &PinnedSource, distribution: &Distribut
         graph.add(&reference, distribution.upstream_release(component, vendored.debian_name())?);
     }
     Ok(())
+}
+
+/// wasi-libc and its copy of musl. That copy is listed once, with its own release and with the
+/// patch level of the Debian package whose patches it has.
+fn patched_copy(plan: &Plan) -> Option<(&PinnedSource, &Vendored)> {
+    let Base::Wasi(wasi) = &plan.base else { return None };
+    let holder = wasi.source("wasi-libc").ok()?;
+    Some((holder, holder.source.vendored.iter().find(|copy| copy.name.as_str() == "musl")?))
 }
 
 /// The parts of the toolchain that end up inside programs.

@@ -7,7 +7,7 @@ use ampoule::attestations::archive::Member;
 use ampoule::attestations::manifest::{Capabilities, Limits, Manifest};
 use ampoule::attestations::text::list;
 use ampoule::attestations::{Digest, SignedImage};
-use ampoule::initrd;
+use ampoule::initrd::{self, Entry};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -66,9 +66,11 @@ pub fn images(old: &SignedImage, new: &SignedImage) -> Result<Vec<Change>> {
     changes.extend(compare(Section::KernelOptions, options, |change| {
         kernel_options::widens(&change.name, change.old.is_some())
     }));
-    let ((old_files, old_programs), (new_files, new_programs)) = (files(old)?, files(new)?);
+    let ((old_files, old_rights), (new_files, new_rights)) = (files(old)?, files(new)?);
     changes.extend(compare(Section::Files, [old_files, new_files], |change| {
-        new_programs.contains(&change.name) && !old_programs.contains(&change.name)
+        new_rights
+            .get(&change.name)
+            .is_some_and(|rights| rights.exceed(old_rights.get(&change.name)))
     }));
     changes.sort_by_key(|change| (!change.widens, change.section));
     Ok(changes)
@@ -130,7 +132,7 @@ fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
         }),
         // These choose which code runs.
         compare(Section::Tool, both.map(tool), |change| {
-            change.name == "program" || change.name.starts_with("environment.")
+            ["program", "environment.", "warm_up."].iter().any(|name| change.name.starts_with(name))
         }),
     ]
     .into_iter()
@@ -188,21 +190,46 @@ fn options_of(image: &SignedImage) -> Result<Parts> {
     Ok(kernel_options::parse(&String::from_utf8_lossy(&config.unwrap_or_default())))
 }
 
-/// The kernel and all that the root holds but its folders, and the paths of the executables among them.
-fn files(image: &SignedImage) -> Result<(Parts, BTreeSet<String>)> {
+/// What a file's mode and owner let the tool do with it.
+struct Rights {
+    mode: u32,
+    owner: (u32, u32),
+}
+
+impl Rights {
+    /// A file that was not there is held against plain data: root's, and read-only.
+    fn exceed(&self, old: Option<&Self>) -> bool {
+        let old = old.unwrap_or(&Self { mode: 0o100_444, owner: (0, 0) });
+        self.mode & !old.mode != 0 || self.owner != old.owner
+    }
+}
+
+/// The kernel and what the root holds, and the rights over each of the latter.
+fn files(image: &SignedImage) -> Result<(Parts, BTreeMap<String, Rights>)> {
     let describe = |contents: &[u8]| format!("{} bytes, {}", contents.len(), Digest::of(contents));
     let entries = initrd::entries(&image.contents.initrd.to_vec()?)
         .context("cannot list an image's files")?;
-    let (mut files, mut programs) = (Parts::new(), BTreeSet::new());
-    for entry in entries.into_iter().filter(|entry| !entry.kind().is_dir()) {
+    let (mut files, mut rights) = (Parts::new(), BTreeMap::new());
+    for entry in entries {
+        let Entry { mode, owner, .. } = entry;
+        // An ordinary folder says nothing that the files in it do not.
+        if (mode, owner) == (0o040_555, (0, 0)) {
+            continue;
+        }
+        let shown_mode = if entry.kind().is_file() { mode & 0o7777 } else { mode };
+        let shown_owner = if owner == (0, 0) {
+            String::new()
+        } else {
+            format!("owner {}:{}, ", owner.0, owner.1)
+        };
         files.insert(
             entry.path.clone(),
-            format!("mode {:o}, {}", entry.mode & 0o7777, describe(&entry.contents)),
+            format!("mode {shown_mode:o}, {shown_owner}{}", describe(&entry.contents)),
         );
-        programs.extend(entry.is_executable().then_some(entry.path));
+        rights.insert(entry.path, Rights { mode, owner });
     }
     if let Some(kernel) = &image.contents.kernel {
         files.insert("kernel".into(), describe(&kernel.to_vec()?));
     }
-    Ok((files, programs))
+    Ok((files, rights))
 }

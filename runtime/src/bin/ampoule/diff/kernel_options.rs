@@ -3,7 +3,12 @@
 use std::collections::BTreeMap;
 
 /// An option with one of these in its name protects the kernel, so losing it is what widens.
-const DEFENCES: [&str; 20] = [
+const DEFENCES: &[&str] = &[
+    "CFI",
+    "KERNEL_IBT",
+    "RANDSTRUCT",
+    "SECURITY",
+    "ZERO_CALL_USED_REGS",
     "BUG",
     "FORTIFY",
     "HARDEN",
@@ -41,7 +46,10 @@ pub fn parse(config: &str) -> BTreeMap<String, String> {
 /// Whether the change gives a tool more to attack: a feature that is added, or a defence that is
 /// removed or set otherwise.
 pub fn widens(name: &str, was_set: bool) -> bool {
-    let is_defence = !name.contains("DEBUG") && DEFENCES.iter().any(|word| name.contains(word));
+    // Debugging code and the drivers of random number generators only have such names.
+    let is_defence = !name.contains("DEBUG")
+        && !name.contains("HW_RANDOM")
+        && DEFENCES.iter().any(|word| name.contains(word));
     is_defence == was_set
 }
 

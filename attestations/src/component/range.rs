@@ -22,10 +22,10 @@ const MAX_NAME_BYTES: usize = 512;
 pub struct ComponentRange {
     /// The name, purl or CPE as it was written.
     text: String,
-    subject: Subject,
-    /// The version inside a purl or a CPE. A range has this or bounds, and never both.
-    stated_version: Option<Bound>,
+    subject: Box<Subject>,
     bounds: Vec<Bound>,
+    /// Whether the only bound is the version inside a purl or a CPE, and so is part of `text`.
+    has_version_in_text: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -85,7 +85,7 @@ impl ComponentRange {
     }
 
     pub(super) fn has_debian_bound(&self) -> bool {
-        self.all_bounds().any(|bound| is_debian_version(&bound.version))
+        self.bounds.iter().any(|bound| is_debian_version(&bound.version))
     }
 
     /// The package must be one that the range names.
@@ -100,7 +100,7 @@ impl ComponentRange {
         version_for: impl Fn(&str) -> Option<&'a str>,
     ) -> Verdict {
         let mut verdict = Verdict::Inside;
-        for bound in self.all_bounds() {
+        for bound in &self.bounds {
             let Some(version) = version_for(&bound.version) else {
                 return Verdict::Doubtful("it states no version");
             };
@@ -111,10 +111,6 @@ impl ComponentRange {
             }
         }
         verdict
-    }
-
-    fn all_bounds(&self) -> impl Iterator<Item = &Bound> {
-        self.stated_version.iter().chain(&self.bounds)
     }
 
     /// True only if a lower bound is above an upper one in every order that can compare them.
@@ -202,21 +198,22 @@ impl FromStr for ComponentRange {
 
         let parsed = Subject::parse(text).filter(|_| text.len() <= MAX_NAME_BYTES);
         let (subject, stated_version) = parsed.ok_or_else(invalid)?;
-        let stated_version =
-            stated_version.map(|version| Bound::new("=", &version).ok_or_else(invalid));
-        let bounds: Option<Vec<_>> = bounds.split_terminator(',').map(Bound::parse).collect();
+        let bounds = match (&stated_version, bounds) {
+            (None, bounds) => bounds.split_terminator(',').map(Bound::parse).collect(),
+            (Some(version), "") => Bound::new("=", version).map(|bound| vec![bound]),
+            (Some(_), _) => {
+                return Err(InvalidValue::new(
+                    whole,
+                    "a range: give a version or bounds, and not both",
+                ));
+            }
+        };
         let range = Self {
             text: text.into(),
-            subject,
-            stated_version: stated_version.transpose()?,
+            subject: subject.into(),
             bounds: bounds.ok_or_else(invalid)?,
+            has_version_in_text: stated_version.is_some(),
         };
-        if range.stated_version.is_some() && !range.bounds.is_empty() {
-            return Err(InvalidValue::new(
-                whole,
-                "a range: give a version or bounds, and not both",
-            ));
-        }
         if range.is_empty() {
             return Err(InvalidValue::new(whole, "a range that any version could be in"));
         }
@@ -226,8 +223,8 @@ impl FromStr for ComponentRange {
 
 impl fmt::Display for ComponentRange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bounds =
-            self.bounds.iter().map(|bound| format!(" {} {}", bound.operator, bound.version));
+        let bounds = self.bounds.iter().filter(|_| !self.has_version_in_text);
+        let bounds = bounds.map(|bound| format!(" {} {}", bound.operator, bound.version));
         write!(f, "{}{}", self.text, bounds.collect::<Vec<_>>().join(","))
     }
 }

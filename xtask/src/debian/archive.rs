@@ -23,9 +23,11 @@ use crate::toolchain::DebianWishes;
 /// It downloads each index once, when that is first needed.
 pub struct Archive<'a> {
     cache: &'a Cache,
-    /// A failure is remembered too, so that a mirror which is down is not waited for again.
-    indexes: RefCell<BTreeMap<(String, Index), Result<Rc<Apt>, String>>>,
+    indexes: RefCell<BTreeMap<(String, Index), Download>>,
 }
+
+/// A failure is remembered too, so that a mirror which is down is not waited for again.
+type Download = Result<Rc<Apt>, String>;
 
 /// One version of a binary package.
 pub struct BinaryPackage {

@@ -50,7 +50,7 @@ impl Fixes {
 /// It reads each changelog once, since many binary packages share a source.
 pub struct Changelogs<'a> {
     cache: &'a Cache,
-    by_package: RefCell<BTreeMap<(String, String), Rc<Vec<Entry>>>>,
+    by_package: RefCell<BTreeMap<String, Rc<Vec<Entry>>>>,
 }
 
 impl<'a> Changelogs<'a> {
@@ -102,7 +102,7 @@ impl<'a> Changelogs<'a> {
     }
 
     fn entries(&self, package: &SourcePackage) -> Result<Rc<Vec<Entry>>> {
-        let key = (package.pin.package.clone(), package.pin.version.clone());
+        let key = format!("{} {}", package.pin.package, package.pin.version);
         if let Some(entries) = self.by_package.borrow().get(&key) {
             return Ok(entries.clone());
         }

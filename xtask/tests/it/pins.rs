@@ -7,7 +7,7 @@ fn a_download_with_the_wrong_digest_stops_the_build() {
     let host = Host::new();
     host.hello_recipe();
     let lock = host.read("hello/recipe.lock");
-    let digest = lock.split('"').find(|word| word.starts_with("sha256:")).unwrap();
+    let digest = lock.split('"').rfind(|word| word.starts_with("sha256:")).unwrap();
     host.edit("hello/recipe.lock", digest, &format!("sha256:{}", "0".repeat(64)));
     let ran = host.build_hello().fails(1, "hello 1.0 from http://127.0.0.1");
     assert!(ran.stderr.contains(&format!(

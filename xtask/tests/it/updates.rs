@@ -32,8 +32,10 @@ fn upload(
 ) {
     let version = entries[0].0.split_once(':').unwrap().1;
     let upstream = version.split_once('-').unwrap().0;
-    let orig = tarball(&format!("{PROGRAM}// {upstream} {:?}\n", host.path("")));
-    let marked = format!("{:?}", host.path(""));
+    let marked = format!("{upstream} {:?}", host.path(""));
+    let orig = [("greet/hello.c", PROGRAM), ("greet/mark", &marked)]
+        .map(|(name, text)| (name, text.as_bytes()));
+    let orig = ampoule_attestations::sign::tar(orig).unwrap();
     let debian = debian_tarball("greet", &[entries, &[("0.1-1", &marked)]].concat(), patches);
     let files = [
         (&*format!("{upstream}.orig.tar.xz"), &*orig),
@@ -226,7 +228,7 @@ fn a_release_that_is_ahead_of_debian_13_follows_sid() {
     write_recipe(&host, "hello", &source_and_build(FROM_TARBALL));
     archive.xtask(&host, "lock mine/hello").passes();
     archive.drop_files("sid/main/source");
-    archive.sign("sid", "");
+    upload(&archive, &host, "sid", &[("1:0.9-2", "Old.")], &[]);
     assert!(outdated(&archive, &host, 2).to_string().contains("ahead of Debian's newest"));
     upload(&archive, &host, "sid", &[("1:1.1-1", "New release."), FIRST_UPLOAD], &[]);
     assert_eq!(outdated(&archive, &host, 0)["outdated"][0]["security"], false);

@@ -113,7 +113,7 @@ impl LocalArchive {
             self.put(&format!("{}/{folder}/{file}", root_of(suite)), *contents);
             listed.push((file, Digest::of(contents).hex()));
         }
-        self.list_source(suite, name, version, &folder, &listed);
+        self.list_source(suite, (name, version), &[format!("lib{name}9")], &folder, &listed);
         self.sign(suite, "");
     }
 
@@ -183,16 +183,18 @@ impl LocalArchive {
     fn list_source(
         &self,
         suite: &str,
-        name: &str,
-        version: &str,
+        (name, version): (&str, &str),
+        binaries: &[String],
         folder: &str,
         files: &[(String, String)],
     ) {
         let files: String =
             files.iter().map(|(file, digest)| format!(" {digest} 1 {file}\n")).collect();
+        let binaries: String =
+            binaries.iter().map(|name| format!(" {name} deb libs optional arch=any\n")).collect();
         let record = format!(
-            "Package: {name}\nBinary: lib{name}9\nVersion: {version}\nFormat: 3.0 (quilt)\nDirectory: {folder}\n\
-             Package-List:\n lib{name}9 deb libs optional arch=any\nChecksums-Sha256:\n{files}\n"
+            "Package: {name}\nBinary: {name}\nVersion: {version}\nFormat: 3.0 (quilt)\nDirectory: {folder}\n\
+             Package-List:\n{binaries}Checksums-Sha256:\n{files}\n"
         );
         self.append(suite, SOURCES, &record);
     }
@@ -252,10 +254,12 @@ impl LocalArchive {
                 let folder = path(&files[0]).rsplit_once('/').unwrap().0.to_owned();
                 let files: Vec<_> =
                     files.iter().map(|file| (field(file, "name"), digest(file))).collect();
+                let binaries: Vec<String> =
+                    serde_json::from_value(package["binaries"].clone()).unwrap();
                 self.list_source(
                     "trixie",
-                    &field(package, "package"),
-                    &field(package, "version"),
+                    (&field(package, "package"), &field(package, "version")),
+                    &binaries,
                     &folder,
                     &files,
                 );

@@ -79,20 +79,22 @@ fn oras_reads_what_we_push_and_we_read_what_it_pushes() {
 fn a_registry_cannot_move_a_name_backwards_or_move_another_tools() {
     let host = Host::trusting();
     let (address, _registry) = start_registry(&host, "");
-    for (folder, revision) in [("old", 0), ("new", 9)] {
+    for (folder, revision) in [("old", 4), ("current", 5), ("new", 6)] {
         host.copy(SHARED.jq(), folder);
-        host.repack(folder, "manifest.json", |it| {
-            replace(it, "\"revision\": 1", &format!("\"revision\": {revision}"))
+        host.repack(folder, "manifest.json", |bytes| {
+            let mut manifest: serde_json::Value = serde_json::from_slice(bytes).unwrap();
+            manifest["tool"]["revision"] = revision.into();
+            *bytes = serde_json::to_vec(&manifest).unwrap();
         });
         host.vouch_for(folder);
     }
-    host.ampoule("add").arg(SHARED.jq()).passes();
+    host.ampoule("add ./current").passes();
     for (folder, place, said) in [
         ("old", "jq:9", "did not point jq"),
         ("new", "yq:4", "did not point jq"),
         ("new", "jq:10", "jq now means"),
     ] {
-        assert!(host.ampoule("verify jq").passes().text().contains("(revision 1)"));
+        assert!(host.ampoule("verify jq").passes().text().contains("(revision 5)"));
         host.ampoule(&format!("push ./{folder} {address}/{place}")).passes();
         host.ampoule(&format!("pull {address}/{place}")).fails(0, said);
     }

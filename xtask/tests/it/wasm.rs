@@ -326,7 +326,7 @@ fn a_recipe_or_manifest_that_mixes_the_platforms_is_refused() {
         ("executables = ['/bin/second']", "builds one program"),
     ] {
         host.copy(checkout().join("tool-recipes/jq-wasm/."), "mine");
-        host.edit("mine/recipe.toml", "revision = 1", &format!("revision = 1\n{addition}"));
+        host.edit("mine/recipe.toml", "platform =", &format!("{addition}\nplatform ="));
         host.xtask("build-image mine/").fails(1, complaint);
     }
     host.xtask("learn jq-wasm").fails(1, "none to learn");

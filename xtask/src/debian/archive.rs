@@ -197,7 +197,9 @@ impl<'a> Archive<'a> {
         match self.source(STABLE, name)? {
             Some(stable) if stable.upstream_version()? >= *release => Ok(stable),
             Some(stable) => Ok(self.source(UNSTABLE, name)?.unwrap_or(stable)),
-            None => self.required_source(UNSTABLE, name),
+            None => self.source(UNSTABLE, name)?.with_context(|| {
+                format!("Debian has no source package {name}; give the right one as `debian-name`, or set `check-updates = false`")
+            }),
         }
     }
 

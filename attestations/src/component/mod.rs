@@ -11,4 +11,5 @@ mod range;
 mod subject;
 
 pub use self::inventory::{Finding, Inventory, Package, property};
+pub use self::names::synonyms_of;
 pub use self::range::ComponentRange;

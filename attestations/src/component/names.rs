@@ -50,6 +50,12 @@ pub(super) fn well_known() -> impl Iterator<Item = &'static str> {
     PROJECTS.iter().flat_map(|(names, _)| names.split(' '))
 }
 
+/// Every name that the table has for the project called `name`, that one included.
+pub fn synonyms_of(name: &str) -> impl Iterator<Item = &'static str> {
+    let mut rows = PROJECTS.iter().map(|(names, _)| names.split(' '));
+    rows.find(|row| row.clone().any(|known| known == name)).into_iter().flatten()
+}
+
 /// What upstream is likely to call a Debian source package. Debian appends the branch or the
 /// library's version, as in `libpng1.6` and `gnutls28`, and is free with `lib`, as in `tiff`.
 pub(super) fn upstream_names_of(source: &str) -> Vec<String> {

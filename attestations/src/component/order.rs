@@ -36,6 +36,8 @@ pub(super) enum Position {
     Readings(Vec<Ordering>, &'static str),
     /// The bound is a Debian revision of this very release, which has none of Debian's patches.
     Unpatched,
+    /// The bound is a whole series, such as `1.6.x`, and the version is one of it.
+    InSeries,
     Unknown(&'static str),
 }
 
@@ -68,11 +70,26 @@ impl Order {
 }
 
 fn plain(version: &str, bound: &str) -> Position {
+    if let Some(series) = series_of(bound) {
+        let numbers = version.split(|c: char| !c.is_ascii_digit());
+        let start: Vec<_> = numbers.take(series.split('.').count()).collect();
+        return match plain(&start.join("."), series) {
+            Position::Known(Ordering::Equal) => Position::InSeries,
+            position => position,
+        };
+    }
     match (version.parse::<Version>(), bound.parse()) {
         (Ok(version), Ok(bound)) => Position::Known(version.cmp(&bound)),
         (Err(_), _) => Position::Unknown("its version is not a number that can be compared"),
         (_, Err(_)) => Position::Unknown("the bound is not written as its versions are"),
     }
+}
+
+/// Advisories write `1.6.x` for every release that starts with `1.6`.
+fn series_of(bound: &str) -> Option<&str> {
+    let (series, rest) = bound.split_at(bound.find(".x").or(bound.find(".X"))?);
+    let is_numbers = series.chars().all(|c| c.is_ascii_digit() || c == '.');
+    (is_numbers && rest.chars().all(|c| ".xX".contains(c))).then_some(series)
 }
 
 fn upstream(version: &str, bound: &str) -> Position {

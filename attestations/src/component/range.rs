@@ -9,12 +9,17 @@ use super::inventory::{Inventory, Package};
 use super::names;
 use super::order::{Order, Position, is_debian_version};
 use super::subject::Subject;
-use crate::text::suggestion;
+use crate::text::{excerpt, suggestion};
 use crate::{InvalidValue, Version};
 
 /// The longer operators come first, so that they are tried first.
 const OPERATORS: [&str; 5] = ["<=", ">=", "<", ">", "="];
 const MAX_NAME_BYTES: usize = 512;
+
+const WITH_A_NAME: &str = "a component range such as `jq < 1.8.1`: start with a name, a purl \
+    (`pkg:TYPE/NAME`) or a CPE (`cpe:2.3:a:VENDOR:PRODUCT`)";
+const WITH_BOUNDS: &str = "a component range such as `jq >= 1.7, < 1.8.1`: each bound is <, <=, =, \
+    >= or > and then a version that starts with a digit, and a comma separates two";
 
 /// Some versions of one component: `jq`, `jq >= 1.7, < 1.8.1`, `zlib1g < 1:1.2.13.dfsg-2`,
 /// `pkg:cargo/regex < 1.5.5` or `cpe:2.3:a:haxx:curl < 8.4.0`.
@@ -60,11 +65,20 @@ impl ComponentRange {
         if packages().any(|package| self.names(package)) {
             return None;
         }
+        let name = self.subject.name();
+        // The name itself is there, so the type, namespace, release or vendor beside it differs.
+        let last_part = name.rsplit('/').next().unwrap_or(name);
+        let namesakes = packages().filter(|package| package.names.contains(last_part));
+        if let Some(purl) = namesakes.filter_map(Package::purl).next() {
+            return Some(format!(
+                "`{self}` matches nothing, although a stored image has {}; the name `{last_part}` alone would match it",
+                excerpt(purl)
+            ));
+        }
         let mut known: Vec<_> = names::well_known().collect();
         for package in packages() {
             known.extend(package.names.iter().map(String::as_str));
         }
-        let name = self.subject.name();
         let joined_version = name.match_indices('-').find_map(|(dash, _)| {
             let (name, version) = (&name[..dash], &name[dash + 1..]);
             (known.contains(&name) && version.parse::<Version>().is_ok())
@@ -80,7 +94,8 @@ impl ComponentRange {
         ))
     }
 
-    pub(super) fn names(&self, package: &Package) -> bool {
+    /// Whether the range is about `package`, whatever its version.
+    pub fn names(&self, package: &Package) -> bool {
         self.subject.names(package)
     }
 
@@ -160,6 +175,10 @@ impl Bound {
             Position::Unpatched => {
                 Verdict::Doubtful("it is upstream's own release, which has no Debian revision")
             }
+            Position::InSeries if self.operator.contains('=') => Verdict::Inside,
+            Position::InSeries => {
+                Verdict::Doubtful("the bound does not say which release of its series it means")
+            }
             Position::Readings(_, reason) | Position::Unknown(reason) => Verdict::Doubtful(reason),
         }
     }
@@ -176,7 +195,7 @@ impl Bound {
         positions.into_iter().chain(is_mixed.then_some(of_release)).any(|position| match position {
             Position::Known(ordering) => is_room(ordering),
             Position::Readings(orderings, _) => orderings.into_iter().any(is_room),
-            Position::Unpatched => true,
+            Position::Unpatched | Position::InSeries => true,
             Position::Unknown(_) => false,
         })
     }
@@ -186,7 +205,6 @@ impl FromStr for ComponentRange {
     type Err = InvalidValue;
 
     fn from_str(whole: &str) -> Result<Self, InvalidValue> {
-        let invalid = || InvalidValue::new(whole, "a component range such as `jq < 1.8.1`");
         let trimmed = whole.trim();
         // After a purl's question mark, an equals sign belongs to a qualifier.
         let qualifiers = trimmed.find('?').unwrap_or(trimmed.len());
@@ -197,7 +215,8 @@ impl FromStr for ComponentRange {
         let (text, bounds) = trimmed.split_at(end);
 
         let parsed = Subject::parse(text).filter(|_| text.len() <= MAX_NAME_BYTES);
-        let (subject, stated_version) = parsed.ok_or_else(invalid)?;
+        let (subject, stated_version) =
+            parsed.ok_or_else(|| InvalidValue::new(whole, WITH_A_NAME))?;
         let bounds = match (&stated_version, bounds) {
             (None, bounds) => bounds.split_terminator(',').map(Bound::parse).collect(),
             (Some(version), "") => Bound::new("=", version).map(|bound| vec![bound]),
@@ -211,7 +230,7 @@ impl FromStr for ComponentRange {
         let range = Self {
             text: text.into(),
             subject: subject.into(),
-            bounds: bounds.ok_or_else(invalid)?,
+            bounds: bounds.ok_or_else(|| InvalidValue::new(whole, WITH_BOUNDS))?,
             has_version_in_text: stated_version.is_some(),
         };
         if range.is_empty() {
@@ -277,6 +296,7 @@ mod tests {
             "pkg:npm/%40scope/name@1.0.0",
             "cpe:2.3:a:haxx:curl:*:*:*:*:*:*:*:* < 8.4.0",
             "django < 1!2.0",
+            "libpng >= 1.6.5, <= 1.6.x",
         ] {
             assert_eq!(text.parse::<ComponentRange>().unwrap().to_string(), text);
         }

@@ -32,7 +32,9 @@ struct Serials {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ListFault {
-    #[error("the policy has no [revocation-list] section to say who signs one")]
+    #[error(
+        "the policy has no [revocation-list] section to say who signs one; add it, with `signer = \"NAME\"`"
+    )]
     NotConfigured,
     #[error("the policy requires a revocation list, and none is installed")]
     Missing,
@@ -44,7 +46,9 @@ pub enum ListFault {
     RevokedKey(Digest),
     #[error("the revocation list has serial {found}, and this host needs at least {minimum}")]
     TooOld { found: u64, minimum: u64 },
-    #[error("a different revocation list with serial {0} is already installed")]
+    #[error(
+        "a different revocation list with serial {0} is already installed; extend that one, or issue a higher serial"
+    )]
     ReusedSerial(u64),
     #[error("the revocation list expired at {0}")]
     Expired(Timestamp),

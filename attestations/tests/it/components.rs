@@ -147,6 +147,20 @@ fn a_debian_bound_meets_the_whole_version_and_an_upstream_bound_the_real_release
 }
 
 #[test]
+fn a_bound_that_ends_in_x_means_the_whole_series() {
+    first_format().assert_verdicts(&[
+        ("revoked", &["libpng <= 1.6.x", "libpng = 1.X.X", "libpng < 1.7.x", "zlib >= 1.2.x"]),
+        ("admitted", &["libpng <= 1.5.x", "libpng = 1.60.x", "libpng >= 2.x"]),
+        ("which release of its series", &["libpng < 1.6.x", "libpng > 1.6.x"]),
+    ]);
+    let others = [component("generic/poppler", "25.03.0"), component("cargo/regex", "1.5.4")];
+    Image::with(&others, &[]).assert_verdicts(&[
+        ("revoked", &["poppler = 25.3.x", "poppler <= 25.x"]),
+        ("follow semver", &["regex <= 1.5.x"]),
+    ]);
+}
+
+#[test]
 fn an_unpatched_release_comes_before_every_debian_revision_of_it() {
     let releases = [component("generic/zlib", "1.3.1"), component("generic/magick", "7.1.1-43")];
     Image::with(&releases, &[]).assert_verdicts(&[
@@ -244,7 +258,9 @@ fn a_name_that_matches_nothing_gets_a_warning_with_what_is_near() {
     for (range, ending) in [
         ("libpgn < 2", "did you mean `libpng`?"),
         ("zlib1g-1.2.13", "did you mean `zlib1g = 1.2.13`?"),
-        ("cpe:2.3:a:zlb:zlib", "did you mean `zlib`?"),
+        ("cpe:2.3:a:zlb:zlib", "the name `zlib` alone would match it"),
+        ("pkg:dep/debian/tiff", "the name `tiff` alone would match it"),
+        ("pkg:deb/debian/tiff?distro=debian-13", "the name `tiff` alone would match it"),
         ("curl < 9", "of that name"),
     ] {
         assert!(warning(range).unwrap().ends_with(ending), "{:?}", warning(range));

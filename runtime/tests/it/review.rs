@@ -112,6 +112,24 @@ fn diff_tells_a_program_whether_anything_widens() {
 }
 
 #[test]
+fn a_library_that_only_leaves_usr_does_not_widen_and_a_second_copy_does() {
+    let (host, key) = host_after_an_update();
+    let (in_usr, in_lib) = (("usr/lib/libz.so", 0o555, "z"), ("lib/libz.so", 0o555, "z"));
+    for (folder, files) in
+        [("old", vec![in_usr]), ("moved", vec![in_lib]), ("both", vec![in_lib, in_usr])]
+    {
+        Parts { files, ..Parts::first() }.write(&host, folder, &key);
+    }
+    for (words, widens) in
+        [("diff --json ./old ./moved", false), ("diff --json ./old ./both", true)]
+    {
+        let diff: Value =
+            serde_json::from_slice(&host.command(words).output().unwrap().stdout).unwrap();
+        assert_eq!(diff["widens"], widens, "{diff}");
+    }
+}
+
+#[test]
 fn diff_opens_nothing_that_no_trusted_party_signed() {
     let (host, _) = host_after_an_update();
     Parts::first().write(&host, "stranger", &SigningKey::generate().unwrap());
@@ -124,6 +142,7 @@ fn list_finds_a_component_in_revoked_images_too() {
         "list --component zlib1g<1.3.2",
         "list --component zlib<1:1.3.dfsg+really1.3.1-1+deb13u1 --component tiny<1",
         "list --component zlib<1.3.dfsg+really1.3.1-1+deb13u1",
+        "list --component zlib<1.3",
         "list --component zlbi",
         "list --component zlib<",
     ];

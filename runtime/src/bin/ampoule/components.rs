@@ -1,7 +1,9 @@
 //! `ampoule list --component`: which stored images hold something, revoked ones included.
 
-use ampoule::attestations::ComponentRange;
+use std::collections::BTreeSet;
+
 use ampoule::attestations::component::{Finding, Inventory};
+use ampoule::attestations::{ComponentRange, text};
 use ampoule::{StoredImage, StoredInventory};
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -49,11 +51,26 @@ pub fn list(host: &Host, ranges: &[ComponentRange], as_json: bool) -> Result<u8>
             &json!({ "format": store::FORMAT, "images": images, "unsearched": unsearched }),
         )?;
     } else if holders.is_empty() {
-        printer::note("no stored image is known to hold that");
+        printer::note(format_args!(
+            "no stored image is known to hold that{}",
+            other_versions(&inventories, ranges)
+        ));
     } else {
         printer::result(to_text(&holders))?;
     }
     Ok(if unsearched.is_empty() { 0 } else { FAILED })
+}
+
+/// A mistyped bound is often still a version, so this lets the reader check the answer.
+fn other_versions(inventories: &[Inventory], ranges: &[ComponentRange]) -> String {
+    let packages = inventories.iter().flat_map(Inventory::packages);
+    let named = packages.filter(|package| ranges.iter().any(|range| range.names(package)));
+    let named: BTreeSet<_> = named.map(ToString::to_string).collect();
+    if named.is_empty() {
+        String::new()
+    } else {
+        format!("; outside the range: {}", text::list(named))
+    }
 }
 
 fn findings<'a>(inventory: &'a Inventory, ranges: &[ComponentRange]) -> Vec<Finding<'a>> {

@@ -60,7 +60,7 @@ type Parts = BTreeMap<String, String>;
 pub fn images(old: &SignedImage, new: &SignedImage) -> Result<Vec<Change>> {
     let mut changes = manifests(&old.contents.manifest, &new.contents.manifest);
     if old.inventory.has_sbom() && new.inventory.has_sbom() {
-        changes.extend(compare(Section::Components, [old, new].map(components), |_| false));
+        changes.extend(compare(Section::Components, components([old, new]), |_| false));
     }
     let options = [options_of(old)?, options_of(new)?];
     changes.extend(compare(Section::KernelOptions, options, |change| {
@@ -68,9 +68,11 @@ pub fn images(old: &SignedImage, new: &SignedImage) -> Result<Vec<Change>> {
     }));
     let ((old_files, old_rights), (new_files, new_rights)) = (files(old)?, files(new)?);
     changes.extend(compare(Section::Files, [old_files, new_files], |change| {
-        new_rights
-            .get(&change.name)
-            .is_some_and(|rights| rights.exceed(old_rights.get(&change.name)))
+        // A library that was under /usr/lib in Debian 12 is found under /lib in Debian 13.
+        let former =
+            Some(format!("/usr{}", change.name)).filter(|path| !new_rights.contains_key(path));
+        let before = old_rights.get(&change.name).or_else(|| old_rights.get(&former?));
+        new_rights.get(&change.name).is_some_and(|rights| rights.exceed(before))
     }));
     changes.sort_by_key(|change| (!change.widens, change.section));
     Ok(changes)
@@ -174,15 +176,23 @@ fn flattened(object: Value) -> Parts {
 }
 
 /// Packages are paired by their source, which stays the same when a library's package is renamed.
-fn components(image: &SignedImage) -> Parts {
-    let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
-    for package in image.inventory.packages().iter().filter(|package| !package.is_image()) {
-        let is_crate = package.purl().is_some_and(|purl| purl.starts_with("pkg:cargo/"));
-        let name = package.debian_source().unwrap_or(package.name());
-        let name = if is_crate { format!("crate {name}") } else { name.into() };
-        versions.entry(name).or_default().insert(package.version().unwrap_or("?"));
-    }
-    versions.into_iter().map(|(name, versions)| (name, list(versions))).collect()
+fn components(images: [&SignedImage; 2]) -> [Parts; 2] {
+    // An older image may not state the source that the other one gives for the same package.
+    let packages = images.iter().flat_map(|image| image.inventory.packages());
+    let sources: BTreeMap<_, _> =
+        packages.filter_map(|package| Some((package.name(), package.debian_source()?))).collect();
+    images.map(|image| {
+        let mut versions = BTreeMap::<_, BTreeSet<_>>::new();
+        for package in image.inventory.packages().iter().filter(|package| !package.is_image()) {
+            let source = package.debian_source().or(sources.get(package.name()).copied());
+            let name = match package.purl().is_some_and(|purl| purl.starts_with("pkg:cargo/")) {
+                true => format!("crate {}", package.name()),
+                false => source.unwrap_or(package.name()).into(),
+            };
+            versions.entry(name).or_default().insert(package.version().unwrap_or("?"));
+        }
+        versions.into_iter().map(|(name, versions)| (name, list(versions))).collect()
+    })
 }
 
 fn options_of(image: &SignedImage) -> Result<Parts> {

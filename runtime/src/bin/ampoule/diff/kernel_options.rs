@@ -31,6 +31,10 @@ const DEFENCES: &[&str] = &[
     "VSYSCALL_NONE",
 ];
 
+/// These say what the processor or the compiler could do. What uses that has an option of its own.
+const ABILITIES: [&str; 4] =
+    ["CONFIG_ARCH_HAS_", "CONFIG_ARCH_SUPPORTS_", "CONFIG_CC_HAS_", "CONFIG_HAVE_"];
+
 /// The options that are set, with their values.
 pub fn parse(config: &str) -> BTreeMap<String, String> {
     let settings = config
@@ -50,12 +54,17 @@ pub fn widens(name: &str, was_set: bool) -> bool {
     let is_defence = !name.contains("DEBUG")
         && !name.contains("HW_RANDOM")
         && DEFENCES.iter().any(|word| name.contains(word));
-    is_defence == was_set
+    is_defence == was_set && !ABILITIES.iter().any(|start| name.starts_with(start))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_ability_that_nothing_uses_does_not_widen() {
+        assert!(!widens("CONFIG_ARCH_HAS_PTDUMP", false) && widens("CONFIG_PTDUMP", false));
+    }
 
     #[test]
     fn undoing_any_of_the_hardening_widens() {

@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+use ampoule_attestations::component::debian::release_number;
 use ampoule_attestations::text::{excerpt, printable_path};
 use anyhow::{Context, Result, ensure};
 use deb822_fast::{Deb822, Paragraph};
 use jiff::Timestamp;
 
+use super::{STABLE, UNSTABLE};
 use crate::cache::{Cache, Scratch};
 use crate::pins::mirrors;
 use crate::printer::{self, Task};
@@ -55,6 +57,12 @@ impl Apt {
         let of_host = stdout_of(Command::new("apt-config").arg("dump").args(HOST_SETTINGS))?;
         fs::write(state.join("apt.conf"), folders.concat() + &status + SETTINGS + &of_host)?;
 
+        let is_code_name = release_number(suite).is_some_and(|number| !suite.contains(number));
+        if !is_code_name && ![UNSTABLE, "unstable"].contains(&suite) {
+            printer::note(format_args!(
+                "warning: the suite {suite} is not a code name such as {STABLE}, so an SBOM could not tell scanners its release"
+            ));
+        }
         stdout_of(&mut apt.command("apt-get", &["-qq", "update"]))
             .with_context(|| format!("cannot read Debian's index of {suite}"))?;
         apt.expired = apt.find_expired()?;

@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use ampoule_attestations::Digest;
 use ampoule_attestations::component::debian::upstream_version;
-use ampoule_attestations::text::excerpt;
+use ampoule_attestations::component::synonyms_of;
+use ampoule_attestations::text::{excerpt, suggestion};
 use anyhow::{Context, Result, anyhow};
 use deb822_fast::Paragraph;
 use debversion::Version;
@@ -126,7 +127,19 @@ impl<'a> Archive<'a> {
     pub fn resolve(&self, wishes: &DebianWishes, old: &[Pin]) -> Result<Vec<Pin>> {
         let apt = self.index(&wishes.suite, Index::Binaries)?;
         let mut install = apt.command("apt-get", &["-qq", "install", "--print-uris", "--"]);
-        let listing = stdout_of(install.args(&wishes.packages))?;
+        let listing = stdout_of(install.args(&wishes.packages)).map_err(|error| {
+            let known = stdout_of(&mut apt.command("apt-cache", &["pkgnames"])).unwrap_or_default();
+            let is_unknown =
+                |name: &&String| !known.is_empty() && known.lines().all(|line| line != *name);
+            match wishes.packages.iter().find(is_unknown) {
+                Some(name) => anyhow!(
+                    "Debian's {} has no package {name}{}",
+                    wishes.suite,
+                    suggestion(name, known.lines())
+                ),
+                None => error,
+            }
+        })?;
         let parse = |line| {
             pin_from(line)
                 .with_context(|| format!("apt printed an unexpected line: {}", excerpt(line)))
@@ -198,7 +211,14 @@ impl<'a> Archive<'a> {
             Some(stable) if stable.upstream_version()? >= *release => Ok(stable),
             Some(stable) => Ok(self.source(UNSTABLE, name)?.unwrap_or(stable)),
             None => self.source(UNSTABLE, name)?.with_context(|| {
-                format!("Debian has no source package {name}; give the right one as `debian-name`, or set `check-updates = false`")
+                let is_source = |other: &&str| matches!(self.source(STABLE, other), Ok(Some(_)));
+                let remedy = match synonyms_of(name).find(is_source) {
+                    Some(other) => format!("write `debian-name = \"{other}\"`"),
+                    None => {
+                        "give the right one as `debian-name`, or set `check-updates = false`".into()
+                    }
+                };
+                format!("Debian has no source package {name}; {remedy}")
             }),
         }
     }

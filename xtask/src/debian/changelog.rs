@@ -173,7 +173,7 @@ fn parse(text: &str) -> Vec<Entry> {
 }
 
 /// The host's tar knows every compression that Debian has used.
-fn from_tarball(tarball: &Path, member: &str) -> Result<String> {
+pub(super) fn from_tarball(tarball: &Path, member: &str) -> Result<String> {
     let mut tar = Command::new("tar");
     tar.args(["--force-local", "--wildcards", "--no-wildcards-match-slash", "-xOf"])
         .arg(tarball)
@@ -183,7 +183,7 @@ fn from_tarball(tarball: &Path, member: &str) -> Result<String> {
     let text = tar.stdout.take().context("tar has no output").and_then(bounded_text);
     let status = tar.wait()?;
     let text = text?;
-    ensure!(status.success(), "tar found no changelog in the package ({status})");
+    ensure!(status.success(), "tar found no {member} in the package ({status})");
     Ok(text)
 }
 

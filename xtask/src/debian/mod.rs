@@ -3,6 +3,7 @@
 mod apt;
 mod archive;
 pub mod changelog;
+pub mod series;
 
 pub use self::archive::{Archive, BinaryPackage, SourcePackage};
 

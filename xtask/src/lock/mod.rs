@@ -62,7 +62,14 @@ impl<'a> Locker<'a> {
                 save(&lock, &build.lock_path)?;
             }
         }
-        let mut lock = self.pins_for(build, &Lock::read(&build.lock_path)?, &toolchain)?;
+        let old = Lock::read(&build.lock_path)?;
+        let mut lock = self.pins_for(build, &old, &toolchain)?;
+        if let Some(version) = revision::followed_version(recipe, &old, &lock) {
+            printer::note(format_args!(
+                "warning: {} is now built from version {version}, and its recipe still says {}; correct `version`",
+                recipe.tool.name, recipe.tool.version
+            ));
+        }
         // Pins that move within one revision are not recorded, so that `update` will raise it.
         let label = revision::label(recipe.tool.version.as_str(), recipe.tool.revision);
         if !build.lock_path.exists() || (lock.revision_pins.is_some() && lock.revision != label) {

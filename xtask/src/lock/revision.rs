@@ -4,11 +4,12 @@
 use std::path::Path;
 
 use ampoule_attestations::Digest;
+use ampoule_attestations::component::debian::upstream_version;
 use ampoule_attestations::manifest::Platform;
 use anyhow::Result;
 
 use crate::pins::Lock;
-use crate::recipe::Recipe;
+use crate::recipe::{Method, Recipe, Source};
 use crate::toolchain::Kit;
 
 /// The pins that an image takes from locks other than its own.
@@ -51,4 +52,35 @@ impl SharedPins {
 
 pub fn label(version: &str, revision: u32) -> String {
     format!("{version}-r{revision}")
+}
+
+/// The tool's new version, if its old one was that of a source or package which has now moved.
+pub fn followed_version(recipe: &Recipe, old: &Lock, new: &Lock) -> Option<String> {
+    let names: Vec<_> = match &recipe.build.method {
+        Method::Debian(wishes) => wishes.packages.iter().map(|name| vec![name.clone()]).collect(),
+        _ => {
+            let names = |source: &Source| {
+                [source.name.to_string()].into_iter().chain(source.debian_name()).collect()
+            };
+            recipe.build.sources.iter().take(1).map(names).collect()
+        }
+    };
+    let release_in = |lock: &Lock, names: &[String]| {
+        let release =
+            lock.source.iter().find(|pin| names.contains(&pin.name)).map(|pin| pin.version.clone());
+        let in_debian =
+            lock.debian_versions().into_iter().find(|((_, name), _)| names.contains(name));
+        release.or(in_debian.map(|(_, version)| upstream_version(&version.to_string())))
+    };
+    // A tool's version may leave out what follows a plus sign, such as the number of a snapshot.
+    let shortened = |version: &str| version.split('+').next().unwrap_or_default().to_owned();
+    let current = recipe.tool.version.as_str();
+    let followed = names.iter().find_map(|names| {
+        let (from, to) = (release_in(old, names)?, release_in(new, names)?);
+        match from == current {
+            true => Some(to),
+            false => (shortened(&from) == shortened(current) && from != to).then(|| shortened(&to)),
+        }
+    });
+    followed.filter(|version| version != current)
 }

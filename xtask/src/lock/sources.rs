@@ -5,13 +5,14 @@ use std::path::Path;
 
 use ampoule_attestations::Digest;
 use ampoule_attestations::component::debian::without_marks;
-use ampoule_attestations::text::excerpt;
+use ampoule_attestations::text::{excerpt, printable, suggestion};
 use anyhow::{Result, bail, ensure};
 
 use super::{Locker, OldPins};
+use crate::debian::series;
 use crate::pins::{self, Fetcher, LocalPin, Location, Lock, Pin, SourcePackagePin, mirrors};
 use crate::printer::{self, Task};
-use crate::recipe::{DebianSource, Source};
+use crate::recipe::{DebianSource, SkippedPatch, Source};
 use crate::steps::tree::read_output;
 
 impl Locker<'_> {
@@ -26,7 +27,9 @@ impl Locker<'_> {
         for source in sources {
             match (&source.debian, source.release_in(old)) {
                 (Some(debian), _) => {
-                    lock.source_packages.push(self.pin_package(source, debian, old)?)
+                    let package = self.pin_package(source, debian, old)?;
+                    self.warn_of_absent_patches(source, &package)?;
+                    lock.source_packages.push(package);
                 }
                 (None, Some(pin)) => lock.source.push(pin.clone()),
                 (None, None) => {
@@ -45,6 +48,25 @@ impl Locker<'_> {
             }
         }
         Ok(lock)
+    }
+
+    /// This is no error, since Debian may drop a patch in an update that must not be held up.
+    fn warn_of_absent_patches(&self, source: &Source, package: &SourcePackagePin) -> Result<()> {
+        if source.skip_patches.is_empty() {
+            return Ok(());
+        }
+        let patches = series::patches_of(self.cache, package)?;
+        for SkippedPatch(name) in source.skip_patches.values().flatten() {
+            let is_named =
+                |patch: &String| patch == name || (name.ends_with('/') && patch.starts_with(name));
+            if !patches.iter().any(is_named) {
+                printer::note(format_args!(
+                    "warning: {source} skips {name}, which is not in Debian's series{}",
+                    printable(suggestion(name, &patches))
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn pin_package(
@@ -67,8 +89,9 @@ impl Locker<'_> {
         let upstream = package.upstream_version()?;
         ensure!(
             upstream.as_str() == source.version.as_str(),
-            "Debian's {suite} has {name} {}, which is not {source}\n  hint: write `version = \"{upstream}\"`",
-            package.version
+            "Debian's {suite} has {name} {}, whose upstream version is not {}\n  hint: write `version = \"{upstream}\"`",
+            package.version,
+            source.version
         );
         ensure!(
             package.format == "3.0 (quilt)" && package.pin.is_consistent(),

@@ -15,6 +15,8 @@ const FIX_IS_MISSING: u8 = 1;
 pub const UNKNOWN: u8 = 2;
 /// The kernel alone can lack thousands.
 const ADVISORIES_SHOWN: usize = 48;
+const VENDORED: &str = "it is inside another source, so `update` cannot move it; take a newer \
+    release of that source, patch it, or build against a library";
 
 /// docs/formats.md promises this shape. Fields may be added, and never change.
 #[derive(Serialize)]
@@ -36,6 +38,7 @@ struct PinAndUsers {
     images: BTreeSet<String>,
     builds: BTreeSet<String>,
     locks: BTreeSet<String>,
+    vendored: bool,
 }
 
 #[derive(Serialize)]
@@ -70,6 +73,7 @@ impl Report {
                 images: users.images,
                 builds: users.builds,
                 locks: users.locks,
+                vendored: users.is_vendored,
             };
             if pinned.origin == Origin::Unchecked {
                 unchecked.push(pin);
@@ -138,6 +142,9 @@ impl Report {
             }
             0 => "Debian has published no security fix that is missing.",
             UNKNOWN => "A security fix may be missing.",
+            _ if self.outdated.iter().any(|entry| entry.security && entry.pin.vendored) => {
+                "`cargo xtask update` takes the fixes, except those of a vendored library."
+            }
             _ => "`cargo xtask update` takes the fixes.",
         };
         let _ = write!(
@@ -173,6 +180,7 @@ impl Outdated {
             (false, false) => {
                 lines.push("no changelog is read for it; see its release notes".into())
             }
+            (true, _) if self.pin.vendored => lines.push(VENDORED.into()),
             (true, _) => {}
         }
         let users = [("held by", &self.pin.images), ("only used to build", &self.pin.builds)];

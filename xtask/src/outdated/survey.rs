@@ -66,6 +66,8 @@ pub struct Users {
     pub images: BTreeSet<String>,
     /// The images whose builds need it, and which hold nothing of it.
     pub builds: BTreeSet<String>,
+    /// Whether some source carries it inside its own tarball.
+    pub is_vendored: bool,
     /// What each lock pins under this name and version, to be held against the signed index.
     pub binary_packages: Vec<Pin>,
     pub source_packages: Vec<SourcePackagePin>,
@@ -223,7 +225,7 @@ impl Survey {
                 false => Origin::Unchecked,
             };
             let pinned = Pinned::new(Role::Library, name, vendored.version.as_str(), origin);
-            self.add(usage, Pinned { patched: patched.clone(), ..pinned }, true);
+            self.add(usage, Pinned { patched: patched.clone(), ..pinned }, true).is_vendored = true;
         }
         Ok(())
     }

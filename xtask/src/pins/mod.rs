@@ -6,6 +6,7 @@ mod location;
 pub mod mirrors;
 mod source_package;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use ampoule_attestations::component::debian::without_epoch;
@@ -121,6 +122,18 @@ impl Lock {
         let pins = [&self.source, &self.conda, &self.debian, &self.crates].into_iter().flatten();
         let patches = self.patch.iter().map(|patch| patch.digest);
         pins.chain(of_packages).map(|pin| pin.digest).chain(patches).collect()
+    }
+
+    /// The version of each Debian package by its suite and name. Build packages have no suite of their own.
+    pub fn debian_versions(&self) -> BTreeMap<(String, String), debversion::Version> {
+        let suite = self.debian_request.split_once(':').map_or("", |(suite, _packages)| suite);
+        let binaries = self.debian.iter().map(|pin| (suite, &pin.name, &pin.version));
+        let sources =
+            self.source_packages.iter().map(|pin| (&*pin.suite, &pin.package, &pin.version));
+        let entry = |(suite, name, version): (&str, &String, &String)| {
+            Some(((suite.into(), name.clone()), version.parse().ok()?))
+        };
+        binaries.chain(sources).filter_map(entry).collect()
     }
 
     pub fn to_text(&self) -> Result<String> {

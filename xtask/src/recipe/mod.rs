@@ -26,7 +26,7 @@ pub use self::build::{Build, DebianName, Method};
 use self::build::{Context, RawBuild};
 pub use self::library::{LIBRARY_FILE, Library};
 pub use self::paths::{DataPath, GuestPath, RelativePath};
-pub use self::source::{DebianSource, Source, Vendored};
+pub use self::source::{DebianSource, SkippedPatch, Source, Vendored};
 
 const FORMAT: u32 = 1;
 pub const RECIPE_FILE: &str = "recipe.toml";
@@ -257,7 +257,7 @@ fn syscalls(
     };
     let calls = raw.values().flatten().map(parse).collect::<Result<BTreeSet<_>, _>>()?;
     if calls.is_empty() {
-        bail!(file.error_at(span, "list the tool's system calls, as \"reason\" = [\"name\", …]"));
+        bail!(file.error_at(span, "list the tool's system calls under [syscalls], as \"reason\" = [\"name\", …]; start with exit = [\"exit_group\"], and `cargo xtask learn` finds the rest"));
     }
     Ok(calls)
 }

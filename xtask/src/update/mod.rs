@@ -9,7 +9,6 @@ mod toolchain;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use ampoule_attestations::component::debian::upstream_version;
 use ampoule_attestations::text::{excerpt, list, printable_path};
 use ampoule_attestations::toml_file::TomlFile;
 use anyhow::{Context, Result, ensure};
@@ -18,7 +17,7 @@ use serde::Deserialize;
 use self::staged::Staged;
 use crate::cache::Cache;
 use crate::image::prebuilt;
-use crate::lock::revision::{self, SharedPins};
+use crate::lock::revision::{self, SharedPins, followed_version};
 use crate::lock::{Locker, OldPins};
 use crate::pins::{Lock, Pin};
 use crate::recipe::{Build, LIBRARY_FILE, Method, Recipe, Source};
@@ -134,6 +133,9 @@ impl<'a> Update<'a> {
         }
         let moved = toml::from_str::<Sources>(&document.to_string())?.source;
         for (old, new) in sources.iter().zip(&moved) {
+            if old.version.as_str() != new.version.as_str() {
+                self.summary.push(format!("{} now names {new}", printable_path(path)));
+            }
             if old.version != new.version && !new.vendored.is_empty() {
                 let vendored = list(new.vendored.iter().map(|library| &library.name));
                 printer::note(format_args!(
@@ -153,7 +155,7 @@ impl<'a> Update<'a> {
             );
         }
         let old = Lock::read(path)?;
-        let (before, after) = (debian_versions(&old), debian_versions(&new));
+        let (before, after) = (old.debian_versions(), new.debian_versions());
         for (package, version) in &after {
             let is_older = |pinned: &&debversion::Version| version < *pinned;
             if let Some(pinned) = before.get(package).filter(is_older) {
@@ -241,52 +243,10 @@ fn recipes_that_may_share_pins(root: &Path, named: &[Recipe]) -> Result<Vec<Reci
     Ok(recipes)
 }
 
-/// The tool's new version, if its old one was that of a source or package which has now moved.
-fn followed_version(recipe: &Recipe, old: &Lock, new: &Lock) -> Option<String> {
-    let names: Vec<_> = match &recipe.build.method {
-        Method::Debian(wishes) => wishes.packages.iter().map(|name| vec![name.clone()]).collect(),
-        _ => {
-            let names = |source: &Source| {
-                [source.name.to_string()].into_iter().chain(source.debian_name()).collect()
-            };
-            recipe.build.sources.iter().take(1).map(names).collect()
-        }
-    };
-    let release_in = |lock: &Lock, names: &[String]| {
-        let release =
-            lock.source.iter().find(|pin| names.contains(&pin.name)).map(|pin| pin.version.clone());
-        let in_debian =
-            debian_versions(lock).into_iter().find(|((_, name), _)| names.contains(name));
-        release.or(in_debian.map(|(_, version)| upstream_version(&version.to_string())))
-    };
-    // A tool's version may leave out what follows a plus sign, such as the number of a snapshot.
-    let shortened = |version: &str| version.split('+').next().unwrap_or_default().to_owned();
-    let current = recipe.tool.version.as_str();
-    let followed = names.iter().find_map(|names| {
-        let (from, to) = (release_in(old, names)?, release_in(new, names)?);
-        match from == current {
-            true => Some(to),
-            false => (shortened(&from) == shortened(current) && from != to).then(|| shortened(&to)),
-        }
-    });
-    followed.filter(|version| version != current)
-}
-
 /// The version of each pin by its name, without the crates that come with another pin.
 fn versions(lock: &Lock) -> BTreeMap<String, String> {
     let pins = [&lock.source, &lock.conda, &lock.debian].into_iter().flatten();
     let packages =
         lock.source_packages.iter().map(|pin| (pin.package.clone(), pin.version.clone()));
     pins.map(|pin| (pin.name.clone(), pin.version.clone())).chain(packages).collect()
-}
-
-/// The version of each Debian package by its suite and name. Build packages have no suite of their own.
-fn debian_versions(lock: &Lock) -> BTreeMap<(String, String), debversion::Version> {
-    let suite = lock.debian_request.split_once(':').map_or("", |(suite, _packages)| suite);
-    let binaries = lock.debian.iter().map(|pin| (suite, &pin.name, &pin.version));
-    let sources = lock.source_packages.iter().map(|pin| (&*pin.suite, &pin.package, &pin.version));
-    let entry = |(suite, name, version): (&str, &String, &String)| {
-        Some(((suite.into(), name.clone()), version.parse().ok()?))
-    };
-    binaries.chain(sources).filter_map(entry).collect()
 }

@@ -79,6 +79,22 @@ fn its_images_are_found_and_stopped_by_any_name() {
 
 #[test]
 #[ignore = "needs what was released"]
+fn diff_pairs_its_components_with_todays() {
+    let (host, _) = first_release();
+    host.ampoule("trust add --name today").arg(SHARED.key().with_extension("pub")).passes();
+    let diff = host.ampoule("diff --json jq").arg(SHARED.jq()).passes().json();
+    let changes = diff["changes"].as_array().unwrap().iter();
+    let components: Vec<_> = changes.filter(|change| change["section"] == "components").collect();
+    let is_paired = |name: &str| {
+        let mut named = components.iter().filter(|change| change["name"] == name);
+        named.all(|change| change["old"].is_string() && change["new"].is_string())
+    };
+    assert!(components.iter().any(|change| change["name"] == "linux"), "{diff}");
+    assert!(["linux", "musl", "rustc", "libonig"].into_iter().all(is_paired), "{components:?}");
+}
+
+#[test]
+#[ignore = "needs what was released"]
 fn full_only_its_recipes_build_from_their_locks() {
     let (host, folder) = (Host::new(), installed("AMPOULE_TEST_RELEASED").join("27f8f89/recipes"));
     let _ = SHARED.jq();

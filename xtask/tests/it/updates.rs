@@ -100,12 +100,12 @@ fn a_source_package_is_built_with_its_series_but_for_the_patches_that_are_named(
         "mine/hello/cases.toml",
         "format = 1\n[[case]]\nname = 'is patched'\nstdout = \"fixed\\n\"\n",
     );
-    archive.xtask(&host, "lock mine/hello").passes();
+    assert!(!archive.xtask(&host, "lock mine/hello").passes().stderr.contains("warning"));
     assert!(
         host.read("mine/hello/recipe.lock").contains("debian-security:pool/updates/main/g/greet/")
     );
     let build = || archive.xtask(&host, "build-image mine/hello --key").arg(SHARED.key()).ran();
-    build().ended(0, "Passed 1 case");
+    build().ended(0, "");
 
     let sbom = host.statement("dist/hello", Kind::Sbom).predicate.to_string();
     for fact in [
@@ -115,6 +115,7 @@ fn a_source_package_is_built_with_its_series_but_for_the_patches_that_are_named(
         assert!(sbom.contains(fact), "{fact}: {sbom}");
     }
     host.ampoule("add dist/hello").passes();
+    assert_eq!(host.run("hello", "", &[]).passes().text(), "fixed\n");
     for (range, is_held) in
         [("hello<1.1", true), ("libgreet9<=1.0", true), ("greet<1:1.0+dfsg-1+deb13u1", false)]
     {
@@ -153,6 +154,7 @@ fn a_mistake_in_a_source_is_named() {
         (format!("{FROM_DEBIAN}\n{FROM_TARBALL}"), "has both `locations` and `debian`"),
         (format!("{FROM_TARBALL}\nskip-patches.x = ['a']"), "which need `debian`"),
         (FROM_DEBIAN.replace("greet", "libgreet9"), "has no source package libgreet9"),
+        (FROM_DEBIAN.replace("trixie", "stable"), "is not a code name such as trixie"),
     ] {
         write_recipe(&host, "hello", &source_and_build(&origin));
         archive.xtask(&host, "lock mine/hello").fails(1, complaint);
@@ -160,7 +162,13 @@ fn a_mistake_in_a_source_is_named() {
     write_recipe(&host, "hello", &source_and_build(FROM_DEBIAN).replace("1.0", "1.1"));
     archive
         .xtask(&host, "lock mine/hello")
-        .fails(1, "which is not hello 1.1\n  hint: write `version = \"1.0\"`");
+        .fails(1, "whose upstream version is not 1.1\n  hint: write `version = \"1.0\"`");
+    let corrected = archive.xtask(&host, "update mine/hello").passes();
+    assert!(corrected.text().contains("recipe.toml now names hello 1.0"), "{corrected:?}");
+
+    let skip = format!("{FROM_DEBIAN}\nskip-patches.x = ['absent.patch']");
+    write_recipe(&host, "hello", &source_and_build(&skip));
+    archive.xtask(&host, "lock mine/hello").fails(0, "skips absent.patch, which is not in");
 }
 
 #[test]
@@ -429,6 +437,30 @@ fn a_prebuilt_image_changes_only_with_a_package_that_it_holds() {
     upload("trixie-security", "greet", "1.1-2", "Fix CVE-2026-0004.");
     archive.xtask(&host, "lock mine/greet").passes();
     assert!(archive.xtask(&host, "update mine/greet").passes().text().contains("revision 3"));
+
+    upload("trixie-security", "greet", "1.2-1", "New release.");
+    archive.xtask(&host, "lock mine/greet").fails(0, "version 1.2, and its recipe still says 1.1");
+    archive
+        .xtask(&host, "new-recipe other --debian greeet --out mine")
+        .fails(1, "has no package greeet; did you mean `greet`?");
+}
+
+#[test]
+#[ignore = "needs sqop"]
+fn a_vendored_library_that_lacks_a_fix_is_not_left_to_update() {
+    let vendored = "vendored = [{ name = 'oniguruma', version = '6.9.1', license = 'MIT' }]";
+    let (archive, host) = locked(&format!("{FROM_DEBIAN}\n{vendored}"));
+    upload(&archive, &host, "sid", &[FIRST_UPLOAD], &[]);
+    let debian = debian_tarball("libonig", &[("6.9.2-1", "Fix CVE-2026-0005.")], &[]);
+    archive.upload_source("trixie", "libonig", "6.9.2-1", &[("6.9.2-1.debian.tar.xz", &debian)]);
+    let unknown = archive.xtask(&host, "outdated mine/hello").fails(2, "");
+    assert!(unknown.text().contains("write `debian-name = \"libonig\"`"), "{unknown:?}");
+
+    host.edit("mine/hello/recipe.toml", "'6.9.1'", "'6.9.1', debian-name = 'libonig'");
+    let lacking = archive.xtask(&host, "outdated mine/hello").fails(1, "");
+    for part in ["CVE-2026-0005", "`update` cannot move it", "except those of a vendored library"] {
+        assert!(lacking.text().contains(part), "{lacking:?}");
+    }
 }
 
 #[test]

@@ -109,9 +109,10 @@ fn every_image_rebuilds_to_the_same_measurement() {
             .map(|it| stranger.host.measurement(it));
         assert_eq!(theirs, ours, "{tool}");
     }
-    for step in
-        ["kernel", "kernel-net", "kernel-share", "tool_runner", "library-zlib", "tool-python"]
-    {
-        assert_eq!(log.matches(&format!("Built {step} in ")).count(), 1, "{step}");
+    let builds = |step: &str| log.matches(&format!("Built {step} in ")).count();
+    for step in ["kernel", "kernel-net", "kernel-share", "tool_runner", "tool-python"] {
+        assert_eq!(builds(step), 1, "{step}");
     }
+    // Three Linux tools share one build of zlib, and WebAssembly needs its own.
+    assert_eq!(builds("library-zlib"), 2);
 }

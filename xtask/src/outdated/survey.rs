@@ -163,7 +163,7 @@ impl Survey {
             }
             return Ok(());
         };
-        let Some((suite, _packages)) = usage.lock.debian_request.split_once(':') else {
+        let Some(suite) = usage.lock.debian_suite() else {
             return Err(pins::drift(
                 usage.path,
                 "the Debian packages that are asked for",

@@ -124,9 +124,14 @@ impl Lock {
         pins.chain(of_packages).map(|pin| pin.digest).chain(patches).collect()
     }
 
+    /// The suite that the binary packages were asked of, if the request names one.
+    pub fn debian_suite(&self) -> Option<&str> {
+        self.debian_request.split_once(':').map(|(suite, _packages)| suite)
+    }
+
     /// The version of each Debian package by its suite and name. Build packages have no suite of their own.
     pub fn debian_versions(&self) -> BTreeMap<(String, String), debversion::Version> {
-        let suite = self.debian_request.split_once(':').map_or("", |(suite, _packages)| suite);
+        let suite = self.debian_suite().unwrap_or_default();
         let binaries = self.debian.iter().map(|pin| (suite, &pin.name, &pin.version));
         let sources =
             self.source_packages.iter().map(|pin| (&*pin.suite, &pin.package, &pin.version));

@@ -1,249 +1,65 @@
-//! The cryptographic layer: is a Sigstore bundle's signature good, and whose is it?
-//! Whether that signer is trusted is the policy's question. Nothing here uses the network.
+//! Sigstore bundles: whether a signature is good, and whose it is.
 
-use std::fmt;
-use std::sync::OnceLock;
-
+pub use ampoule_admission::bundle::{CertificateClaims, Credential, SigstoreRoot};
+use ampoule_admission::{PublicKey, bundle as current};
+use ampoule_base::Digest;
 use jiff::Timestamp;
-use serde::Serialize;
-use sigstore_verify::crypto::{CertificateInfo, verify_signature, verify_signature_prehashed};
-use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
-use sigstore_verify::types::bundle::VerificationMaterialContent;
-use sigstore_verify::types::{self, Sha256Hash, SignatureContent};
-use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy, Verifier};
 
-use crate::key::SCHEME;
-use crate::statement::{PAYLOAD_TYPE, Statement};
-use crate::text::{self, excerpt};
-use crate::{BundleFault, Digest, PublicKey, limits};
-
-/// The certificate authorities, logs and timestamp authorities behind keyless signatures.
-/// The default is Sigstore's public instance, as pinned by `Cargo.lock`.
-#[derive(Default)]
-pub struct SigstoreRoot(OnceLock<Result<Verifier, String>>);
-
-impl SigstoreRoot {
-    pub fn from_json(json: &str) -> Result<Self, String> {
-        Ok(Self(OnceLock::from(Ok(verifier_for(json)?))))
-    }
-
-    /// Loaded on first use, since a host that trusts only keys never needs it.
-    fn verifier(&self) -> Result<&Verifier, BundleFault> {
-        let loaded = self.0.get_or_init(|| verifier_for(SIGSTORE_PRODUCTION_TRUSTED_ROOT));
-        loaded.as_ref().map_err(|cause| BundleFault::Sigstore(cause.clone()))
-    }
-}
-
-impl fmt::Debug for SigstoreRoot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SigstoreRoot").finish_non_exhaustive()
-    }
-}
-
-fn verifier_for(json: &str) -> Result<Verifier, String> {
-    let root = TrustedRoot::from_json(json).map_err(|error| excerpt(error.to_string()))?;
-    Verifier::new(&root).map_err(|error| excerpt(error.to_string()))
-}
+use crate::BundleFault;
+use crate::statement::Statement;
 
 /// A parsed bundle. What it says is unverified.
 #[derive(Debug, Clone)]
-pub struct Bundle(types::Bundle);
-
-/// Who made a signature that verified.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Credential {
-    Key(Digest),
-    Certificate(CertificateClaims),
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct CertificateClaims {
-    pub issuer: String,
-    pub identity: String,
-    pub repository: Option<String>,
-    #[serde(rename = "ref")]
-    pub git_ref: Option<String>,
-}
-
-impl fmt::Display for Credential {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Key(fingerprint) => write!(f, "key {fingerprint}"),
-            Self::Certificate(claims) => {
-                write!(f, "{} (issuer {})", excerpt(&claims.identity), excerpt(&claims.issuer))
-            }
-        }
-    }
-}
+pub struct Bundle(current::Bundle);
 
 /// A signature that verified.
 #[derive(Debug, Clone)]
 pub struct Signed<'a> {
+    /// Who made it.
     pub credential: Credential,
     /// The earliest time that a trusted log or timestamp authority vouches for.
     pub timestamp: Option<Timestamp>,
-    bundle: &'a Bundle,
-    artifact: Digest,
+    signed: current::Signed<'a>,
 }
 
 impl Bundle {
+    /// Reads a bundle's JSON, and checks no signature.
     pub fn parse(bytes: &[u8]) -> Result<Self, BundleFault> {
-        if bytes.len() as u64 > limits::BUNDLE.bytes() {
-            return Err(BundleFault::Unreadable(format!(
-                "it is over the limit of {}",
-                limits::BUNDLE
-            )));
-        }
-        let json = text::decode(bytes).ok_or(BundleFault::Malformed("it is not text".into()))?;
-        match types::Bundle::from_json(&json) {
-            Ok(bundle) => Ok(Self(bundle)),
-            // cosign's older format for `sign-blob`.
-            Err(_) if json.contains("\"base64Signature\"") => Err(BundleFault::PlainSignature),
-            Err(error) => Err(BundleFault::Malformed(excerpt(error.to_string()))),
-        }
+        Ok(Self(current::Bundle::parse(bytes)?))
     }
 
+    /// Returns whether it holds a statement, as opposed to a plain signature.
     pub fn is_attestation(&self) -> bool {
-        matches!(self.0.content, SignatureContent::DsseEnvelope(_))
+        self.0.is_attestation()
     }
 
-    /// The digest of what was signed, which is the same for every copy of one statement.
-    /// A plain signature has none.
-    pub fn payload_digest(&self) -> Option<Digest> {
-        match &self.0.content {
-            SignatureContent::DsseEnvelope(envelope) => Some(Digest::of(envelope.pae())),
-            _ => None,
-        }
-    }
-
-    /// Checks the signature against `keys`, or its certificate against `root`.
-    ///
-    /// A statement about something other than `artifact` still verifies, so that a refusal can say
-    /// what was signed. [`Signed::covers`] tells the two apart.
+    /// Checks the signature against `keys`, or its certificate against `root`. A statement about
+    /// something other than `artifact` verifies too, and [`Signed::covers`] tells the two apart.
     pub fn verify<'k>(
         &self,
         artifact: Digest,
         keys: impl IntoIterator<Item = &'k PublicKey>,
         root: &SigstoreRoot,
     ) -> Result<Signed<'_>, BundleFault> {
-        let material = &self.0.verification_material;
-        let (credential, timestamp) = match &material.content {
-            VerificationMaterialContent::PublicKey(identifier) => {
-                let key = self.find_key(artifact, keys, &identifier.hint)?;
-                let policy = PublicKeyVerificationPolicy::new(key.der().clone());
-                let is_stamped =
-                    !material.timestamp_verification_data.rfc3161_timestamps.is_empty();
-                // A key needs no log entry or timestamp, but one that is present must verify.
-                let timestamp = match (material.tlog_entries.is_empty(), is_stamped) {
-                    (true, false) => None,
-                    (true, true) => self.check(artifact, root, &policy.skip_tlog_unsafe())?.1,
-                    (false, _) => self.check(artifact, root, &policy)?.1,
-                };
-                (Credential::Key(key.fingerprint()), timestamp)
-            }
-            _ => {
-                let (claims, timestamp) =
-                    self.check(artifact, root, &VerificationPolicy::any_identity())?;
-                let nameless = || BundleFault::Sigstore("the certificate names nobody".into());
-                (Credential::Certificate(claims.ok_or_else(nameless)?), timestamp)
-            }
-        };
-        Ok(Signed { credential, timestamp, bundle: self, artifact })
+        let signed = self.0.verify(artifact, keys, root)?;
+        Ok(Signed { credential: signed.credential.clone(), timestamp: signed.timestamp, signed })
     }
 
-    /// The hint only improves the message: every key is tried, whatever it says.
-    fn find_key<'k>(
-        &self,
-        artifact: Digest,
-        keys: impl IntoIterator<Item = &'k PublicKey>,
-        hint: &str,
-    ) -> Result<&'k PublicKey, BundleFault> {
-        let (pae, signature) = match &self.0.content {
-            SignatureContent::DsseEnvelope(envelope) => {
-                (Some(envelope.pae()), &envelope.signature.sig)
-            }
-            SignatureContent::MessageSignature(message) => (None, &message.signature),
-            _ => {
-                return Err(BundleFault::Malformed("it holds an unknown kind of signature".into()));
-            }
-        };
-        let mut fault = BundleFault::UntrustedKey(PublicKey::fingerprint_in_hint(hint));
-        for key in keys {
-            let verified = match &pae {
-                Some(message) => verify_signature(key.der(), message, signature, SCHEME),
-                None => {
-                    verify_signature_prehashed(key.der(), artifact.as_bytes(), signature, SCHEME)
-                }
-            };
-            match verified {
-                Ok(()) => return Ok(key),
-                Err(_) if key.hint() == hint => {
-                    fault = BundleFault::BadSignature(key.fingerprint())
-                }
-                Err(_) => {}
-            }
-        }
-        Err(fault)
-    }
-
-    /// Runs Sigstore's whole procedure: chain, SCT, inclusion proof, timestamps and signature.
-    fn check(
-        &self,
-        artifact: Digest,
-        root: &SigstoreRoot,
-        policy: &impl sigstore_verify::Policy,
-    ) -> Result<(Option<CertificateClaims>, Option<Timestamp>), BundleFault> {
-        let claimed = self.statement().ok().and_then(|statement| statement.subjects().next());
-        let subject = Sha256Hash::from(*claimed.unwrap_or(artifact).as_bytes());
-        let result = root.verifier()?.verify(subject, &self.0, policy);
-        let result = result.map_err(|error| BundleFault::Sigstore(excerpt(error.to_string())))?;
-        let claims = result.certificate().and_then(claims_of);
-        Ok((claims, result.verified_timestamps().iter().min().copied()))
-    }
-
-    fn statement(&self) -> Result<Statement, BundleFault> {
-        let SignatureContent::DsseEnvelope(envelope) = &self.0.content else {
-            return Err(BundleFault::PlainSignature);
-        };
-        if envelope.payload_type != PAYLOAD_TYPE {
-            return Err(BundleFault::PayloadType(excerpt(&envelope.payload_type)));
-        }
-        Statement::from_json(envelope.payload.as_bytes()).ok_or(BundleFault::NotAStatement)
-    }
-
-    /// For the builder, which learns its own keyless identity from a bundle that it has just made.
-    #[cfg(feature = "sign")]
-    pub fn unverified_identity(&self) -> Option<Credential> {
-        let certificate =
-            sigstore_verify::crypto::parse_certificate_info(self.0.signing_certificate()?);
-        claims_of(&certificate.ok()?).map(Credential::Certificate)
-    }
-
-    /// For the builder, which compares its own build with what an image claims.
+    /// Returns the statement that the bundle claims, without checking its signature.
     #[cfg(feature = "sign")]
     pub fn unverified_statement(&self) -> Result<Statement, BundleFault> {
-        self.statement()
+        Ok(self.0.unverified_statement()?.into())
     }
-}
-
-fn claims_of(certificate: &CertificateInfo) -> Option<CertificateClaims> {
-    Some(CertificateClaims {
-        issuer: certificate.issuer.clone()?,
-        identity: certificate.identity.as_ref()?.to_string(),
-        repository: certificate.ci_claims.source_repository_uri.clone(),
-        git_ref: certificate.ci_claims.source_repository_ref.clone(),
-    })
 }
 
 impl Signed<'_> {
+    /// Returns the statement that was signed.
     pub fn statement(&self) -> Result<Statement, BundleFault> {
-        self.bundle.statement()
+        Ok(self.signed.statement()?.into())
     }
 
-    /// Whether what was signed is the artifact, or a statement about it.
+    /// Returns whether what was signed is the artifact, or a statement about it.
     pub fn covers(&self) -> bool {
-        let is_subject = |statement: Statement| statement.subjects().any(|it| it == self.artifact);
-        !self.bundle.is_attestation() || self.statement().is_ok_and(is_subject)
+        self.signed.covers()
     }
 }

@@ -1,59 +1,36 @@
-//! Ampoule's image format, signed statements, trust policy and verification.
+//! The API that Ampoule first released for images, statements and policies, kept working.
 //!
-//! [`admit`] is the gate: it turns a [`Candidate`] and a [`Policy`] into a [`VerifiedImage`],
-//! which nothing else can construct and which every back end requires.
+//! The code is in [`ampoule_admission`], which new programs should use, and which the rest of
+//! Ampoule does use. A type here is either that crate's own, or a view that converts to and from
+//! its successor of the same name. A view never describes an image falsely: [`admit`] refuses an
+//! image that needs a field or a variant which the view lacks.
+#![deny(missing_docs)]
 
-/// Serialises types as their `Display` text, and reads them back through `FromStr`.
-macro_rules! serde_as_text {
-    ($($type:ty),+) => {$(
-        impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-                String::deserialize(source)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-    )+};
-}
-
-mod admission;
+mod admit;
 pub mod archive;
 pub mod bundle;
-pub mod component;
-mod digest;
-pub mod egress;
-pub mod files;
 pub mod folder;
-mod key;
-pub mod limits;
 pub mod manifest;
-mod name;
 pub mod policy;
-mod sealed;
+mod refusal;
 #[cfg(feature = "sign")]
 pub mod sign;
 pub mod statement;
-pub mod text;
-pub mod toml_file;
-mod units;
-mod version;
 
-pub use admission::{
-    Assessment, Attestation, BundleFault, BundleReport, Check, Expected, Refusal, Rule,
-    SignedImage, VerifiedImage, admit, assess, open_signed,
+/// The bounds on what admission reads.
+pub mod limits {
+    pub use ampoule_admission::limits::*;
+    pub use ampoule_base::toml_file::MAX_SIZE as TOML_FILE;
+}
+
+pub use admit::{Assessment, Attestation, BundleReport, Check, Rule, VerifiedImage, admit, assess};
+pub use ampoule_admission::{
+    ComponentRange, Expected, PublicKey, SignerName, ToolName, Version, component, egress,
 };
-pub use component::ComponentRange;
-pub use digest::{Digest, Hasher};
+pub use ampoule_base::{
+    Digest, Hasher, InvalidValue, SealedBytes, Size, Span, files, text, toml_file,
+};
 pub use folder::Candidate;
-pub use key::PublicKey;
 pub use manifest::Manifest;
-pub use name::{SignerName, ToolName};
 pub use policy::Policy;
-pub use sealed::SealedBytes;
-pub use text::InvalidValue;
-pub use units::{Size, Span};
-pub use version::Version;
+pub use refusal::{BundleFault, Refusal};

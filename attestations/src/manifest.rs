@@ -1,233 +1,168 @@
-//! `manifest.json`: what an image is and the most that its tool may do. All of it is measured.
+//! `manifest.json` as far as its third format: what an image is, and the most that its tool may do.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
+use ampoule_admission::archive::ArchiveFault;
+use ampoule_admission::egress::EgressRule;
+use ampoule_admission::manifest as current;
+pub use ampoule_admission::manifest::{Isolation, Limits, MINIMUM_MEMORY, Tool, Usage, WarmUp};
+use ampoule_base::text::excerpt;
+use ampoule_base::{Architecture, json};
 use serde::{Deserialize, Serialize};
-use syscalls::x86_64::Sysno;
 
-use crate::egress::EgressRule;
-use crate::text::{excerpt, is_deceptive, suggestion};
-use crate::{Size, Span, ToolName, Version};
-
-/// What this release writes. It reads every earlier format too, each being a subset of the next.
+/// The newest format that a [`Manifest`] can describe in full.
 pub const FORMAT: u32 = 3;
-/// The least memory in which a guest boots and starts a tool.
-pub const MINIMUM_MEMORY: Size = Size::mib(48);
 
+/// What an image is, and the most that its tool may do.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
+    /// The version of the manifest's format.
     pub format: u32,
     /// The version of the frames that the guest speaks.
     pub protocol: u32,
+    /// What the image is built for.
     pub platform: Platform,
+    /// The program that a call runs.
     pub tool: Tool,
-    /// Present exactly if the platform has a kernel.
+    /// How to start the kernel. It is present exactly if the platform has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot: Option<Boot>,
+    /// The most that the tool may do.
     pub capabilities: Capabilities,
 }
 
+/// What an image is built for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Platform {
+    /// Linux on x86-64.
     #[serde(rename = "linux/amd64")]
     LinuxAmd64,
+    /// WebAssembly with WASI preview 1.
     #[serde(rename = "wasi/p1")]
     WasiP1,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Tool {
-    pub name: ToolName,
-    pub version: Version,
-    /// Counts changes to the recipe within one upstream version.
-    pub revision: u32,
-    pub description: String,
-    /// An absolute path in the initrd.
-    pub program: String,
-    pub environment: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub warm_up: Option<WarmUp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub usage: Option<Usage>,
-}
-
-/// What a model is told about calling the tool. It steers the model, so it is signed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Usage {
-    pub args: String,
-    /// Absent for a tool that has no use for stdin.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub stdin: Option<String>,
-    /// Each is a whole list of arguments.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub examples: Vec<Vec<String>>,
-}
-
-/// A fixed call that a pooled machine makes before it is offered, so that the real one runs warm.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct WarmUp {
-    pub args: Vec<String>,
-    pub stdin: String,
-}
-
+/// How to start an image's kernel.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Boot {
+    /// How the VMM enters the kernel and describes the machine to it.
     pub method: BootMethod,
+    /// The kernel's command line.
     pub command_line: String,
 }
 
+/// How a VMM enters a kernel and describes the machine to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BootMethod {
-    /// PVH entry, MP tables, and virtio devices named on the command line; no ACPI.
+    /// PVH entry, MP tables, and virtio devices that the command line names. There is no ACPI.
     #[serde(rename = "pvh-mptable")]
     PvhMpTable,
 }
 
+/// The most that a tool may do.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Capabilities {
+    /// The system calls that the tool may make.
     pub syscalls: BTreeSet<Syscall>,
+    /// The most time, memory and space that a call may have.
     pub limits: Limits,
-    /// The hosts that a call may be allowed to reach. Empty means none.
+    /// The hosts that a call may be allowed to reach. An empty list allows none.
     pub egress: Vec<EgressRule>,
-    /// Whether a call may share host folders with the guest, which then has 9p.
+    /// Whether a call may share host folders with the guest.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shares: bool,
     /// The weakest isolation that the tool may run in.
     pub isolation: Isolation,
 }
 
-/// Each is both the default and the ceiling: a caller can only lower it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Limits {
-    /// Wall-clock time, from the end of the boot.
-    pub time: Span,
-    /// The whole guest: kernel, tool and files.
-    pub memory: Size,
-    /// All input files together. Stdin is streamed, and does not count.
-    pub input: Size,
-    /// Stdout, stderr and output files together.
-    pub output: Size,
-    pub tmp: Size,
-    /// Processes and threads at once.
-    pub processes: u32,
-}
-
-/// Weakest first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Isolation {
-    Wasm,
-    Gvisor,
-    Microvm,
+/// An x86-64 system call, written and ordered by name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Syscall {
+    call: current::Syscall,
+    number: u32,
 }
 
 impl Manifest {
+    /// Reads a manifest, and checks that it makes sense and that this type can describe it.
     pub fn from_json(bytes: &[u8]) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
-        let describe = |error: serde_json::Error| excerpt(error.to_string());
-        let Versioned { format } = serde_json::from_slice(bytes).map_err(describe)?;
-        if !(1..=FORMAT).contains(&format) {
-            return Err(format!(
-                "this release reads formats up to {FORMAT}, not {format}; upgrade Ampoule"
-            ));
-        }
-        let manifest: Self = serde_json::from_slice(bytes).map_err(describe)?;
-        let is_printable =
-            |boot: &Boot| boot.command_line.bytes().all(|it| matches!(it, b' '..=b'~'));
-        if !manifest.boot.iter().all(is_printable) {
-            return Err("the kernel command line is not printable ASCII".into());
-        }
-        if manifest.boot.is_some() != (manifest.platform == Platform::LinuxAmd64) {
-            return Err("a Linux image needs `boot`, and no other has it".into());
-        }
-        manifest.capabilities.check(manifest.platform)?;
-        manifest.tool.check()?;
-        Ok(manifest)
+        describe(&current::Manifest::from_json(bytes).map_err(|error| error.to_string())?)
     }
 
+    /// Writes the manifest as an image holds it.
     pub fn to_json(&self) -> Vec<u8> {
-        crate::statement::pretty_json(self)
+        json::pretty(self)
     }
 }
 
-impl Tool {
-    pub fn check(&self) -> Result<(), String> {
-        if !self.program.starts_with('/') || self.program.contains(is_deceptive) {
-            return Err(format!(
-                "the program `{}` is not an absolute path",
-                excerpt(&self.program)
-            ));
-        }
-        if self.warm_up.iter().flat_map(|call| &call.args).any(|text| text.contains('\0')) {
-            return Err("an argument of the warm-up call holds a NUL".into());
-        }
-        let malformed = |(name, value): &(&String, &String)| {
-            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
-        };
-        match self.environment.iter().find(malformed) {
-            Some((name, _)) => Err(format!("`{}` cannot be set in an environment", excerpt(name))),
-            None => Ok(()),
-        }
+/// Goes through JSON, so that any field or variant which is added later fails here by itself.
+fn describe(manifest: &impl Serialize) -> Result<Manifest, String> {
+    serde_json::to_value(manifest).and_then(Manifest::deserialize).map_err(|error| {
+        let cause = excerpt(error.to_string());
+        format!("this program's API cannot describe it ({cause}); use `ampoule::admission`")
+    })
+}
+
+impl TryFrom<&current::Manifest> for Manifest {
+    type Error = ArchiveFault;
+
+    fn try_from(manifest: &current::Manifest) -> Result<Self, ArchiveFault> {
+        describe(manifest).map_err(ArchiveFault::Manifest)
     }
 }
 
-impl fmt::Display for Tool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} (revision {})", self.name, self.version, self.revision)
+impl From<&Manifest> for current::Manifest {
+    fn from(view: &Manifest) -> Self {
+        let capabilities = (&view.capabilities).into();
+        let mut manifest =
+            Self::new(view.protocol, view.platform.into(), view.tool.clone(), capabilities);
+        manifest.format = view.format;
+        manifest.boot =
+            view.boot.clone().map(|Boot { method: BootMethod::PvhMpTable, command_line }| {
+                current::Boot::new(current::BootMethod::PvhMpTable, command_line)
+            });
+        manifest
+    }
+}
+
+impl From<Platform> for current::Platform {
+    fn from(view: Platform) -> Self {
+        match view {
+            Platform::LinuxAmd64 => Self::Linux(Architecture::X86_64),
+            Platform::WasiP1 => Self::WasiP1,
+        }
     }
 }
 
 impl Capabilities {
+    /// Checks that a tool on `platform` could have these capabilities.
     pub fn check(&self, platform: Platform) -> Result<(), String> {
-        let is_wasm = platform == Platform::WasiP1;
-        if is_wasm != (self.isolation == Isolation::Wasm) {
-            return Err(
-                "the isolation `wasm` is for the platform wasi/p1, which has no other".into()
-            );
-        }
-        if is_wasm && (self.shares || !self.egress.is_empty() || !self.syscalls.is_empty()) {
-            return Err("WebAssembly has no `syscalls`, `egress` or `shares`".into());
-        }
-        self.limits.check()
+        current::Capabilities::from(self).check(platform.into()).map_err(|error| error.to_string())
     }
 }
 
-impl Limits {
-    pub fn check(&self) -> Result<(), String> {
-        if self.memory < MINIMUM_MEMORY {
-            return Err(format!("a guest needs at least {MINIMUM_MEMORY} of memory"));
-        }
-        if self.processes == 0 {
-            return Err("a tool needs at least one process".into());
-        }
-        Ok(())
+impl From<&Capabilities> for current::Capabilities {
+    fn from(view: &Capabilities) -> Self {
+        let mut capabilities = Self::new(view.limits, view.isolation);
+        capabilities.syscalls = view.syscalls.iter().map(|syscall| syscall.call.clone()).collect();
+        capabilities.egress = view.egress.clone();
+        capabilities.shares = view.shares;
+        capabilities
     }
-}
-
-/// An x86-64 system call, written and ordered by name.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Syscall {
-    name: &'static str,
-    number: u32,
 }
 
 impl Syscall {
+    /// Returns the call that has `number` on x86-64.
     pub fn from_number(number: u32) -> Option<Self> {
-        Sysno::new(number as usize).map(|call| Self { name: call.name(), number })
+        current::Syscall::from_number(Architecture::X86_64, number)
+            .map(|call| Self { call, number })
     }
 
+    /// Returns the call's number on x86-64.
     pub fn number(&self) -> u32 {
         self.number
     }
@@ -237,20 +172,52 @@ impl FromStr for Syscall {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        match name.trim().parse::<Sysno>() {
-            Ok(call) => Ok(Self { name: call.name(), number: call.id() as u32 }),
-            Err(()) => {
-                let advice = suggestion(name, Sysno::iter().map(|call| call.name()));
-                Err(format!("`{}` is not an x86-64 system call{advice}", excerpt(name)))
-            }
-        }
+        let numbered = |call: current::Syscall| {
+            Ok(Self { number: call.number_on(Architecture::X86_64)?, call })
+        };
+        name.parse().and_then(numbered).map_err(|error| error.to_string())
     }
 }
 
 impl fmt::Display for Syscall {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name)
+        self.call.fmt(f)
     }
 }
 
-serde_as_text!(Syscall);
+ampoule_base::serde_as_text!(Syscall);
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const MANIFEST: &str = include_str!("../tests/fixtures/manifest.json");
+
+    #[test]
+    fn a_manifest_is_the_same_through_either_type() {
+        let manifest = current::Manifest::from_json(MANIFEST.as_bytes()).unwrap();
+        let view = Manifest::try_from(&manifest).unwrap();
+        assert_eq!(view.to_json(), manifest.to_json());
+        assert_eq!(current::Manifest::from(&view), manifest);
+    }
+
+    #[test]
+    fn a_field_or_a_variant_that_the_view_lacks_is_refused() {
+        for (parent, name, value) in [
+            ("", "platform", json!("linux/arm64")),
+            ("", "added", json!(true)),
+            ("/boot", "method", json!("acpi")),
+            ("/boot", "added", json!(true)),
+            ("/capabilities", "added", json!(true)),
+        ] {
+            let mut later: Value = serde_json::from_str(MANIFEST).unwrap();
+            later.pointer_mut(parent).unwrap()[name] = value;
+            assert!(
+                describe(&later).unwrap_err().contains("cannot describe it"),
+                "{parent}/{name}"
+            );
+        }
+    }
+}

@@ -1,8 +1,8 @@
 //! The archive and its manifest.
 #![no_main]
 
-use ampoule_attestations::Manifest;
-use ampoule_attestations::archive::unpack_unverified;
+use ampoule_admission::Manifest;
+use ampoule_admission::archive::unpack_unverified;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = unpack_unverified(&zstd::encode_all(bytes, 1).expect("memory"));

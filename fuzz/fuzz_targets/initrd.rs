@@ -1,7 +1,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    if let Ok(entries) = ampoule::initrd::entries(bytes) {
+    if let Ok(entries) = ampoule_admission::initrd::entries(bytes) {
         assert!(entries.iter().map(|entry| entry.contents.len()).sum::<usize>() <= bytes.len());
     }
 });

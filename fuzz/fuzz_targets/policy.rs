@@ -1,14 +1,14 @@
 #![no_main]
 
-use ampoule_attestations::toml_file::TomlFile;
-use ampoule_attestations::{Policy, text};
+use ampoule_admission::Policy;
+use ampoule_base::text;
+use ampoule_base::toml_file::TomlFile;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    // That field names a file to read, and the fuzzer must not choose among the host's.
-    let Some(text) = text::decode(bytes).filter(|text| !text.contains("trusted-root")) else {
+    let Some(text) = text::decode(bytes) else {
         return;
     };
-    match Policy::parse(&TomlFile { path: "policy.toml".into(), text }) {
+    match Policy::parse(&TomlFile { path: "policy.toml".into(), text }, |_| Ok(String::new())) {
         Ok(policy) => assert!(policy.quorum() > 0),
         Err(error) => assert!(!error.message.contains(text::is_deceptive)),
     }

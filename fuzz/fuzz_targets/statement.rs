@@ -1,10 +1,10 @@
 //! Bundles, statements and every predicate.
 #![no_main]
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::bundle::{Bundle, SigstoreRoot};
-use ampoule_attestations::statement::revocations::RevocationListV2;
-use ampoule_attestations::statement::{Kind, Predicate, Statement};
+use ampoule_admission::bundle::{Bundle, SigstoreRoot};
+use ampoule_admission::revocations::RevocationList;
+use ampoule_admission::statement::{Kind, Predicate, Statement};
+use ampoule_base::Digest;
 
 static ROOT: std::sync::LazyLock<SigstoreRoot> = std::sync::LazyLock::new(SigstoreRoot::default);
 
@@ -14,7 +14,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert!(!signed.is_ok_and(|signed| signed.covers()));
     }
     if let Some(statement) = Statement::from_json(bytes) {
-        let _ = RevocationListV2::from_statement(&statement);
-        let _ = Kind::ALL.map(|kind| Predicate::parse(kind, &statement.predicate));
+        let _ = RevocationList::from_statement(&statement);
+        for &kind in Kind::ALL {
+            let _ = Predicate::parse(kind, &statement.predicate);
+        }
     }
 });

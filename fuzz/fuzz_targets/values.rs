@@ -4,13 +4,12 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use ampoule::ImageRef;
-use ampoule_attestations::egress::{EgressRule, Target};
-use ampoule_attestations::statement::provenance::Repository;
-use ampoule_attestations::text::is_deceptive;
-use ampoule_attestations::{
-    ComponentRange, Digest, PublicKey, SignerName, Size, Span, ToolName, Version,
-};
+use ampoule_admission::egress::{EgressRule, Target};
+use ampoule_admission::statement::provenance::Repository;
+use ampoule_admission::{ComponentRange, PublicKey, SignerName, ToolName, Version};
+use ampoule_base::text::is_deceptive;
+use ampoule_base::{Digest, Size, Span};
+use ampoule_store::ImageRef;
 
 #[allow(dead_code)]
 #[path = "../../xtask/src/pins/location.rs"]

@@ -1,24 +1,25 @@
 //! Runs one tool call in a single-use microVM, booted only from an image that the policy admits.
 //!
-//! A [`Home`] holds the policy and the store. Admission there gives the
-//! [`VerifiedImage`](attestations::VerifiedImage) that every call needs. Most programs want a
-//! [`Pool`], which admits the image for each call and keeps sandboxes ready. This is
+//! A [`store::Home`] holds the policy and the images. Most programs want an [`engine::Pool`], which
+//! admits the image for each call, keeps sandboxes ready, and can bound and log every call. This is
 //! `cargo run --example embed`:
 //!
 //! ```no_run
 #![doc = include_str!("../examples/embed.rs")]
 //! ```
 //!
-//! For one call, or to admit an image only once, use a [`Launcher`]:
+//! For one call, or to admit an image only once, use an [`engine::Launcher`]:
 //!
 //! ```no_run
-//! use ampoule::{Call, Capture, Home, Launcher, Preferences, Request, Stdio};
+//! use ampoule::engine::{Call, Capture, Launcher, Preferences, Request, Stdio};
+//! use ampoule::store::Home;
 //!
 //! let home = Home::from_environment()?;
 //! let policy = home.policy(None)?;
 //! let image = home.admit(&"jq".parse()?, &policy)?;
 //!
-//! let request = Request { arguments: vec![".a".into()], ..Request::default() };
+//! let mut request = Request::default();
+//! request.arguments.push(".a".into());
 //! let output = Capture::default();
 //! let stdio = Stdio::new(&br#"{"a":1}"#[..], output.clone(), std::io::sink());
 //! let launcher = Launcher::new(&policy, Preferences::default())?;
@@ -26,53 +27,21 @@
 //! assert_eq!((outcome.ending.status(), output.bytes()), (0, b"1\n".to_vec()));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # The first release's API
+//!
+//! [`admission`], [`base`], [`engine`], [`gateway`], `server` and [`store`] are the crates that
+//! do the work. Every other name here is the API of the first release, which keeps working. Its
+//! types cannot gain fields, so it refuses an image that needs something newer to describe it.
+#![deny(missing_docs)]
 
-pub mod backend;
-mod cache;
-mod call;
-mod cancellation;
-mod draft;
-mod error;
-mod gateway;
-mod home;
-pub mod initrd;
-pub mod jail;
-mod launcher;
-pub mod limits;
-mod pool;
-mod record;
-mod reference;
-#[cfg(feature = "remote")]
-pub mod remote;
-mod snapshot;
-mod store;
+mod released;
 
-pub use ampoule_attestations as attestations;
-#[doc(hidden)]
-pub use call::replay_guest;
-pub use call::{Call, Capture, Ending, Input, Limit, Outcome, Request, Stdio};
-pub use cancellation::Cancellation;
-pub use error::RunError;
-pub use gateway::{Denial, Exchange, Traffic};
-pub use home::{AdmitError, Home, StoredInventory, cache_folder};
-pub use launcher::{Boot, Launcher, Preferences};
-pub use pool::{Pool, PoolError, PoolOptions, PoolStatus, Served};
-pub use record::{Facts, Fingerprint, Record};
-pub use reference::{ImageRef, Selector};
-pub use snapshot::Snapshots;
-pub use store::{Store, StoreError, StoredImage};
-
-/// Changes each time that the host starts.
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
-
-/// No lock here guards a state that a panic could leave half made.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-fn entropy() -> std::io::Result<[u8; 32]> {
-    let mut bytes = [0; 32];
-    // A request this small is filled whole or not at all.
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(bytes)
-}
+pub use ampoule_admission as admission;
+pub use ampoule_base as base;
+pub use ampoule_engine as engine;
+pub use ampoule_gateway as gateway;
+#[cfg(feature = "serve")]
+pub use ampoule_server as server;
+pub use ampoule_store as store;
+pub use released::*;

@@ -1,12 +1,13 @@
 //! Folders that are named by the digest of their inputs, and appear whole or not at all.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs;
+use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::files::failed_to;
-use ampoule_attestations::text::printable_path;
+use ampoule_base::Digest;
+use ampoule_base::files::failed_to;
+use ampoule_base::text::printable_path;
 use anyhow::{Context, Result};
 
 use crate::printer;
@@ -27,7 +28,7 @@ pub struct Scratch {
 impl Cache {
     /// Without `reuse`, no earlier output is seen. Downloads are, since each use checks its digest.
     pub fn open(reuse: bool) -> Result<Self> {
-        let root = ampoule::cache_folder()?.join("build");
+        let root = ampoule_store::cache_folder()?.join("build");
         let mut cache = Self { entries: root.join("steps"), root, _throwaway: None };
         for folder in ["steps", "scratch", "downloads", "logs"].map(|name| cache.root.join(name)) {
             // Private, since a recipe chooses the modes of the files that it leaves here.
@@ -109,7 +110,7 @@ impl Cache {
     /// Removes what killed builds left behind.
     fn sweep(&self) -> Result<()> {
         let folder = self.root.join("scratch");
-        let nothing_new = ampoule_attestations::files::lock_folder(&folder)?;
+        let nothing_new = ampoule_base::files::lock_folder(&folder)?;
         let abandoned = |entry: fs::DirEntry| {
             let in_use =
                 File::open(entry.path()).ok().filter(|handle| handle.try_lock().is_ok())?;

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use ampoule_attestations::statement::provenance::{Checkout, Repository};
-use ampoule_attestations::text::shell_word;
+use ampoule_admission::statement::provenance::{Checkout, Repository};
+use ampoule_base::text::shell_word;
 use anyhow::{Result, ensure};
 
 use crate::cache::Cache;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ampoule_attestations::statement::provenance::{Checkout, Repository};
+use ampoule_admission::statement::provenance::{Checkout, Repository};
 use anyhow::{Context, Result, ensure};
 
 use crate::carried;

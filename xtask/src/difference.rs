@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ampoule::initrd;
-use ampoule_attestations::Digest;
-use ampoule_attestations::archive::{Contents, Member};
-use ampoule_attestations::statement::Provenance;
-use ampoule_attestations::text::excerpt;
+use ampoule_admission::archive::{Contents, Member};
+use ampoule_admission::initrd;
+use ampoule_admission::statement::Provenance;
+use ampoule_base::Digest;
+use ampoule_base::text::excerpt;
 use anyhow::Result;
 use serde_json::Value;
 
@@ -117,9 +117,9 @@ fn short(bytes: &[u8]) -> String {
 
 #[cfg(test)]
 mod tests {
-    use ampoule_attestations::Manifest;
-    use ampoule_attestations::archive::{MEMBERS, unpack_unverified};
-    use ampoule_attestations::sign::{compress, tar};
+    use ampoule_admission::Manifest;
+    use ampoule_admission::archive::{MEMBERS, unpack_unverified};
+    use ampoule_admission::sign::{compress, tar};
 
     use super::*;
     use crate::image::initrd::{EXECUTABLE_MODE, Files, pack};

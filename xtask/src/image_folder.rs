@@ -1,16 +1,18 @@
 //! Writes image folders. A reader sees the old folder or the new one, never a mixture.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use ampoule::{Home, ImageRef};
-use ampoule_attestations::files::{self, failed_to};
-use ampoule_attestations::folder::{IMAGE_FILE, is_bundle_name};
-use ampoule_attestations::limits;
-use ampoule_attestations::statement::Kind;
-use ampoule_attestations::text::printable_path;
+use ampoule_admission::candidate::IMAGE_FILE;
+use ampoule_admission::limits;
+use ampoule_admission::statement::Kind;
+use ampoule_base::files;
+use ampoule_base::files::failed_to;
+use ampoule_base::text::printable_path;
+use ampoule_store::folder::is_bundle_name;
+use ampoule_store::{Home, ImageRef};
 use anyhow::{Result, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;

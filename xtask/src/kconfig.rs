@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ampoule_attestations::text::{excerpt, printable_path};
-use ampoule_attestations::{files, limits};
+use ampoule_base::files;
+use ampoule_base::text::{excerpt, printable_path};
 use anyhow::{Result, bail};
 
 /// One line of a fragment.
@@ -20,7 +20,10 @@ pub struct Setting {
 /// Reads `kernel-configs/NAME.config`. Each option must stand under a comment that says why.
 pub fn fragment(root: &Path, name: &str) -> Result<Vec<Setting>> {
     let path = root.join(format!("kernel-configs/{name}.config"));
-    parse_fragment(&printable_path(&path), &files::read_text(&path, limits::TOML_FILE)?)
+    parse_fragment(
+        &printable_path(&path),
+        &files::read_text(&path, ampoule_base::toml_file::MAX_SIZE)?,
+    )
 }
 
 pub fn parse_fragment(file: &str, text: &str) -> Result<Vec<Setting>> {

@@ -31,8 +31,8 @@ mod update;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ampoule::Home;
-use ampoule_attestations::text::printable_path;
+use ampoule_base::text::printable_path;
+use ampoule_store::Home;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
@@ -93,7 +93,7 @@ fn main() -> ExitCode {
         _ => ExitCode::FAILURE,
     };
     run(command).unwrap_or_else(|error| {
-        printer::note(format_args!("error: {error:#}"));
+        printer::note(format_args!("error: {}", ampoule_base::error::describe(error.as_ref())));
         failure
     })
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ampoule_attestations::Digest;
+use ampoule_base::Digest;
 use anyhow::Result;
 
 use crate::pins::{LocalPin, Lock, Pin, SourcePackagePin};

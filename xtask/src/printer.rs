@@ -1,7 +1,8 @@
 //! All of the builder's own output. Progress goes to stderr, and results to stdout.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 

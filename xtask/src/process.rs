@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ampoule_attestations::text::{printable, shell_word};
+use ampoule_base::text::{printable, shell_word};
 use anyhow::{Context, Result, ensure};
 
 use crate::checkout;

@@ -3,12 +3,14 @@
 
 use std::sync::Once;
 
-use ampoule::{Launcher, Preferences};
-use ampoule_attestations::folder::BundleFile;
-use ampoule_attestations::sign::SigningKey;
-use ampoule_attestations::statement::{Predicate, Statement};
-use ampoule_attestations::toml_file::TomlFile;
-use ampoule_attestations::{Candidate, Digest, Expected, Policy, VerifiedImage, admit};
+use ampoule_admission::candidate::BundleFile;
+use ampoule_admission::sign::SigningKey;
+use ampoule_admission::statement::{Predicate, Statement};
+use ampoule_admission::{Candidate, Expected, VerifiedImage};
+use ampoule_base::Digest;
+use ampoule_base::toml_file::TomlFile;
+use ampoule_engine::{Launcher, Preferences};
+use ampoule_store::HostPolicy;
 use anyhow::Result;
 
 use crate::printer;
@@ -29,16 +31,13 @@ impl TestBoot {
         let key = SigningKey::generate()?;
         let text =
             format!("{RULES}\n[[signer]]\nname = 'test boot'\nkeys = ['''{}''']", key.public_key());
-        let policy = Policy::parse(&TomlFile { path: "the test boot's policy".into(), text })?;
+        let policy = HostPolicy::parse(&TomlFile { path: "the test boot's policy".into(), text })?;
         let statement =
             Statement::about_image(Digest::of(image), &Predicate::Provenance(Box::default()));
         let bundle = BundleFile { name: "test boot".into(), contents: Ok(key.sign(&statement)?) };
         Ok(Self {
-            image: admit(
-                &Candidate::new(image.to_vec(), vec![bundle]),
-                &policy,
-                &Expected::default(),
-            )?,
+            image: policy
+                .admit(&Candidate::new(image.to_vec(), vec![bundle]), &Expected::default())?,
             launcher: Launcher::new(&policy, Preferences::default())?
                 .on_fallback(|notice| TOLD.call_once(|| printer::status("Testing", notice))),
         })

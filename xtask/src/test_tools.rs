@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ampoule_attestations::Digest;
+use ampoule_base::Digest;
 use anyhow::Result;
 
 use crate::cache::Cache;

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use ampoule_attestations::text::printable_path;
-use ampoule_attestations::toml_file::TomlFile;
+use ampoule_base::text::printable_path;
+use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use crate::pinned_source::PinnedSource;
-use crate::pins::{self, Lock};
+use crate::pins;
+use crate::pins::Lock;
 use crate::recipe::Source;
 
 const FORMAT: u32 = 1;

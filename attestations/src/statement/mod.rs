@@ -1,145 +1,137 @@
-//! What signers say: in-toto statements, and the predicates that Ampoule understands.
+//! What signers say: in-toto statements, and the three predicates of the first release.
 
-pub mod audit;
-pub mod provenance;
 pub mod revocations;
-pub mod sbom;
 
-use std::collections::BTreeMap;
 use std::fmt;
 
+use ampoule_admission::statement as current;
+pub use ampoule_admission::statement::{
+    Audit, PAYLOAD_TYPE, Provenance, Resource, Sbom, audit, provenance, sbom,
+};
+use ampoule_base::{Digest, json};
 use serde::{Deserialize, Serialize};
 
-pub use self::audit::Audit;
-pub use self::provenance::Provenance;
 pub use self::revocations::RevocationList;
-pub use self::sbom::Sbom;
-use crate::Digest;
-use crate::folder::IMAGE_FILE;
 
-pub const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
-const STATEMENT_V1: &str = "https://in-toto.io/Statement/v1";
-/// What `cosign attest-blob --predicate` writes. The fields that Ampoule reads are the same.
-const STATEMENT_V0_1: &str = "https://in-toto.io/Statement/v0.1";
-
+/// An in-toto statement.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Statement {
+    /// The version of in-toto's statement format, as a URI.
     #[serde(rename = "_type")]
     pub statement_type: String,
+    /// What the statement is about.
     pub subject: Vec<Resource>,
+    /// The URI that says how to read the predicate.
     pub predicate_type: String,
+    /// What the statement says.
     #[serde(default)]
     pub predicate: serde_json::Value,
 }
 
-/// An in-toto resource descriptor: a subject, or something that went into one.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Resource {
-    pub name: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub uri: String,
-    pub digest: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub annotations: BTreeMap<String, serde_json::Value>,
+/// A kind of statement about an image.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    /// Who built the image, and from what.
+    Provenance,
+    /// Which components the image holds.
+    Sbom,
+    /// What an audit of the packed image found.
+    Audit,
 }
 
-impl Resource {
-    pub fn new(name: impl Into<String>, digest: Digest) -> Self {
-        Self {
-            name: name.into(),
-            digest: [("sha256".into(), digest.hex())].into(),
-            ..Self::default()
-        }
-    }
-
-    pub fn sha256(&self) -> Option<Digest> {
-        Digest::from_hex(self.digest.get("sha256")?).ok()
-    }
+/// What a statement about an image says.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(untagged)]
+pub enum Predicate {
+    /// Who built the image, and from what.
+    Provenance(Box<Provenance>),
+    /// Which components the image holds.
+    Sbom(Box<Sbom>),
+    /// What an audit of the packed image found.
+    Audit(Audit),
 }
 
 impl Statement {
+    /// Makes the statement that the image with `measurement` has `predicate`.
     pub fn about_image(measurement: Digest, predicate: &Predicate) -> Self {
-        let subject = Resource::new(IMAGE_FILE, measurement);
-        Self::new(subject, predicate.kind().predicate_type(), predicate)
+        current::Statement::about_image(measurement, &predicate.clone().into()).into()
     }
 
-    fn new(subject: Resource, predicate_type: &str, predicate: &impl Serialize) -> Self {
-        Self {
-            statement_type: STATEMENT_V1.into(),
-            subject: vec![subject],
-            predicate_type: predicate_type.into(),
-            predicate: serde_json::to_value(predicate).expect("predicates have only text keys"),
-        }
-    }
-
+    /// Reads a statement in a version of in-toto's format that Ampoule knows.
     pub fn from_json(bytes: &[u8]) -> Option<Self> {
-        let statement: Self = serde_json::from_slice(bytes).ok()?;
-        [STATEMENT_V1, STATEMENT_V0_1].contains(&&*statement.statement_type).then_some(statement)
+        current::Statement::from_json(bytes).map(Self::from)
     }
 
+    /// Writes the statement as it is signed.
     pub fn to_json(&self) -> Vec<u8> {
-        pretty_json(self)
+        json::pretty(self)
     }
 
+    /// Returns the SHA-256 digest of each subject that has one.
     pub fn subjects(&self) -> impl Iterator<Item = Digest> {
         self.subject.iter().filter_map(Resource::sha256)
     }
 
+    /// Returns the statement's kind, if it is one of the three.
     pub fn kind(&self) -> Option<Kind> {
         Kind::ALL.into_iter().find(|kind| kind.predicate_type() == self.predicate_type)
     }
 }
 
-/// The kinds of statement about an image.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Kind {
-    Provenance,
-    Sbom,
-    Audit,
+impl From<current::Statement> for Statement {
+    fn from(statement: current::Statement) -> Self {
+        let current::Statement { statement_type, subject, predicate_type, predicate } = statement;
+        Self { statement_type, subject, predicate_type, predicate }
+    }
+}
+
+impl From<Statement> for current::Statement {
+    fn from(Statement { statement_type, subject, predicate_type, predicate }: Statement) -> Self {
+        Self { statement_type, subject, predicate_type, predicate }
+    }
 }
 
 impl Kind {
+    /// The three kinds.
     pub const ALL: [Self; 3] = [Self::Provenance, Self::Sbom, Self::Audit];
 
+    /// Returns the URI that marks a statement of this kind.
     pub fn predicate_type(self) -> &'static str {
-        match self {
-            Self::Provenance => "https://slsa.dev/provenance/v1",
-            Self::Sbom => "https://cyclonedx.org/bom",
-            Self::Audit => "urn:ampoule:audit:v1",
+        current::Kind::from(self).predicate_type()
+    }
+
+    /// Returns `None` for a kind that was added later.
+    pub(crate) fn view_of(kind: current::Kind) -> Option<Self> {
+        Self::ALL.into_iter().find(|&view| current::Kind::from(view) == kind)
+    }
+}
+
+impl From<Kind> for current::Kind {
+    fn from(view: Kind) -> Self {
+        match view {
+            Kind::Provenance => Self::Provenance,
+            Kind::Sbom => Self::Sbom,
+            Kind::Audit => Self::Audit,
         }
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Provenance => "provenance",
-            Self::Sbom => "sbom",
-            Self::Audit => "audit",
-        })
+        current::Kind::from(*self).fmt(f)
     }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[serde(untagged)]
-pub enum Predicate {
-    Provenance(Box<Provenance>),
-    Sbom(Box<Sbom>),
-    Audit(Audit),
 }
 
 impl Predicate {
+    /// Reads the predicate of a statement of `kind`.
     pub fn parse(kind: Kind, value: &serde_json::Value) -> serde_json::Result<Self> {
-        Ok(match kind {
-            Kind::Provenance => Self::Provenance(Deserialize::deserialize(value)?),
-            Kind::Sbom => Self::Sbom(Deserialize::deserialize(value)?),
-            Kind::Audit => Self::Audit(Deserialize::deserialize(value)?),
-        })
+        let predicate = current::Predicate::parse(kind.into(), value)?;
+        Ok(Self::view_of(predicate).expect("each of the three kinds has its predicate"))
     }
 
+    /// Returns the kind of statement that holds such a predicate.
     pub fn kind(&self) -> Kind {
         match self {
             Self::Provenance(_) => Kind::Provenance,
@@ -147,10 +139,24 @@ impl Predicate {
             Self::Audit(_) => Kind::Audit,
         }
     }
+
+    /// Returns `None` for a kind that was added later.
+    pub(crate) fn view_of(predicate: current::Predicate) -> Option<Self> {
+        match predicate {
+            current::Predicate::Provenance(provenance) => Some(Self::Provenance(provenance)),
+            current::Predicate::Sbom(sbom) => Some(Self::Sbom(sbom)),
+            current::Predicate::Audit(audit) => Some(Self::Audit(audit)),
+            _ => None,
+        }
+    }
 }
 
-pub(crate) fn pretty_json(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = serde_json::to_vec_pretty(value).expect("our formats have only text keys");
-    bytes.push(b'\n');
-    bytes
+impl From<Predicate> for current::Predicate {
+    fn from(view: Predicate) -> Self {
+        match view {
+            Predicate::Provenance(provenance) => Self::Provenance(provenance),
+            Predicate::Sbom(sbom) => Self::Sbom(sbom),
+            Predicate::Audit(audit) => Self::Audit(audit),
+        }
+    }
 }

@@ -1,120 +1,26 @@
-//! A signed, expiring list of what must no longer run.
+//! The first version of the signed list of what must no longer run.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
 
+pub use ampoule_admission::revocations::{Fingerprint, PREDICATE_TYPE, SUBJECT};
+use ampoule_admission::{ComponentRange, revocations as current};
+use ampoule_base::Digest;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Resource, Statement};
-use crate::bundle::Credential;
-use crate::policy::Identity;
-use crate::text::excerpt;
-use crate::{ComponentRange, Digest, InvalidValue, PublicKey};
+use super::Statement;
 
-pub const PREDICATE_TYPE: &str = "urn:ampoule:revocations:v1";
-/// A list has this type only if it revokes a keyless identity, so that older hosts read the rest.
-pub const PREDICATE_TYPE_V2: &str = "urn:ampoule:revocations:v2";
-/// A list is about no one file, but a statement needs a subject: these bytes stand in.
-pub const SUBJECT: &str = "ampoule revocation list";
-
-/// A revocation list of either version. Unknown fields are refused, since ignoring a revocation
-/// would fail open.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct RevocationListV2 {
-    pub serial: u64,
-    pub issued: Timestamp,
-    pub expires: Timestamp,
-    pub revoked: Revocations,
-}
-
-/// Everything that a policy or a list withdraws.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Revocations {
-    pub measurements: BTreeSet<Digest>,
-    pub keys: BTreeSet<Fingerprint>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub keyless: Vec<Identity>,
-    pub components: Vec<ComponentRange>,
-}
-
-impl Revocations {
-    /// Adds those of `more` that are not here yet.
-    pub fn extend(&mut self, more: Self) {
-        self.measurements.extend(more.measurements);
-        self.keys.extend(more.keys);
-        add_new(&mut self.keyless, more.keyless);
-        add_new(&mut self.components, more.components);
-    }
-
-    /// Whether signatures made with `credential` no longer count.
-    pub fn has_credential(&self, credential: &Credential) -> bool {
-        match credential {
-            Credential::Key(key) => self.keys.contains(&Fingerprint(*key)),
-            Credential::Certificate(claims) => {
-                self.keyless.iter().any(|identity| identity.could_match(claims))
-            }
-        }
-    }
-
-    pub(crate) fn entries(&self) -> BTreeSet<String> {
-        let measurements = self.measurements.iter().map(|digest| format!("image {digest}"));
-        let keys = self.keys.iter().map(|key| format!("key {key}"));
-        let identities = self.keyless.iter().map(ToString::to_string);
-        let components = self.components.iter().map(ToString::to_string);
-        measurements.chain(keys).chain(identities).chain(components).collect()
-    }
-}
-
-fn add_new<T: ToString>(known: &mut Vec<T>, more: Vec<T>) {
-    let mut seen: BTreeSet<_> = known.iter().map(T::to_string).collect();
-    known.extend(more.into_iter().filter(|entry| seen.insert(entry.to_string())));
-}
-
-impl RevocationListV2 {
-    /// A list that hosts accept from `issued` until `expires`.
-    pub fn new(serial: u64, issued: Timestamp, expires: Timestamp, revoked: Revocations) -> Self {
-        Self { serial, issued, expires, revoked }
-    }
-
-    /// The statement to sign, in the oldest version that can hold the list.
-    pub fn to_statement(&self) -> Statement {
-        let predicate_type =
-            if self.revoked.keyless.is_empty() { PREDICATE_TYPE } else { PREDICATE_TYPE_V2 };
-        Statement::new(Resource::new(SUBJECT, Digest::of(SUBJECT)), predicate_type, self)
-    }
-
-    /// Reads a list of either version.
-    pub fn from_statement(statement: &Statement) -> Result<Self, String> {
-        let has_subject = statement.subjects().any(|subject| subject == Digest::of(SUBJECT));
-        if ![PREDICATE_TYPE, PREDICATE_TYPE_V2].contains(&&*statement.predicate_type)
-            || !has_subject
-        {
-            return Err("it is a statement of another type".into());
-        }
-        Self::deserialize(&statement.predicate).map_err(|error| excerpt(error.to_string()))
-    }
-
-    /// For callers that only look at a list. One that signs it again must not lose an entry.
-    pub(crate) fn without_keyless(self) -> RevocationList {
-        let Revocations { measurements, keys, components, .. } = self.revoked;
-        let revoked = Revoked { measurements, keys, components };
-        RevocationList { serial: self.serial, issued: self.issued, expires: self.expires, revoked }
-    }
-}
-
-/// A list in the first version, which cannot revoke a keyless identity.
+/// A revocation list in the first version, which cannot revoke a keyless identity.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RevocationList {
+    /// A number that rises with each list. A host never goes back to a lower one.
     pub serial: u64,
+    /// When the list was made.
     pub issued: Timestamp,
+    /// When hosts stop accepting the list.
     pub expires: Timestamp,
+    /// What the list withdraws.
     pub revoked: Revoked,
 }
 
@@ -122,68 +28,73 @@ pub struct RevocationList {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Revoked {
+    /// The images that must not run.
     pub measurements: BTreeSet<Digest>,
+    /// The keys whose signatures no longer count.
     pub keys: BTreeSet<Fingerprint>,
+    /// The versions of components that no image may hold.
     pub components: Vec<ComponentRange>,
 }
 
 impl Revoked {
+    /// Adds those entries of `more` that are not here yet.
     pub fn extend(&mut self, more: Self) {
-        self.measurements.extend(more.measurements);
-        self.keys.extend(more.keys);
-        add_new(&mut self.components, more.components);
+        let mut all = current::Revocations::from(std::mem::take(self));
+        all.extend(more.into());
+        *self = Self::part_of(all);
     }
 
+    /// Returns whether the key with `fingerprint` is revoked.
     pub fn has_key(&self, fingerprint: Digest) -> bool {
         self.keys.contains(&Fingerprint(fingerprint))
+    }
+
+    fn part_of(
+        current::Revocations { measurements, keys, components, .. }: current::Revocations,
+    ) -> Self {
+        Self { measurements, keys, components }
+    }
+}
+
+impl From<Revoked> for current::Revocations {
+    fn from(view: Revoked) -> Self {
+        let mut revoked = Self::default();
+        revoked.measurements = view.measurements;
+        revoked.keys = view.keys;
+        revoked.components = view.components;
+        revoked
     }
 }
 
 impl RevocationList {
+    /// Returns the statement to sign.
     pub fn to_statement(&self) -> Statement {
-        Statement::new(Resource::new(SUBJECT, Digest::of(SUBJECT)), PREDICATE_TYPE, self)
+        current::RevocationList::from(self.clone()).to_statement().into()
     }
 
+    /// Reads a list, and fails if it has an entry that this type cannot hold.
     pub fn from_statement(statement: &Statement) -> Result<Self, String> {
-        RevocationListV2::from_statement(statement)?.try_into()
+        Self::whole_of(current::RevocationList::from_statement(&statement.clone().into())?)
     }
-}
 
-impl TryFrom<RevocationListV2> for RevocationList {
-    type Error = String;
-
-    fn try_from(list: RevocationListV2) -> Result<Self, String> {
-        match list.revoked.keyless.is_empty() {
-            true => Ok(list.without_keyless()),
-            false => {
-                Err("it revokes a keyless identity, so read it as a `RevocationListV2`".into())
-            }
+    /// For a caller that may sign the list again, and so must not lose an entry.
+    pub(crate) fn whole_of(list: current::RevocationList) -> Result<Self, String> {
+        let view = Self::part_of(list.clone());
+        if current::RevocationList::from(view.clone()) != list {
+            return Err("it revokes a keyless identity or has another newer entry, so read it with `ampoule::admission`".into());
         }
+        Ok(view)
+    }
+
+    /// For a caller that only looks at a list. The entries that are left out are still enforced.
+    pub(crate) fn part_of(list: current::RevocationList) -> Self {
+        let revoked = Revoked::part_of(list.revoked);
+        Self { serial: list.serial, issued: list.issued, expires: list.expires, revoked }
     }
 }
 
-/// A key's fingerprint, which may be written as the key itself.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Fingerprint(pub Digest);
-
-impl FromStr for Fingerprint {
-    type Err = InvalidValue;
-
-    fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        let digest =
-            text.parse().ok().or_else(|| Some(PublicKey::from_str(text).ok()?.fingerprint()));
-        // Only the first line is shown, in case this is a private key.
-        let shown = text.trim().lines().next().unwrap_or_default();
-        digest
-            .map(Self)
-            .ok_or_else(|| InvalidValue::new(shown, "a public key or its `sha256:` fingerprint"))
+impl From<RevocationList> for current::RevocationList {
+    fn from(view: RevocationList) -> Self {
+        Self::new(view.serial, view.issued, view.expires, view.revoked.into())
     }
 }
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-serde_as_text!(Fingerprint);

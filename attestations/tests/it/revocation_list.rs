@@ -1,158 +1,46 @@
-//! The signed revocation list: installing it, and what its absence or age refuses.
+//! A list in the second version, seen through the first version's types.
 
-use std::fs;
-
+use ampoule_admission::revocations as current;
+use ampoule_attestations::Policy;
 use ampoule_attestations::policy::{ListFault, ListStore, Update};
-use ampoule_attestations::statement::RevocationList;
-use ampoule_attestations::statement::revocations::RevocationListV2;
-use ampoule_attestations::{Digest, Policy, Refusal};
+use ampoule_attestations::statement::{RevocationList, Statement};
+use ampoule_attestations::toml_file::TomlFile;
+use ampoule_test_support::tiny::Party;
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
-use tempfile::TempDir;
-
-use crate::support::*;
-
-struct Host {
-    release: Party,
-    security: Party,
-    security_next: Party,
-    policy: Policy,
-    folder: TempDir,
-}
-
-fn list(party: &Party, serial: u64, hours_left: i64, revoked: Value) -> Vec<u8> {
-    let (issued, revoked) = (Timestamp::now(), serde_json::from_value(revoked).unwrap());
-    let expires = issued + SignedDuration::from_hours(hours_left);
-    party.0.sign(&RevocationList { serial, issued, expires, revoked }.to_statement()).unwrap()
-}
-
-impl Host {
-    fn new() -> Self {
-        let ([release, security, security_next], folder) =
-            (std::array::from_fn(|_| Party::new()), TempDir::new().unwrap());
-        let policy = policy(&format!(
-            "revocation-list = {{ signer = 'security', minimum-serial = 5 }}\n{}\
-             [[signer]]\nname = 'security'\ntools = []\nkeys = [{}, {}]",
-            release.entry("release"),
-            security.key(),
-            security_next.key()
-        ));
-        let policy = policy.with_list_store(ListStore(folder.path().into()));
-        Self { release, security, security_next, policy, folder }
-    }
-
-    fn install(&self, serial: u64, revoked: Value) -> Result<Update, ListFault> {
-        self.policy.install_revocation_list(&list(&self.security, serial, 1, revoked))
-    }
-
-    /// Replaces the installed list without `trust update`.
-    fn plant(&self, bundle: &[u8]) {
-        fs::write(self.folder.path().join("revocations.sigstore.json"), bundle).unwrap();
-    }
-
-    fn refusal(&self) -> Option<Refusal> {
-        verdict(&self.policy, &image(), &[self.release.vouches(&image())]).err()
-    }
-}
+use serde_json::json;
 
 #[test]
 fn only_a_list_that_revokes_an_identity_needs_the_second_version() {
-    let (host, issued) = (Host::new(), Timestamp::now());
-    let statement = |revoked| {
+    let (security, folder) = (Party::new(), tempfile::tempdir().unwrap());
+    let text = format!("format = 1\nrevocation-list.signer = 'a'\n{}", security.entry("a"));
+    let policy = Policy::parse(&TomlFile { path: "policy.toml".into(), text }).unwrap();
+    let policy = policy.with_list_store(ListStore(folder.path().into()));
+    let issued = Timestamp::now();
+    let statement = |serial, revoked| {
         let expires = issued + SignedDuration::from_hours(1);
-        RevocationListV2::new(5, issued, expires, serde_json::from_value(revoked).unwrap())
-            .to_statement()
+        current::RevocationList::new(
+            serial,
+            issued,
+            expires,
+            serde_json::from_value(revoked).unwrap(),
+        )
+        .to_statement()
     };
-    let plain = statement(json!({ "components": ["jq < 1"] }));
+    let plain = Statement::from(statement(5, json!({ "components": ["jq < 1"] })));
     assert_eq!(RevocationList::from_statement(&plain).unwrap().to_statement(), plain);
 
     let keyless =
-        statement(json!({ "keyless": [{ "issuer": "https://example.org", "identity": "a" }] }));
+        statement(5, json!({ "keyless": [{ "issuer": "https://example.org", "identity": "a" }] }));
     assert!(keyless.predicate_type.ends_with(":v2"));
-    let bundle = host.security.0.sign(&keyless).unwrap();
-    host.policy.install_revocation_list(&bundle).unwrap();
-    assert_eq!(host.policy.revocations().unwrap().keyless.len(), 1);
+    let bundle = security.0.sign(&keyless).unwrap();
+    assert!(matches!(policy.install_revocation_list(&bundle), Ok(Update::Installed(..))));
+    assert!(matches!(policy.install_revocation_list(&bundle), Ok(Update::Unchanged(_))));
+    assert_eq!(policy.as_ref().revocations().unwrap().keyless.len(), 1);
     // A program that knows only the first version would drop the identity when it renews the list.
-    assert!(matches!(host.policy.read_revocation_list(&bundle), Err(ListFault::Invalid(_))));
-    let Ok(Update::Installed(_, pardoned)) = host.install(6, json!({})) else { panic!() };
-    assert_eq!(pardoned, ["a (issuer https://example.org)"]);
-}
-
-#[test]
-fn deleting_the_list_gets_nobody_in() {
-    let host = Host::new();
-    host.install(5, json!({})).unwrap();
-    assert_eq!(host.refusal(), None);
-    fs::remove_file(host.folder.path().join("revocations.sigstore.json")).unwrap();
-    assert_eq!(host.refusal(), Some(Refusal::RevocationList(ListFault::Missing)));
-}
-
-#[test]
-fn a_list_revokes_measurements_keys_and_components() {
-    let host = Host::new();
-    for (serial, revoked, expected) in [
-        (5, json!({ "measurements": [Digest::of(image())] }), "revoked-image"),
-        (6, json!({ "keys": [host.release.fingerprint()] }), "revoked-key"),
-        (7, json!({ "components": ["jq < 1.8.1"] }), "missing-attestation"),
-    ] {
-        host.install(serial, revoked).unwrap();
-        assert_eq!(host.refusal().unwrap().code(), expected);
-    }
-}
-
-#[test]
-fn a_host_never_rolls_back() {
-    let host = Host::new();
-    assert_eq!(host.install(4, json!({})), Err(ListFault::TooOld { found: 4, minimum: 5 }));
-    let current = list(&host.security, 7, 1, json!({ "measurements": [Digest::of(image())] }));
-    assert!(matches!(host.policy.install_revocation_list(&current), Ok(Update::Installed(..))));
-    assert!(matches!(host.policy.install_revocation_list(&current), Ok(Update::Unchanged(_))));
-
-    let too_old = ListFault::TooOld { found: 6, minimum: 7 };
-    assert_eq!(host.install(6, json!({})), Err(too_old.clone()));
-    assert_eq!(host.install(7, json!({})), Err(ListFault::ReusedSerial(7)));
-    host.plant(&list(&host.security, 6, 1, json!({})));
-    assert_eq!(host.refusal(), Some(Refusal::RevocationList(too_old)));
-}
-
-#[test]
-fn an_expired_list_is_not_installed_and_admits_nothing() {
-    let host = Host::new();
-    let expired = list(&host.security, 5, -1, json!({}));
-    assert!(matches!(host.policy.install_revocation_list(&expired), Err(ListFault::Expired(_))));
-    host.plant(&expired);
-    assert!(matches!(host.refusal(), Some(Refusal::RevocationList(ListFault::Expired(_)))));
-}
-
-#[test]
-fn only_the_named_signer_issues_lists_and_it_approves_no_image() {
-    let host = Host::new();
-    let install = |bundle: Vec<u8>| host.policy.install_revocation_list(&bundle).unwrap_err();
-    assert!(matches!(install(list(&host.release, 5, 1, json!({}))), ListFault::WrongSigner { .. }));
-    assert!(install(list(&Party::new(), 5, 1, json!({}))).to_string().contains("does not trust"));
-    assert!(install(host.security.vouches(&image())).to_string().contains("another type"));
-
-    host.install(5, json!({})).unwrap();
-    assert_eq!(code(&host.policy, &image(), &[host.security.vouches(&image())]), "out-of-scope");
-}
-
-#[test]
-fn a_revoked_key_cannot_issue_the_list_that_would_pardon_it() {
-    let host = Host::new();
-    let stolen = host.security.fingerprint();
-    let revoking = list(&host.security_next, 5, 1, json!({ "keys": [stolen] }));
-    host.policy.install_revocation_list(&revoking).unwrap();
-    assert_eq!(host.install(6, json!({})), Err(ListFault::RevokedKey(stolen)));
-}
-
-#[test]
-fn an_update_names_what_it_no_longer_revokes() {
-    let host = Host::new();
-    host.install(5, json!({ "components": ["jq < 1.8.1", "musl < 1.2"] })).unwrap();
-    let Ok(Update::Installed(_, pardoned)) =
-        host.install(6, json!({ "components": ["musl < 1.2"] }))
-    else {
+    assert!(matches!(policy.read_revocation_list(&bundle), Err(ListFault::Invalid(_))));
+    let next = security.0.sign(&statement(6, json!({}))).unwrap();
+    let Ok(Update::Installed(_, pardoned)) = policy.install_revocation_list(&next) else {
         panic!()
     };
-    assert_eq!(pardoned, ["jq < 1.8.1"]);
+    assert_eq!(pardoned, ["a (issuer https://example.org)"]);
 }

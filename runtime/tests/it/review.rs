@@ -3,10 +3,10 @@
 use std::fs;
 use std::io::Cursor;
 
-use ampoule::attestations::Digest;
-use ampoule::attestations::archive::MEMBERS;
-use ampoule::attestations::sign::{SigningKey, compress, tar};
-use ampoule::attestations::statement::{Predicate, Statement};
+use ampoule_admission::archive::MEMBERS;
+use ampoule_admission::sign::{SigningKey, compress, tar};
+use ampoule_admission::statement::{Predicate, Statement};
+use ampoule_base::Digest;
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 

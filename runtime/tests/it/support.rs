@@ -2,7 +2,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ampoule::attestations::sign::SigningKey;
+use ampoule_admission::sign::SigningKey;
 use tempfile::TempDir;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../attestations/tests/fixtures");

@@ -3,14 +3,13 @@
 //! It gets every benefit of the doubt: the input is already in its initrd, the kernel is quiet,
 //! and the VM is killed as soon as the answer is out.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Cursor};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{fs, thread};
 
-use ampoule::backend::{Accel, BackendKind};
+use ampoule_engine::Accel;
 use anyhow::{Result, ensure};
 
 use crate::setup::{ANSWER, FILTER, INPUT, Setup, file_in};
@@ -55,7 +54,7 @@ pub fn call(setup: &Setup) -> Result<(Answered, Duration)> {
 fn attempt(setup: &Setup) -> Result<Answered> {
     // Emulated, it often fails to calibrate this against the PIT, and then hangs.
     let clock = if setup.accel == Accel::Kvm { "" } else { " tsc_early_khz=2500000" };
-    let mut qemu = Command::new(BackendKind::Qemu.locate()?);
+    let mut qemu = Command::new(&setup.qemu);
     qemu.args(["-M", "microvm,rtc=on", "-smp", "2", "-m", "512", "-accel", setup.accel_name()])
         .args(["-cpu", if setup.accel == Accel::Kvm { "host" } else { "max" }])
         .args(["-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"])

@@ -1,11 +1,11 @@
 //! Each way to make the call. Every answer is checked.
 
-use std::fmt;
-use std::io::{self, Write};
+use std::io::Write;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+use std::{fmt, io};
 
-use ampoule::{Call, Capture, Request};
+use ampoule_engine::{Call, Capture, Request};
 use anyhow::{Context, Result, ensure};
 
 use crate::baseline;
@@ -87,10 +87,13 @@ impl Contender {
     }
 }
 
-fn in_library<T>(call: impl FnOnce(Request, ampoule::Stdio) -> Result<T>) -> Result<Vec<u8>> {
-    let (request, output) =
-        (Request { arguments: vec![FILTER.into()], ..Request::default() }, Capture::default());
-    call(request, ampoule::Stdio::new(INPUT.as_bytes(), output.clone(), io::sink()))?;
+fn in_library<T>(
+    call: impl FnOnce(Request, ampoule_engine::Stdio) -> Result<T>,
+) -> Result<Vec<u8>> {
+    let mut request = Request::default();
+    request.arguments.push(FILTER.into());
+    let output = Capture::default();
+    call(request, ampoule_engine::Stdio::new(INPUT.as_bytes(), output.clone(), io::sink()))?;
     Ok(output.bytes())
 }
 

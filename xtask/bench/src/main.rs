@@ -12,7 +12,8 @@ mod streaming;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::contenders::Contender::{self, *};
+use crate::contenders::Contender;
+use crate::contenders::Contender::*;
 use crate::setup::{Options, Setup};
 
 fn main() -> Result<()> {

@@ -6,9 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ampoule::attestations::VerifiedImage;
-use ampoule::backend::{Accel, BackendKind};
-use ampoule::{Home, ImageRef, Launcher, Pool, PoolOptions, Preferences};
+use ampoule_admission::VerifiedImage;
+use ampoule_engine::{Accel, BackendKind, Launcher, Pool, PoolOptions, Preferences};
+use ampoule_store::{Home, ImageRef};
 use anyhow::{Context, Result};
 
 use crate::baseline;
@@ -44,6 +44,7 @@ pub struct Options {
 
 pub struct Setup {
     pub options: Options,
+    pub qemu: PathBuf,
     pub accel: Accel,
     pub image: ImageRef,
     pub pool: Pool,
@@ -63,15 +64,17 @@ impl Setup {
         let (home, image) = (Home::from_environment()?, ImageRef::Folder(options.image.clone()));
         let policy = home.policy(None)?;
         let verified = home.admit(&image, &policy)?;
-        let on = |accel| Preferences {
-            backend: Some(BackendKind::Qemu),
-            accel: Some(accel),
-            boot_timeout: None,
+        let qemu = BackendKind::named("qemu").context("this build has no QEMU back end")?;
+        let on = |accel| {
+            let mut preferences = Preferences::default();
+            preferences.backend = Some(qemu);
+            preferences.accel = Some(accel);
+            preferences
         };
         let has_kvm = Launcher::new(&policy, on(Accel::Kvm))?.try_boot(&verified).is_ok();
         let accel = if has_kvm { Accel::Kvm } else { Accel::Tcg };
 
-        let root = ampoule::initrd::entries(&verified.initrd().to_vec()?)?;
+        let root = ampoule_admission::initrd::entries(&verified.initrd().to_vec()?)?;
         let jq =
             root.into_iter().find(|file| file.path == "/bin/jq").context("the image has no jq")?;
         let wasm_image = ImageRef::Folder(options.wasm_image.clone());
@@ -81,9 +84,17 @@ impl Setup {
             pool: Pool::new(home.clone(), PoolOptions::default())?,
             launcher: Launcher::new(&policy, Preferences::default())?,
         };
-        let pool =
-            Pool::new(home, PoolOptions { preferences: on(accel), ..PoolOptions::default() })?;
-        let setup = Self { options, accel, image, pool, wasm };
+        let mut pool = PoolOptions::default();
+        pool.preferences = on(accel);
+        let pool = Pool::new(home, pool)?;
+        let setup = Self {
+            options,
+            qemu: qemu.locate(ampoule_engine::host_architecture()?)?,
+            accel,
+            image,
+            pool,
+            wasm,
+        };
         fs::write(setup.file("plain-jq"), &jq.contents)?;
         fs::set_permissions(setup.file("plain-jq"), PermissionsExt::from_mode(0o755))?;
         baseline::write_initrd(&setup, jq.contents)?;

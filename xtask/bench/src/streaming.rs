@@ -1,9 +1,9 @@
 //! Sends many lines through jq and back, to see that time is linear and memory flat.
 
-use std::io::{self, Read, Write};
+use std::io::{Read, Write};
 use std::process::Stdio;
-use std::thread;
 use std::time::Instant;
+use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 

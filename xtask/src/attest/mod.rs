@@ -5,19 +5,19 @@ pub mod sbom;
 
 use std::path::Path;
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::archive::unpack_unverified;
-use ampoule_attestations::manifest::Platform;
-use ampoule_attestations::statement::{Predicate, Statement};
+use ampoule_admission::archive::unpack_unverified;
+use ampoule_admission::manifest::Platform;
+use ampoule_admission::statement::{Predicate, Statement};
+use ampoule_base::Digest;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::audit::{self, Standard};
+use crate::audit::Standard;
 use crate::cache::Cache;
 use crate::image::Plan;
-use crate::process;
 use crate::recipe::Recipe;
 use crate::recipe::cases::Cases;
+use crate::{audit, process};
 
 /// A build, from reading its inputs to the statements that are ready to sign.
 pub struct Build {
@@ -25,7 +25,7 @@ pub struct Build {
     cases: Cases,
     standard: Standard,
     /// Made as the inputs are read, so that it describes the checkout as it was then.
-    pub provenance: ampoule_attestations::statement::Provenance,
+    pub provenance: ampoule_admission::statement::Provenance,
 }
 
 impl Build {

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::statement::provenance::{
+use ampoule_admission::statement::provenance::{
     BUILD_TYPE, BuildDefinition, Builder, Checkout, ExternalParameters, InternalParameters,
     Metadata, RunDetails,
 };
-use ampoule_attestations::statement::{Provenance, Resource};
+use ampoule_admission::statement::{Provenance, Resource};
+use ampoule_base::Digest;
 use anyhow::Result;
 
 use crate::image::compilers::{C_FLAGS, LINK_FLAGS, RUST_FLAGS};

@@ -1,8 +1,8 @@
 //! The kernel, judged by the configuration that it carries.
 
-use ampoule_attestations::archive::Contents;
-use ampoule_attestations::text::excerpt;
-use ampoule_attestations::{Size, files};
+use ampoule_admission::archive::Contents;
+use ampoule_base::text::excerpt;
+use ampoule_base::{Size, files};
 use anyhow::Result;
 use flate2::bufread::GzDecoder;
 

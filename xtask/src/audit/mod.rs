@@ -8,16 +8,16 @@ mod root;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule::initrd;
-use ampoule_attestations::archive::Contents;
-use ampoule_attestations::manifest::Platform;
-use ampoule_attestations::statement::Audit;
-use ampoule_attestations::statement::audit::Finding;
-use ampoule_attestations::text::excerpt;
+use ampoule_admission::archive::Contents;
+use ampoule_admission::initrd;
+use ampoule_admission::statement::Audit;
+use ampoule_admission::statement::audit::Finding;
+use ampoule_base::text::excerpt;
 use anyhow::{Result, bail};
 
 pub use self::programs::auditable_data;
-use crate::kconfig::{self, Setting};
+use crate::kconfig;
+use crate::kconfig::Setting;
 use crate::recipe::{DataPath, Method, Recipe};
 
 /// Each rule with its name, and the platforms to which it applies.
@@ -25,28 +25,35 @@ macro_rules! rules {
     ($($rule:ident = $name:literal for $($platform:ident)|+,)+) => {
         #[derive(Debug, Clone, Copy)]
         enum Rule { $($rule),+ }
-        const RULES: &[(&str, &[Platform])] = &[$(($name, &[$(Platform::$platform),+])),+];
+        const RULES: &[(&str, &[System])] = &[$(($name, &[$(System::$platform),+])),+];
     };
 }
 
+/// A rule applies to a kind of platform, whatever the processor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum System {
+    Linux,
+    Wasi,
+}
+
 rules! {
-    EmbeddedConfig = "embedded-config" for LinuxAmd64,
-    ForbiddenOption = "forbidden-option" for LinuxAmd64,
-    HardeningOption = "hardening-option" for LinuxAmd64,
-    CommandLine = "command-line" for LinuxAmd64,
-    InitrdFormat = "initrd-format" for LinuxAmd64 | WasiP1,
-    UndeclaredFile = "undeclared-file" for LinuxAmd64 | WasiP1,
-    UndeclaredExecutable = "undeclared-executable" for LinuxAmd64 | WasiP1,
-    MissingFile = "missing-file" for LinuxAmd64 | WasiP1,
-    Setuid = "setuid" for LinuxAmd64 | WasiP1,
-    Permissions = "permissions" for LinuxAmd64 | WasiP1,
-    DeviceNode = "device-node" for LinuxAmd64 | WasiP1,
-    ShellOrDebugger = "shell-or-debugger" for LinuxAmd64 | WasiP1,
-    ExecutableStack = "executable-stack" for LinuxAmd64,
-    StaticRunner = "static-runner" for LinuxAmd64,
-    AuditableRunner = "auditable-runner" for LinuxAmd64,
-    ValidModule = "valid-module" for WasiP1,
-    ModuleImports = "module-imports" for WasiP1,
+    EmbeddedConfig = "embedded-config" for Linux,
+    ForbiddenOption = "forbidden-option" for Linux,
+    HardeningOption = "hardening-option" for Linux,
+    CommandLine = "command-line" for Linux,
+    InitrdFormat = "initrd-format" for Linux | Wasi,
+    UndeclaredFile = "undeclared-file" for Linux | Wasi,
+    UndeclaredExecutable = "undeclared-executable" for Linux | Wasi,
+    MissingFile = "missing-file" for Linux | Wasi,
+    Setuid = "setuid" for Linux | Wasi,
+    Permissions = "permissions" for Linux | Wasi,
+    DeviceNode = "device-node" for Linux | Wasi,
+    ShellOrDebugger = "shell-or-debugger" for Linux | Wasi,
+    ExecutableStack = "executable-stack" for Linux,
+    StaticRunner = "static-runner" for Linux,
+    AuditableRunner = "auditable-runner" for Linux,
+    ValidModule = "valid-module" for Wasi,
+    ModuleImports = "module-imports" for Wasi,
 }
 
 #[derive(Default)]
@@ -130,8 +137,9 @@ impl Standard {
                 findings.add(Rule::InitrdFormat, format!("the initrd is unsound: {error}"))
             }
         }
+        let system = if platform.is_linux() { System::Linux } else { System::Wasi };
         let rules =
-            RULES.iter().filter(|it| it.1.contains(&platform)).map(|it| it.0.into()).collect();
+            RULES.iter().filter(|it| it.1.contains(&system)).map(|it| it.0.into()).collect();
         Ok(Audit { rules, findings: findings.0, kernel_options, files })
     }
 }

@@ -1,6 +1,6 @@
 //! A WebAssembly program, judged by what it asks of the host.
 
-use ampoule_attestations::text::excerpt;
+use ampoule_base::text::excerpt;
 use wasmparser::{Parser, Payload, TypeRef, Validator, WasmFeatures};
 
 use super::Rule;

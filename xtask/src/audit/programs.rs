@@ -1,12 +1,12 @@
 //! Each program in the initrd, judged by its contents.
 
-use ampoule::initrd::Entry;
-use ampoule_attestations::manifest::Platform;
-use ampoule_attestations::text::excerpt;
+use ampoule_admission::initrd::Entry;
+use ampoule_admission::manifest::Platform;
+use ampoule_base::text::excerpt;
 use auditable_serde::VersionInfo;
-use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64};
+use object::elf::FileHeader64;
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, elf};
 
 use super::{Findings, Rule, module};
 use crate::image::initrd::RUNNER;

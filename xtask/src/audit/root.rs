@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule::initrd::Entry;
-use ampoule_attestations::Manifest;
-use ampoule_attestations::text::excerpt;
+use ampoule_admission::Manifest;
+use ampoule_admission::initrd::Entry;
+use ampoule_base::text::excerpt;
 use rustix::fs::FileType;
 
 use super::programs::is_program;

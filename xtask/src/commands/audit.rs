@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 
-use ampoule::{Home, ImageRef};
-use ampoule_attestations::text::list;
+use ampoule_base::text::list;
+use ampoule_store::{Home, ImageRef};
 use anyhow::{Context, Result, ensure};
 
 use crate::audit::{Standard, require_pass};
@@ -24,7 +24,7 @@ pub fn run(home: &Home, Options { mut images, recipe }: Options) -> Result<()> {
         let folders =
             std::fs::read_dir("dist").into_iter().flatten().flatten().map(|entry| entry.path());
         images = folders
-            .filter(|it| it.join(ampoule_attestations::folder::IMAGE_FILE).exists())
+            .filter(|it| it.join(ampoule_admission::candidate::IMAGE_FILE).exists())
             .map(ImageRef::Folder)
             .collect();
         images.sort_by_key(ImageRef::to_string);

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::build_image;
 use crate::cache::Cache;
-use crate::checkout;
-use crate::process::{self, cargo_program, run as run_program};
+use crate::process::{cargo_program, run as run_program};
 use crate::test_tools::Pinned;
+use crate::{checkout, process};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -21,7 +21,7 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     process::require_wasmtime()?;
     let (root, scratch) = (checkout::real()?, tempfile::tempdir()?);
-    let home = ampoule::Home::at(scratch.path().join("home"));
+    let home = ampoule_store::Home::at(scratch.path().join("home"));
     let tools = Pinned::install(&root, &Cache::open(true)?)?;
     let (image, public_key) = build_image::for_development(&home, "jq", scratch.path())?;
     let (wasm_image, _) = build_image::for_development(&home, "jq-wasm", scratch.path())?;

@@ -3,17 +3,17 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ampoule::Home;
-use ampoule_attestations::Digest;
-use ampoule_attestations::text::{printable_path, shell_word};
+use ampoule_base::Digest;
+use ampoule_base::text::{printable_path, shell_word};
+use ampoule_store::Home;
 use anyhow::Result;
 
 use crate::attest::Build;
 use crate::cache::Cache;
-use crate::image_folder::{self, NamedFiles};
+use crate::image_folder::NamedFiles;
 use crate::recipe::Recipe;
 use crate::signing::{KeyOption, Signer};
-use crate::{checkout, printer};
+use crate::{checkout, image_folder, printer};
 
 #[derive(clap::Args)]
 pub struct Options {

@@ -5,8 +5,8 @@ use std::fs;
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
-use ampoule::Home;
-use ampoule_attestations::folder::IMAGE_FILE;
+use ampoule_admission::candidate::IMAGE_FILE;
+use ampoule_store::Home;
 use anyhow::{Result, ensure};
 
 use super::build_image;

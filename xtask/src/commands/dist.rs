@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::files::{failed_to, write_atomically};
-use ampoule_attestations::text::printable_path;
+use ampoule_base::Digest;
+use ampoule_base::files::{failed_to, write_atomically};
+use ampoule_base::text::printable_path;
 use anyhow::Result;
 
 use crate::cache::Cache;

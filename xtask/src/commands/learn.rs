@@ -6,10 +6,10 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use ampoule_attestations::manifest::{Platform, Syscall};
-use ampoule_attestations::text::{list, printable_path};
-use ampoule_attestations::toml_file::TomlFile;
-use anyhow::{Context, Result, anyhow, ensure};
+use ampoule_admission::manifest::Syscall;
+use ampoule_base::text::{list, printable_path};
+use ampoule_base::toml_file::TomlFile;
+use anyhow::{Context, Result, ensure};
 use toml_edit::{Array, DocumentMut, Item, Value};
 
 use crate::cache::Cache;
@@ -37,7 +37,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (root, cache) = (checkout::root()?, Cache::open(true)?);
     let recipe = Recipe::find(&root, &options.recipe)?;
     ensure!(
-        recipe.platform == Platform::LinuxAmd64,
+        recipe.platform.is_linux(),
         "WebAssembly makes no system calls, so there are none to learn"
     );
     if options.write {
@@ -94,7 +94,7 @@ fn observe(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Result<()> {
                 )
             })?;
             printer::status("Needs", format_args!("{name}, in {case}"));
-            let call = name.parse().map_err(|problem: String| anyhow!(problem))?;
+            let call = name.parse()?;
             ensure!(plan.recipe.capabilities.syscalls.insert(call), "no list can allow {name}");
         }
     }

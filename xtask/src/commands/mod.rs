@@ -18,8 +18,8 @@ pub mod update;
 use std::ffi::OsStr;
 use std::path::Path;
 
-use ampoule_attestations::Candidate;
-use ampoule_attestations::archive::{Contents, unpack_unverified};
+use ampoule_admission::Candidate;
+use ampoule_admission::archive::{Contents, unpack_unverified};
 use anyhow::{Context, Result, anyhow};
 
 use crate::recipe::Recipe;

@@ -3,17 +3,17 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ampoule_attestations::component::debian::upstream_version;
-use ampoule_attestations::files::failed_to;
-use ampoule_attestations::manifest::Platform;
-use ampoule_attestations::text::{list, printable_path, shell_word, suggestion};
-use ampoule_attestations::{ToolName, Version};
+use ampoule_admission::component::debian::upstream_version;
+use ampoule_admission::{ToolName, Version};
+use ampoule_base::files::failed_to;
+use ampoule_base::text::{list, printable_path, shell_word, suggestion};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cache::Cache;
 use crate::debian::{Archive, STABLE};
 use crate::image::linking::libraries_of;
-use crate::lock::revision::{self, SharedPins};
+use crate::lock::revision;
+use crate::lock::revision::SharedPins;
 use crate::pins::{Lock, Pin};
 use crate::recipe::cases::CASES_FILE;
 use crate::recipe::{DebianName, GuestPath, LOCK_FILE, RECIPE_FILE};
@@ -52,7 +52,7 @@ pub struct Options {
     out: Option<PathBuf>,
 }
 
-fn debian_name(text: &str) -> Result<DebianName, ampoule_attestations::InvalidValue> {
+fn debian_name(text: &str) -> Result<DebianName, ampoule_base::InvalidValue> {
     text.to_owned().try_into()
 }
 
@@ -95,7 +95,7 @@ pub fn run(options: Options) -> Result<()> {
     fs::create_dir_all(&folder).map_err(|error| failed_to("create", &folder, &error))?;
     let revision = revision::label(&upstream_version(&main.version), 1);
     let lock = Lock { revision, debian_request: wishes.summary(), debian: pins, ..Lock::default() };
-    let shared = SharedPins::of_platform(&root, Platform::LinuxAmd64, &Lock::read)?;
+    let shared = SharedPins::of_platform(&root, crate::recipe::DEFAULT_PLATFORM, &Lock::read)?;
     Lock { revision_pins: Some(shared.digest_with(&lock)), ..lock }
         .write(&folder.join(LOCK_FILE))?;
     fs::write(folder.join(CASES_FILE), CASES)?;

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 
-use ampoule::{Home, ImageRef};
-use ampoule_attestations::archive::unpack_unverified;
-use ampoule_attestations::bundle::Bundle;
-use ampoule_attestations::statement::{Predicate, Provenance};
-use ampoule_attestations::{Candidate, Digest};
+use ampoule_admission::Candidate;
+use ampoule_admission::archive::unpack_unverified;
+use ampoule_admission::bundle::Bundle;
+use ampoule_admission::statement::{Predicate, Provenance};
+use ampoule_base::Digest;
+use ampoule_store::{Home, ImageRef};
 use anyhow::{Result, bail};
 
 use crate::attest::Build;

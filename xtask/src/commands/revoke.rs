@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use ampoule::Home;
-use ampoule_attestations::bundle::{Bundle, Credential, SigstoreRoot};
-use ampoule_attestations::policy::Identity;
-use ampoule_attestations::statement::revocations::{
-    Fingerprint, RevocationListV2, Revocations, SUBJECT,
-};
-use ampoule_attestations::text::printable_path;
-use ampoule_attestations::{ComponentRange, Digest, Span, files, limits};
+use ampoule_admission::bundle::{Bundle, Credential, SigstoreRoot};
+use ampoule_admission::identity::Identity;
+use ampoule_admission::revocations::{Fingerprint, RevocationList, Revocations, SUBJECT};
+use ampoule_admission::{ComponentRange, limits};
+use ampoule_base::text::printable_path;
+use ampoule_base::{Digest, Span, files};
+use ampoule_store::Home;
 use anyhow::{Context, Result, ensure};
 
 use crate::signing::{Signer, SignerOptions};
@@ -101,7 +100,7 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
     );
 
     let issued = attest::now();
-    let list = RevocationListV2::new(
+    let list = RevocationList::new(
         serial,
         issued,
         issued.checked_add(options.valid_for.duration())?,
@@ -169,7 +168,7 @@ fn previous_list(
     signer: &Signer,
     home: &Home,
     policy: Option<&Path>,
-) -> Result<Option<RevocationListV2>> {
+) -> Result<Option<RevocationList>> {
     let bytes = match files::read_regular(path, limits::BUNDLE) {
         Err(error) if error.is_not_found() => return Ok(None),
         bytes => bytes?,
@@ -179,10 +178,9 @@ fn previous_list(
         let key = signer.public_key()?;
         let signed = bundle.verify(Digest::of(SUBJECT), [key], &SigstoreRoot::default()).ok()?;
         let is_ours = signed.credential == Credential::Key(key.fingerprint());
-        RevocationListV2::from_statement(&signed.statement().ok()?).ok().filter(|_| is_ours)
+        RevocationList::from_statement(&signed.statement().ok()?).ok().filter(|_| is_ours)
     };
-    let by_policy =
-        || Ok::<_, anyhow::Error>(home.policy(policy)?.read_revocation_list_v2(&bytes)?);
+    let by_policy = || Ok::<_, anyhow::Error>(home.policy(policy)?.read_revocation_list(&bytes)?);
     let list = signed_by_us().map_or_else(by_policy, Ok).with_context(|| {
         format!(
             "refusing to extend {}, which neither this key nor the policy vouches for",

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use ampoule::{AdmitError, Home, ImageRef};
-use ampoule_attestations::statement::{Audit, Kind, Predicate, Statement};
-use ampoule_attestations::text::printable_path;
-use ampoule_attestations::{Candidate, Digest, Expected, admit, files, limits};
+use ampoule_admission::statement::{Audit, Kind, Predicate, Statement};
+use ampoule_admission::{Candidate, Expected, limits};
+use ampoule_base::text::printable_path;
+use ampoule_base::{Digest, files};
+use ampoule_store::{AdmitError, Home, ImageRef};
 use anyhow::{Context, Result, ensure};
 
 use crate::audit::Standard;
@@ -53,7 +54,7 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
         candidate.image(),
         &signer.sign_all(&statements, candidate.image())?,
     )?;
-    for kind in Kind::ALL.into_iter().filter(|_| is_fresh) {
+    for kind in Kind::ALL.iter().copied().filter(|_| is_fresh) {
         std::fs::remove_file(folder.join(image_folder::statement_name(kind)))?;
     }
     let what = if is_fresh { "a fresh build" } else { "a verified image" };
@@ -80,7 +81,7 @@ fn unsigned_statements(folder: &Path, image: &Candidate) -> Result<Vec<Statement
         }
         Ok(statement)
     };
-    Kind::ALL.into_iter().map(read).collect()
+    Kind::ALL.iter().copied().map(read).collect()
 }
 
 /// The job that ran the recipe wrote the audit, so it is repeated before it is signed.
@@ -102,7 +103,7 @@ fn verified_statements(
     policy: Option<&Path>,
 ) -> Result<Vec<Statement>> {
     let policy = home.policy(policy)?;
-    let image = admit(candidate, &policy, expected).map_err(AdmitError::Refused)?;
+    let image = policy.admit(candidate, expected).map_err(AdmitError::Refused)?;
     let choose = |kind| {
         let all: Vec<_> =
             image.attestations().iter().filter(|it| it.predicate.kind() == kind).collect();
@@ -124,5 +125,5 @@ fn verified_statements(
             ..Statement::about_image(image.measurement(), &first.predicate)
         })
     };
-    Ok(Kind::ALL.into_iter().filter_map(choose).collect())
+    Ok(Kind::ALL.iter().copied().filter_map(choose).collect())
 }

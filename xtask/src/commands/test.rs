@@ -5,7 +5,7 @@ use std::process::Command;
 use std::thread::JoinHandle;
 use std::{env, panic, thread};
 
-use ampoule::backend::BackendKind;
+use ampoule_engine::BackendKind;
 use anyhow::Result;
 
 use crate::cache::Cache;
@@ -105,7 +105,10 @@ fn build_ahead(root: PathBuf, cache: Cache) -> JoinHandle<()> {
 fn tests_that_cannot_run(full: bool) -> Vec<(&'static str, &'static str)> {
     let names_a_folder =
         |variable| env::var_os(variable).is_some_and(|path| Path::new(&path).is_dir());
-    let has_firecracker = BackendKind::Firecracker.locate().is_ok();
+    let has_firecracker = ampoule_engine::host_architecture().is_ok_and(|architecture| {
+        BackendKind::named("firecracker")
+            .is_some_and(|backend| backend.locate(architecture).is_ok())
+    });
     let conditions = [
         (
             names_a_folder("SIGSTORE_CONFORMANCE"),

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use ampoule_attestations::component::debian::release_number;
-use ampoule_attestations::text::{excerpt, printable_path};
+use ampoule_admission::component::debian::release_number;
+use ampoule_base::text::{excerpt, printable_path};
 use anyhow::{Context, Result, ensure};
 use deb822_fast::{Deb822, Paragraph};
 use jiff::Timestamp;
@@ -14,7 +14,8 @@ use jiff::Timestamp;
 use super::{STABLE, UNSTABLE};
 use crate::cache::{Cache, Scratch};
 use crate::pins::mirrors;
-use crate::printer::{self, Task};
+use crate::printer;
+use crate::printer::Task;
 use crate::process::stdout_of;
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";

@@ -4,10 +4,10 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::component::debian::upstream_version;
-use ampoule_attestations::component::synonyms_of;
-use ampoule_attestations::text::{excerpt, suggestion};
+use ampoule_admission::component::debian::upstream_version;
+use ampoule_admission::component::synonyms_of;
+use ampoule_base::Digest;
+use ampoule_base::text::{excerpt, suggestion};
 use anyhow::{Context, Result, anyhow};
 use deb822_fast::Paragraph;
 use debversion::Version;
@@ -16,7 +16,8 @@ use percent_encoding::percent_decode_str;
 use super::apt::{Apt, Index};
 use super::{STABLE, UNSTABLE};
 use crate::cache::Cache;
-use crate::pins::{self, Location, Pin, SourcePackagePin};
+use crate::pins;
+use crate::pins::{Location, Pin, SourcePackagePin};
 use crate::process::stdout_of;
 use crate::recipe::DebianName;
 use crate::toolchain::DebianWishes;
@@ -73,7 +74,7 @@ pub struct SourcePackage {
 }
 
 impl SourcePackage {
-    pub fn upstream_version(&self) -> Result<ampoule_attestations::Version> {
+    pub fn upstream_version(&self) -> Result<ampoule_admission::Version> {
         Ok(upstream_version(&self.pin.version).parse()?)
     }
 
@@ -205,7 +206,7 @@ impl<'a> Archive<'a> {
     pub fn package_to_follow(
         &self,
         name: &str,
-        release: &ampoule_attestations::Version,
+        release: &ampoule_admission::Version,
     ) -> Result<SourcePackage> {
         match self.source(STABLE, name)? {
             Some(stable) if stable.upstream_version()? >= *release => Ok(stable),

@@ -8,8 +8,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
 
-use ampoule_attestations::component::debian::upstream_version;
-use ampoule_attestations::{Size, Version, files};
+use ampoule_admission::Version;
+use ampoule_admission::component::debian::upstream_version;
+use ampoule_base::{Size, files};
 use anyhow::{Context, Result, ensure};
 use debian_changelog::ChangeLog;
 

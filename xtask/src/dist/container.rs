@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule_attestations::Digest;
+use ampoule_base::Digest;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ampoule_attestations::limits;
+use ampoule_admission::limits;
 use anyhow::{Context, Result, ensure};
 
 use super::initrd::{DATA_MODE, EXECUTABLE_MODE, Files};

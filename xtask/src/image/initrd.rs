@@ -42,7 +42,7 @@ pub fn pack(files: &Files) -> Result<Vec<u8>> {
 
 #[cfg(test)]
 mod tests {
-    use ampoule_attestations::Digest;
+    use ampoule_base::Digest;
 
     use super::*;
 

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use ampoule_attestations::manifest::Capabilities;
+use ampoule_admission::manifest::Capabilities;
 use anyhow::{Result, bail};
 
-use crate::kconfig::{self, Config, Setting};
+use crate::kconfig;
+use crate::kconfig::{Config, Setting};
 use crate::pinned_source::PinnedSource;
 use crate::steps::tree::{Tree, read_output};
 use crate::steps::{Input, Runner, Script, Step};

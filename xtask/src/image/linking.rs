@@ -4,11 +4,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ampoule_attestations::text::excerpt;
+use ampoule_base::text::excerpt;
 use anyhow::{Context, Result, bail};
-use object::LittleEndian as LE;
-use object::elf::{self, FileHeader64};
+use object::elf::FileHeader64;
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
+use object::{LittleEndian as LE, elf};
 
 use crate::recipe::GuestPath;
 

@@ -13,9 +13,10 @@ pub mod wasi;
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
-use ampoule_attestations::archive::MEMBERS;
-use ampoule_attestations::manifest::{self, Boot, BootMethod, Manifest, Platform};
-use ampoule_attestations::{Digest, sign};
+use ampoule_admission::archive::MEMBERS;
+use ampoule_admission::manifest::{Boot, BootMethod, Manifest, Platform};
+use ampoule_admission::sign;
+use ampoule_base::Digest;
 use anyhow::{Context, Result};
 
 use self::compilers::{CargoBuild, Compilers};
@@ -137,16 +138,11 @@ impl Plan {
     }
 
     fn manifest(&self) -> Manifest {
-        Manifest {
-            format: manifest::FORMAT,
-            protocol: ampoule_protocol::VERSION,
-            platform: self.recipe.platform,
-            tool: self.recipe.tool.clone(),
-            boot: self
-                .linux()
-                .map(|_| Boot { method: BootMethod::PvhMpTable, command_line: command_line() }),
-            capabilities: self.recipe.capabilities.clone(),
-        }
+        let Recipe { platform, tool, capabilities, .. } = &self.recipe;
+        let mut manifest =
+            Manifest::new(ampoule_protocol::VERSION, *platform, tool.clone(), capabilities.clone());
+        manifest.boot = self.linux().map(|_| Boot::new(BootMethod::PvhMpTable, command_line()));
+        manifest
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule_attestations::Digest;
+use ampoule_base::Digest;
 use anyhow::{Context, Result};
 
 use super::files;
@@ -13,8 +13,8 @@ use crate::pins::{Fetcher, Pin};
 use crate::printer::Task;
 use crate::recipe::Recipe;
 use crate::steps::tree::read_output;
-use crate::steps::unpack::{self, OWNERS, Packaging};
-use crate::steps::{Runner, Step};
+use crate::steps::unpack::{OWNERS, Packaging};
+use crate::steps::{Runner, Step, unpack};
 
 /// The step that unpacks the recipe's packages.
 pub fn unpack_step(recipe: &Recipe, pins: &[Pin]) -> Step {

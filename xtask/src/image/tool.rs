@@ -1,12 +1,13 @@
 //! The step that makes a recipe's tool, and those of its libraries.
 
-use ampoule_attestations::text::shell_word;
+use ampoule_base::text::shell_word;
 use anyhow::Result;
 
 use super::compilers::{CargoBuild, Compilers};
 use super::prebuilt;
 use crate::pinned_source::PinnedSource;
-use crate::pins::{self, Lock, Pin};
+use crate::pins;
+use crate::pins::{Lock, Pin};
 use crate::recipe::{Build, Method, Recipe};
 use crate::steps::tree::Tree;
 use crate::steps::{Input, Script, Step};

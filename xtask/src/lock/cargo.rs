@@ -3,14 +3,15 @@
 use std::fs;
 use std::path::Path;
 
-use ampoule_attestations::text::{excerpt, printable_path};
+use ampoule_base::text::{excerpt, printable_path};
 use anyhow::{Context, Result, ensure};
 
 use crate::cache::Cache;
-use crate::pins::{self, cargo_lock};
-use crate::printer::{self, Task};
+use crate::pins::cargo_lock;
+use crate::printer::Task;
 use crate::process::{cargo, run, stdout_of};
 use crate::steps::tree::Tree;
+use crate::{pins, printer};
 
 /// Resolves a copy of `sources`, keeping the versions that `lock` has.
 pub fn lock_workspace(

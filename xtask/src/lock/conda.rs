@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufReader;
 
-use ampoule_attestations::Digest;
+use ampoule_base::Digest;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::sources::authenticated;
-use crate::pins::{self, Location, Pin, mirrors};
+use crate::pins;
+use crate::pins::{Location, Pin, mirrors};
 use crate::printer::Task;
 
 #[derive(Deserialize)]

@@ -8,7 +8,7 @@ mod sources;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule_attestations::text::printable_path;
+use ampoule_base::text::printable_path;
 use anyhow::{Context, Result, ensure};
 
 pub use self::cargo::newest_crate;
@@ -17,7 +17,8 @@ use crate::cache::Cache;
 use crate::debian::Archive;
 use crate::image::runner;
 use crate::pins::{Fetcher, Location, Lock, Pin, cargo_lock};
-use crate::printer::{self, Task};
+use crate::printer;
+use crate::printer::Task;
 use crate::recipe::{Build, Library, Method, Recipe};
 use crate::steps::tree::Tree;
 use crate::steps::unpack::Packaging;

@@ -3,9 +3,9 @@
 
 use std::path::Path;
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::component::debian::upstream_version;
-use ampoule_attestations::manifest::Platform;
+use ampoule_admission::component::debian::upstream_version;
+use ampoule_admission::manifest::Platform;
+use ampoule_base::Digest;
 use anyhow::Result;
 
 use crate::pins::Lock;
@@ -33,9 +33,9 @@ impl SharedPins {
         read: &dyn Fn(&Path) -> Result<Lock>,
     ) -> Result<Self> {
         let toolchain = read(&Kit::Toolchain.lock_path(root))?;
-        Ok(Self(match platform {
-            Platform::LinuxAmd64 => toolchain.digests(),
-            Platform::WasiP1 => {
+        Ok(Self(match platform.is_linux() {
+            true => toolchain.digests(),
+            false => {
                 let build_root = toolchain.debian.iter().map(|pin| pin.digest);
                 build_root.chain(read(&Kit::Wasi.lock_path(root))?.digests()).collect()
             }

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::component::debian::without_marks;
-use ampoule_attestations::text::{excerpt, printable, suggestion};
+use ampoule_admission::component::debian::without_marks;
+use ampoule_base::Digest;
+use ampoule_base::text::{excerpt, printable, suggestion};
 use anyhow::{Result, bail, ensure};
 
 use super::{Locker, OldPins};
 use crate::debian::series;
-use crate::pins::{self, Fetcher, LocalPin, Location, Lock, Pin, SourcePackagePin, mirrors};
-use crate::printer::{self, Task};
+use crate::pins::{Fetcher, LocalPin, Location, Lock, Pin, SourcePackagePin, mirrors};
+use crate::printer::Task;
 use crate::recipe::{DebianSource, SkippedPatch, Source};
 use crate::steps::tree::read_output;
+use crate::{pins, printer};
 
 impl Locker<'_> {
     /// A lock that holds `sources` and their patches, which are read from `folder`.

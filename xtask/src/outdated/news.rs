@@ -4,8 +4,8 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use ampoule_attestations::Version;
-use ampoule_attestations::component::debian::without_rebuild;
+use ampoule_admission::Version;
+use ampoule_admission::component::debian::without_rebuild;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::survey::{Origin, Pinned, Survey, Users};

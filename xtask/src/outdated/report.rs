@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use ampoule_attestations::text::{excerpt, list, printable};
+use ampoule_base::text::{excerpt, list, printable};
 use serde::Serialize;
 
 use super::news::{AllNews, News};

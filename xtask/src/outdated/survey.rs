@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use ampoule_attestations::component::debian::source_of_location;
-use ampoule_attestations::manifest::Platform;
-use ampoule_attestations::text::{printable_path, shell_word};
+use ampoule_admission::component::debian::source_of_location;
+use ampoule_base::text::{printable_path, shell_word};
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::cache::Cache;
 use crate::image::prebuilt;
-use crate::pins::{self, Location, Lock, Pin, SourcePackagePin};
+use crate::pins;
+use crate::pins::{Location, Lock, Pin, SourcePackagePin};
 use crate::recipe::{Build, Method, Recipe, Source};
 use crate::toolchain::{Kit, is_linked_in};
 
@@ -91,7 +91,7 @@ impl Survey {
             Kit::Toolchain.wishes(root)?.debian.map(|wishes| wishes.suite).unwrap_or_default();
         for recipe in recipes {
             let image = recipe.tool.name.as_str();
-            let is_linux = recipe.platform == Platform::LinuxAmd64;
+            let is_linux = recipe.platform.is_linux();
             survey.add_kit(root, Kit::Toolchain, image, is_linux)?;
             if !is_linux {
                 survey.add_kit(root, Kit::Wasi, image, true)?;

@@ -1,7 +1,7 @@
 //! A `Cargo.lock` already pins each crate by SHA-256, so it serves as a lock as it is.
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::text::excerpt;
+use ampoule_base::Digest;
+use ampoule_base::text::excerpt;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 

@@ -1,14 +1,15 @@
 //! Downloads by digest. A file enters the cache only once its digest is known.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use ampoule_attestations::files::failed_to;
-use ampoule_attestations::text::excerpt;
-use ampoule_attestations::{Digest, Hasher, Size};
+use ampoule_base::files::failed_to;
+use ampoule_base::text::excerpt;
+use ampoule_base::{Digest, Hasher, Size};
 use anyhow::{Result, anyhow, bail, ensure};
 use reqwest::blocking::{Client, Response};
 

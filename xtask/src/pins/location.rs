@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ampoule_attestations::InvalidValue;
+use ampoule_base::InvalidValue;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -9,10 +9,10 @@ mod source_package;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ampoule_attestations::component::debian::without_epoch;
-use ampoule_attestations::text::{excerpt, printable_path};
-use ampoule_attestations::toml_file::TomlFile;
-use ampoule_attestations::{Digest, files};
+use ampoule_admission::component::debian::without_epoch;
+use ampoule_base::text::{excerpt, printable_path};
+use ampoule_base::toml_file::TomlFile;
+use ampoule_base::{Digest, files};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 

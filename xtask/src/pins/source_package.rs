@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ampoule_attestations::component::debian::without_epoch;
+use ampoule_admission::component::debian::without_epoch;
 use serde::{Deserialize, Serialize};
 
 use super::Pin;

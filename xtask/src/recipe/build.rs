@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use ampoule_attestations::InvalidValue;
-use ampoule_attestations::toml_file::TomlFile;
+use ampoule_base::InvalidValue;
+use ampoule_base::toml_file::TomlFile;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use toml::Spanned;

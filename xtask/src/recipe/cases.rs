@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Cursor;
 
-use ampoule::{Call, Capture, Ending, Input, Request, Stdio};
-use ampoule_attestations::text::{excerpt, list, printable, printable_path};
-use ampoule_attestations::toml_file::TomlFile;
-use ampoule_attestations::{Digest, Size, Span};
+use ampoule_base::text::{excerpt, list, printable, printable_path};
+use ampoule_base::toml_file::TomlFile;
+use ampoule_base::{Digest, Size, Span};
+use ampoule_engine::{Call, Capture, Ending, Input, Request, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
@@ -124,15 +124,13 @@ impl Case {
             inputs.push(Input { name: name.as_str().into(), path });
         }
         let capabilities = &image.manifest().capabilities;
-        let request = Request {
-            arguments: self.args.iter().map(Into::into).collect(),
-            inputs,
-            output_dir: Some(scratch.path.join("output")),
-            allow_hosts: capabilities.egress.clone(),
-            timeout: Some(capabilities.limits.time.min(MAX_TIME)),
-            max_output: Some(capabilities.limits.output.min(MAX_OUTPUT)),
-            ..Request::default()
-        };
+        let mut request = Request::default();
+        request.arguments = self.args.iter().map(Into::into).collect();
+        request.inputs = inputs;
+        request.output_dir = Some(scratch.path.join("output"));
+        request.allow_hosts = capabilities.egress.clone();
+        request.timeout = Some(capabilities.limits.time.min(MAX_TIME));
+        request.max_output = Some(capabilities.limits.output.min(MAX_OUTPUT));
         let (stdout, stderr) = (Capture::default(), Capture::default());
         let stdio = Stdio::new(Cursor::new(self.stdin.clone()), stdout.clone(), stderr.clone());
         let outcome = Call::new(image, request)?.run(launcher, stdio)?;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use ampoule_attestations::text::{excerpt, list, suggestion};
-use ampoule_attestations::toml_file::TomlFile;
+use ampoule_base::text::{excerpt, list, suggestion};
+use ampoule_base::toml_file::TomlFile;
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use toml::Spanned;

@@ -11,13 +11,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ampoule_attestations::egress::EgressRule;
-use ampoule_attestations::manifest::{
-    Capabilities, Isolation, Limits, Platform, Syscall, Tool, Usage, WarmUp,
+use ampoule_admission::egress::EgressRule;
+use ampoule_admission::manifest::{
+    Capabilities, Isolation, Limits, Platform, Syscall, Tool, UnknownSyscall, Usage, WarmUp,
 };
-use ampoule_attestations::text::{list, printable, suggestion};
-use ampoule_attestations::toml_file::TomlFile;
-use ampoule_attestations::{Size, Span, ToolName, Version};
+use ampoule_admission::{ToolName, Version};
+use ampoule_base::text::{list, printable, suggestion};
+use ampoule_base::toml_file::TomlFile;
+use ampoule_base::{Architecture, Size, Span};
 use anyhow::{Result, bail};
 use serde::Deserialize;
 use toml::Spanned;
@@ -28,6 +29,8 @@ pub use self::library::{LIBRARY_FILE, Library};
 pub use self::paths::{DataPath, GuestPath, RelativePath};
 pub use self::source::{DebianSource, SkippedPatch, Source, Vendored};
 
+/// The platform of a recipe that names none, on every host.
+pub const DEFAULT_PLATFORM: Platform = Platform::Linux(Architecture::X86_64);
 const FORMAT: u32 = 1;
 pub const RECIPE_FILE: &str = "recipe.toml";
 pub const LOCK_FILE: &str = "recipe.lock";
@@ -184,23 +187,19 @@ impl Recipe {
         let limits = raw_limits.resolve();
         limits.check().map_err(|message| file.error_at(limits_span, message))?;
         let (platform_span, platform) =
-            raw.platform.map_or((0..0, Platform::LinuxAmd64), |it| (it.span(), it.into_inner()));
+            raw.platform.map_or((0..0, DEFAULT_PLATFORM), |it| (it.span(), it.into_inner()));
         let is_wasm = platform == Platform::WasiP1;
-        let capabilities = Capabilities {
-            syscalls: match raw.syscalls {
-                None if is_wasm => BTreeSet::new(),
-                listed => syscalls(&file, or_default(listed))?,
-            },
-            limits,
-            egress: raw.egress,
-            shares: raw.shares,
-            isolation: raw.isolation.unwrap_or(if is_wasm {
-                Isolation::Wasm
-            } else {
-                Isolation::Gvisor
-            }),
+        let weakest = if is_wasm { Isolation::Wasm } else { Isolation::Gvisor };
+        let mut capabilities = Capabilities::new(limits, raw.isolation.unwrap_or(weakest));
+        capabilities.syscalls = match raw.syscalls {
+            None if is_wasm => BTreeSet::new(),
+            listed => syscalls(&file, or_default(listed))?,
         };
-        capabilities.check(platform).map_err(|it| file.error_at(platform_span.clone(), it))?;
+        capabilities.egress = raw.egress;
+        capabilities.shares = raw.shares;
+        capabilities
+            .check(platform)
+            .map_err(|error| file.error_at(platform_span.clone(), error.to_string()))?;
 
         let mut executables = raw.executables;
         executables.insert(raw.program);
@@ -253,7 +252,9 @@ fn syscalls(
     (span, raw): (std::ops::Range<usize>, RawSyscalls),
 ) -> Result<BTreeSet<Syscall>> {
     let parse = |name: &Spanned<String>| {
-        name.get_ref().parse().map_err(|it: String| file.error_at(name.span(), it))
+        name.get_ref()
+            .parse()
+            .map_err(|error: UnknownSyscall| file.error_at(name.span(), error.to_string()))
     };
     let calls = raw.values().flatten().map(parse).collect::<Result<BTreeSet<_>, _>>()?;
     if calls.is_empty() {

@@ -4,13 +4,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use ampoule_attestations::component::debian::{source_of_location, upstream_version};
-use ampoule_attestations::{InvalidValue, ToolName, Version};
+use ampoule_admission::component::debian::{source_of_location, upstream_version};
+use ampoule_admission::{ToolName, Version};
+use ampoule_base::InvalidValue;
 use serde::Deserialize;
 
 use super::{DebianName, RelativePath};
 use crate::advisory_names::advisories_in;
-use crate::pins::{self, Location, Lock, Pin, SourcePackagePin};
+use crate::pins;
+use crate::pins::{Location, Lock, Pin, SourcePackagePin};
 use crate::steps::tree::read_output;
 
 #[derive(Debug, Clone, Deserialize)]

@@ -3,10 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use ampoule_attestations::bundle::{Bundle, SigstoreRoot};
-use ampoule_attestations::folder::IMAGE_FILE;
-use ampoule_attestations::statement::Statement;
-use ampoule_attestations::{Digest, PublicKey};
+use ampoule_admission::PublicKey;
+use ampoule_admission::bundle::{Bundle, SigstoreRoot};
+use ampoule_admission::candidate::IMAGE_FILE;
+use ampoule_admission::statement::Statement;
+use ampoule_base::Digest;
 use anyhow::{Context, Result, ensure};
 
 use crate::process::stdout_of;

@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::time::Duration;
 
-use ampoule_attestations::statement::Statement;
-use ampoule_attestations::text::{printable, printable_path};
-use ampoule_attestations::{files, limits};
+use ampoule_admission::limits;
+use ampoule_admission::statement::Statement;
+use ampoule_base::files;
+use ampoule_base::text::{printable, printable_path};
 use anyhow::{Context, Result, ensure};
 use sigstore_sign::oidc::IdentityToken;
 use sigstore_sign::trust_root::SigningConfig;

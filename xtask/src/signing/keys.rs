@@ -1,16 +1,18 @@
 //! Key files, in cosign's format.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
+use std::fs::DirBuilder;
 use std::io::{IsTerminal, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use ampoule::Home;
-use ampoule_attestations::files::{self, failed_to};
-use ampoule_attestations::limits;
-use ampoule_attestations::sign::{SigningError, SigningKey};
-use ampoule_attestations::text::printable_path;
+use ampoule_admission::limits;
+use ampoule_admission::sign::{SigningError, SigningKey};
+use ampoule_base::files;
+use ampoule_base::files::failed_to;
+use ampoule_base::text::printable_path;
+use ampoule_store::Home;
 use anyhow::{Context, Result, ensure};
 
 pub const PRIVATE_FILE: &str = "ampoule.key";

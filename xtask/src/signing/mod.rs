@@ -6,10 +6,11 @@ pub mod keys;
 
 use std::path::{Path, PathBuf};
 
-use ampoule::Home;
-use ampoule_attestations::sign::{SigningKey, bundle_name};
-use ampoule_attestations::statement::Statement;
-use ampoule_attestations::{Digest, PublicKey};
+use ampoule_admission::PublicKey;
+use ampoule_admission::sign::{SigningKey, bundle_name};
+use ampoule_admission::statement::Statement;
+use ampoule_base::Digest;
+use ampoule_store::Home;
 use anyhow::{Context, Result};
 
 use self::cosign::KeyService;

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use ampoule_attestations::Digest;
+use ampoule_base::Digest;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 

@@ -1,16 +1,16 @@
 //! Runs a script under bubblewrap: no network, no host file, and the same user, paths and
 //! environment on every machine.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
-use ampoule::backend::find_on_path;
-use ampoule_attestations::files::failed_to;
-use ampoule_attestations::text::{excerpt, printable_path};
+use ampoule_base::files::failed_to;
+use ampoule_base::text::{excerpt, printable_path};
+use ampoule_engine::find_on_path;
 use anyhow::{Context, Result, bail};
 
 use super::Script;

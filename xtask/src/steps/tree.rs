@@ -2,15 +2,16 @@
 //! count: no time, owner, mode or order on disk.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io;
+use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::{fs, io};
 
-use ampoule_attestations::files::{self, failed_to};
-use ampoule_attestations::text::{is_deceptive, printable_path};
-use ampoule_attestations::{Digest, Size, limits};
+use ampoule_admission::limits;
+use ampoule_base::files::failed_to;
+use ampoule_base::text::{is_deceptive, printable_path};
+use ampoule_base::{Digest, Size, files};
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
@@ -52,7 +53,7 @@ impl Tree {
     }
 
     pub fn text(&self, path: &str) -> Option<String> {
-        ampoule_attestations::text::decode(self.0.get(path)?)
+        ampoule_base::text::decode(self.0.get(path)?)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &str> {

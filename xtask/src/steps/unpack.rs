@@ -1,11 +1,12 @@
 //! Unpacks pinned packages. Nothing in them is run.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
-use ampoule_attestations::{Digest, Size, files};
+use ampoule_base::{Digest, Size, files};
 use anyhow::{Context, Result, bail};
 use rustix::fs::OFlags;
 

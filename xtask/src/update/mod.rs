@@ -9,16 +9,16 @@ mod toolchain;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use ampoule_attestations::text::{excerpt, list, printable_path};
-use ampoule_attestations::toml_file::TomlFile;
+use ampoule_base::text::{excerpt, list, printable_path};
+use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use self::staged::Staged;
 use crate::cache::Cache;
 use crate::image::prebuilt;
-use crate::lock::revision::{self, SharedPins, followed_version};
-use crate::lock::{Locker, OldPins};
+use crate::lock::revision::{SharedPins, followed_version};
+use crate::lock::{Locker, OldPins, revision};
 use crate::pins::{Lock, Pin};
 use crate::recipe::{Build, LIBRARY_FILE, Method, Recipe, Source};
 use crate::toolchain::{Kit, Wishes};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ampoule_attestations::Version;
+use ampoule_admission::Version;
 use anyhow::{Context, Result};
 use toml_edit::{InlineTable, TableLike};
 

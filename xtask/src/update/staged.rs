@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ampoule_attestations::text::{list, printable_path};
-use ampoule_attestations::toml_file::TomlFile;
-use ampoule_attestations::{files, limits};
+use ampoule_base::files;
+use ampoule_base::text::{list, printable_path};
+use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, ensure};
 use toml_edit::DocumentMut;
 
-use crate::pins::{self, Lock};
+use crate::pins;
+use crate::pins::Lock;
 
 /// Each is keyed by its path with the folder's links resolved, so that no file is staged twice.
 #[derive(Default)]
@@ -122,7 +123,7 @@ fn key_of(path: &Path) -> PathBuf {
 }
 
 fn bytes_of(path: &Path) -> Result<Option<Vec<u8>>> {
-    match files::read_regular(path, limits::TOML_FILE) {
+    match files::read_regular(path, ampoule_base::toml_file::MAX_SIZE) {
         Err(error) if error.is_not_found() => Ok(None),
         bytes => Ok(Some(bytes?)),
     }

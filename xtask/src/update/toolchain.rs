@@ -1,6 +1,6 @@
 //! Moves the versions that a toolchain file names outside its sources.
 
-use ampoule_attestations::Version;
+use ampoule_admission::Version;
 use anyhow::Result;
 use toml_edit::{DocumentMut, Item};
 

@@ -2,14 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use ampoule::attestations::component::{Finding, Inventory};
-use ampoule::attestations::{ComponentRange, text};
-use ampoule::{StoredImage, StoredInventory};
+use ampoule_admission::ComponentRange;
+use ampoule_admission::component::{Finding, Inventory};
+use ampoule_base::error::FAILED;
+use ampoule_base::text;
+use ampoule_store::{StoredImage, StoredInventory};
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::failure::FAILED;
-use crate::{Host, printer, store};
+use crate::host::Host;
+use crate::printer;
+
+/// The version of the JSON that `list` prints, with or without `--component`.
+pub const LIST_FORMAT: u32 = 1;
 
 /// Fails if some image could not be searched, since the answer is then incomplete.
 pub fn list(host: &Host, ranges: &[ComponentRange], as_json: bool) -> Result<u8> {
@@ -48,7 +53,7 @@ pub fn list(host: &Host, ranges: &[ComponentRange], as_json: bool) -> Result<u8>
         let images: Value =
             holders.iter().map(|(image, findings)| to_json(image, findings)).collect();
         printer::json(
-            &json!({ "format": store::FORMAT, "images": images, "unsearched": unsearched }),
+            &json!({ "format": LIST_FORMAT, "images": images, "unsearched": unsearched }),
         )?;
     } else if holders.is_empty() {
         printer::note(format_args!(

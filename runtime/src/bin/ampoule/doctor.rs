@@ -2,16 +2,21 @@
 
 use std::time::Duration;
 
-use ampoule::attestations::text::printable_path;
-use ampoule::attestations::{Policy, VerifiedImage};
-use ampoule::backend::{Accel, BackendKind, open_kvm};
-use ampoule::jail::Program;
-use ampoule::{Boot, ImageRef, Launcher, Preferences, RunError, Selector, Snapshots, jail};
+use ampoule_admission::VerifiedImage;
+use ampoule_base::Architecture;
+use ampoule_base::error::FAILED;
+use ampoule_base::text::printable_path;
+use ampoule_engine::{
+    Accel, BackendKind, Boot, Launcher, Preferences, RunError, Snapshots, host_architecture,
+    open_kvm, version_in_jail,
+};
+use ampoule_jail::Program;
+use ampoule_store::{HostPolicy, ImageRef, Selector};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::failure::FAILED;
-use crate::{Host, image_parser, printer};
+use crate::host::{Host, image_parser};
+use crate::{failure, printer};
 
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
 
@@ -30,11 +35,19 @@ enum Health {
 }
 
 #[derive(Default)]
-struct Chart(Vec<(Health, &'static str, String)>);
+struct Findings(Vec<(Health, &'static str, String)>);
 
-impl Chart {
+impl Findings {
     fn add(&mut self, health: Health, subject: &'static str, detail: impl ToString) {
         self.0.push((health, subject, detail.to_string()));
+    }
+
+    /// Records that `backend` works, and what it lacks.
+    fn add_working(&mut self, backend: BackendKind, detail: String) {
+        self.add(Health::Good, backend.name(), detail);
+        if let Some(weakness) = backend.weakness() {
+            self.add(Health::Warning, backend.name(), weakness);
+        }
     }
 
     /// Records an error as broken, and leaves a success for the caller to describe.
@@ -44,33 +57,33 @@ impl Chart {
         result: Result<T, impl Into<anyhow::Error>>,
     ) -> Option<T> {
         result
-            .map_err(|error| self.add(Health::Broken, subject, format!("{:#}", error.into())))
+            .map_err(|error| self.add(Health::Broken, subject, failure::message(&error.into())))
             .ok()
     }
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
-    let mut chart = Chart::default();
-    let policy = chart.require("policy", host.policy());
+    let mut findings = Findings::default();
+    let policy = findings.require("policy", host.policy());
     let image = policy.as_ref().and_then(|policy| {
-        check_policy(&mut chart, host, policy);
-        let stored = check_store(&mut chart, host, policy);
+        check_policy(&mut findings, host, policy);
+        let stored = check_store(&mut findings, host, policy);
         options
             .image
             .as_ref()
-            .map_or(stored, |image| chart.require("image", host.admit("boot", image, policy)))
+            .map_or(stored, |image| findings.require("image", host.admit("boot", image, policy)))
     });
-    let backends = check_vmms(&mut chart, policy.as_ref());
+    let backends = check_vmms(&mut findings, host_architecture()?, policy.as_ref());
     match policy.as_ref().zip(image.as_ref()) {
         Some((policy, image)) if image.kernel().is_none() => {
-            check_wasm(&mut chart, host, policy, image);
-            check_kvm_opens(&mut chart, &backends);
+            check_without_kernel(&mut findings, host, policy, image);
+            check_kvm_opens(&mut findings, &backends);
         }
         Some((policy, image)) => {
-            let snapshots = check_snapshots(&mut chart, host, policy);
-            check_boot(&mut chart, &backends, policy, image, snapshots.as_ref());
+            let snapshots = check_snapshots(&mut findings, host, policy);
+            check_boot(&mut findings, &backends, policy, image, snapshots.as_ref());
         }
-        None => check_kvm_opens(&mut chart, &backends),
+        None => check_kvm_opens(&mut findings, &backends),
     }
 
     let row = |(health, subject, detail): &(Health, &str, String)| {
@@ -81,19 +94,19 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
         };
         [mark.into(), subject.to_string(), detail.clone()]
     };
-    printer::result(printer::table(&chart.0.iter().map(row).collect::<Vec<_>>()))?;
-    Ok(if chart.0.iter().any(|(health, ..)| *health == Health::Broken) { FAILED } else { 0 })
+    printer::result(printer::table(&findings.0.iter().map(row).collect::<Vec<_>>()))?;
+    Ok(if findings.0.iter().any(|(health, ..)| *health == Health::Broken) { FAILED } else { 0 })
 }
 
-fn check_policy(chart: &mut Chart, host: &Host, policy: &Policy) {
+fn check_policy(findings: &mut Findings, host: &Host, policy: &HostPolicy) {
     let path = printable_path(&host.policy_path);
     match policy.signers().len() {
-        0 => chart.add(
+        0 => findings.add(
             Health::Broken,
             "policy",
             format!("{path} trusts nobody; see `ampoule trust add`"),
         ),
-        count => chart.add(
+        count => findings.add(
             Health::Good,
             "policy",
             format!("{path}: {} of {count} signer(s)", policy.quorum()),
@@ -107,22 +120,22 @@ fn check_policy(chart: &mut Chart, host: &Host, policy: &Policy) {
         {
             let detail =
                 format!("the list expires at {}, and then nothing runs; {REMEDY}", list.expires);
-            chart.add(Health::Warning, "revocations", detail);
+            findings.add(Health::Warning, "revocations", detail);
         }
         Ok(Some(list)) => {
-            chart.add(
+            findings.add(
                 Health::Good,
                 "revocations",
                 format!("serial {}, valid until {}", list.serial, list.expires),
             );
         }
-        Err(fault) => chart.add(Health::Broken, "revocations", format!("{fault}; {REMEDY}")),
+        Err(fault) => findings.add(Health::Broken, "revocations", format!("{fault}; {REMEDY}")),
     }
 }
 
 /// Returns an admitted image, with a kernel if any has one.
-fn check_store(chart: &mut Chart, host: &Host, policy: &Policy) -> Option<VerifiedImage> {
-    let stored = chart.require("store", host.home.store().list())?;
+fn check_store(findings: &mut Findings, host: &Host, policy: &HostPolicy) -> Option<VerifiedImage> {
+    let stored = findings.require("store", host.home.store().list())?;
     let (mut first, mut admitted) = (None, 0);
     for image in stored.into_iter().filter(|image| image.current) {
         match host.admit("boot", &ImageRef::Stored(image.name, Selector::Current), policy) {
@@ -130,61 +143,68 @@ fn check_store(chart: &mut Chart, host: &Host, policy: &Policy) -> Option<Verifi
                 admitted += 1;
                 first = first.filter(|it: &VerifiedImage| it.kernel().is_some()).or(Some(image));
             }
-            Err(error) => chart.add(Health::Warning, "store", format!("{error:#}")),
+            Err(error) => findings.add(Health::Warning, "store", failure::message(&error)),
         }
     }
-    chart.add(Health::Good, "store", format!("{admitted} tool(s) admitted"));
+    findings.add(Health::Good, "store", format!("{admitted} tool(s) admitted"));
     first
 }
 
 /// Starts each VMM in the jail, and returns those that ran.
-fn check_vmms(chart: &mut Chart, policy: Option<&Policy>) -> Vec<BackendKind> {
-    let pins = policy.and_then(|policy| policy.isolation().vmm_digests.clone());
+fn check_vmms(
+    findings: &mut Findings,
+    architecture: Architecture,
+    policy: Option<&HostPolicy>,
+) -> Vec<BackendKind> {
+    let pins =
+        policy.and_then(|policy| policy.isolation().vmm_digests.as_ref().map(|pins| pins.to_set()));
     let mut working = Vec::new();
-    for (backend, subject) in [
-        (BackendKind::Firecracker, "firecracker"),
-        (BackendKind::Qemu, "qemu"),
-        (BackendKind::Gvisor, "gvisor"),
-    ] {
+    for backend in BackendKind::all().filter(|backend| backend.has_program()) {
+        let subject = backend.name();
         let describe = || {
-            let program = Program::open(&backend.locate()?, pins.clone())?;
+            let program = Program::open(&backend.locate(architecture)?, pins.clone())?;
             let (path, digest) = (printable_path(program.path()), program.digest()?);
-            Ok::<_, RunError>(format!("{path}: {}\n{digest}", jail::version_of(&program)?))
+            Ok::<_, RunError>(format!(
+                "{path}: {}\n{digest}",
+                version_in_jail(&program, architecture)?
+            ))
         };
         match describe() {
             Ok(description) => {
-                chart.add(Health::Good, subject, description);
+                findings.add(Health::Good, subject, description);
                 working.push(backend);
             }
-            Err(error) => chart.add(Health::Warning, subject, error),
+            Err(error) => findings.add(Health::Warning, subject, error),
         }
     }
     if working.is_empty() {
-        chart.add(Health::Broken, "jail", "no VMM starts in it, for the reasons above");
+        findings.add(Health::Broken, "jail", "no VMM starts in it, for the reasons above");
         return working;
     }
 
     // The jail has no optional part: a VMM that started has all of these.
     let jail = "its own user, mount, PID, IPC, network, UTS and cgroup namespaces; no capabilities; \
                 an empty environment; a minimal read-only root; a system-call filter; resource limits";
-    chart.add(Health::Good, "jail", jail);
-    if jail::stays_root_for_kvm() {
+    findings.add(Health::Good, "jail", jail);
+    if ampoule_jail::stays_root_for_kvm() {
         let detail = "only root may open /dev/kvm, so the VMM stays uid 0 and has no thread limit outside a cgroup; let a group open it";
-        chart.add(Health::Warning, "jail", detail);
+        findings.add(Health::Warning, "jail", detail);
     }
-    match jail::delegated_cgroup() {
-        Some(folder) => chart.add(
+    match ampoule_jail::delegated_cgroup() {
+        Some(folder) => findings.add(
             Health::Good,
             "cgroup",
             format!("each VMM gets one in {}", printable_path(folder)),
         ),
-        None => {
-            chart.add(Health::Warning, "cgroup", "none is delegated, so only resource limits apply")
-        }
+        None => findings.add(
+            Health::Warning,
+            "cgroup",
+            "none is delegated, so only resource limits apply",
+        ),
     }
     match pins {
-        Some(_) => chart.add(Health::Good, "vmm pin", "only the policy's digests may start"),
-        None => chart.add(
+        Some(_) => findings.add(Health::Good, "vmm pin", "only the policy's digests may start"),
+        None => findings.add(
             Health::Warning,
             "vmm pin",
             "none; `isolation.vmm-digests` takes the digests above",
@@ -193,67 +213,89 @@ fn check_vmms(chart: &mut Chart, policy: Option<&Policy>) -> Vec<BackendKind> {
     working
 }
 
-fn check_kvm_opens(chart: &mut Chart, backends: &[BackendKind]) {
+fn check_kvm_opens(findings: &mut Findings, backends: &[BackendKind]) {
     match open_kvm() {
-        Ok(_) => chart.add(
+        Ok(_) => findings.add(
             Health::Warning,
             "kvm",
             "/dev/kvm opens, but only a boot shows that it works; run `ampoule doctor IMAGE`",
         ),
-        Err(error) if backends.iter().any(|backend| *backend != BackendKind::Firecracker) => {
-            chart.add(Health::Warning, "kvm", error)
+        Err(error)
+            if backends
+                .iter()
+                .any(|backend| backend.supports(Accel::None) || backend.supports(Accel::Tcg)) =>
+        {
+            findings.add(Health::Warning, "kvm", error)
         }
-        Err(error) => chart.add(Health::Broken, "kvm", error),
+        Err(error) => findings.add(Health::Broken, "kvm", error),
     }
 }
 
-fn check_gvisor(chart: &mut Chart, policy: &Policy, image: &VerifiedImage) -> bool {
-    let preferences = Preferences { backend: Some(BackendKind::Gvisor), ..Preferences::default() };
-    let started = Launcher::new(policy, preferences).and_then(|launcher| launcher.try_boot(image));
+/// Returns whether `backend`, which starts no virtual machine, can run the Linux image.
+fn check_without_vm(
+    findings: &mut Findings,
+    backend: BackendKind,
+    policy: &HostPolicy,
+    image: &VerifiedImage,
+) -> bool {
+    let started =
+        launcher_for(policy, backend, Accel::None).and_then(|launcher| launcher.try_boot(image));
     match &started {
-        Ok(_) => {
-            chart.add(Health::Good, "gvisor", format!("started {}", image.manifest().tool.name));
-            let lacks = "unlike a microVM it runs on the host's kernel, and is root inside its jail; it has \
-                         no shares or snapshots, and only a cgroup makes its memory limit exact";
-            chart.add(Health::Warning, "gvisor", lacks);
-        }
-        Err(error) => chart.add(Health::Warning, "gvisor", error),
+        Ok(_) => findings.add_working(backend, format!("started {}", image.manifest().tool.name)),
+        Err(error) => findings.add(Health::Warning, backend.name(), error),
     }
     started.is_ok()
 }
 
-fn check_wasm(chart: &mut Chart, host: &Host, policy: &Policy, image: &VerifiedImage) {
-    let snapshots = check_snapshots(chart, host, policy);
-    let launcher = Launcher::new(policy, Preferences::default());
-    let launcher = launcher.map(|it| snapshots.into_iter().fold(it, Launcher::with_snapshots));
-    if chart.require("wasm", launcher.and_then(|it| it.try_boot(image))).is_some() {
-        chart.add(Health::Good, "wasm", format!("compiled {}", image.manifest().tool.name));
-        let lacks = "it runs inside this process and in no jail, so Wasmtime is its only wall";
-        chart.add(Health::Warning, "wasm", lacks);
+fn check_without_kernel(
+    findings: &mut Findings,
+    host: &Host,
+    policy: &HostPolicy,
+    image: &VerifiedImage,
+) {
+    let snapshots = check_snapshots(findings, host, policy);
+    let manifest = image.manifest();
+    for backend in BackendKind::all().filter(|backend| backend.runs(manifest.platform)) {
+        let started = launcher_for(policy, backend, Accel::None).and_then(|launcher| {
+            snapshots.iter().cloned().fold(launcher, Launcher::with_snapshots).try_boot(image)
+        });
+        if findings.require(backend.name(), started).is_some() {
+            findings.add_working(backend, format!("compiled {}", manifest.tool.name));
+        }
     }
 }
 
-fn check_snapshots(chart: &mut Chart, host: &Host, policy: &Policy) -> Option<Snapshots> {
+fn launcher_for(
+    policy: &HostPolicy,
+    backend: BackendKind,
+    accel: Accel,
+) -> Result<Launcher, RunError> {
+    let mut preferences = Preferences::default();
+    preferences.backend = Some(backend);
+    preferences.accel = Some(accel);
+    Launcher::new(policy, preferences)
+}
+
+fn check_snapshots(findings: &mut Findings, host: &Host, policy: &HostPolicy) -> Option<Snapshots> {
     if policy.isolation().cold_boot {
-        chart.add(Health::Good, "snapshots", "the policy forbids them");
+        findings.add(Health::Good, "snapshots", "the policy forbids them");
         return None;
     }
-    let complain =
-        |error| chart.add(Health::Warning, "snapshots", format!("every call boots cold: {error}"));
+    let complain = |error| {
+        findings.add(Health::Warning, "snapshots", format!("every call boots cold: {error}"))
+    };
     Snapshots::open(&host.home).map_err(complain).ok()
 }
 
 fn check_boot(
-    chart: &mut Chart,
+    findings: &mut Findings,
     backends: &[BackendKind],
-    policy: &Policy,
+    policy: &HostPolicy,
     image: &VerifiedImage,
     snapshots: Option<&Snapshots>,
 ) {
     let boot = |backend, accel| {
-        let preferences =
-            Preferences { backend: Some(backend), accel: Some(accel), boot_timeout: None };
-        let launcher = Launcher::new(policy, preferences)?;
+        let launcher = launcher_for(policy, backend, accel)?;
         launcher.try_boot(image)?;
         let booted = format!("{backend} booted {}", image.manifest().tool.name);
         let Some(snapshots) = snapshots else { return Ok(booted) };
@@ -264,22 +306,30 @@ fn check_boot(
             booted + if restores { ", and restored it" } else { ", but cannot restore it" },
         )
     };
+    let supporting =
+        |accel| backends.iter().copied().filter(move |backend| backend.supports(accel));
+    let mut works_without_vm = false;
+    for backend in supporting(Accel::None) {
+        works_without_vm |= check_without_vm(findings, backend, policy, image);
+    }
     let mut has_kvm = false;
-    let has_gvisor = backends.contains(&BackendKind::Gvisor) && check_gvisor(chart, policy, image);
-    for &backend in backends.iter().filter(|it| **it != BackendKind::Gvisor) {
+    for backend in supporting(Accel::Kvm) {
         let result = boot(backend, Accel::Kvm);
         has_kvm |= result.is_ok();
         match result {
-            Ok(booted) => chart.add(Health::Good, "kvm", booted),
-            Err(error) => chart.add(Health::Warning, "kvm", format!("{backend}: {error}")),
+            Ok(booted) => findings.add(Health::Good, "kvm", booted),
+            Err(error) => findings.add(Health::Warning, "kvm", format!("{backend}: {error}")),
         }
     }
-    if !has_kvm
-        && (!has_gvisor || backends.contains(&BackendKind::Qemu))
-        && let Some(booted) = chart.require("emulation", boot(BackendKind::Qemu, Accel::Tcg))
+    // If nothing else works, an emulator that is missing is tried too, so that its absence fails.
+    let emulator = supporting(Accel::Tcg).next().or_else(|| {
+        BackendKind::all().find(|backend| backend.supports(Accel::Tcg) && !works_without_vm)
+    });
+    if let Some(emulator) = emulator.filter(|_| !has_kvm)
+        && let Some(booted) = findings.require("emulation", boot(emulator, Accel::Tcg))
     {
         let allowed = policy.isolation().allow_emulation;
         let when = if allowed { "the policy allows it" } else { "it needs `--accel tcg`" };
-        chart.add(Health::Good, "emulation", format!("{booted}; {when}"));
+        findings.add(Health::Good, "emulation", format!("{booted}; {when}"));
     }
 }

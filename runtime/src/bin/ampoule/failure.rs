@@ -1,48 +1,30 @@
-//! Names what went wrong, for programs.
+//! Names what went wrong, for people and for programs.
 
-use ampoule::attestations::policy::PolicyError;
-use ampoule::{AdmitError, PoolError, RunError, StoreError};
+use ampoule_base::error::{Coded, describe};
+use ampoule_engine::{CallError, RunError};
+use ampoule_store::{AdmitError, PolicyError};
 
-/// The runtime failed, or was called wrongly.
-pub const FAILED: u8 = 125;
-pub const REFUSED: u8 = 126;
+/// Any error that no library has a code for is a mistake in the command line.
+struct Mistake;
 
-/// A failure with a code of its own, and its message.
-#[derive(Debug, thiserror::Error)]
-#[error("{1}")]
-pub struct Coded(pub &'static str, pub String);
-
-/// The stable name of a refusal, if `error` is one.
-pub fn refusal_code(error: &anyhow::Error) -> Option<&'static str> {
-    match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(AdmitError::Refused(refusal)), _) => Some(refusal.code()),
-        (_, Some(PolicyError::Missing(_))) => Some("no-policy"),
-        _ => error
-            .downcast_ref()
-            .filter(|it| matches!(it, RunError::BelowFloor(_)))
-            .map(RunError::code),
+impl Coded for Mistake {
+    fn code(&self) -> &'static str {
+        "request"
     }
 }
 
-/// The `kind` and `code` of a call that has no outcome.
-pub fn classify(error: &anyhow::Error) -> (&'static str, &'static str) {
-    if let Some(code) = refusal_code(error) {
-        return ("refused", code);
+/// Returns the library's error inside `error`, which has the code and the exit status.
+pub fn classify(error: &anyhow::Error) -> &dyn Coded {
+    fn find<E: Coded + std::error::Error + Send + Sync + 'static>(
+        error: &anyhow::Error,
+    ) -> Option<&dyn Coded> {
+        error.downcast_ref::<E>().map(|found| found as _)
     }
-    let code = match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(AdmitError::Store(StoreError::NotFound { .. } | StoreError::NoCurrent(_))), _) => {
-            "not-found"
-        }
-        (Some(AdmitError::Store(StoreError::Ambiguous { .. })), _) => "request",
-        (Some(_), _) => "unreadable-image",
-        (_, Some(PoolError::Busy { .. })) => "busy",
-        _ if let Some(Coded(code, _)) = error.downcast_ref() => code,
-        _ if error.is::<PolicyError>() => "policy",
-        _ => error.downcast_ref().map_or("request", RunError::code),
-    };
-    ("failed", code)
+    let finders = [find::<CallError>, find::<AdmitError>, find::<PolicyError>, find::<RunError>];
+    finders.iter().find_map(|find| find(error)).unwrap_or(&Mistake)
 }
 
-pub fn status_of(error: &anyhow::Error) -> u8 {
-    refusal_code(error).map_or(FAILED, |_| REFUSED)
+/// Returns the whole message of `error`, with each cause once.
+pub fn message(error: &anyhow::Error) -> String {
+    describe(error.as_ref())
 }

@@ -2,17 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use ampoule::attestations::manifest::{Capabilities, Limits};
-use ampoule::attestations::statement::audit::AuditedFile;
-use ampoule::attestations::statement::provenance::Checkout;
-use ampoule::attestations::statement::{Audit, Predicate, Provenance, Resource, Sbom};
-use ampoule::attestations::text::{list, printable};
-use ampoule::attestations::{Digest, VerifiedImage};
-use ampoule::{ImageRef, initrd};
+use ampoule_admission::manifest::{Capabilities, Limits};
+use ampoule_admission::statement::audit::AuditedFile;
+use ampoule_admission::statement::provenance::Checkout;
+use ampoule_admission::statement::{Audit, Predicate, Provenance, Resource, Sbom};
+use ampoule_admission::{VerifiedImage, initrd};
+use ampoule_base::Digest;
+use ampoule_base::text::{list, printable};
+use ampoule_store::ImageRef;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::{Host, image_parser, printer};
+use crate::host::{Host, image_parser};
+use crate::printer;
 
 const FORMAT: u32 = 1;
 const FILES_SHOWN: usize = 6;
@@ -26,7 +28,7 @@ pub struct Options {
     json: bool,
 }
 
-struct Picture<'a> {
+struct ImageSummary<'a> {
     image: &'a VerifiedImage,
     provenance: Option<&'a Provenance>,
     sbom: Option<&'a Sbom>,
@@ -38,31 +40,32 @@ struct Picture<'a> {
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
     let image = host.admit("inspect", &options.image, &host.policy()?)?;
-    let picture = Picture::of(&image)?;
+    let summary = ImageSummary::of(&image)?;
     if options.json {
-        printer::json(&picture.to_json())
+        printer::json(&summary.to_json())
     } else {
-        printer::result(picture.to_text())
+        printer::result(summary.to_text())
     }
 }
 
-impl<'a> Picture<'a> {
+impl<'a> ImageSummary<'a> {
     fn of(image: &'a VerifiedImage) -> Result<Self> {
         let config = image.kernel_config().map(|it| it.to_vec()).transpose()?.unwrap_or_default();
         let kernel_options =
             String::from_utf8_lossy(&config).lines().filter(|it| it.ends_with("=y")).count();
         let files =
             initrd::entries(&image.initrd().to_vec()?).ok().map(|entries| initrd::files(&entries));
-        let mut picture =
+        let mut summary =
             Self { image, provenance: None, sbom: None, audit: None, files, kernel_options };
         for attestation in image.attestations().iter().rev() {
             match &attestation.predicate {
-                Predicate::Provenance(provenance) => picture.provenance = Some(provenance),
-                Predicate::Sbom(sbom) => picture.sbom = Some(sbom),
-                Predicate::Audit(audit) => picture.audit = Some(audit),
+                Predicate::Provenance(provenance) => summary.provenance = Some(provenance),
+                Predicate::Sbom(sbom) => summary.sbom = Some(sbom),
+                Predicate::Audit(audit) => summary.audit = Some(audit),
+                _ => {}
             }
         }
-        Ok(picture)
+        Ok(summary)
     }
 
     fn to_json(&self) -> Value {
@@ -88,7 +91,8 @@ impl<'a> Picture<'a> {
 
     fn to_text(&self) -> String {
         let manifest = self.image.manifest();
-        let Capabilities { syscalls, limits, egress, shares, isolation } = &manifest.capabilities;
+        let Capabilities { syscalls, limits, egress, shares, isolation, .. } =
+            &manifest.capabilities;
         let Limits { time, memory, input, output, tmp, processes } = limits;
         let mut rows = vec![
             ("measurement", self.image.measurement().to_string()),

@@ -1,20 +1,22 @@
 //! The `ampoule` command.
 
-mod call_log;
 mod calls;
 mod components;
 mod diff;
 mod doctor;
 mod failure;
+mod host;
 mod inspect;
 mod printer;
+#[cfg(feature = "serve")]
+mod process_limits;
 #[cfg(feature = "remote")]
 mod registry;
 mod report;
 mod run;
 mod sandbox_options;
 #[cfg(feature = "serve")]
-mod servers;
+mod serve;
 mod store;
 mod streams;
 mod terminal;
@@ -24,14 +26,12 @@ mod verify;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ampoule::attestations::policy::PolicyError;
-use ampoule::attestations::{Policy, VerifiedImage};
-use ampoule::{AdmitError, Home, ImageRef};
-use anyhow::{Context as _, Result};
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use ampoule_base::error::FAILED;
+use ampoule_store::Home;
+use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::failure::{FAILED, status_of};
+use crate::host::Host;
 
 /// Run a tool in a single-use microVM, booted only from an image that your policy trusts.
 #[derive(Parser)]
@@ -40,6 +40,9 @@ struct Arguments {
     /// Use this policy, not $AMPOULE_HOME/policy.toml
     #[arg(long, global = true, value_name = "FILE")]
     policy: Option<PathBuf>,
+    /// Show each phase of a call and its time on stderr, as AMPOULE_LOG=info does; -vv shows more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
     #[command(subcommand)]
     command: Command,
 }
@@ -72,47 +75,14 @@ enum Command {
     Doctor(doctor::Options),
     /// Offer the store's tools to an agent, over MCP on stdin and stdout
     #[cfg(feature = "serve")]
-    Mcp(servers::Options),
+    Mcp(serve::Options),
     /// Offer the store's tools over HTTP, as a JSON API and as MCP
     #[cfg(feature = "serve")]
-    Serve(servers::http::Options),
+    Serve(serve::HttpFlags),
     /// Print a call log, or the calls in it whose images are now refused
     Calls(calls::Options),
     /// Print a shell's completions for this command
     Completions { shell: clap_complete::Shell },
-}
-
-/// This host, with the policy that the command line chose.
-#[derive(Clone)]
-struct Host {
-    home: Home,
-    policy_path: PathBuf,
-}
-
-impl Host {
-    fn policy(&self) -> Result<Policy, PolicyError> {
-        self.home.policy(Some(&self.policy_path))
-    }
-
-    /// `verb` completes "refusing to … jq".
-    fn admit(&self, verb: &str, image: &ImageRef, policy: &Policy) -> Result<VerifiedImage> {
-        refusing_to(verb, image, self.home.admit(image, policy))
-    }
-}
-
-fn refusing_to<T>(
-    verb: &str,
-    image: &impl std::fmt::Display,
-    result: Result<T, AdmitError>,
-) -> Result<T> {
-    match result {
-        Err(AdmitError::Refused(_)) => result.context(format!("refusing to {verb} {image}")),
-        _ => Ok(result?),
-    }
-}
-
-fn image_parser() -> impl TypedValueParser<Value = ImageRef> {
-    OsStringValueParser::new().try_map(|text| ImageRef::from_os_str(&text))
 }
 
 fn main() -> ExitCode {
@@ -125,12 +95,13 @@ fn main() -> ExitCode {
         }
     };
     ExitCode::from(dispatch(arguments).unwrap_or_else(|error| {
-        printer::error(format_args!("{error:#}"));
-        status_of(&error)
+        printer::error(failure::message(&error));
+        failure::classify(&error).status()
     }))
 }
 
-fn dispatch(Arguments { policy, command }: Arguments) -> Result<u8> {
+fn dispatch(Arguments { policy, verbose, command }: Arguments) -> Result<u8> {
+    ampoule_base::logging::start(verbose)?;
     let home = Home::from_environment()?;
     let host = &Host { policy_path: policy.unwrap_or_else(|| home.policy_path()), home };
     match command {
@@ -138,9 +109,9 @@ fn dispatch(Arguments { policy, command }: Arguments) -> Result<u8> {
         Command::Verify(options) => verify::run(host, &options),
         Command::Doctor(options) => doctor::run(host, &options),
         #[cfg(feature = "serve")]
-        Command::Mcp(options) => servers::mcp::run(host, options).map(|()| 0),
+        Command::Mcp(options) => serve::mcp(host, options).map(|()| 0),
         #[cfg(feature = "serve")]
-        Command::Serve(options) => servers::http::run(host, options).map(|()| 0),
+        Command::Serve(options) => serve::http(host, options).map(|()| 0),
         Command::Calls(options) => calls::run(host, options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

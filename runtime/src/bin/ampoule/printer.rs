@@ -1,7 +1,8 @@
 //! All of the command's own output. Results go to stdout, and everything else to stderr.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
 use anyhow::{Context, Result};
 

@@ -1,12 +1,11 @@
 //! `ampoule push` and `ampoule pull`. Both verify: nothing untrusted is published or stored.
 
-use ampoule::attestations::admit;
-use ampoule::attestations::manifest::Tool;
-use ampoule::remote::{Address, Registry};
-use ampoule::{AdmitError, ImageRef, StoredImage};
+use ampoule_store::remote::{Address, PullError, Pulled, Registry, pull};
+use ampoule_store::{AdmitError, ImageRef};
 use anyhow::{Context, Result};
 
-use crate::{Host, image_parser, printer, refusing_to, store};
+use crate::host::{Host, image_parser, refusing_to};
+use crate::{printer, store};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,7 +34,7 @@ pub fn run(host: &Host, command: Command) -> Result<()> {
     match command {
         Command::Push { image, remote: Remote { address, plain_http } } => {
             let (candidate, expected) = refusing_to("push", &image, host.home.read(&image))?;
-            let admitted = admit(&candidate, &policy, &expected).map_err(AdmitError::Refused);
+            let admitted = policy.admit(&candidate, &expected).map_err(AdmitError::Refused);
             let admitted = refusing_to("push", &image, admitted)?;
             let pushed = Registry::push(&address, plain_http, &candidate, &admitted);
             printer::result(format_args!(
@@ -44,20 +43,13 @@ pub fn run(host: &Host, command: Command) -> Result<()> {
             ))
         }
         Command::Pull(Remote { address, plain_http }) => {
-            let candidate = Registry::pull(&address, plain_http)
-                .with_context(|| format!("cannot pull {address}"))?;
-            // The registry chose this image, and may have chosen an old one or another tool's.
-            let may_replace = |old: &StoredImage, new: &Tool| {
-                address.mentions(&new.name)
-                    && (&new.version, new.revision) >= (&old.version, old.revision)
+            let pulled = match pull(&address, plain_http, &host.home.store(), &policy) {
+                Err(PullError::Admit(error)) => refusing_to("add", &address, Err(error)),
+                pulled => pulled.with_context(|| format!("cannot pull {address}")),
             };
-            match refusing_to(
-                "add",
-                &address,
-                host.home.store().add_if(&candidate, &policy, may_replace),
-            )? {
-                (image, true) => store::announce(&image),
-                (image, false) => {
+            match pulled? {
+                Pulled { image, is_current: true, .. } => store::announce(&image),
+                Pulled { image, .. } => {
                     let tool = &image.manifest().tool;
                     printer::warning(format_args!(
                         "stored {tool}, but did not point {0} at it: it is older than the image in use, \

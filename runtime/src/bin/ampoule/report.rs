@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use ampoule::attestations::files::failed_to;
-use ampoule::attestations::{Policy, VerifiedImage};
-use ampoule::{Outcome, Traffic};
+use ampoule_admission::VerifiedImage;
+use ampoule_base::files::failed_to;
+use ampoule_engine::Outcome;
+use ampoule_gateway::Traffic;
+use ampoule_store::HostPolicy;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::failure::{classify, status_of};
+use crate::failure;
 
 const FORMAT: u32 = 1;
 
@@ -22,7 +24,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn admitted(&mut self, image: &VerifiedImage, policy: &Policy) {
+    pub fn admitted(&mut self, image: &VerifiedImage, policy: &HostPolicy) {
         let tool = &image.manifest().tool;
         self.policy = json!(policy.digest());
         self.image = json!({
@@ -57,9 +59,9 @@ impl Report {
                 "call_ms": outcome.call_time.as_millis(),
             }),
             Err(error) => {
-                let (kind, code) = classify(error);
-                let ending = json!({ "kind": kind, "code": code, "message": format!("{error:#}") });
-                json!({ "status": status_of(error), "ending": ending, "complete": false })
+                let class = failure::classify(error);
+                let ending = json!({ "kind": class.kind(), "code": class.code(), "message": failure::message(error) });
+                json!({ "status": class.status(), "ending": ending, "complete": false })
             }
         };
         report["format"] = json!(FORMAT);

@@ -3,20 +3,23 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ampoule::attestations::egress::EgressRule;
-use ampoule::attestations::text::{printable_path, shell_word};
-use ampoule::attestations::{Size, Span};
-use ampoule::{
-    Call, Ending, Exchange, ImageRef, Input, Launcher, Limit, Outcome, Record, Request, RunError,
-    Snapshots,
+use ampoule_admission::egress::EgressRule;
+use ampoule_base::error::Coded;
+use ampoule_base::text::{printable_path, shell_word};
+use ampoule_base::{Size, Span};
+use ampoule_engine::{
+    Call, CallError, CallLog, Ending, Input, Launcher, Limit, LogEntry, Outcome, Record, Request,
+    RunError, Snapshots,
 };
+use ampoule_gateway::Exchange;
+use ampoule_store::ImageRef;
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::call_log::{CallLog, Entry};
+use crate::host::{Host, image_parser};
 use crate::report::{Report, ReportFile};
 use crate::sandbox_options::SandboxOptions;
-use crate::{Host, image_parser, printer, refusing_to, streams};
+use crate::{printer, streams};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -62,10 +65,12 @@ pub struct Options {
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
     let report_file = options.report.as_deref().map(ReportFile::open).transpose()?;
     let mut report = Report::default();
-    let result = match options.call_log.as_deref().map(CallLog::at) {
-        Some(log) => logged_call(host, options, &mut report, &log),
-        None => call(host, options, &mut report, Record::default()),
-    };
+    let result = logged_call(host, options, &mut report).map_err(|error| match error {
+        CallError::Admit(refused) if refused.is_refusal() => {
+            anyhow::Error::new(refused).context(format!("refusing to boot {}", options.image))
+        }
+        other => other.into(),
+    });
     let (tool, requests) = (report.tool_name().to_owned(), report.traffic.exchanges());
     if let Some(file) = report_file {
         file.write(&report.finish(&result))?;
@@ -79,39 +84,38 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
     Ok(outcome.ending.status())
 }
 
-fn logged_call(
+fn logged_call(host: &Host, options: &Options, report: &mut Report) -> Result<Outcome, CallError> {
+    let mut record = Record::default();
+    let Some(log) = options.call_log.as_ref().map(CallLog::at) else {
+        return call(host, options, report, record);
+    };
+    let entry =
+        LogEntry::new(None, &options.image.to_string(), &mut record).map_err(RunError::Io)?;
+    record.note_arguments(&options.arguments);
+    log.run(&entry, || call(host, options, report, record))
+}
+
+#[tracing::instrument(skip_all, fields(image = %options.image))]
+fn call(
     host: &Host,
     options: &Options,
     report: &mut Report,
-    log: &CallLog,
-) -> Result<Outcome> {
-    log.check().map_err(RunError::Io)?;
-    let caller = format!("uid {}", rustix::process::getuid().as_raw());
-    let entry = Entry::new(&caller, &options.image.to_string())?;
-    entry.record.note_arguments(&options.arguments);
-    let result = call(host, options, report, entry.record.clone());
-    log.append(&entry, result.as_ref()).map_err(RunError::Io)?;
-    result
-}
-
-fn call(host: &Host, options: &Options, report: &mut Report, record: Record) -> Result<Outcome> {
+    record: Record,
+) -> Result<Outcome, CallError> {
     let policy = host.policy()?;
-    let admitted = host.home.admit_on_record(&options.image, &policy, &record);
-    let image = refusing_to("boot", &options.image, admitted)?;
+    let image = record.admit(&host.home, &options.image, &policy)?;
     report.admitted(&image, &policy);
 
-    let request = Request {
-        arguments: options.arguments.clone(),
-        inputs: options.inputs.clone(),
-        shares: options.shares.clone(),
-        allow_hosts: options.allow_hosts.clone(),
-        output_dir: options.output_dir.clone(),
-        timeout: options.timeout,
-        memory: options.memory,
-        max_output: options.max_output,
-        record,
-        ..Request::default()
-    };
+    let mut request = Request::default();
+    request.arguments = options.arguments.clone();
+    request.inputs = options.inputs.clone();
+    request.shares = options.shares.clone();
+    request.allow_hosts = options.allow_hosts.clone();
+    request.output_dir = options.output_dir.clone();
+    request.timeout = options.timeout;
+    request.memory = options.memory;
+    request.max_output = options.max_output;
+    request.record = record;
     let call = Call::new(&image, request)?;
     report.traffic = call.traffic();
     let mut launcher = Launcher::new(&policy, options.sandbox.preferences())?

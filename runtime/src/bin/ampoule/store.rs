@@ -2,14 +2,13 @@
 
 use std::path::PathBuf;
 
-use ampoule::attestations::{Candidate, ComponentRange, VerifiedImage};
-use ampoule::{AdmitError, ImageRef, StoredImage};
+use ampoule_admission::{ComponentRange, VerifiedImage};
+use ampoule_store::{AdmitError, ImageRef, StoredImage};
 use anyhow::{Result, bail};
 use serde_json::json;
 
-use crate::{Host, components, image_parser, printer, refusing_to};
-
-pub const FORMAT: u32 = 1;
+use crate::host::{Host, image_parser, refusing_to};
+use crate::{components, printer};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -41,7 +40,7 @@ pub fn run(host: &Host, command: Command) -> Result<u8> {
     match command {
         Command::Add { folder } => {
             let policy = host.policy()?;
-            let candidate = Candidate::read(&folder).map_err(AdmitError::from);
+            let candidate = ampoule_store::folder::read(&folder).map_err(AdmitError::from);
             let added = candidate.and_then(|candidate| store.add(&candidate, &policy));
             announce(&refusing_to("add", &ImageRef::Folder(folder), added)?);
         }
@@ -49,7 +48,7 @@ pub fn run(host: &Host, command: Command) -> Result<u8> {
             return components::list(host, &components, json);
         }
         Command::List { json: true, .. } => {
-            printer::json(&json!({ "format": FORMAT, "images": store.list()? }))?
+            printer::json(&json!({ "format": components::LIST_FORMAT, "images": store.list()? }))?
         }
         Command::List { json: false, .. } => list(&store.list()?)?,
         Command::Use { image: ImageRef::Folder(_) }

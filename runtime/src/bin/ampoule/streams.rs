@@ -1,10 +1,11 @@
 //! This process's standard streams, unbuffered, however the parent set them up.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
-use ampoule::Stdio;
+use ampoule_engine::Stdio;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::termios::{isatty, tcgetpgrp};

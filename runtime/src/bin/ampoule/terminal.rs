@@ -1,8 +1,9 @@
 //! Keeps a tool's output from driving the terminal that shows it.
 
-use std::io::{self, Write};
+use std::io;
+use std::io::Write;
 
-use ampoule::attestations::text::printable;
+use ampoule_base::text::printable;
 
 /// Passes text, tabs and line ends, and spells out every other control character.
 pub struct Escaping<W: Write> {

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use ampoule::attestations::policy::{
-    Addition, Identity, NewCredential, PolicyEditor, PolicyError, Signer, Update,
-};
-use ampoule::attestations::statement::revocations::RevocationList;
-use ampoule::attestations::text::{list, printable_path};
-use ampoule::attestations::{Digest, PublicKey, SignerName, ToolName, files, limits};
-use ampoule::{ImageRef, StoredImage};
+use ampoule_admission::identity::Identity;
+use ampoule_admission::policy::Signer;
+use ampoule_admission::{PublicKey, SignerName, ToolName, limits};
+use ampoule_base::text::{list, printable_path};
+use ampoule_base::{Digest, files};
+use ampoule_store::{Addition, ImageRef, NewCredential, PolicyEditor, PolicyError, StoredImage};
 use anyhow::{Context, Result, anyhow};
 
-use crate::{Host, printer};
+use crate::host::Host;
+use crate::printer;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -97,7 +97,7 @@ fn read_key(path: &Path) -> Result<PublicKey> {
 
 fn show(host: &Host) -> Result<()> {
     let signers = match host.policy() {
-        Err(PolicyError::Missing(_)) => Vec::new(),
+        Err(PolicyError::Missing { .. }) => Vec::new(),
         policy => policy?.signers().to_vec(),
     };
     if signers.is_empty() {
@@ -159,39 +159,15 @@ fn remove_from_policy(host: &Host, target: &str) -> Result<()> {
     Ok(())
 }
 
-/// Returns the list that is then in force, and whether it is new.
-pub fn install_list(host: &Host, source: &Path) -> Result<(RevocationList, bool)> {
-    let policy = host.policy()?;
-    let is_url = |text: &&str| text.starts_with("https://") || text.starts_with("http://");
-    let bundle = match source.to_str().filter(is_url) {
-        #[cfg(feature = "remote")]
-        Some(url) => {
-            ampoule::remote::download(url, limits::BUNDLE).context("cannot fetch the list")?
-        }
-        #[cfg(not(feature = "remote"))]
-        Some(_) => {
-            anyhow::bail!("this build has no network code; download the list, and name the file")
-        }
-        None => files::read_text(source, limits::BUNDLE)?.into_bytes(),
-    };
-    let installed = policy.install_revocation_list(&bundle).context("refusing to install the list");
-    match installed? {
-        Update::Installed(list, pardoned) => {
-            for entry in pardoned {
-                printer::warning(format_args!("no longer revoked: {entry}"));
-            }
-            Ok((list, true))
-        }
-        Update::Unchanged(list) => Ok((list, false)),
-    }
-}
-
 fn update(host: &Host, source: &Path) -> Result<()> {
-    let (list, is_new) = install_list(host, source)?;
-    let verb = if is_new { "installed" } else { "already have" };
+    let update = host.policy()?.install_revocation_list_from(source)?;
+    for entry in &update.no_longer_revoked {
+        printer::warning(format_args!("no longer revoked: {entry}"));
+    }
+    let verb = if update.is_new { "installed" } else { "already have" };
     printer::note(format_args!(
         "{verb} revocation list {}, valid until {}",
-        list.serial, list.expires
+        update.list.serial, update.list.expires
     ));
     Ok(())
 }

@@ -1,15 +1,16 @@
 //! `ampoule verify`: the verdict on an image, rule by rule.
 
-use ampoule::attestations::component::Inventory;
-use ampoule::attestations::text::suggestion;
-use ampoule::attestations::{Assessment, BundleReport, Policy, assess};
-use ampoule::{AdmitError, ImageRef, Launcher, Preferences, StoredImage};
+use ampoule_admission::component::Inventory;
+use ampoule_admission::{Assessment, BundleReport};
+use ampoule_base::text::suggestion;
+use ampoule_engine::{Launcher, Preferences};
+use ampoule_store::{AdmitError, HostPolicy, ImageRef, StoredImage};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::failure::{refusal_code, status_of};
-use crate::{Host, image_parser, printer, refusing_to};
+use crate::host::{Host, image_parser, refusing_to};
+use crate::{failure, printer};
 
 const FORMAT: u32 = 1;
 
@@ -73,8 +74,8 @@ fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
             printer::result(format_args!("{verdict}  {}{place}", finding.image))?;
         }
         if let Err(error) = finding.verdict {
-            printer::error(format_args!("{error:#}"));
-            status = status_of(&error).max(status);
+            printer::error(failure::message(&error));
+            status = failure::classify(&error).status().max(status);
         }
     }
     let warnings = entries_that_match_nothing(&policy, &images, &inventories);
@@ -91,7 +92,7 @@ fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
 
 /// A misspelled name in a policy withdraws nothing, and would otherwise pass in silence.
 fn entries_that_match_nothing(
-    policy: &Policy,
+    policy: &HostPolicy,
     images: &[StoredImage],
     inventories: &[Inventory],
 ) -> Vec<String> {
@@ -111,9 +112,9 @@ fn entries_that_match_nothing(
     of_ranges.chain(of_tools).collect()
 }
 
-fn examine(host: &Host, image: ImageRef, policy: &Policy) -> Finding {
+fn examine(host: &Host, image: ImageRef, policy: &HostPolicy) -> Finding {
     let assessment = match host.home.read(&image) {
-        Ok((candidate, expected)) => assess(&candidate, policy, &expected),
+        Ok((candidate, expected)) => policy.assess(&candidate, &expected),
         Err(error) => {
             let verdict = refusing_to("admit", &image, Err(error));
             return Finding { image, assessment: None, rules: Vec::new(), verdict };
@@ -138,7 +139,7 @@ fn examine(host: &Host, image: ImageRef, policy: &Policy) -> Finding {
         launcher.and_then(|launcher| launcher.check_policy(manifest)).err()
     });
     if let Some(error) = obstacle {
-        let detail = error.to_string().lines().next().unwrap_or_default().into();
+        let detail = error.first_line();
         rules.push(RuleResult { rule: "isolation".into(), passed: false, detail });
         verdict = verdict.and(Err(error).context(format!("refusing to admit {image}")));
     }
@@ -149,7 +150,7 @@ fn to_text(Finding { image, rules, verdict, .. }: &Finding, assessment: &Assessm
     let rules = rules.iter().map(|RuleResult { rule, passed, detail }| {
         [if *passed { "  pass" } else { "  FAIL" }.into(), rule.clone(), detail.clone()]
     });
-    let ignored = assessment.bundles.iter().filter_map(|BundleReport { file, outcome }| {
+    let ignored = assessment.bundles.iter().filter_map(|BundleReport { file, outcome, .. }| {
         Some(["  skip".into(), "bundle".into(), format!("{file}: {}", outcome.as_ref().err()?)])
     });
     let verdict = if verdict.is_ok() { "admitted" } else { "refused" };
@@ -159,10 +160,10 @@ fn to_text(Finding { image, rules, verdict, .. }: &Finding, assessment: &Assessm
 }
 
 /// docs/formats.md promises this shape. Fields may be added, and never change.
-fn to_json(finding: &Finding, policy: Option<&Policy>) -> Value {
+fn to_json(finding: &Finding, policy: Option<&HostPolicy>) -> Value {
     let assessment = finding.assessment.as_ref();
     let tool = assessment.and_then(|it| it.manifest.as_ref()).map(|manifest| &manifest.tool);
-    let bundle = |BundleReport { file, outcome }: &BundleReport| match outcome {
+    let bundle = |BundleReport { file, outcome, .. }: &BundleReport| match outcome {
         Ok(it) => json!({
             "file": file,
             "trusted": true,
@@ -182,9 +183,11 @@ fn to_json(finding: &Finding, policy: Option<&Policy>) -> Value {
         "measurement": assessment.map(|it| it.measurement),
         "tool": tool.map(|it| json!({ "name": it.name, "version": it.version, "revision": it.revision })),
         "signers": assessment.and_then(|it| it.verdict.as_ref().ok()).map_or(&[][..], |it| it.signers()),
-        "policy": policy.map(Policy::digest),
+        "policy": policy.map(|policy| policy.digest()),
         "refusal": finding.verdict.as_ref().err().map(|error| {
-            json!({ "code": refusal_code(error).unwrap_or("error"), "message": format!("{error:#}") })
+            let class = failure::classify(error);
+            let code = if class.is_refusal() { class.code() } else { "error" };
+            json!({ "code": code, "message": failure::message(error) })
         }),
         "rules": finding.rules,
         "bundles": assessment.iter().flat_map(|it| &it.bundles).map(bundle).collect::<Value>(),

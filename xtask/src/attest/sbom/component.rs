@@ -1,7 +1,7 @@
 //! The fields that every component has.
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::statement::sbom::{Component, Hash, License};
+use ampoule_admission::statement::sbom::{Component, Hash, License};
+use ampoule_base::Digest;
 use anyhow::Result;
 use packageurl::PackageUrl;
 use serde_json::{Value, json};

@@ -1,8 +1,8 @@
 //! The crates in an image. They are read back from its programs, and not from a lock.
 
-use ampoule::initrd::Entry;
-use ampoule_attestations::Digest;
-use ampoule_attestations::statement::sbom::Component;
+use ampoule_admission::initrd::Entry;
+use ampoule_admission::statement::sbom::Component;
+use ampoule_base::Digest;
 use anyhow::Result;
 use auditable_serde::{DependencyKind, Package};
 

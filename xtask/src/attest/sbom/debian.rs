@@ -1,10 +1,10 @@
 //! Components under Debian's names. Debian's advisories are keyed by source package, and each
 //! scanner looks for that in another place.
 
-use ampoule_attestations::Digest;
-use ampoule_attestations::component::debian::release_number;
-use ampoule_attestations::component::property;
-use ampoule_attestations::statement::sbom::Component;
+use ampoule_admission::component::debian::release_number;
+use ampoule_admission::component::property;
+use ampoule_admission::statement::sbom::Component;
+use ampoule_base::Digest;
 use anyhow::Result;
 use packageurl::PackageUrl;
 

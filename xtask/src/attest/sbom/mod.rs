@@ -6,12 +6,12 @@ mod debian;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ampoule::initrd;
-use ampoule_attestations::Digest;
-use ampoule_attestations::archive::Contents;
-use ampoule_attestations::component::property;
-use ampoule_attestations::statement::Sbom;
-use ampoule_attestations::statement::sbom::{Component, Dependency, Metadata};
+use ampoule_admission::archive::Contents;
+use ampoule_admission::component::property;
+use ampoule_admission::initrd;
+use ampoule_admission::statement::Sbom;
+use ampoule_admission::statement::sbom::{Component, Dependency, Metadata};
+use ampoule_base::Digest;
 use anyhow::{Context, Result};
 use serde_json::json;
 

@@ -1,0 +1,119 @@
+//! `image.tar.zst`: a few regular files in a zstd-compressed tar.
+
+mod frames;
+mod member;
+
+use std::io;
+use std::io::Read;
+use std::sync::{Arc, OnceLock};
+
+use ampoule_base::Size;
+use ampoule_base::text::excerpt;
+
+use self::frames::Frames;
+pub use self::member::Member;
+use self::member::Packed;
+use crate::{Manifest, limits};
+
+/// In packing order. A WebAssembly image has only the first and the last.
+pub const MEMBERS: [&str; 4] = ["manifest.json", "kernel", "kernel.config", "initrd"];
+/// Tar programs pad the end of an archive to a whole record.
+const MAX_PADDING: u64 = 64 << 10;
+
+/// What an image holds. Having this proves nothing: a back end wants a [`crate::VerifiedImage`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Contents {
+    pub manifest: Manifest,
+    /// These two are present exactly if the manifest has `boot`.
+    pub kernel: Option<Member>,
+    pub kernel_config: Option<Member>,
+    pub initrd: Member,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ArchiveFault {
+    #[error("it is not a whole zstd-compressed tar: {0}")]
+    Corrupt(String),
+    #[error("it has an unknown member, `{0}`")]
+    UnknownMember(String),
+    #[error("it holds {0} twice")]
+    RepeatedMember(&'static str),
+    #[error("it lacks {0}")]
+    MissingMember(&'static str),
+    #[error("its {0} is not a regular file")]
+    NotAFile(&'static str),
+    #[error("it has data after its last member")]
+    TrailingData,
+    #[error("{0} unpacks to more than the limit of {1}")]
+    TooLarge(&'static str, Size),
+    #[error("its manifest is invalid: {0}")]
+    Manifest(String),
+}
+
+impl From<io::Error> for ArchiveFault {
+    fn from(error: io::Error) -> Self {
+        Self::Corrupt(excerpt(error.to_string()))
+    }
+}
+
+/// For the builder, whose audit must read an image before anyone has signed it.
+#[cfg(feature = "sign")]
+pub fn unpack_unverified(image: &[u8]) -> Result<Contents, ArchiveFault> {
+    let contents = unpack(&Arc::new(image.to_vec()))?;
+    contents.initrd.image.check()?;
+    Ok(contents)
+}
+
+/// Checks the whole archive's structure, and decompresses no more than that needs.
+pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
+    let mut archive = tar::Archive::new(Frames::new(image));
+    let mut members: [Option<Member>; 4] = Default::default();
+    let packed = Arc::new(Packed { bytes: image.clone(), is_sound: OnceLock::new() });
+    let mut manifest = Vec::new();
+    let mut room = limits::UNPACKED_IMAGE.bytes();
+
+    // Raw, so that a long-name or pax header is an unknown member and is never interpreted.
+    for entry in archive.entries_with_seek()?.raw(true) {
+        let mut entry = entry?;
+        let path = entry.path_bytes().into_owned();
+        let index = MEMBERS.iter().position(|name| name.as_bytes() == path);
+        let index = index.ok_or_else(|| ArchiveFault::UnknownMember(excerpt(&path)))?;
+        let (name, size) = (MEMBERS[index], entry.size());
+        if !entry.header().entry_type().is_file() {
+            return Err(ArchiveFault::NotAFile(name));
+        }
+        if members[index].is_some() {
+            return Err(ArchiveFault::RepeatedMember(name));
+        }
+        if index == 0 && size > limits::MANIFEST.bytes() {
+            return Err(ArchiveFault::TooLarge("its manifest", limits::MANIFEST));
+        }
+        room =
+            room.checked_sub(size).ok_or(ArchiveFault::TooLarge("it", limits::UNPACKED_IMAGE))?;
+        if index == 0 {
+            entry.read_to_end(&mut manifest)?;
+        }
+        let (image, offset) = (packed.clone(), entry.raw_file_position());
+        members[index] =
+            Some(Member { name, image, offset, length: size, sealed: OnceLock::new() });
+    }
+
+    let mut padding = Vec::new();
+    archive.into_inner().take(MAX_PADDING).read_to_end(&mut padding)?;
+    if padding.len() as u64 == MAX_PADDING || padding.iter().any(|&byte| byte != 0) {
+        return Err(ArchiveFault::TrailingData);
+    }
+
+    let mut take =
+        |index: usize| members[index].take().ok_or(ArchiveFault::MissingMember(MEMBERS[index]));
+    let manifest = Manifest::from_json(&take(0).map(|_| manifest)?)
+        .map_err(|error| ArchiveFault::Manifest(error.to_string()))?;
+    let mut for_linux = |index| match (take(index), &manifest.boot) {
+        (member, Some(_)) => member.map(Some),
+        (Ok(_), None) => Err(ArchiveFault::UnknownMember(MEMBERS[index].into())),
+        (Err(_), None) => Ok(None),
+    };
+    let (kernel, kernel_config) = (for_linux(1)?, for_linux(2)?);
+    Ok(Contents { manifest, kernel, kernel_config, initrd: take(3)? })
+}

@@ -1,0 +1,132 @@
+//! Sorts an image's bundles into trusted statements about it, and the rest.
+
+use std::collections::BTreeSet;
+
+use ampoule_base::Digest;
+use ampoule_base::text::excerpt;
+use jiff::Timestamp;
+
+use crate::bundle::{Bundle, Credential};
+use crate::candidate::BundleFile;
+use crate::revocations::Revocations;
+use crate::statement::{Kind, Predicate, Statement};
+use crate::{BundleFault, Candidate, Policy, Refusal, SignerName, ToolName};
+
+/// A statement about this image, signed by a party in the policy.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Attestation {
+    pub signer: SignerName,
+    pub credential: Credential,
+    pub timestamp: Option<Timestamp>,
+    pub statement: Statement,
+    pub predicate: Predicate,
+}
+
+impl Attestation {
+    /// Whether the policy trusts its signer for `tool`.
+    pub(super) fn is_in_scope(&self, policy: &Policy, tool: &ToolName) -> bool {
+        policy.signer_of(&self.credential).is_some_and(|signer| signer.may_sign(tool))
+    }
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct BundleReport {
+    pub file: String,
+    pub outcome: Result<Attestation, BundleFault>,
+}
+
+/// What an image's bundles turned out to be.
+pub(super) struct Evidence {
+    pub bundles: Vec<BundleReport>,
+    /// The revoked identities that signed any of them, each with the party that it belonged to.
+    pub revoked_identities: Vec<(SignerName, Credential)>,
+}
+
+impl Evidence {
+    pub fn examine(candidate: &Candidate, policy: &Policy, revoked: &Revocations) -> Self {
+        let mut revoked_identities = Vec::new();
+        let mut check_credential = |signer: &SignerName, credential: &Credential| match credential {
+            _ if !revoked.has_credential(credential) => Ok(()),
+            &Credential::Key(key) => Err(BundleFault::RevokedKey { signer: signer.clone(), key }),
+            identity => {
+                revoked_identities.push((signer.clone(), identity.clone()));
+                Err(BundleFault::UntrustedIdentity(format!("the revoked identity {identity}")))
+            }
+        };
+        let report = |file: &BundleFile| BundleReport {
+            file: file.name.clone(),
+            outcome: attestation_in(file, candidate.measurement(), policy, &mut check_credential),
+        };
+        let bundles = candidate.bundles().iter().map(report).collect();
+        Self { bundles, revoked_identities }
+    }
+
+    /// The statements of trusted parties.
+    pub fn trusted(&self) -> impl Iterator<Item = &Attestation> {
+        self.bundles.iter().flat_map(|bundle| &bundle.outcome)
+    }
+
+    /// The parties that signed with a credential which has since been revoked.
+    pub fn revoked_signers(&self) -> BTreeSet<&SignerName> {
+        let by_key = self.bundles.iter().filter_map(|bundle| match &bundle.outcome {
+            Err(BundleFault::RevokedKey { signer, .. }) => Some(signer),
+            _ => None,
+        });
+        by_key.chain(self.revoked_identities.iter().map(|(signer, _)| signer)).collect()
+    }
+
+    /// The most specific reason why no provenance counts.
+    pub fn why_uncovered(&self, measured: Digest) -> Refusal {
+        if let Some((signer, identity)) = self.revoked_identities.first() {
+            return Refusal::RevokedIdentity {
+                signer: signer.clone(),
+                identity: identity.to_string(),
+            };
+        }
+        let faults = self.bundles.iter();
+        let faults =
+            faults.filter_map(|bundle| Some((bundle.outcome.as_ref().err()?, &bundle.file)));
+        match faults.max() {
+            Some((BundleFault::OtherImage { signed, signer }, _)) => {
+                Refusal::OtherImage { measured, signed: *signed, signer: signer.clone() }
+            }
+            Some((fault, file)) => {
+                Refusal::UnusableBundle { file: file.clone(), fault: fault.clone() }
+            }
+            None if self.bundles.is_empty() => Refusal::NoBundle,
+            None => Refusal::MissingAttestation(Kind::Provenance),
+        }
+    }
+}
+
+fn attestation_in(
+    file: &BundleFile,
+    measurement: Digest,
+    policy: &Policy,
+    check_credential: &mut impl FnMut(&SignerName, &Credential) -> Result<(), BundleFault>,
+) -> Result<Attestation, BundleFault> {
+    let bytes = file.contents.as_ref().map_err(|cause| BundleFault::Unreadable(cause.clone()))?;
+    let bundle = Bundle::parse(bytes)?;
+    if !bundle.is_attestation() {
+        return Err(BundleFault::PlainSignature);
+    }
+    let signed = bundle.verify(measurement, policy.keys(), &policy.sigstore_root)?;
+    let untrusted = || BundleFault::UntrustedIdentity(signed.credential.to_string());
+    let signer = policy.signer_of(&signed.credential).ok_or_else(untrusted)?.name.clone();
+    check_credential(&signer, &signed.credential)?;
+
+    let statement = signed.statement()?;
+    let other_type = || BundleFault::PredicateType(excerpt(&statement.predicate_type));
+    let kind = statement.kind().ok_or_else(other_type)?;
+    if !signed.covers() {
+        let signed = statement.subjects().next().ok_or(BundleFault::NotAStatement)?;
+        return Err(BundleFault::OtherImage { signed, signer });
+    }
+    let predicate = Predicate::parse(kind, &statement.predicate).map_err(|error| {
+        BundleFault::MalformedPredicate { kind, cause: excerpt(error.to_string()) }
+    })?;
+    let (credential, timestamp) = (signed.credential, signed.timestamp);
+    Ok(Attestation { signer, credential, timestamp, statement, predicate })
+}

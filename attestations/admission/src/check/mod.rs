@@ -1,0 +1,198 @@
+//! Decides whether an image may run. Signatures are checked first, and only then is the image
+//! decompressed or parsed.
+
+mod evidence;
+mod rules;
+
+use std::sync::Arc;
+
+use ampoule_base::Digest;
+
+use self::evidence::Evidence;
+pub use self::evidence::{Attestation, BundleReport};
+pub use self::rules::{Check, Rule};
+use crate::archive::{Contents, Member};
+use crate::component::Inventory;
+use crate::policy::egress::EgressPolicy;
+use crate::statement::Kind;
+use crate::{Candidate, HostState, Manifest, Policy, Refusal, SignerName, ToolName, archive};
+
+/// An image that the policy accepts, and the very bytes that were measured.
+#[derive(Debug)]
+pub struct VerifiedImage {
+    measurement: Digest,
+    contents: Contents,
+    signers: Vec<SignerName>,
+    attestations: Vec<Attestation>,
+    egress: Arc<EgressPolicy>,
+}
+
+impl VerifiedImage {
+    pub fn measurement(&self) -> Digest {
+        self.measurement
+    }
+
+    pub fn manifest(&self) -> &Manifest {
+        &self.contents.manifest
+    }
+
+    /// A WebAssembly image has none.
+    pub fn kernel(&self) -> Option<&Member> {
+        self.contents.kernel.as_ref()
+    }
+
+    pub fn kernel_config(&self) -> Option<&Member> {
+        self.contents.kernel_config.as_ref()
+    }
+
+    pub fn initrd(&self) -> &Member {
+        &self.contents.initrd
+    }
+
+    /// The parties whose provenance counted towards the quorum.
+    pub fn signers(&self) -> &[SignerName] {
+        &self.signers
+    }
+
+    /// From the policy that admitted it, so that no call can be made under other rules.
+    pub fn egress_policy(&self) -> &Arc<EgressPolicy> {
+        &self.egress
+    }
+
+    /// The statements that counted.
+    pub fn attestations(&self) -> &[Attestation] {
+        &self.attestations
+    }
+}
+
+/// What the caller asked for by name. A valid image of something else must not answer for it.
+#[derive(Debug, Clone, Default)]
+pub struct Expected {
+    pub name: Option<ToolName>,
+    pub measurement: Option<Digest>,
+}
+
+/// A verdict, and how it was reached.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Assessment {
+    pub measurement: Digest,
+    /// Present once a trusted signature has made the image safe to open.
+    pub manifest: Option<Manifest>,
+    pub bundles: Vec<BundleReport>,
+    /// The rules that applied, in order.
+    pub checks: Vec<Check>,
+    /// The image, or the first rule that failed.
+    pub verdict: Result<VerifiedImage, Refusal>,
+}
+
+impl Assessment {
+    /// What the image holds, even if a rule refuses it. It is `None` until a trusted signature
+    /// has made the image safe to open.
+    pub fn inventory(&self, policy: &Policy) -> Option<Inventory> {
+        let tool = &self.manifest.as_ref()?.tool;
+        let trusted = self.bundles.iter().flat_map(|bundle| &bundle.outcome);
+        let in_scope = trusted.filter(|attestation| attestation.is_in_scope(policy, &tool.name));
+        Some(Inventory::new(tool, in_scope.map(|attestation| &attestation.predicate)))
+    }
+}
+
+/// An image that a trusted party signed, and that the policy's other rules may still refuse.
+/// It can be read but not run, since every back end wants a [`VerifiedImage`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct SignedImage {
+    pub measurement: Digest,
+    pub contents: Contents,
+    pub inventory: Inventory,
+    /// The first rule that it fails, if any.
+    pub refusal: Option<Refusal>,
+}
+
+/// Opens an image for review. A revoked image opens too, and one with no trusted signature does not.
+pub fn open_signed(
+    candidate: &Candidate,
+    policy: &Policy,
+    expected: &Expected,
+    host: &HostState,
+) -> Result<SignedImage, Refusal> {
+    let assessment = assess(candidate, policy, expected, host);
+    let (contents, inventory, refusal) = match (assessment.inventory(policy), assessment.verdict) {
+        (Some(inventory), Ok(image)) => (image.contents, inventory, None),
+        (Some(inventory), Err(refusal)) => {
+            let contents = archive::unpack(&candidate.image).map_err(Refusal::MalformedImage)?;
+            (contents, inventory, Some(refusal))
+        }
+        (None, verdict) => return Err(verdict.err().unwrap_or(Refusal::NoBundle)),
+    };
+    Ok(SignedImage { measurement: assessment.measurement, contents, inventory, refusal })
+}
+
+/// Admits `candidate`, or says why not.
+pub fn admit(
+    candidate: &Candidate,
+    policy: &Policy,
+    expected: &Expected,
+    host: &HostState,
+) -> Result<VerifiedImage, Refusal> {
+    assess(candidate, policy, expected, host).verdict
+}
+
+/// [`admit`], with an account of every bundle and rule.
+pub fn assess(
+    candidate: &Candidate,
+    policy: &Policy,
+    expected: &Expected,
+    host: &HostState,
+) -> Assessment {
+    let measurement = candidate.measurement();
+    let mut checks = Vec::new();
+    let revoked = rules::revocations_in_force(policy, host, &mut checks);
+    let evidence = Evidence::examine(candidate, policy, &revoked);
+    let mut manifest = None;
+
+    let verdict = open(candidate, &evidence, &mut checks).and_then(|contents| {
+        manifest = Some(contents.manifest.clone());
+        let context = rules::RuleContext {
+            measurement,
+            manifest: &contents.manifest,
+            policy,
+            revoked: &revoked,
+            now: host.now,
+        };
+        let attestations = context.apply_rules(expected, &evidence, &mut checks);
+        match checks.iter().find_map(|check| check.outcome.as_ref().err()) {
+            Some(refusal) => Err(refusal.clone()),
+            None => {
+                let signers = rules::voters(&attestations);
+                let egress = policy.egress.clone();
+                Ok(VerifiedImage { measurement, contents, signers, attestations, egress })
+            }
+        }
+    });
+    Assessment { measurement, manifest, bundles: evidence.bundles, checks, verdict }
+}
+
+/// Unpacks the image if, and only if, a trusted party's provenance covers its bytes.
+fn open(
+    candidate: &Candidate,
+    evidence: &Evidence,
+    checks: &mut Vec<Check>,
+) -> Result<Contents, Refusal> {
+    let is_provenance =
+        |attestation: &Attestation| attestation.predicate.kind() == Kind::Provenance;
+    let (rule, refusal) = if evidence.trusted().any(is_provenance) {
+        checks.push(Check::passed(
+            Rule::Signature,
+            "a trusted signer's provenance covers these bytes",
+        ));
+        match archive::unpack(&candidate.image) {
+            Ok(contents) => return Ok(contents),
+            Err(fault) => (Rule::Format, Refusal::MalformedImage(fault)),
+        }
+    } else {
+        (Rule::Signature, evidence.why_uncovered(candidate.measurement()))
+    };
+    checks.push(Check { rule, outcome: Err(refusal.clone()) });
+    Err(refusal)
+}

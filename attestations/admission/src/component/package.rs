@@ -1,0 +1,226 @@
+//! One package in an image, under every name that an advisory might use for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::str::FromStr;
+
+use ampoule_base::text::excerpt;
+use packageurl::PackageUrl;
+
+use super::order::{Order, is_debian_version};
+use super::subject::{Cpe, NATIVE_PURL_TYPES, Subject, normalised, registry_name};
+use super::{debian, names};
+use crate::statement::sbom::Component;
+
+/// The names of the SBOM properties that say what else a component is called.
+pub mod property {
+    /// What upstream calls a component that is listed under Debian's name.
+    pub const UPSTREAM_NAME: &str = "ampoule:upstream-name";
+    /// The upstream release, where that is not the one inside the component's Debian version.
+    pub const UPSTREAM_VERSION: &str = "ampoule:upstream-version";
+    /// Debian's source package for a component that is listed under upstream's name.
+    pub const DEBIAN_SOURCE: &str = "ampoule:debian-source";
+    /// The binary packages that Debian makes of a source package, separated by spaces.
+    pub const DEBIAN_BINARIES: &str = "ampoule:debian-binaries";
+    /// The `bom-ref` of the component that this one repeats under its source package's name.
+    pub const SOURCE_OF: &str = "ampoule:source-of";
+}
+
+/// A library, program or kernel in an image, or the image's tool itself.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Package {
+    name: String,
+    version: Option<String>,
+    purl: Option<String>,
+    pub(super) ecosystem: Ecosystem,
+    /// Every name that it goes by, in lower case.
+    pub(super) names: BTreeSet<String>,
+    /// Each is `vendor:product`.
+    pub(super) cpes: BTreeSet<String>,
+    /// Its purl's type, and its name as that registry compares names.
+    pub(super) registry_name: Option<(String, String)>,
+    source_name: Option<String>,
+    /// Set for a Debian binary package whose source package has another version.
+    source_version: Option<String>,
+    /// Set for a Debian package whose patches were applied to another release than its own.
+    upstream_version: Option<String>,
+    /// How Debian spells an upstream release's version, if the tarball came from its pool.
+    version_in_pool: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ecosystem {
+    /// The image as a whole, under the name and version that its recipe gave it.
+    Image,
+    /// Built from a release as upstream made it.
+    Upstream,
+    /// With the release's number, where the SBOM states it.
+    Debian { release: Option<String> },
+    /// With the type of its purl.
+    Registry(String),
+}
+
+/// Where in Debian's pool each input of one build was, by the input's name.
+pub(super) type Locations<'a> = BTreeMap<&'a str, &'a str>;
+
+impl Package {
+    pub(super) fn image(name: &str, version: Option<&str>) -> Self {
+        Self {
+            name: name.into(),
+            version: version.map(String::from),
+            purl: None,
+            ecosystem: Ecosystem::Image,
+            names: [name.to_lowercase()].into(),
+            cpes: BTreeSet::new(),
+            source_name: None,
+            source_version: None,
+            upstream_version: None,
+            version_in_pool: None,
+            registry_name: None,
+        }
+    }
+
+    pub(super) fn of(component: &Component, locations: &[Locations<'_>]) -> Self {
+        let purl = component.purl.as_deref().and_then(|text| PackageUrl::from_str(text).ok());
+        let qualifier = |key| purl.as_ref()?.qualifiers().get(key).map(|value| &**value);
+        let ecosystem = match &purl {
+            Some(purl) if purl.ty() == "deb" => Ecosystem::Debian {
+                release: qualifier("distro").and_then(debian::release_number).map(String::from),
+            },
+            Some(purl) if !NATIVE_PURL_TYPES.contains(&purl.ty()) => {
+                Ecosystem::Registry(purl.ty().into())
+            }
+            _ => Ecosystem::Upstream,
+        };
+        let cpe = component.cpe.as_deref().and_then(Cpe::parse);
+        let mut package = Self {
+            purl: component.purl.clone(),
+            ecosystem,
+            registry_name: purl.as_ref().map(|purl| (purl.ty().into(), registry_name(purl))),
+            upstream_version: component.property(property::UPSTREAM_VERSION).map(String::from),
+            cpes: cpe.iter().map(|cpe| format!("{}:{}", cpe.vendor, cpe.product)).collect(),
+            ..Self::image(&component.name, component.version.as_deref())
+        };
+        package.names.extend(purl.iter().map(|purl| purl.name().to_lowercase()));
+        if matches!(package.ecosystem, Ecosystem::Registry(_)) {
+            return package;
+        }
+
+        // The qualifier is `NAME`, or `NAME@VERSION` where the source has another version.
+        let mut upstream = qualifier("upstream").into_iter().flat_map(|text| text.splitn(2, '@'));
+        let stated = upstream.next().or(component.property(property::DEBIAN_SOURCE));
+        package.source_version = upstream.next().map(String::from);
+        let own = (qualifier("arch") == Some("source")).then_some(component.name.as_str());
+        let places =
+            locations.iter().filter_map(|build| build.get(component.name.as_str()).copied());
+        // Parties that disagree on the spelling leave the SBOM's own version to decide.
+        let spellings: BTreeSet<_> =
+            places.clone().filter_map(debian::release_of_location).collect();
+        package.version_in_pool = spellings.first().filter(|_| spellings.len() == 1).cloned();
+        let in_pool = places.filter_map(debian::source_of_location);
+        let source_names: Vec<_> = stated.into_iter().chain(own).chain(in_pool).collect();
+        package.source_name = source_names.first().map(|&name| name.into());
+
+        let listed =
+            [property::UPSTREAM_NAME, property::DEBIAN_BINARIES].map(|key| component.property(key));
+        let listed = listed.into_iter().flatten().flat_map(str::split_whitespace).map(String::from);
+        let guessed = source_names.into_iter().flat_map(names::upstream_names_of);
+        package.names.extend(listed.chain(guessed).map(|name| name.to_lowercase()));
+        names::add_synonyms(&mut package.names, &mut package.cpes);
+        package
+    }
+
+    /// The name that the SBOM gives it. It is the signer's text, and is not escaped.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The version that the SBOM gives it, which for a Debian package is the whole Debian version.
+    pub fn version(&self) -> Option<&str> {
+        self.version.as_deref()
+    }
+
+    /// Its package URL, if the SBOM gives one.
+    pub fn purl(&self) -> Option<&str> {
+        self.purl.as_deref()
+    }
+
+    /// The Debian source package that it comes from or corresponds to, if one is known.
+    pub fn debian_source(&self) -> Option<&str> {
+        self.source_name.as_deref()
+    }
+
+    /// Whether this stands for the image's tool as a whole, and not for something inside it.
+    pub fn is_image(&self) -> bool {
+        self.ecosystem == Ecosystem::Image
+    }
+
+    /// Returns whether `subject` means this package, whatever its version.
+    pub(super) fn is_named_by(&self, subject: &Subject) -> bool {
+        let in_registry = self.registry_name.as_ref();
+        match (subject, &self.ecosystem) {
+            (Subject::Name(name), _) => {
+                self.names.contains(name)
+                    || in_registry
+                        .is_some_and(|(purl_type, own)| normalised(purl_type, name) == *own)
+            }
+            (Subject::Registry { purl_type, name }, _) => {
+                in_registry.is_some_and(|(own_type, own)| (purl_type, name) == (own_type, own))
+            }
+            (Subject::Native { .. }, Ecosystem::Registry(_)) => false,
+            (
+                Subject::Native { debian_release: Some(wanted), .. },
+                Ecosystem::Debian { release: Some(own) },
+            ) if wanted != own => false,
+            (Subject::Native { name, .. }, _) => self.names.contains(name),
+            (Subject::Cpe { vendor, product }, _) => {
+                let ending = format!(":{product}");
+                let mut vendors =
+                    self.cpes.iter().filter_map(|cpe| cpe.strip_suffix(&ending)).peekable();
+                // Where no vendor is known for the product, its name alone decides.
+                match vendors.peek() {
+                    Some(_) => vendors.any(|known| vendor == known || vendor == "*"),
+                    None => {
+                        self.names.contains(product)
+                            || self.names.contains(&product.replace('_', "-"))
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn order(&self) -> Order {
+        match &self.ecosystem {
+            Ecosystem::Image | Ecosystem::Upstream => Order::Upstream,
+            Ecosystem::Debian { .. } => Order::Debian,
+            Ecosystem::Registry(purl_type) => match purl_type.as_str() {
+                "cargo" | "npm" => Order::Semver,
+                "pypi" => Order::Pep440,
+                _ => Order::Plain,
+            },
+        }
+    }
+
+    /// The version that is meant by a range which calls the package `name` and has this bound.
+    pub(super) fn version_for(&self, name: &str, bound: &str) -> Option<&str> {
+        let is_binary_name = self.name.eq_ignore_ascii_case(name);
+        let other = match (&self.ecosystem, is_debian_version(bound)) {
+            (Ecosystem::Debian { .. }, false) if self.upstream_version.is_some() => {
+                &self.upstream_version
+            }
+            (Ecosystem::Debian { .. }, _) if !is_binary_name => &self.source_version,
+            // Debian makes up a version for a project that has none, such as `0.0~git20241209`.
+            (Ecosystem::Upstream, _) if bound.contains("~git") => &self.version_in_pool,
+            _ => &None,
+        };
+        other.as_deref().or(self.version())
+    }
+}
+
+/// The name and version, escaped for a terminal.
+impl fmt::Display for Package {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = self.version().unwrap_or("of no stated version");
+        f.write_str(&excerpt(format!("{} {version}", self.name)))
+    }
+}

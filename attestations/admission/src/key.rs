@@ -1,0 +1,85 @@
+//! Public keys: ECDSA P-256, as cosign makes them.
+
+use std::fmt;
+use std::str::FromStr;
+
+use ampoule_base::Digest;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use sigstore_verify::crypto::{SigningScheme, VerificationKey, validate_raw_public_key};
+use sigstore_verify::types::DerPublicKey;
+
+pub(crate) const SCHEME: SigningScheme = SigningScheme::EcdsaP256Sha256;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum KeyError {
+    #[error("this is a private key; give its public half, such as ampoule.pub")]
+    Private,
+    #[error("this is not one PEM public key, such as `cargo xtask keygen` writes to ampoule.pub")]
+    NotPem,
+    #[error("this is not an uncompressed ECDSA P-256 key; make one with `cargo xtask keygen`")]
+    Unsupported,
+}
+
+/// Only strict DER with an uncompressed point is accepted, so a key has exactly one fingerprint.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PublicKey(DerPublicKey);
+
+impl PublicKey {
+    pub fn from_der(der: Vec<u8>) -> Result<Self, KeyError> {
+        let der = DerPublicKey::new(der);
+        VerificationKey::from_spki_with_scheme(&der, SCHEME)
+            .ok()
+            .filter(|key| key.as_bytes().len() == 65)
+            .and_then(|key| validate_raw_public_key(SCHEME, key.as_bytes()).ok())
+            .ok_or(KeyError::Unsupported)?;
+        Ok(Self(der))
+    }
+
+    pub fn fingerprint(&self) -> Digest {
+        Digest::of(self.0.as_bytes())
+    }
+
+    /// How a Sigstore bundle refers to this key.
+    pub(crate) fn hint(&self) -> String {
+        BASE64_STANDARD.encode(self.fingerprint().as_bytes())
+    }
+
+    pub(crate) fn fingerprint_in_hint(hint: &str) -> Option<Digest> {
+        Digest::from_hex(&hex::encode(BASE64_STANDARD.decode(hint).ok()?)).ok()
+    }
+
+    pub(crate) fn der(&self) -> &DerPublicKey {
+        &self.0
+    }
+}
+
+impl FromStr for PublicKey {
+    type Err = KeyError;
+
+    /// Reads PEM however it is wrapped or indented, or its base64 body alone.
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        if text.contains("PRIVATE KEY") {
+            return Err(KeyError::Private);
+        }
+        // One line, since the PEM reader would take a blank line for the end of some headers.
+        let words: Vec<_> = text.split_whitespace().collect();
+        let line = words.join(" ");
+        let is_one_block = line.starts_with("-----BEGIN ") && line.ends_with("KEY-----");
+        let der = match pem::parse_many(&line).as_deref() {
+            Ok([block]) if is_one_block && block.tag() == "PUBLIC KEY" => {
+                Some(block.contents().to_vec())
+            }
+            _ => BASE64_STANDARD.decode(words.concat()).ok(),
+        };
+        Self::from_der(der.filter(|der| !der.is_empty()).ok_or(KeyError::NotPem)?)
+    }
+}
+
+impl fmt::Display for PublicKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.to_pem().replace("\r\n", "\n"))
+    }
+}
+
+ampoule_base::serde_as_text!(PublicKey);

@@ -1,0 +1,49 @@
+//! Ampoule's formats, and the decision whether an image may run.
+//!
+//! [`admit`] turns a [`Candidate`], a [`Policy`] and a [`HostState`] into a [`VerifiedImage`] or a
+//! [`Refusal`]. Nothing else can make a [`VerifiedImage`], and every back end requires one.
+//!
+//! This crate opens no file and reads no clock. The caller passes in the bytes and the time, and
+//! `ampoule-store` does that for a host.
+//!
+//! To audit admission, read in this order:
+//!
+//! 1. `check/mod.rs`, which fixes the order: signatures, then unpacking, then the rules.
+//! 2. `check/evidence.rs` and [`bundle`], which decide which statements count.
+//! 3. [`archive`] and [`manifest`], which open the image.
+//! 4. `check/rules.rs`, which has each rule of the policy.
+//! 5. [`policy`], [`identity`] and [`revocations`], which say what the rules are given.
+
+pub mod archive;
+pub mod bundle;
+pub mod candidate;
+mod check;
+pub mod component;
+pub mod egress;
+pub mod identity;
+pub mod initrd;
+mod key;
+pub mod limits;
+pub mod manifest;
+mod name;
+pub mod policy;
+mod refusal;
+pub mod revocations;
+#[cfg(feature = "sign")]
+pub mod sign;
+pub mod statement;
+mod version;
+
+pub use bundle::BundleFault;
+pub use candidate::Candidate;
+pub use check::{
+    Assessment, Attestation, BundleReport, Check, Expected, Rule, SignedImage, VerifiedImage,
+    admit, assess, open_signed,
+};
+pub use component::ComponentRange;
+pub use key::PublicKey;
+pub use manifest::Manifest;
+pub use name::{SignerName, ToolName};
+pub use policy::{HostState, Policy};
+pub use refusal::Refusal;
+pub use version::Version;

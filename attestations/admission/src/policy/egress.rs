@@ -1,0 +1,229 @@
+//! `[egress]`: what the gateway enforces on every call, beyond the image's and the call's lists.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+
+use ampoule_base::text::excerpt;
+use ampoule_base::{InvalidValue, Size};
+use ipnet::IpNet;
+use regex::bytes::{Regex, RegexBuilder};
+use serde::Deserialize;
+use url::Url;
+
+use crate::ToolName;
+use crate::egress::{EgressRule, Origin};
+
+#[derive(Debug, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct EgressPolicy {
+    /// `None` leaves the choice to each call. An empty list allows nothing.
+    pub allow: Option<Vec<EgressRule>>,
+    /// The private and special ranges that may be reached all the same.
+    pub allow_addresses: Vec<AddressRange>,
+    pub proxy: Option<UpstreamProxy>,
+    /// Files of certificates, trusted beside the host's own.
+    pub roots: Vec<PathBuf>,
+    /// `None` allows any.
+    pub content_types: Option<Vec<MediaRange>>,
+    pub max_requests: NonZero<u32>,
+    pub max_requests_a_second: NonZero<u32>,
+    pub max_request_size: Size,
+    pub max_response_size: Size,
+    /// Of a body that must be searched, both as sent and decoded.
+    pub max_inspected_size: Size,
+    pub deny: Vec<DenyRule>,
+    #[serde(rename = "secret")]
+    pub secrets: Vec<Secret>,
+}
+
+impl Default for EgressPolicy {
+    fn default() -> Self {
+        Self {
+            allow: None,
+            allow_addresses: Vec::new(),
+            proxy: None,
+            roots: Vec::new(),
+            content_types: None,
+            max_requests: const { NonZero::new(1000).unwrap() },
+            max_requests_a_second: const { NonZero::new(100).unwrap() },
+            max_request_size: Size::mib(16),
+            max_response_size: Size::mib(256),
+            max_inspected_size: Size::mib(16),
+            deny: Vec::new(),
+            secrets: Vec::new(),
+        }
+    }
+}
+
+impl EgressPolicy {
+    /// Makes its paths relative to the policy's own folder.
+    pub(super) fn located_in(mut self, folder: &Path) -> Self {
+        let secrets = self.secrets.iter_mut().filter_map(|secret| match &mut secret.source {
+            SecretSource::File(path) => Some(path),
+            SecretSource::Variable(_) => None,
+        });
+        self.roots.iter_mut().chain(secrets).for_each(|path| *path = folder.join(&path));
+        self
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct AddressRange(pub IpNet);
+
+impl TryFrom<String> for AddressRange {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        let range = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(Into::into));
+        range
+            .map(Self)
+            .map_err(|_| InvalidValue::new(&text, "an address or range, like 10.1.0.0/16"))
+    }
+}
+
+/// Not `Debug` in full, since it may hold a password.
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub struct UpstreamProxy(pub Url);
+
+impl TryFrom<String> for UpstreamProxy {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let url =
+            Url::parse(text.trim()).ok().filter(|url| url.scheme() == "http" && url.path() == "/");
+        url.map(Self).ok_or("write a proxy as http://[USER:PASSWORD@]HOST:PORT")
+    }
+}
+
+impl std::fmt::Debug for UpstreamProxy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0.origin().ascii_serialization())
+    }
+}
+
+/// `text/plain` or `text/*`.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct MediaRange(String);
+
+impl TryFrom<String> for MediaRange {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        let range = text.trim().to_ascii_lowercase();
+        let is_token = |it: &str| {
+            !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
+        };
+        let parts = range.split_once('/');
+        let is_valid =
+            parts.is_some_and(|(kind, sub)| is_token(kind) && (sub == "*" || is_token(sub)));
+        let invalid =
+            || InvalidValue::new(&text, "a content type, like application/json or text/*");
+        is_valid.then_some(Self(range)).ok_or_else(invalid)
+    }
+}
+
+impl MediaRange {
+    /// `essence` is in lower case, and has no parameters.
+    pub fn contains(&self, essence: &str) -> bool {
+        self.0.strip_suffix('*').map_or(essence == self.0, |kind| essence.starts_with(kind))
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "RawDenyRule")]
+pub struct DenyRule {
+    pub pattern: Regex,
+    pub places: BTreeSet<Place>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Place {
+    Url,
+    RequestHeaders,
+    RequestBody,
+    ResponseHeaders,
+    ResponseBody,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawDenyRule {
+    pattern: String,
+    r#in: BTreeSet<Place>,
+}
+
+impl TryFrom<RawDenyRule> for DenyRule {
+    type Error = String;
+
+    fn try_from(RawDenyRule { pattern, r#in: places }: RawDenyRule) -> Result<Self, String> {
+        if places.is_empty() {
+            return Err("`in` is empty, so this pattern would deny nothing".into());
+        }
+        let compiled = RegexBuilder::new(&pattern).build().map_err(|error| {
+            let cause = error.to_string();
+            let cause = cause.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("`{}` is not a regular expression: {cause}", excerpt(&pattern))
+        });
+        Ok(Self { pattern: compiled?, places })
+    }
+}
+
+/// A header that the gateway adds, so that the guest never holds its value.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "RawSecret")]
+pub struct Secret {
+    pub origin: Origin,
+    pub header: String,
+    /// Text before the value that is no secret, such as `Bearer `.
+    pub prefix: String,
+    pub source: SecretSource,
+    /// `None` means every tool.
+    pub tools: Option<BTreeSet<ToolName>>,
+}
+
+#[derive(Debug)]
+pub enum SecretSource {
+    File(PathBuf),
+    Variable(String),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawSecret {
+    origin: Origin,
+    header: String,
+    #[serde(default)]
+    prefix: String,
+    file: Option<PathBuf>,
+    variable: Option<String>,
+    tools: Option<BTreeSet<ToolName>>,
+}
+
+impl TryFrom<RawSecret> for Secret {
+    type Error = &'static str;
+
+    fn try_from(raw: RawSecret) -> Result<Self, Self::Error> {
+        let source = match (raw.file, raw.variable) {
+            (Some(path), None) => SecretSource::File(path),
+            (None, Some(name)) => SecretSource::Variable(name.trim().into()),
+            _ => return Err("give a secret exactly one of `file` and `variable`"),
+        };
+        let header = raw.header.trim().to_ascii_lowercase();
+        let is_name = !header.is_empty()
+            && header.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        if !is_name
+            || ["host", "content-length", "transfer-encoding", "connection"].contains(&&*header)
+        {
+            return Err(
+                "`header` must be a header's name, like Authorization, that does not frame the request",
+            );
+        }
+        Ok(Self { origin: raw.origin, header, prefix: raw.prefix, source, tools: raw.tools })
+    }
+}

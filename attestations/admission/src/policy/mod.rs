@@ -1,0 +1,186 @@
+//! The trust policy: whose word a host takes, and what they must have said.
+
+pub mod egress;
+mod parse;
+mod revocation_list;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use ampoule_base::files::ReadError;
+use ampoule_base::toml_file::{LineError, TomlFile};
+use ampoule_base::{Digest, Span};
+use serde::Deserialize;
+
+pub use self::revocation_list::{HighestSerials, HostState, ListFault, ListUpdate};
+use crate::bundle::{Bundle, Credential, SigstoreRoot};
+use crate::identity::Identity;
+use crate::manifest::Isolation;
+use crate::revocations::Revocations;
+use crate::statement::Kind;
+use crate::statement::provenance::Repository;
+use crate::{PublicKey, SignerName, ToolName, Version};
+
+pub const FORMAT: u32 = 1;
+
+/// A policy that has been checked. It cannot be changed, only read.
+#[derive(Debug)]
+pub struct Policy {
+    digest: Digest,
+    signers: Vec<Signer>,
+    pub(crate) require: Requirements,
+    pub(crate) minimums: BTreeMap<ToolName, Minimum>,
+    pub(crate) revoked: Revocations,
+    pub(crate) sigstore_root: SigstoreRoot,
+    list_rule: Option<ListRule>,
+    isolation: IsolationRules,
+    pub(crate) egress: Arc<egress::EgressPolicy>,
+}
+
+/// A party. However many credentials it has, it has one vote.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Signer {
+    pub name: SignerName,
+    pub keys: Vec<PublicKey>,
+    pub identities: Vec<Identity>,
+    /// `None` means every tool.
+    pub tools: Option<BTreeSet<ToolName>>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Requirements {
+    pub quorum: usize,
+    pub attestations: BTreeSet<Kind>,
+    pub source_repositories: Option<Vec<Repository>>,
+    pub clean_tree: bool,
+    pub max_age: Option<Span>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Minimum {
+    pub version: Version,
+    /// Applies at exactly `version`: a later version starts counting again.
+    #[serde(default)]
+    pub revision: u32,
+}
+
+#[derive(Debug, Clone)]
+struct ListRule {
+    signer: SignerName,
+    minimum_serial: u64,
+}
+
+/// What the runtime may boot an admitted image on.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct IsolationRules {
+    /// Use emulation, which is not a security boundary, where KVM does not work.
+    pub allow_emulation: bool,
+    /// Whether WebAssembly images may run, which they may unless this says otherwise.
+    pub allow_wasm: Option<bool>,
+    /// Raises the weakest isolation that any Linux image may run in.
+    pub minimum: Option<Isolation>,
+    /// Raises it for one tool, of either platform.
+    pub tools: BTreeMap<ToolName, Isolation>,
+    /// Use no snapshot, so that no two guests' kernels share a secret.
+    pub cold_boot: bool,
+    pub vmm_digests: Option<VmmDigests>,
+}
+
+/// The only VMM executables that may be started.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "BTreeSet<Digest>")]
+pub struct VmmDigests(BTreeSet<Digest>);
+
+impl VmmDigests {
+    /// Returns the digests, of which there is at least one.
+    pub fn to_set(&self) -> BTreeSet<Digest> {
+        self.0.clone()
+    }
+
+    pub fn contains(&self, digest: Digest) -> bool {
+        self.0.contains(&digest)
+    }
+}
+
+impl TryFrom<BTreeSet<Digest>> for VmmDigests {
+    type Error = &'static str;
+
+    fn try_from(digests: BTreeSet<Digest>) -> Result<Self, Self::Error> {
+        if digests.is_empty() {
+            return Err(
+                "an empty list would allow no VMM; add what `ampoule doctor` shows, or remove it",
+            );
+        }
+        Ok(Self(digests))
+    }
+}
+
+impl Policy {
+    /// Reads a policy. If it names a Sigstore trusted root, `read_file` is asked for that text.
+    pub fn parse(
+        file: &TomlFile,
+        read_file: impl FnOnce(&Path) -> Result<String, ReadError>,
+    ) -> Result<Self, LineError> {
+        parse::policy(file, read_file)
+    }
+
+    /// The digest of the policy's text, for logs.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
+    pub fn signers(&self) -> &[Signer] {
+        &self.signers
+    }
+
+    pub fn quorum(&self) -> usize {
+        self.require.quorum
+    }
+
+    pub fn isolation(&self) -> &IsolationRules {
+        &self.isolation
+    }
+
+    /// Whether `identity` is, or could be, one that a signer is trusted under.
+    pub fn trusts_identity(&self, identity: &Identity) -> bool {
+        self.signers.iter().flat_map(|signer| &signer.identities).any(|own| own.overlaps(identity))
+    }
+
+    /// The tools for which the policy has a rule of their own.
+    pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
+        self.minimums.keys().chain(self.isolation.tools.keys()).collect()
+    }
+
+    /// Whose signature over `measurement` this bundle holds, if the policy trusts them. The bundle
+    /// may be of any kind, and this does not ask whether the credential is revoked.
+    pub fn trusted_credential(&self, bundle: &Bundle, measurement: Digest) -> Option<Credential> {
+        let signed = bundle.verify(measurement, self.keys(), &self.sigstore_root).ok()?;
+        let is_trusted = signed.covers() && self.signer_of(&signed.credential).is_some();
+        is_trusted.then_some(signed.credential)
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &PublicKey> {
+        self.signers.iter().flat_map(|signer| &signer.keys)
+    }
+
+    /// Only the first match counts, so no credential ever votes twice.
+    pub(crate) fn signer_of(&self, credential: &Credential) -> Option<&Signer> {
+        self.signers.iter().find(|signer| signer.holds(credential))
+    }
+}
+
+impl Signer {
+    pub fn may_sign(&self, tool: &ToolName) -> bool {
+        self.tools.as_ref().is_none_or(|tools| tools.contains(tool))
+    }
+
+    fn holds(&self, credential: &Credential) -> bool {
+        match credential {
+            Credential::Key(id) => self.keys.iter().any(|key| key.fingerprint() == *id),
+            Credential::Certificate(claims) => self.identities.iter().any(|it| it.matches(claims)),
+        }
+    }
+}

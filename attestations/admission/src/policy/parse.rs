@@ -1,0 +1,221 @@
+//! `policy.toml` → [`Policy`]. No field is ignored, and no entry trusts nobody or everybody.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use ampoule_base::files::ReadError;
+use ampoule_base::text::{printable_path, suggestion};
+use ampoule_base::toml_file::{LineError, TomlFile};
+use ampoule_base::{Digest, Span};
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::egress::EgressPolicy;
+use super::{FORMAT, IsolationRules, ListRule, Minimum, Policy, Requirements, Signer};
+use crate::bundle::SigstoreRoot;
+use crate::identity::Identity;
+use crate::revocations::Revocations;
+use crate::statement::Kind;
+use crate::statement::provenance::Repository;
+use crate::{PublicKey, SignerName, ToolName};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct RawPolicy {
+    #[serde(rename = "format")]
+    _format: u32,
+    #[serde(default)]
+    signer: Vec<RawSigner>,
+    #[serde(default)]
+    require: RawRequirements,
+    #[serde(default)]
+    minimum: BTreeMap<ToolName, Minimum>,
+    #[serde(default)]
+    revoked: Revocations,
+    revocation_list: Option<RawListRule>,
+    sigstore: Option<RawSigstore>,
+    #[serde(default)]
+    isolation: IsolationRules,
+    #[serde(default)]
+    egress: EgressPolicy,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RawSigner {
+    name: Spanned<SignerName>,
+    #[serde(default)]
+    keys: Vec<Spanned<PublicKey>>,
+    #[serde(default)]
+    keyless: Vec<Spanned<Identity>>,
+    tools: Option<Spanned<BTreeSet<ToolName>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct RawRequirements {
+    quorum: Option<Spanned<usize>>,
+    attestations: BTreeSet<Kind>,
+    source_repository: Option<Spanned<toml::Value>>,
+    clean_tree: bool,
+    max_age: Option<Span>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct RawListRule {
+    signer: Spanned<SignerName>,
+    #[serde(default)]
+    minimum_serial: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+struct RawSigstore {
+    trusted_root: Spanned<PathBuf>,
+}
+
+pub(super) fn policy(
+    file: &TomlFile,
+    read_file: impl FnOnce(&Path) -> Result<String, ReadError>,
+) -> Result<Policy, LineError> {
+    let raw: RawPolicy = file.parse(FORMAT)?;
+    let list_signer = raw.revocation_list.as_ref().map(|rule| rule.signer.get_ref());
+    let mut signers = Vec::new();
+    for raw_signer in raw.signer {
+        let signer = signer(file, raw_signer, &signers, list_signer)?;
+        signers.push(signer);
+    }
+    Ok(Policy {
+        digest: Digest::of(&file.text),
+        require: requirements(file, raw.require, &signers)?,
+        list_rule: raw.revocation_list.map(|rule| list_rule(file, rule, &signers)).transpose()?,
+        sigstore_root: raw
+            .sigstore
+            .map(|section| sigstore_root(file, section, read_file))
+            .transpose()?
+            .unwrap_or_default(),
+        signers,
+        minimums: raw.minimum,
+        revoked: raw.revoked,
+        isolation: raw.isolation,
+        egress: raw.egress.located_in(file.path.parent().unwrap_or(Path::new(""))).into(),
+    })
+}
+
+fn signer(
+    file: &TomlFile,
+    raw: RawSigner,
+    earlier: &[Signer],
+    list_signer: Option<&SignerName>,
+) -> Result<Signer, LineError> {
+    let name = raw.name.get_ref();
+    if earlier.iter().any(|signer| signer.name == *name) {
+        let message = format!("\"{name}\" is named twice; put all its credentials in one entry");
+        return Err(file.error_at(raw.name.span(), message));
+    }
+    if raw.keys.is_empty() && raw.keyless.is_empty() {
+        let message = format!("\"{name}\" would trust nobody; give it `keys` or `keyless`");
+        return Err(file.error_at(raw.name.span(), message));
+    }
+    // With no tools, the revocation list's signer can withdraw images and approve none.
+    if let Some(tools) = &raw.tools
+        && tools.get_ref().is_empty()
+        && list_signer != Some(name)
+    {
+        let message =
+            format!("\"{name}\" could sign nothing; name tools, or remove `tools` for all");
+        return Err(file.error_at(tools.span(), message));
+    }
+
+    let shared = |span, owner: &Signer| {
+        let owner = &owner.name;
+        let message =
+            format!("\"{owner}\" has this credential too, so one holder would vote twice");
+        Err(file.error_at(span, message))
+    };
+    for key in &raw.keys {
+        if let Some(owner) = earlier.iter().find(|signer| signer.keys.contains(key.get_ref())) {
+            return shared(key.span(), owner);
+        }
+    }
+    let mut identities = Vec::new();
+    for entry in &raw.keyless {
+        let identity = entry.get_ref().clone();
+        let has_it = |signer: &&Signer| signer.identities.iter().any(|it| it.overlaps(&identity));
+        if let Some(owner) = earlier.iter().find(has_it) {
+            return shared(entry.span(), owner);
+        }
+        identities.push(identity);
+    }
+    Ok(Signer {
+        name: raw.name.into_inner(),
+        keys: raw.keys.into_iter().map(Spanned::into_inner).collect(),
+        identities,
+        tools: raw.tools.map(Spanned::into_inner),
+    })
+}
+
+fn requirements(
+    file: &TomlFile,
+    raw: RawRequirements,
+    signers: &[Signer],
+) -> Result<Requirements, LineError> {
+    let votes = |signer: &&Signer| signer.tools.as_ref().is_none_or(|tools| !tools.is_empty());
+    let voters = signers.iter().filter(votes).count();
+    let quorum = match raw.quorum.map(|quorum| (quorum.span(), quorum.into_inner())) {
+        None => 1,
+        Some((span, 0)) => return Err(file.error_at(span, "a quorum of 0 would trust everybody")),
+        Some((span, quorum)) if quorum > voters => {
+            let message = format!(
+                "a quorum of {quorum} would trust nobody, since the signers number {voters}; \
+                 lower it or add a signer"
+            );
+            return Err(file.error_at(span, message));
+        }
+        Some((_, quorum)) => quorum,
+    };
+    let RawRequirements { attestations, source_repository, clean_tree, max_age, .. } = raw;
+    let source_repositories = source_repository.map(|it| repositories(file, it)).transpose()?;
+    Ok(Requirements { quorum, attestations, source_repositories, clean_tree, max_age })
+}
+
+/// One repository, or a list of them.
+fn repositories(file: &TomlFile, raw: Spanned<toml::Value>) -> Result<Vec<Repository>, LineError> {
+    let items = raw.get_ref().as_array().map_or(std::slice::from_ref(raw.get_ref()), Vec::as_slice);
+    if items.is_empty() {
+        return Err(
+            file.error_at(raw.span(), "an empty list would match no image; name a repository")
+        );
+    }
+    let parse = |item: &toml::Value| item.as_str().unwrap_or_default().parse::<Repository>();
+    items
+        .iter()
+        .map(parse)
+        .collect::<Result<_, _>>()
+        .map_err(|it| file.error_at(raw.span(), it.to_string()))
+}
+
+fn list_rule(file: &TomlFile, raw: RawListRule, signers: &[Signer]) -> Result<ListRule, LineError> {
+    let name = raw.signer.get_ref();
+    if !signers.iter().any(|signer| signer.name == *name) {
+        let advice = suggestion(name.as_str(), signers.iter().map(|signer| signer.name.as_str()));
+        return Err(
+            file.error_at(raw.signer.span(), format!("no signer is named \"{name}\"{advice}"))
+        );
+    }
+    Ok(ListRule { signer: name.clone(), minimum_serial: raw.minimum_serial })
+}
+
+fn sigstore_root(
+    file: &TomlFile,
+    raw: RawSigstore,
+    read_file: impl FnOnce(&Path) -> Result<String, ReadError>,
+) -> Result<SigstoreRoot, LineError> {
+    let path = file.path.parent().unwrap_or(Path::new("")).join(raw.trusted_root.get_ref());
+    let at_line = |message| file.error_at(raw.trusted_root.span(), message);
+    let json = read_file(&path).map_err(|error| at_line(error.to_string()))?;
+    SigstoreRoot::from_json(&json).map_err(|cause| {
+        at_line(format!("{} is not a Sigstore trusted root: {cause}", printable_path(&path)))
+    })
+}

@@ -1,0 +1,130 @@
+//! A signed, expiring list of what must no longer run.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use ampoule_base::text::excerpt;
+use ampoule_base::{Digest, InvalidValue};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::bundle::Credential;
+use crate::identity::Identity;
+use crate::statement::{Resource, Statement};
+use crate::{ComponentRange, PublicKey};
+
+pub const PREDICATE_TYPE: &str = "urn:ampoule:revocations:v1";
+/// A list has this type only if it revokes a keyless identity, so that older hosts read the rest.
+pub const PREDICATE_TYPE_V2: &str = "urn:ampoule:revocations:v2";
+/// A list is about no one file, but a statement needs a subject: these bytes stand in.
+pub const SUBJECT: &str = "ampoule revocation list";
+
+/// A revocation list of either version. Unknown fields are refused, since ignoring a revocation
+/// would fail open.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct RevocationList {
+    pub serial: u64,
+    pub issued: Timestamp,
+    pub expires: Timestamp,
+    pub revoked: Revocations,
+}
+
+/// Everything that a policy or a list withdraws.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Revocations {
+    pub measurements: BTreeSet<Digest>,
+    pub keys: BTreeSet<Fingerprint>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keyless: Vec<Identity>,
+    pub components: Vec<ComponentRange>,
+}
+
+impl Revocations {
+    /// Adds those of `more` that are not here yet.
+    pub fn extend(&mut self, more: Self) {
+        self.measurements.extend(more.measurements);
+        self.keys.extend(more.keys);
+        add_new(&mut self.keyless, more.keyless);
+        add_new(&mut self.components, more.components);
+    }
+
+    /// Whether signatures made with `credential` no longer count.
+    pub fn has_credential(&self, credential: &Credential) -> bool {
+        match credential {
+            Credential::Key(key) => self.keys.contains(&Fingerprint(*key)),
+            Credential::Certificate(claims) => {
+                self.keyless.iter().any(|identity| identity.could_match(claims))
+            }
+        }
+    }
+
+    /// Describes each entry in words, so that two lists can be compared.
+    pub(crate) fn entries(&self) -> BTreeSet<String> {
+        let measurements = self.measurements.iter().map(|digest| format!("image {digest}"));
+        let keys = self.keys.iter().map(|key| format!("key {key}"));
+        let identities = self.keyless.iter().map(ToString::to_string);
+        let components = self.components.iter().map(ToString::to_string);
+        measurements.chain(keys).chain(identities).chain(components).collect()
+    }
+}
+
+fn add_new<T: ToString>(known: &mut Vec<T>, more: Vec<T>) {
+    let mut seen: BTreeSet<_> = known.iter().map(T::to_string).collect();
+    known.extend(more.into_iter().filter(|entry| seen.insert(entry.to_string())));
+}
+
+impl RevocationList {
+    /// A list that hosts accept from `issued` until `expires`.
+    pub fn new(serial: u64, issued: Timestamp, expires: Timestamp, revoked: Revocations) -> Self {
+        Self { serial, issued, expires, revoked }
+    }
+
+    /// The statement to sign, in the oldest version that can hold the list.
+    pub fn to_statement(&self) -> Statement {
+        let predicate_type =
+            if self.revoked.keyless.is_empty() { PREDICATE_TYPE } else { PREDICATE_TYPE_V2 };
+        Statement::new(Resource::new(SUBJECT, Digest::of(SUBJECT)), predicate_type, self)
+    }
+
+    /// Reads a list of either version.
+    pub fn from_statement(statement: &Statement) -> Result<Self, String> {
+        let has_subject = statement.subjects().any(|subject| subject == Digest::of(SUBJECT));
+        if ![PREDICATE_TYPE, PREDICATE_TYPE_V2].contains(&&*statement.predicate_type)
+            || !has_subject
+        {
+            return Err("it is a statement of another type".into());
+        }
+        Self::deserialize(&statement.predicate).map_err(|error| excerpt(error.to_string()))
+    }
+}
+
+/// A key's fingerprint, which may be written as the key itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fingerprint(pub Digest);
+
+impl FromStr for Fingerprint {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        let digest =
+            text.parse().ok().or_else(|| Some(PublicKey::from_str(text).ok()?.fingerprint()));
+        // Only the first line is shown, in case this is a private key.
+        let shown = text.trim().lines().next().unwrap_or_default();
+        digest
+            .map(Self)
+            .ok_or_else(|| InvalidValue::new(shown, "a public key or its `sha256:` fingerprint"))
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+ampoule_base::serde_as_text!(Fingerprint);

@@ -1,0 +1,101 @@
+//! Private keys in cosign's format, and the bundles that they sign.
+
+use ampoule_base::json;
+use ampoule_base::text::excerpt;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use sigstore::crypto::signing_key::SigStoreKeyPair;
+use sigstore::crypto::{SigStoreSigner, SigningScheme};
+use sigstore::errors::SigstoreError;
+use sigstore_verify::types::bundle::{
+    PublicKeyIdentifier, VerificationMaterial, VerificationMaterialContent,
+};
+use sigstore_verify::types::dsse::pae;
+use sigstore_verify::types::{
+    Bundle, DsseEnvelope, DsseSignature, KeyId, MediaType, PayloadBytes, SignatureBytes,
+    SignatureContent,
+};
+
+use crate::PublicKey;
+use crate::statement::{PAYLOAD_TYPE, Statement};
+
+const SCHEME: SigningScheme = SigningScheme::ECDSA_P256_SHA256_ASN1;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SigningError {
+    #[error("it is not a private key in cosign's format; make one with `cargo xtask keygen DIR`")]
+    NotAKey,
+    #[error("the password is wrong, or the key is damaged; set COSIGN_PASSWORD or type it again")]
+    WrongPassword,
+    #[error("it is not an ECDSA P-256 key; make one with `cargo xtask keygen DIR`")]
+    Unsupported,
+    #[error("{}", excerpt(.0.to_string()))]
+    Library(#[from] SigstoreError),
+}
+
+pub struct SigningKey {
+    signer: SigStoreSigner,
+    public: PublicKey,
+}
+
+impl SigningKey {
+    pub fn generate() -> Result<Self, SigningError> {
+        Self::new(&SCHEME.create_signer()?.to_sigstore_keypair()?)
+    }
+
+    pub fn decrypt(pem: &str, password: &[u8]) -> Result<Self, SigningError> {
+        let block = pem::parse(pem).ok().filter(is_cosign_key).ok_or(SigningError::NotAKey)?;
+        let pair = SigStoreKeyPair::from_encrypted_pem(pem::encode(&block).as_bytes(), password);
+        Self::new(&pair.map_err(|_| SigningError::WrongPassword)?)
+    }
+
+    fn new(pair: &SigStoreKeyPair) -> Result<Self, SigningError> {
+        let public = PublicKey::from_der(pair.public_key_to_der()?);
+        let public = public.map_err(|_| SigningError::Unsupported)?;
+        Ok(Self { signer: pair.to_sigstore_signer(&SCHEME)?, public })
+    }
+
+    /// The key as PEM that cosign reads.
+    pub fn encrypt(&self, password: &[u8]) -> Result<String, SigningError> {
+        let pem = self.signer.to_sigstore_keypair()?.private_key_to_encrypted_pem(password)?;
+        Ok(pem.replace("\r\n", "\n"))
+    }
+
+    pub fn public_key(&self) -> &PublicKey {
+        &self.public
+    }
+
+    /// Returns a Sigstore bundle, as JSON.
+    pub fn sign(&self, statement: &Statement) -> Result<Vec<u8>, SigningError> {
+        self.sign_envelope(PAYLOAD_TYPE, &statement.to_json())
+    }
+
+    pub fn sign_envelope(
+        &self,
+        payload_type: &str,
+        payload: &[u8],
+    ) -> Result<Vec<u8>, SigningError> {
+        let signature = SignatureBytes::new(self.signer.sign(&pae(payload_type, payload))?);
+        let signature = DsseSignature::new(signature, KeyId::default());
+        let envelope =
+            DsseEnvelope::new(payload_type, PayloadBytes::from_bytes(payload), signature);
+        let key =
+            VerificationMaterialContent::PublicKey(PublicKeyIdentifier::new(self.public.hint()));
+        let content = SignatureContent::DsseEnvelope(envelope);
+        Ok(json::pretty(&Bundle::new(
+            MediaType::Bundle0_3,
+            VerificationMaterial::new(key),
+            content,
+        )))
+    }
+}
+
+/// Also checks the nonce's length, which the library would otherwise panic over.
+fn is_cosign_key(block: &pem::Pem) -> bool {
+    let nonce = || {
+        let sealed: serde_json::Value = serde_json::from_slice(block.contents()).ok()?;
+        BASE64_STANDARD.decode(sealed["cipher"]["nonce"].as_str()?).ok()
+    };
+    matches!(block.tag(), "ENCRYPTED SIGSTORE PRIVATE KEY" | "ENCRYPTED COSIGN PRIVATE KEY")
+        && nonce().is_some_and(|nonce| nonce.len() == 24)
+}

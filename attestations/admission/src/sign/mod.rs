@@ -1,0 +1,16 @@
+//! Makes images and bundles. Only the builder compiles this.
+
+mod key;
+mod pack;
+
+use ampoule_base::Digest;
+
+pub use self::key::{SigningError, SigningKey};
+pub use self::pack::{COMPRESSOR, compress, pieces, tar};
+use crate::candidate::BUNDLE_SUFFIX;
+use crate::statement::Kind;
+
+/// `provenance.<id>.sigstore.json`. The id only keeps different signers' files apart.
+pub fn bundle_name(kind: Kind, signer: Digest) -> String {
+    format!("{kind}.{}{BUNDLE_SUFFIX}", signer.short_hex())
+}

@@ -1,0 +1,135 @@
+//! The image format. Every image here is validly signed, so only the format can refuse it.
+
+use ampoule_admission::archive::ArchiveFault;
+use ampoule_admission::sign::{compress, pieces, tar};
+use ampoule_admission::{Manifest, Refusal, limits};
+use ampoule_base::Digest;
+use ampoule_test_support::tiny::*;
+
+fn fault(image: &[u8]) -> ArchiveFault {
+    let party = Party::new();
+    match verdict(&policy(&party.entry("release")), image, &[party.vouches(image)]) {
+        Err(Refusal::MalformedImage(fault)) => fault,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn header_alone(name: &str, kind: ::tar::EntryType, size: u64) -> Vec<u8> {
+    let mut header = ::tar::Header::new_ustar();
+    header.set_path(name).unwrap();
+    header.set_entry_type(kind);
+    header.set_size(size);
+    header.set_cksum();
+    compress(header.as_bytes()).unwrap()
+}
+
+/// If this fails after a crate was updated, that update changes every image's measurement.
+#[test]
+fn the_packers_bytes_are_pinned() {
+    // Long and varied enough to span blocks and to exercise the match finder.
+    let word = |n: u32| {
+        Digest::of((n * 7 % 5003).to_le_bytes()).as_bytes()[..4 + n as usize % 23].to_vec()
+    };
+    let kernel: Vec<u8> = (0..40_000).flat_map(word).collect();
+    let mut members = members(MANIFEST);
+    members[1].1 = &kernel;
+    assert_eq!(
+        Digest::of(pack(members)).hex(),
+        "2b06321a842f93fda487ff62dec046bd903fbce4236d90fbaca3feca3f53170b"
+    );
+    assert_eq!(Manifest::from_json(MANIFEST.as_bytes()).unwrap().to_json(), MANIFEST.as_bytes());
+}
+
+#[test]
+fn members_are_found_wherever_the_frames_are_cut() {
+    let (party, archive) = (Party::new(), tar(members(MANIFEST)).unwrap());
+    for length in [100, 511, 512, 1024, archive.len()] {
+        let image: Vec<_> = archive.chunks(length).flat_map(|it| compress(it).unwrap()).collect();
+        let verified =
+            verdict(&policy(&party.entry("release")), &image, &[party.vouches(&image)]).unwrap();
+        assert_eq!(verified.kernel().unwrap().to_vec().unwrap(), b"a kernel");
+        assert_eq!(verified.initrd().sealed().unwrap().to_vec().unwrap(), b"an initrd");
+    }
+}
+
+#[test]
+fn the_kernel_stays_packed_until_it_is_wanted() {
+    let kernel = "a kernel that compresses; ".repeat(100);
+    let mut members = members(MANIFEST);
+    members[1].1 = kernel.as_bytes();
+    let mut frames: Vec<_> =
+        pieces(&members).unwrap().iter().map(|piece| compress(piece).unwrap()).collect();
+    // A bit stream cannot end in a zero, so this frame keeps its length and no longer decodes.
+    *frames[3].last_mut().unwrap() = 0;
+    let (party, image) = (Party::new(), frames.concat());
+    let verified =
+        verdict(&policy(&party.entry("release")), &image, &[party.vouches(&image)]).unwrap();
+    let error = verified.kernel().unwrap().sealed().unwrap_err().to_string();
+    assert!(error.starts_with("cannot unpack the image's kernel"), "{error}");
+    // No member is handed out while any frame is unsound, since that could hide other members.
+    assert!(verified.initrd().to_vec().is_err());
+    assert!(ampoule_admission::archive::unpack_unverified(&image).is_err());
+}
+
+#[test]
+fn members_are_exactly_the_four() {
+    let with = |name| pack(members(MANIFEST).into_iter().chain([(name, &b"x"[..])]));
+    assert_eq!(fault(&with("shell")), ArchiveFault::UnknownMember("shell".into()));
+    assert_eq!(fault(&with("kernel")), ArchiveFault::RepeatedMember("kernel"));
+    assert_eq!(
+        fault(&pack(members(MANIFEST).into_iter().take(3))),
+        ArchiveFault::MissingMember("initrd")
+    );
+    assert_eq!(
+        fault(&header_alone("kernel", ::tar::EntryType::Symlink, 0)),
+        ArchiveFault::NotAFile("kernel")
+    );
+    let extension = header_alone("PaxHeader", ::tar::EntryType::XHeader, 1 << 30);
+    assert_eq!(fault(&extension), ArchiveFault::UnknownMember("PaxHeader".into()));
+}
+
+#[test]
+fn nothing_hides_after_the_end() {
+    let archive = tar(members(MANIFEST)).unwrap();
+    for tail in [archive.clone(), vec![0; 1 << 20]] {
+        assert_eq!(
+            fault(&compress(&[archive.clone(), tail].concat()).unwrap()),
+            ArchiveFault::TrailingData
+        );
+    }
+    assert!(matches!(fault(&[image(), b"junk".to_vec()].concat()), ArchiveFault::Corrupt(_)));
+    assert!(matches!(
+        fault(&header_alone("kernel", ::tar::EntryType::Regular, 9)),
+        ArchiveFault::Corrupt(_)
+    ));
+}
+
+#[test]
+fn a_decompression_bomb_is_refused_from_its_header() {
+    let claiming =
+        |name, size: u64| fault(&header_alone(name, ::tar::EntryType::Regular, size + 1));
+    let (unpacked, manifest) = (limits::UNPACKED_IMAGE, limits::MANIFEST);
+    assert_eq!(claiming("initrd", unpacked.bytes()), ArchiveFault::TooLarge("it", unpacked));
+    assert_eq!(
+        claiming("manifest.json", manifest.bytes()),
+        ArchiveFault::TooLarge("its manifest", manifest)
+    );
+}
+
+#[test]
+fn a_manifest_is_read_strictly() {
+    for (old, new, complaint) in [
+        (r#""protocol""#, r#""debug": true, "protocol""#, "unknown field `debug`"),
+        (r#""time""#, r#""disk": "1GiB", "time""#, "unknown field `disk`"),
+        (r#""protocol": 1"#, r#""protocol": 1, "protocol": 1"#, "duplicate field"),
+        (r#""format": 1"#, r#""format": 999, "new": 0"#, "upgrade Ampoule"),
+        ("linux/amd64", "linux/riscv64", "unknown variant"),
+        (r#""tiny""#, r#""../tiny""#, "not a tool name"),
+        (r#""read""#, r#""raed""#, "not an x86-64 system call"),
+        ("quiet", r"quiet\u0000", "command line"),
+        ("64MiB", "1MiB", "at least 48MiB"),
+    ] {
+        let message = fault(&pack(members(&MANIFEST.replace(old, new)))).to_string();
+        assert!(message.contains(complaint), "{message}");
+    }
+}

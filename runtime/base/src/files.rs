@@ -1,0 +1,108 @@
+//! Reads that are bounded, and writes that land whole or not at all.
+
+use std::fs::{File, Permissions};
+use std::io::{Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::OFlags;
+
+use crate::text;
+use crate::text::printable_path;
+use crate::units::Size;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", printable_path(path))]
+pub struct ReadError {
+    pub path: PathBuf,
+    pub cause: ReadFault,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadFault {
+    #[error("{0}")]
+    Io(io::Error),
+    #[error("it is over the limit of {0}")]
+    TooLarge(Size),
+    #[error("it is not a regular file")]
+    NotRegular,
+    #[error("it is not text; save it as UTF-8")]
+    NotText,
+}
+
+impl ReadError {
+    pub fn is_not_found(&self) -> bool {
+        matches!(&self.cause, ReadFault::Io(error) if error.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// Reads a file that somebody else supplied. A pipe or device in its place cannot stall us.
+pub fn read_regular(path: &Path, limit: Size) -> Result<Vec<u8>, ReadError> {
+    let read = || {
+        let flags = (OFlags::NONBLOCK | OFlags::NOCTTY).bits() as i32;
+        let file = File::options().read(true).custom_flags(flags).open(path);
+        let file = file.map_err(ReadFault::Io)?;
+        match file.metadata().map_err(ReadFault::Io)? {
+            metadata if !metadata.is_file() => Err(ReadFault::NotRegular),
+            metadata if metadata.len() > limit.bytes() => Err(ReadFault::TooLarge(limit)),
+            _ => read_to_limit(file, limit),
+        }
+    };
+    read().map_err(|cause| ReadError { path: path.to_owned(), cause })
+}
+
+/// Reads a text file that the user named, which may be a pipe.
+pub fn read_text(path: &Path, limit: Size) -> Result<String, ReadError> {
+    File::open(path)
+        .map_err(ReadFault::Io)
+        .and_then(|file| read_to_limit(file, limit))
+        .and_then(|bytes| text::decode(&bytes).ok_or(ReadFault::NotText))
+        .map_err(|cause| ReadError { path: path.to_owned(), cause })
+}
+
+pub fn read_to_limit(source: impl Read, limit: Size) -> Result<Vec<u8>, ReadFault> {
+    let mut bytes = Vec::new();
+    source.take(limit.bytes() + 1).read_to_end(&mut bytes).map_err(ReadFault::Io)?;
+    if bytes.len() as u64 > limit.bytes() {
+        return Err(ReadFault::TooLarge(limit));
+    }
+    Ok(bytes)
+}
+
+/// Replaces the file at `path` in one step. A link to it, its mode and its owner are kept.
+pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let write = || {
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let folder = path.parent().unwrap_or(&path);
+        fs::create_dir_all(folder)?;
+        let mut builder = tempfile::Builder::new();
+        let mut draft = builder.permissions(Permissions::from_mode(0o644)).tempfile_in(folder)?;
+        if let Ok(old) = fs::metadata(&path) {
+            // Only root may give a file away, and only root needs to.
+            let _ = std::os::unix::fs::fchown(&draft, Some(old.uid()), Some(old.gid()));
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        draft.write_all(contents)?;
+        draft.as_file().sync_all()?;
+        draft.persist(&path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().map_err(|error| failed_to("write", path, &error))
+}
+
+/// Waits for exclusive use of `folder`, which lasts until the result is dropped.
+pub fn lock_folder(folder: &Path) -> io::Result<File> {
+    let lock = || {
+        fs::create_dir_all(folder)?;
+        let handle = File::open(folder)?;
+        handle.lock()?;
+        Ok(handle)
+    };
+    lock().map_err(|error| failed_to("lock", folder, &error))
+}
+
+/// Adds the action and the path to an error that has neither.
+pub fn failed_to(action: &str, path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {action} {}: {error}", printable_path(path)))
+}

@@ -1,0 +1,37 @@
+//! What the rest of the engine may know of a back end.
+
+use std::path::PathBuf;
+
+use ampoule_admission::manifest::{Isolation, Platform};
+use ampoule_base::Architecture;
+
+use super::seam::{Accel, Backend};
+use crate::error::Unavailable;
+
+/// The facts by which the launcher chooses a back end.
+pub(crate) struct Description {
+    /// The name in `--backend`, in reports and in the call log.
+    pub name: &'static str,
+    /// The name in a sentence.
+    pub title: &'static str,
+    /// The launcher holds this against the floors in the manifest and in the policy.
+    pub isolation: Isolation,
+    /// The ways in which it can run a guest's code.
+    pub accels: &'static [Accel],
+    /// Whether it runs images of a platform. The launcher checks the architecture.
+    pub runs: fn(Platform) -> bool,
+    /// The oldest guest protocol that works in it.
+    pub oldest_protocol: u32,
+    /// Whether it can mount a host folder.
+    pub has_shares: bool,
+    /// If so, a host without it is normal, and a call that runs elsewhere is not told.
+    pub is_optional: bool,
+    /// Finds the program that it starts in the jail, if it has one. The policy can pin that.
+    pub locate: Option<Locate>,
+    /// What `ampoule doctor` says that it lacks, compared with a microVM.
+    pub weakness: Option<&'static str>,
+    /// Makes the state that one launcher keeps for it.
+    pub create: fn() -> Box<dyn Backend>,
+}
+
+pub(crate) type Locate = fn(Architecture) -> Result<PathBuf, Unavailable>;

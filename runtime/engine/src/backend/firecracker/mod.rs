@@ -1,0 +1,178 @@
+//! Firecracker, with a serial console and vsock. Only snapshots need its API server.
+
+mod api;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixListener;
+use std::sync::Arc;
+
+use ampoule_admission::manifest::{BootMethod, Isolation, Platform};
+use ampoule_base::{SealedBytes, Size, files};
+use ampoule_jail::Program;
+use ampoule_protocol::{VSOCK_PORT, VSOCK_SWITCH};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use serde_json::{Value, json};
+
+use self::api::Api;
+use super::Accel;
+use super::description::Description;
+use super::handshake;
+use super::machine::Machine;
+use super::programs::find_program;
+use super::restore::{Restorable, restore_or_boot};
+use super::role::Role;
+use super::seam::{Backend, Boot, BootRequest, Resources, Sandbox};
+use super::vmm::{Vmm, jail_for, open_kvm};
+use super::watch::watching;
+use crate::error::{BootError, RunError, SnapshotError};
+use crate::limits;
+use crate::snapshot::{Recording, Snapshot};
+
+pub(super) const DESCRIPTION: Description = Description {
+    name: "firecracker",
+    title: "Firecracker",
+    isolation: Isolation::Microvm,
+    accels: &[Accel::Kvm],
+    runs: Platform::is_linux,
+    oldest_protocol: 1,
+    has_shares: false,
+    is_optional: true,
+    locate: Some(|_| {
+        let remedy = "install one of its releases, or use `--backend qemu`";
+        find_program("AMPOULE_FIRECRACKER", "firecracker", remedy)
+    }),
+    weakness: None,
+    create: || Box::new(FirecrackerBackend),
+};
+
+/// In the jail's own `/run`, so no socket ever has a name on the host.
+const VSOCK_PATH: &str = "/run/vsock";
+const GUEST_CID: u32 = 3;
+
+struct FirecrackerBackend;
+
+impl Backend for FirecrackerBackend {
+    fn start(
+        &self,
+        request: &BootRequest<'_>,
+        resources: &Resources<'_>,
+    ) -> Result<(Box<dyn Sandbox>, Boot), RunError> {
+        restore_or_boot(&Firecracker((resources.program)()?), request, resources)
+    }
+}
+
+struct Firecracker(Arc<Program>);
+
+/// The kernel and the initrd are descriptors 4 and 5.
+fn configuration(request: &BootRequest<'_>, role: Role) -> Result<Value, RunError> {
+    let (_, boot) = request.kernel()?;
+    let BootMethod::PvhMpTable = boot.method else { return Err(BootError::UnknownMethod.into()) };
+    Ok(json!({
+        "boot-source": {
+            "kernel_image_path": "/proc/self/fd/4",
+            "initrd_path": "/proc/self/fd/5",
+            "boot_args": format!("{} {VSOCK_SWITCH}=1", boot.command_line),
+        },
+        "machine-config": {
+            "vcpu_count": 1,
+            "mem_size_mib": request.limits.memory.bytes() >> 20,
+            "track_dirty_pages": role == Role::Record,
+        },
+        "drives": [],
+        "vsock": { "guest_cid": GUEST_CID, "uds_path": VSOCK_PATH },
+    }))
+}
+
+impl Firecracker {
+    /// The listener is for one connection, which the guest makes before any tool runs.
+    fn start(
+        &self,
+        request: &BootRequest<'_>,
+        role: Role,
+        arguments: &[&str],
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<(Vmm, UnixListener), RunError> {
+        open_kvm()?;
+        let listener =
+            socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None);
+        let listener = listener.map_err(std::io::Error::from)?;
+        let api: &[_] =
+            if role == Role::Boot { &["--no-api"] } else { &["--api-sock", api::SOCKET] };
+        let mut spec = jail_for(&self.0, request, role);
+        spec.arguments = api.iter().chain(arguments).map(ToString::to_string).collect();
+        spec.descriptors = descriptors.into();
+        spec.listener = Some((listener.as_fd(), format!("{VSOCK_PATH}_{VSOCK_PORT}")));
+        let vmm = Vmm::start(spec, Accel::Kvm)?;
+        Ok((vmm, listener.into()))
+    }
+
+    /// `descriptors` are numbered from 6.
+    fn boot_with(
+        &self,
+        request: &BootRequest<'_>,
+        role: Role,
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Machine, RunError> {
+        let (image, config) = (request.image, configuration(request, role)?.to_string());
+        let config = SealedBytes::copy_from("config", config.as_bytes())?;
+        let own =
+            [&config, request.kernel()?.0.sealed()?, image.initrd().sealed()?].map(AsFd::as_fd);
+        let arguments = ["--config-file", "/proc/self/fd/3"];
+        let (mut vmm, listener) =
+            self.start(request, role, &arguments, &[&own, descriptors].concat())?;
+        let channel = watching(&mut vmm, request, |watch| {
+            let channel = watch.accept(&listener)?;
+            handshake::arm(watch.over(&channel), request).map(|()| channel)
+        })?;
+        Ok(Machine { channel, vmm })
+    }
+}
+
+impl Restorable for Firecracker {
+    fn boot(&self, request: &BootRequest<'_>) -> Result<Machine, RunError> {
+        self.boot_with(request, Role::Boot, &[])
+    }
+
+    fn record(&self, request: &BootRequest<'_>) -> Result<Recording, RunError> {
+        let state = Recording::new_memory(Size::new(0))?;
+        let memory = Recording::new_memory(request.limits.memory)?;
+        let mut machine =
+            self.boot_with(request, Role::Record, &[state.as_fd(), memory.as_fd()])?;
+        let saved = watching(&mut machine.vmm, request, |watch| {
+            let api = Api::connect(watch)?;
+            api.send("PATCH", "/vm", &json!({ "state": "Paused" }))?;
+            // The difference from a machine that has not run: every page that was ever written.
+            let body = json!({
+                "snapshot_type": "Diff",
+                "snapshot_path": "/proc/self/fd/6",
+                "mem_file_path": "/proc/self/fd/7",
+            });
+            api.send("PUT", "/snapshot/create", &body)
+        });
+        drop(machine);
+        saved.map_err(RunError::in_snapshot)?;
+        let state = files::read_to_limit(state, limits::DEVICE_STATE)
+            .map_err(|source| SnapshotError::DeviceState { source })?;
+        Ok(Recording { memory, state })
+    }
+
+    fn restore(&self, request: &BootRequest<'_>, snapshot: &Snapshot) -> Result<Machine, RunError> {
+        let given = [snapshot.state.as_fd(), snapshot.memory.as_fd()];
+        let (mut vmm, listener) = self.start(request, Role::Restore, &[], &given)?;
+        let channel = watching(&mut vmm, request, |watch| {
+            let body = json!({
+                "snapshot_path": "/proc/self/fd/3",
+                "mem_backend": { "backend_type": "File", "backend_path": "/proc/self/fd/4" },
+                "resume_vm": true,
+            });
+            Api::connect(watch)?.send("PUT", "/snapshot/load", &body)?;
+            let channel = watch.accept(&listener)?;
+            handshake::wake(watch.over(&channel)).map(|()| channel)
+        })?;
+        Ok(Machine { channel, vmm })
+    }
+
+    fn describe(&self, request: &BootRequest<'_>) -> Result<String, RunError> {
+        Ok(format!("{} {}", self.0.identity()?, configuration(request, Role::Record)?))
+    }
+}

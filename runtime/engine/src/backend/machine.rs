@@ -1,0 +1,44 @@
+//! A sandbox whose guest runs under a program in the jail.
+
+use std::os::unix::net::UnixStream;
+
+use super::seam::{BootRequest, Sandbox};
+use super::vmm::Vmm;
+use super::watch::watching;
+use super::{Accel, handshake};
+use crate::error::{RunError, SandboxFailure};
+
+/// A jailed VMM, and the channel to its guest.
+pub(super) struct Machine {
+    pub channel: UnixStream,
+    pub vmm: Vmm,
+}
+
+impl Sandbox for Machine {
+    fn channel(&self) -> &UnixStream {
+        &self.channel
+    }
+
+    fn warm_up(&mut self, request: &BootRequest<'_>) -> Result<(), RunError> {
+        let Self { channel, vmm } = self;
+        match &request.image.manifest().tool.warm_up {
+            // Only a virtual machine has caches and translated code that a first call would fill.
+            Some(call) if vmm.accel != Accel::None => {
+                watching(vmm, request, |watch| handshake::warm_up(watch.over(channel), call))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn is_alive(&self) -> bool {
+        !self.vmm.has_given_up()
+    }
+
+    fn kill_without_waiting(&self) {
+        self.vmm.process.kill_without_waiting();
+    }
+
+    fn explain_failure(&mut self) -> SandboxFailure {
+        self.vmm.explain_failure()
+    }
+}

@@ -1,0 +1,46 @@
+//! What differs in QEMU from one architecture to another.
+
+use ampoule_base::Architecture;
+
+use crate::error::Unavailable;
+
+/// QEMU's machine for one architecture. A new architecture is one more of these.
+pub(super) struct Board {
+    /// The Debian package that has QEMU for it.
+    pub package: &'static str,
+    /// The value of `-machine`.
+    pub machine: &'static str,
+    /// The value of `-cpu` under KVM.
+    pub kvm_processor: &'static str,
+    /// The value of `-cpu` under emulation.
+    pub emulated_processor: &'static str,
+    /// What an emulated guest has added to its kernel's command line.
+    pub emulated_command_line: &'static str,
+    /// The files of QEMU's own that the machine loads.
+    pub firmware: &'static [&'static str],
+}
+
+const X86_64: Board = Board {
+    package: "qemu-system-x86",
+    machine: "microvm,acpi=off,rtc=on,usb=off,dump-guest-core=off,mem-merge=off",
+    kvm_processor: "host,-vmx,-svm",
+    // With `erms` the guest fills and copies memory a byte at a time, each one emulated.
+    emulated_processor: "max,-svm,-mpx,-erms",
+    // An emulated guest would spend a third of its boot measuring timers. KVM tells it their rates.
+    emulated_command_line: "noapictimer no_timer_check",
+    // These are the boot firmware, the PVH loader, and a ROM that QEMU insists on.
+    firmware: &["qboot.rom", "pvh.bin", "kvmvapic.bin"],
+};
+
+impl Board {
+    pub fn of(architecture: Architecture) -> Result<&'static Self, Unavailable> {
+        match architecture {
+            Architecture::X86_64 => Ok(&X86_64),
+            other => Err(Unavailable::Architecture { name: other.name() }),
+        }
+    }
+
+    pub fn how_to_install(&self) -> String {
+        format!("install it with `sudo apt-get install {}`", self.package)
+    }
+}

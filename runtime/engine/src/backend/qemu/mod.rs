@@ -1,0 +1,224 @@
+//! QEMU's `microvm` machine, with a serial console and one virtio port.
+
+mod board;
+mod monitor;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ampoule_admission::manifest::{BootMethod, Isolation, Platform};
+use ampoule_base::Architecture;
+use ampoule_jail::{Program, SharedFolder};
+
+use self::board::Board;
+use self::monitor::Monitor;
+use super::Accel;
+use super::description::Description;
+use super::handshake::{self, share_tag};
+use super::machine::Machine;
+use super::programs::find_program;
+use super::restore::{Restorable, restore_or_boot};
+use super::role::Role;
+use super::seam::{Backend, Boot, BootRequest, Resources, Sandbox};
+use super::vmm::{Vmm, jail_for, open_kvm};
+use super::watch::watching;
+use crate::error::{BootError, RunError, Unavailable};
+use crate::snapshot::{Recording, Snapshot};
+
+pub(super) const DESCRIPTION: Description = Description {
+    name: "qemu",
+    title: "QEMU",
+    isolation: Isolation::Microvm,
+    accels: &[Accel::Kvm, Accel::Tcg],
+    runs: Platform::is_linux,
+    oldest_protocol: 1,
+    has_shares: true,
+    is_optional: false,
+    locate: Some(|architecture| {
+        let name = format!("qemu-system-{}", architecture.name());
+        find_program("AMPOULE_QEMU", &name, &Board::of(architecture)?.how_to_install())
+    }),
+    weakness: None,
+    create: || Box::new(QemuBackend),
+};
+
+const FIRMWARE_FOLDERS: [&str; 2] = ["share/qemu", "share/qemu-kvm"];
+
+struct QemuBackend;
+
+impl Backend for QemuBackend {
+    fn start(
+        &self,
+        request: &BootRequest<'_>,
+        resources: &Resources<'_>,
+    ) -> Result<(Box<dyn Sandbox>, Boot), RunError> {
+        let program = (resources.program)()?;
+        let qemu =
+            Qemu { program, accel: resources.accel, board: Board::of(request.architecture)? };
+        restore_or_boot(&qemu, request, resources)
+    }
+}
+
+struct Qemu {
+    program: Arc<Program>,
+    accel: Accel,
+    board: &'static Board,
+}
+
+impl Qemu {
+    fn installed_file(&self, folders: &[&str], name: &str) -> Option<PathBuf> {
+        let prefix = self.program.path().ancestors().nth(2)?;
+        folders.iter().map(|folder| prefix.join(folder).join(name)).find(|path| path.is_file())
+    }
+
+    fn support_files(
+        &self,
+        architecture: Architecture,
+    ) -> Result<Vec<(PathBuf, PathBuf)>, Unavailable> {
+        let mut files = Vec::new();
+        for name in self.board.firmware {
+            let path = self.installed_file(&FIRMWARE_FOLDERS, name).ok_or_else(|| {
+                let program = self.program.path().into();
+                Unavailable::Firmware { program, name, remedy: self.board.how_to_install() }
+            })?;
+            files.push((path, Path::new("/firmware").join(name)));
+        }
+        // Some builds load emulation as a module. Under KVM the jail does not hold it.
+        if self.accel == Accel::Tcg {
+            let folders = [
+                &format!("lib/{}/qemu", architecture.multiarch_triple()),
+                "lib64/qemu",
+                "lib/qemu",
+            ];
+            let module =
+                self.installed_file(&folders, &format!("accel-tcg-{}.so", architecture.name()));
+            files.extend(module.map(|path| (path.clone(), path)));
+        }
+        Ok(files)
+    }
+
+    /// The same for a boot and a restore. The channel is descriptor 3.
+    fn machine_arguments(&self, request: &BootRequest<'_>) -> Vec<String> {
+        let (accelerator, processor) = match self.accel {
+            Accel::Kvm => ("kvm", self.board.kvm_processor),
+            _ => ("tcg,tb-size=64", self.board.emulated_processor),
+        };
+        let memory = format!("{}B", request.limits.memory.bytes());
+        let sandbox = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny";
+        let arguments = [
+            &["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"][..],
+            &["-sandbox", sandbox],
+            &["-machine", self.board.machine],
+            &["-accel", accelerator, "-cpu", processor, "-m", &memory, "-L", "/firmware"],
+            &["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
+            &["-chardev", "socket,id=channel,fd=3", "-device", "virtio-serial-device,max_ports=2"],
+            &["-device", "virtserialport,chardev=channel,nr=1"],
+        ];
+        let shares = (0..request.shares.len()).flat_map(|index| {
+            let (tag, path) = (share_tag(index), SharedFolder::place_in_jail(index));
+            let folder = format!(
+                "local,id={tag},path={path},readonly=on,security_model=none,multidevs=remap"
+            );
+            let device = format!("virtio-9p-device,fsdev={tag},mount_tag={tag}");
+            ["-fsdev".into(), folder, "-device".into(), device]
+        });
+        arguments.concat().into_iter().map(String::from).chain(shares).collect()
+    }
+
+    /// `descriptors` are numbered from 4.
+    fn start(
+        &self,
+        request: &BootRequest<'_>,
+        role: Role,
+        arguments: &[String],
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Machine, RunError> {
+        (self.accel == Accel::Kvm).then(open_kvm).transpose()?;
+        let (channel, guest_end) = UnixStream::pair()?;
+        let mut spec = jail_for(&self.program, request, role);
+        spec.arguments = [&self.machine_arguments(request), arguments].concat();
+        spec.descriptors = [&[guest_end.as_fd()], descriptors].concat();
+        spec.files = self.support_files(request.architecture)?;
+        let vmm = Vmm::start(spec, self.accel)?;
+        Ok(Machine { channel, vmm })
+    }
+
+    /// `descriptors` are numbered from 6.
+    fn boot_with(
+        &self,
+        request: &BootRequest<'_>,
+        role: Role,
+        arguments: &[String],
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<Machine, RunError> {
+        let (kernel, boot) = request.kernel()?;
+        let BootMethod::PvhMpTable = boot.method else {
+            return Err(BootError::UnknownMethod.into());
+        };
+        let members = [kernel.sealed()?.as_fd(), request.image.initrd().sealed()?.as_fd()];
+        let command_line = &match self.accel {
+            Accel::Kvm => boot.command_line.clone(),
+            _ => format!("{} {}", boot.command_line, self.board.emulated_command_line),
+        };
+        let boot =
+            ["-kernel", "/proc/self/fd/4", "-initrd", "/proc/self/fd/5", "-append", command_line];
+        let arguments = [&boot.map(String::from), arguments].concat();
+        let mut machine =
+            self.start(request, role, &arguments, &[&members, descriptors].concat())?;
+        let Machine { channel, vmm } = &mut machine;
+        watching(vmm, request, |watch| handshake::arm(watch.over(channel), request))?;
+        Ok(machine)
+    }
+}
+
+/// A monitor on descriptor `first`, and the guest's memory in the next.
+fn snapshot_arguments(request: &BootRequest<'_>, first: u32, share: &str) -> Vec<String> {
+    let (size, path) = (request.limits.memory.bytes(), format!("/proc/self/fd/{}", first + 1));
+    let arguments = [
+        ["-chardev", &format!("socket,id=monitor,fd={first}")],
+        ["-mon", "monitor,mode=control"],
+        [
+            "-object",
+            &format!("memory-backend-file,id=ram,size={size},mem-path={path},share={share}"),
+        ],
+        ["-machine", "memory-backend=ram"],
+    ];
+    arguments.concat().into_iter().map(String::from).collect()
+}
+
+impl Restorable for Qemu {
+    fn boot(&self, request: &BootRequest<'_>) -> Result<Machine, RunError> {
+        self.boot_with(request, Role::Boot, &[], &[])
+    }
+
+    fn record(&self, request: &BootRequest<'_>) -> Result<Recording, RunError> {
+        let memory = Recording::new_memory(request.limits.memory)?;
+        let (monitor, far_end) = UnixStream::pair()?;
+        let (arguments, given) =
+            (snapshot_arguments(request, 6, "on"), [far_end.as_fd(), memory.as_fd()]);
+        let mut machine = self.boot_with(request, Role::Record, &arguments, &given)?;
+        let state =
+            watching(&mut machine.vmm, request, |watch| Monitor::new(&monitor, watch).save());
+        Ok(Recording { memory, state: state.map_err(RunError::in_snapshot)? })
+    }
+
+    fn restore(&self, request: &BootRequest<'_>, snapshot: &Snapshot) -> Result<Machine, RunError> {
+        let (monitor, far_end) = UnixStream::pair()?;
+        let mut arguments = snapshot_arguments(request, 4, "off");
+        arguments.extend(["-incoming".into(), "defer".into()]);
+        let given = [far_end.as_fd(), snapshot.memory.as_fd()];
+        let mut machine = self.start(request, Role::Restore, &arguments, &given)?;
+        let (Machine { channel, vmm }, state) = (&mut machine, snapshot.state.to_vec()?);
+        watching(vmm, request, |watch| {
+            Monitor::new(&monitor, watch).load(&state)?;
+            handshake::wake(watch.over(channel))
+        })?;
+        Ok(machine)
+    }
+
+    fn describe(&self, request: &BootRequest<'_>) -> Result<String, RunError> {
+        Ok(format!("{} {:?}", self.program.identity()?, self.machine_arguments(request)))
+    }
+}

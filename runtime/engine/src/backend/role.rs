@@ -1,0 +1,77 @@
+//! What a jailed program is for, and the allowances that follow from that.
+
+use ampoule_admission::manifest::Limits;
+use ampoule_base::Size;
+use ampoule_jail::Allowances;
+use rustix::process::Resource;
+
+use crate::limits;
+
+/// Address space for the VMM itself: code, translation cache, thread stacks and malloc arenas.
+const VMM_ADDRESS_SPACE: u64 = 1 << 30;
+/// Enough for Firecracker's vsock ring, which is a memfd.
+const MAX_FILE: Size = Size::kib(4);
+const VMM_THREADS: u64 = 32;
+const USER_SPACE_KERNEL_THREADS: u64 = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Boot,
+    /// Boots a guest that never sees input, and writes its memory to a file that it was given.
+    Record,
+    Restore,
+    /// A kernel in user space, which builds a stricter jail inside this one and must be root here.
+    UserSpaceKernel,
+}
+
+impl Role {
+    pub fn allowances(self, limits: &Limits, has_shares: bool) -> Allowances {
+        let resource_limits = self.resource_limits(limits, has_shares);
+        let mut allowances =
+            Allowances::new(self.threads(limits), self.guest_memory(limits), resource_limits);
+        // A restored guest's memory cannot use huge pages, which would only round up the VMM's own.
+        allowances.has_huge_pages = self != Self::Restore;
+        allowances.may_sync = self == Self::Record;
+        allowances.builds_own_jail = self == Self::UserSpaceKernel;
+        allowances
+    }
+
+    /// Under gVisor each of the guest's threads needs a few of the host's.
+    fn threads(self, limits: &Limits) -> u64 {
+        match self {
+            Self::UserSpaceKernel => USER_SPACE_KERNEL_THREADS + 4 * u64::from(limits.processes),
+            _ => VMM_THREADS,
+        }
+    }
+
+    /// The kernel charges a page of a snapshot's memory twice: for the hole, and for its copy.
+    fn guest_memory(self, limits: &Limits) -> Size {
+        let copies = if matches!(self, Self::Record | Self::Restore) { 2 } else { 1 };
+        Size::new(copies * limits.memory.bytes())
+    }
+
+    fn resource_limits(self, call: &Limits, has_shares: bool) -> Vec<(Resource, u64)> {
+        let seconds = (call.time.duration() + limits::EMULATED_BOOT.duration()).as_secs();
+        let mut all = vec![
+            // The runtime's clock comes first; this holds even if the runtime is stopped.
+            (Resource::Cpu, 2 * seconds),
+            (Resource::Core, 0),
+            (Resource::Memlock, 0),
+            (Resource::Msgqueue, 0),
+            (Resource::Nproc, self.threads(call)),
+        ];
+        // gVisor reserves address space freely, and keeps its guest's memory in a file.
+        if self != Self::UserSpaceKernel {
+            all.extend([
+                (Resource::As, call.memory.bytes() + VMM_ADDRESS_SPACE),
+                (
+                    Resource::Fsize,
+                    if self == Self::Record { call.memory } else { MAX_FILE }.bytes(),
+                ),
+                // QEMU holds a share's files open for the guest, up to two thirds of this.
+                (Resource::Nofile, if has_shares { 1024 } else { 64 }),
+            ]);
+        }
+        all
+    }
+}

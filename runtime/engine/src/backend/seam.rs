@@ -1,0 +1,115 @@
+//! The two traits that a back end implements, and what it is given.
+
+use std::fmt;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use ampoule_admission::VerifiedImage;
+use ampoule_admission::archive::Member;
+use ampoule_admission::manifest::{self, Limits};
+use ampoule_base::{Architecture, Span};
+use ampoule_jail::{Program, SharedFolder};
+use serde::Serialize;
+
+use crate::error::{BootError, RunError, SandboxFailure};
+use crate::{Cancellation, Snapshots};
+
+/// Starts sandboxes of one kind, from any thread.
+pub(crate) trait Backend: Send + Sync {
+    /// Starts a sandbox whose guest is confined, has seen no caller's data, and waits for its call.
+    fn start(
+        &self,
+        request: &BootRequest<'_>,
+        resources: &Resources<'_>,
+    ) -> Result<(Box<dyn Sandbox>, Boot), RunError>;
+}
+
+/// What one call runs in. Dropping it destroys it.
+pub(crate) trait Sandbox: Send {
+    /// Returns the stream on which the guest speaks `ampoule-protocol`.
+    fn channel(&self) -> &UnixStream;
+
+    /// Makes the image's warm-up call, if that would speed up the real one.
+    fn warm_up(&mut self, _request: &BootRequest<'_>) -> Result<(), RunError> {
+        Ok(())
+    }
+
+    /// Returns whether it could still serve a call.
+    fn is_alive(&self) -> bool;
+
+    /// Stops the guest now, and leaves the wait for the clearing up to whoever drops it.
+    fn kill_without_waiting(&self);
+
+    /// Destroys a sandbox whose channel closed early, and says what became of it.
+    fn explain_failure(&mut self) -> SandboxFailure;
+}
+
+/// The sandbox that is wanted, and how long the caller will wait for it.
+pub(crate) struct BootRequest<'a> {
+    pub image: &'a VerifiedImage,
+    /// The host's architecture, which is also the image's if it has one.
+    pub architecture: Architecture,
+    pub limits: &'a Limits,
+    pub shares: &'a [SharedFolder],
+    pub boot_timeout: Option<Span>,
+    pub cancellation: &'a Cancellation,
+}
+
+/// What the launcher chose for one start, and what it lends the back end.
+pub(crate) struct Resources<'a> {
+    /// One of those in the back end's description.
+    pub accel: Accel,
+    /// Opens the back end's program. The jail starts it only while the policy's pins allow it.
+    pub program: &'a dyn Fn() -> Result<Arc<Program>, RunError>,
+    /// Absent if the sandbox must start cold.
+    pub snapshots: Option<&'a Snapshots>,
+    /// Tells the caller of something that cost time but did not fail the call.
+    pub notify: &'a dyn Fn(&str),
+}
+
+/// How a guest's code is run. The launcher tries these in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Accel {
+    /// In a virtual machine, on the processor's hardware virtualisation.
+    Kvm,
+    /// Without a virtual machine.
+    None,
+    /// In an emulated virtual machine, which is not a security boundary.
+    Tcg,
+}
+
+impl fmt::Display for Accel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Where a call's sandbox came from. In every case it is new, and serves that call alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Boot {
+    /// The kernel was booted, or the module compiled, and no snapshot was used.
+    Cold,
+    /// There was no usable snapshot, so one was made first.
+    NewSnapshot,
+    /// It was restored from a snapshot.
+    Snapshot,
+    /// It was waiting in a [`crate::Pool`].
+    Pool,
+}
+
+impl fmt::Display for Boot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl<'a> BootRequest<'a> {
+    /// Returns the image's kernel, and how to start it.
+    pub(super) fn kernel(&self) -> Result<(&'a Member, &'a manifest::Boot), BootError> {
+        self.image.kernel().zip(self.image.manifest().boot.as_ref()).ok_or(BootError::NoKernel)
+    }
+}

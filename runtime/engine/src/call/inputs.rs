@@ -1,0 +1,181 @@
+//! The host files that a call is given, and no others.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata};
+use std::io::Read;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use ampoule_admission::manifest::Limits;
+use ampoule_base::Size;
+use ampoule_protocol::{Bytes, MAX_CHUNK, ToGuest};
+
+use crate::backend::share_tag;
+use crate::error::RequestError;
+use crate::limits;
+
+/// A host file or folder, and where under `/input` it appears.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Input {
+    pub name: PathBuf,
+    pub path: PathBuf,
+}
+
+impl Input {
+    /// Reads `[NAME=]PATH`. Text that names an existing file is a path, even with a `=` in it.
+    /// With no `NAME`, the input takes its own last component.
+    pub fn parse(text: OsString) -> Self {
+        let bytes = text.as_bytes();
+        let split =
+            bytes.iter().position(|&byte| byte == b'=').filter(|_| !Path::new(&text).exists());
+        if let Some(at) = split {
+            let part = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
+            return Self { name: part(&bytes[..at]), path: part(&bytes[at + 1..]) };
+        }
+        let path = PathBuf::from(text);
+        let name = path.file_name().map(PathBuf::from);
+        let name = name.or_else(|| Some(path.canonicalize().ok()?.file_name()?.into()));
+        Self { name: name.unwrap_or_default(), path }
+    }
+}
+
+enum Entry {
+    Folder,
+    /// By its position among the call's shares.
+    Share(usize),
+    /// The identity guards against a link being swapped in between the walk and the read.
+    File {
+        path: PathBuf,
+        identity: (u64, u64),
+    },
+}
+
+/// Every entry under `/input`, parents first.
+pub(super) struct InputTree {
+    entries: BTreeMap<PathBuf, Entry>,
+    limit: Size,
+    /// What the guest's tmpfs will spend on the entries so far.
+    cost: u64,
+}
+
+impl InputTree {
+    pub fn collect(
+        inputs: &[Input],
+        shares: &[Input],
+        limits: &Limits,
+    ) -> Result<Self, RequestError> {
+        // The files live in the guest's memory, and the tool needs some too.
+        let limit = limits.input.min(Size::new(limits.memory.bytes() / 2));
+        let mut tree = Self { entries: BTreeMap::new(), limit, cost: 0 };
+        let shares = shares.iter().enumerate().map(|(index, share)| (share, Some(index)));
+        for (Input { name, path }, share) in inputs.iter().map(|input| (input, None)).chain(shares)
+        {
+            let name: PathBuf = name.components().filter(|it| *it != Component::CurDir).collect();
+            let is_plain = |component| matches!(component, Component::Normal(_));
+            if name.as_os_str().is_empty() || !name.components().all(is_plain) {
+                return Err(RequestError::BadInputName { name });
+            }
+            for parent in name.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()) {
+                tree.insert(parent.to_owned(), Entry::Folder)?;
+            }
+            if let Some(index) = share {
+                tree.insert(name, Entry::Share(index))?;
+                continue;
+            }
+            // A link that the caller names is followed, and a pipe is read, as any program would.
+            let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
+            tree.add(name, path, &metadata)?;
+        }
+        Ok(tree)
+    }
+
+    fn add(&mut self, name: PathBuf, path: &Path, metadata: &Metadata) -> Result<(), RequestError> {
+        if !metadata.is_dir() {
+            self.cost = self.cost.saturating_add(metadata.len());
+            if self.cost > self.limit.bytes() {
+                return Err(RequestError::InputsTooLarge { limit: self.limit });
+            }
+            let identity = (metadata.dev(), metadata.ino());
+            return self.insert(name, Entry::File { path: path.to_owned(), identity });
+        }
+        self.insert(name.clone(), Entry::Folder)?;
+        // Listed through its descriptor, in case the path has become a link since it was examined.
+        let folder = open_same(path, (metadata.dev(), metadata.ino()))
+            .map_err(|error| unreadable(path, error))?;
+        let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+        for entry in entries.map_err(|error| unreadable(path, error))? {
+            let entry = entry.map_err(|error| unreadable(path, error))?;
+            let child = path.join(entry.file_name());
+            let metadata = entry.metadata().map_err(|error| unreadable(&child, error))?;
+            if !metadata.is_dir() && !metadata.is_file() {
+                return Err(RequestError::SpecialFile { path: child });
+            }
+            self.add(name.join(entry.file_name()), &child, &metadata)?;
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, name: PathBuf, entry: Entry) -> Result<(), RequestError> {
+        match (self.entries.get(&name), &entry) {
+            (Some(Entry::Folder), Entry::Folder) => Ok(()),
+            (Some(_), _) => Err(RequestError::DuplicateInput { name }),
+            _ if !super::outputs::is_within_path_limits(&name) => {
+                Err(RequestError::InputPathTooLong { name })
+            }
+            _ if self.entries.len() == limits::INPUT_ENTRIES => {
+                Err(RequestError::TooManyInputs { name })
+            }
+            _ => {
+                self.entries.insert(name, entry);
+                Ok(())
+            }
+        }
+    }
+
+    /// Turns the tree into frames. Bytes are counted again, since files grow and pipes have no size.
+    pub fn send<E: From<RequestError>>(
+        &self,
+        mut send: impl FnMut(ToGuest) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut room = self.limit.bytes();
+        let mut buffer = vec![0; MAX_CHUNK];
+        for (name, entry) in &self.entries {
+            let name = Bytes::from(name.as_os_str().as_bytes());
+            let Entry::File { path, identity } = entry else {
+                send(match entry {
+                    Entry::Share(index) => ToGuest::Share { tag: share_tag(*index), path: name },
+                    _ => ToGuest::InputDirectory(name),
+                })?;
+                continue;
+            };
+            let mut file = open_same(path, *identity).map_err(|error| unreadable(path, error))?;
+            send(ToGuest::InputFile(name))?;
+            while let length @ 1.. =
+                file.read(&mut buffer).map_err(|error| unreadable(path, error))?
+            {
+                room = room
+                    .checked_sub(length as u64)
+                    .ok_or(RequestError::InputsTooLarge { limit: self.limit })?;
+                send(ToGuest::FileData(Bytes::from(&buffer[..length])))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn open_same(path: &Path, identity: (u64, u64)) -> io::Result<File> {
+    let file = File::options().read(true).custom_flags(libc::O_NOCTTY).open(path)?;
+    let metadata = file.metadata()?;
+    if (metadata.dev(), metadata.ino()) != identity {
+        return Err(io::Error::other("it was replaced during the call"));
+    }
+    Ok(file)
+}
+
+fn unreadable(path: &Path, error: io::Error) -> RequestError {
+    RequestError::unusable_path("read the input", path, error)
+}

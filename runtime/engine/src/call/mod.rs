@@ -1,0 +1,178 @@
+//! One call: check the request, boot a machine, talk to it, destroy it.
+
+#[cfg(test)]
+mod fake_guest;
+mod inputs;
+mod outcome;
+mod outputs;
+mod receive;
+mod request;
+mod send;
+mod session;
+mod session_end;
+mod shares;
+mod stdio;
+
+use std::time::Instant;
+
+use ampoule_admission::VerifiedImage;
+use ampoule_admission::manifest::Limits;
+use ampoule_gateway::{Gateway, Traffic};
+use ampoule_jail::SharedFolder;
+use ampoule_protocol::VERSION;
+use tracing::field::Empty;
+
+pub use self::inputs::Input;
+use self::inputs::InputTree;
+pub use self::outcome::{Ending, Limit, Outcome};
+use self::outputs::OutputFolder;
+pub use self::receive::replay_guest;
+pub use self::request::Request;
+use self::request::{checked_arguments, narrow, refuse_secrets};
+use self::send::CallSetup;
+use self::session_end::SessionError;
+pub use self::stdio::{Capture, Stdio};
+use crate::backend::BootRequest;
+use crate::error::RequestError;
+use crate::launcher::Booted;
+use crate::limits::{output_room, usual_limits, whole_mebibytes};
+use crate::{Cancellation, Launcher, RunError};
+
+/// A request that fits its image.
+pub struct Call<'a> {
+    image: &'a VerifiedImage,
+    limits: Limits,
+    setup: CallSetup,
+    output: Option<OutputFolder>,
+    cancellation: Cancellation,
+    traffic: Traffic,
+    shares: Vec<SharedFolder>,
+}
+
+impl<'a> Call<'a> {
+    /// Finds every mistake that can be found without booting.
+    #[tracing::instrument(name = "check_request", skip_all)]
+    pub fn new(image: &'a VerifiedImage, request: Request) -> Result<Self, RunError> {
+        let (manifest, traffic) = (image.manifest(), Traffic::default());
+        request.record.note(|facts| {
+            (facts.tool, facts.version) =
+                (Some(manifest.tool.name.clone()), Some(manifest.tool.version.clone()));
+            (facts.measurement, facts.signers) =
+                (Some(image.measurement()), image.signers().into());
+            facts.traffic = traffic.clone();
+        });
+        request.record.note_arguments(&request.arguments);
+        if !(1..=VERSION).contains(&manifest.protocol) {
+            return Err(RequestError::UnknownProtocol {
+                found: manifest.protocol,
+                newest: VERSION,
+            }
+            .into());
+        }
+        let ceiling = manifest.capabilities.limits;
+        let limits = Limits {
+            time: narrow("time", ceiling.time, request.timeout)?,
+            memory: whole_mebibytes(narrow("memory", ceiling.memory, request.memory)?),
+            output: narrow("output", ceiling.output, request.max_output)?,
+            ..ceiling
+        };
+        limits.check().map_err(|reason| RequestError::LimitTooLow { reason })?;
+
+        // The first protocol cannot say so, and there only the host counts.
+        let is_lowered = limits.output < ceiling.output && manifest.protocol > 1;
+        refuse_secrets(image, request.inputs.iter().chain(&request.shares))?;
+        let shares = shares::check(manifest, &request.shares)?;
+        let setup = CallSetup {
+            output_room: is_lowered.then(|| output_room(limits.output)),
+            arguments: checked_arguments(request.arguments)?,
+            inputs: InputTree::collect(&request.inputs, &request.shares, &limits)?,
+            gateway: Gateway::new(image, request.allow_hosts, traffic.clone())?,
+            send_output_files: request.output_dir.is_some(),
+            record: request.record,
+            architecture: manifest.platform.architecture(),
+        };
+        let output = request.output_dir.map(OutputFolder::new).transpose()?;
+        Ok(Self {
+            image,
+            limits,
+            setup,
+            output,
+            cancellation: request.cancellation,
+            traffic,
+            shares,
+        })
+    }
+
+    /// What the call asks of the gateway. Unlike an [`Outcome`], this outlasts a failure.
+    pub fn traffic(&self) -> Traffic {
+        self.traffic.clone()
+    }
+
+    /// Runs the call in a new machine, which is gone by the time this returns.
+    pub fn run(self, launcher: &Launcher, stdio: Stdio) -> Result<Outcome, RunError> {
+        let started = Instant::now();
+        let mut booted = self.boot(launcher)?;
+        let outcome = self.run_on(&mut booted, started, stdio);
+        tracing::info_span!("destroy_sandbox").in_scope(|| drop(booted));
+        outcome
+    }
+
+    /// Whether a machine that was started before this call was known will do.
+    pub(crate) fn fits_any_machine(&self) -> bool {
+        self.limits.memory == usual_limits(self.image).memory && self.shares.is_empty()
+    }
+
+    pub(crate) fn boot(&self, launcher: &Launcher) -> Result<Booted, RunError> {
+        let request = launcher.request_for(self.image, &self.limits, &self.cancellation);
+        launcher.boot(&BootRequest { shares: &self.shares, ..request })
+    }
+
+    /// However the call goes, the machine is dead afterwards.
+    pub(crate) fn run_on(
+        self,
+        booted: &mut Booted,
+        started: Instant,
+        stdio: Stdio,
+    ) -> Result<Outcome, RunError> {
+        let boot_time = started.elapsed();
+        let sandbox = &mut booted.sandbox;
+        let span = tracing::info_span!(
+            "run_tool",
+            status = Empty,
+            stdout_bytes = Empty,
+            stderr_bytes = Empty
+        )
+        .entered();
+        let Self { setup, output, limits, cancellation, traffic, .. } = self;
+        setup.record.note(|facts| {
+            (facts.backend, facts.accel, facts.boot) =
+                (Some(booted.backend), Some(booted.accel), Some(booted.boot));
+        });
+        let result = session::run(sandbox.channel(), setup, output, stdio, &limits, &cancellation);
+        let result = result.map_err(|error| match error {
+            SessionError::Closed => RunError::Lost(sandbox.explain_failure()),
+            SessionError::Failed(error) => error,
+        });
+        sandbox.kill_without_waiting();
+        let (end, delivered) = result?;
+        span.record("status", end.ending.status());
+        span.record("stdout_bytes", delivered.stdout_bytes)
+            .record("stderr_bytes", delivered.stderr_bytes);
+        Ok(Outcome {
+            ending: end.ending,
+            complete: end.complete,
+            stdout_bytes: delivered.stdout_bytes,
+            stderr_bytes: delivered.stderr_bytes,
+            output_files: delivered.files,
+            discarded_files: end.discarded_files,
+            requests: traffic.exchanges(),
+            backend: booted.backend,
+            accel: booted.accel,
+            boot: booted.boot,
+            fallback: booted.fallback.take(),
+            limits,
+            boot_time,
+            call_time: started.elapsed() - boot_time,
+        })
+    }
+}

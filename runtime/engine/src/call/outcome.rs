@@ -1,0 +1,144 @@
+//! What came of a call.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ampoule_admission::manifest::{Limits, Syscall};
+use ampoule_base::Architecture;
+use ampoule_gateway::Exchange;
+use serde::Serialize;
+
+use crate::backend::{Accel, BackendKind};
+use crate::{Boot, limits};
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Outcome {
+    pub ending: Ending,
+    /// The tool exited by itself, left no process running, and all that it wrote was delivered.
+    pub complete: bool,
+    pub stdout_bytes: u64,
+    pub stderr_bytes: u64,
+    /// Relative to the output folder.
+    pub output_files: Vec<PathBuf>,
+    /// Entries of `/output` that were not wanted, or were not regular files.
+    pub discarded_files: u32,
+    /// Every request that reached the gateway.
+    pub requests: Vec<Exchange>,
+    pub backend: BackendKind,
+    pub accel: Accel,
+    pub boot: Boot,
+    /// Why the call did not run on the first choice of back end.
+    pub fallback: Option<String>,
+    /// The limits that were in force.
+    pub limits: Limits,
+    pub boot_time: Duration,
+    pub call_time: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Ending {
+    Exited {
+        code: u8,
+    },
+    Signalled {
+        signal: u8,
+    },
+    ForbiddenSyscall {
+        syscall: String,
+    },
+    Limit {
+        limit: Limit,
+    },
+    /// Whoever was reading stdout or stderr stopped, as `head` does.
+    OutputClosed,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Limit {
+    Time,
+    Memory,
+    Output,
+    OutputFiles,
+    Tmp,
+}
+
+impl Ending {
+    pub(super) fn forbidden(architecture: Option<Architecture>, number: u32) -> Self {
+        let name = architecture
+            .and_then(|architecture| Syscall::from_number(architecture, number))
+            .map(|call| call.to_string());
+        Self::ForbiddenSyscall { syscall: name.unwrap_or_else(|| format!("number {number}")) }
+    }
+
+    /// The exit status that a shell would report for the tool, or 124 for a limit.
+    pub fn status(&self) -> u8 {
+        let killed_by = |signal: i32| 128 | signal as u8;
+        match self {
+            Self::Exited { code } => *code,
+            Self::Signalled { signal } => killed_by((*signal).into()),
+            Self::ForbiddenSyscall { .. } => killed_by(libc::SIGSYS),
+            Self::OutputClosed => killed_by(libc::SIGPIPE),
+            Self::Limit { .. } => 124,
+        }
+    }
+
+    /// Says what a person should be told of a call with `limits` that ended so, if anything.
+    pub fn explanation(&self, limits: &Limits) -> Option<String> {
+        let Limits { time, memory, output, tmp, .. } = limits;
+        Some(match self {
+            Self::Exited { .. } | Self::OutputClosed => return None,
+            Self::Signalled { signal } => format!("was killed by {}", signal_name(*signal)),
+            Self::ForbiddenSyscall { syscall } => {
+                format!("was stopped for a forbidden system call: {syscall}")
+            }
+            Self::Limit { limit: Limit::Time } => {
+                format!("was stopped at its time limit of {time}")
+            }
+            Self::Limit { limit: Limit::Memory } => format!("ran out of its {memory} of memory"),
+            Self::Limit { limit: Limit::Output } => {
+                format!("reached its output limit of {output}; the output is cut")
+            }
+            Self::Limit { limit: Limit::OutputFiles } => format!(
+                "went past the limits on output files: {} files and folders, {} deep, {} bytes a path",
+                limits::OUTPUT_FILES,
+                limits::PATH_DEPTH,
+                limits::PATH_BYTES
+            ),
+            Self::Limit { limit: Limit::Tmp } => {
+                format!("failed after filling its {tmp} of /tmp")
+            }
+        })
+    }
+}
+
+impl Outcome {
+    /// Says what a person should be told beyond the tool's own output, if anything.
+    pub fn explanation(&self) -> Option<String> {
+        self.ending.explanation(&self.limits)
+    }
+}
+
+impl AsRef<Outcome> for Outcome {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+fn signal_name(signal: u8) -> String {
+    let name = match i32::from(signal) {
+        libc::SIGILL => "SIGILL",
+        libc::SIGABRT => "SIGABRT",
+        libc::SIGBUS => "SIGBUS",
+        libc::SIGFPE => "SIGFPE",
+        libc::SIGKILL => "SIGKILL",
+        libc::SIGSEGV => "SIGSEGV",
+        libc::SIGSYS => "SIGSYS",
+        _ => return format!("signal {signal}"),
+    };
+    name.into()
+}

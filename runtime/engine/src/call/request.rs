@@ -1,0 +1,88 @@
+//! What a caller wants, and the checks on it that need no machine.
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use ampoule_admission::VerifiedImage;
+use ampoule_admission::egress::EgressRule;
+use ampoule_admission::policy::egress::SecretSource;
+use ampoule_base::{Size, Span};
+use ampoule_protocol::{Bytes, MAX_ARGUMENT_BYTES};
+
+use super::inputs::Input;
+use crate::error::RequestError;
+use crate::{Cancellation, Record};
+
+/// Linux's own limit on one argument, with its terminator.
+const MAX_ONE_ARGUMENT: usize = 128 << 10;
+
+/// A limit left at `None` is the image's own.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Request {
+    pub arguments: Vec<OsString>,
+    pub inputs: Vec<Input>,
+    /// Large folders that the guest reads in place, beside the inputs.
+    pub shares: Vec<Input>,
+    /// The requests that the gateway may let out, if the image and the policy do too.
+    pub allow_hosts: Vec<EgressRule>,
+    /// Where the files that the tool writes to `/output` go. Without it they are discarded.
+    pub output_dir: Option<PathBuf>,
+    pub timeout: Option<Span>,
+    pub memory: Option<Size>,
+    pub max_output: Option<Size>,
+    pub cancellation: Cancellation,
+    pub record: Record,
+    /// The caller's name in the call log of a [`crate::Pool`]. The default is this process's user.
+    pub caller: Option<String>,
+}
+
+pub(super) fn narrow<T: Ord + Display>(
+    resource: &'static str,
+    ceiling: T,
+    wanted: Option<T>,
+) -> Result<T, RequestError> {
+    match wanted {
+        Some(wanted) if wanted > ceiling => Err(RequestError::LimitTooHigh {
+            resource,
+            allowed: ceiling.to_string(),
+            wanted: wanted.to_string(),
+        }),
+        wanted => Ok(wanted.unwrap_or(ceiling)),
+    }
+}
+
+/// The guest must never hold a secret that the gateway keeps for it.
+pub(super) fn refuse_secrets<'a>(
+    image: &VerifiedImage,
+    mut given: impl Iterator<Item = &'a Input>,
+) -> Result<(), RequestError> {
+    let files = image.egress_policy().secrets.iter().filter_map(|secret| match &secret.source {
+        SecretSource::File(path) => path.canonicalize().ok(),
+        SecretSource::Variable(_) => None,
+    });
+    let files: Vec<_> = files.collect();
+    let holds_one = |path: PathBuf| files.iter().any(|file| file.starts_with(&path));
+    match given.find(|input| !files.is_empty() && input.path.canonicalize().is_ok_and(holds_one)) {
+        Some(input) => Err(RequestError::SecretInInput { path: input.path.clone() }),
+        None => Ok(()),
+    }
+}
+
+pub(super) fn checked_arguments(arguments: Vec<OsString>) -> Result<Vec<Bytes>, RequestError> {
+    let arguments: Vec<_> =
+        arguments.into_iter().map(|text| Bytes::from(text.into_vec())).collect();
+    if arguments.iter().any(|text| text.contains(&0)) {
+        return Err(RequestError::NulInArgument);
+    }
+    let total: usize = arguments.iter().map(|text| text.len() + 1 + size_of::<u64>()).sum();
+    if total > MAX_ARGUMENT_BYTES || arguments.iter().any(|text| text.len() >= MAX_ONE_ARGUMENT) {
+        return Err(RequestError::ArgumentsTooLong {
+            each: Size::new(MAX_ONE_ARGUMENT as u64),
+            total: Size::new(MAX_ARGUMENT_BYTES as u64),
+        });
+    }
+    Ok(arguments)
+}

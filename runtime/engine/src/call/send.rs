@@ -1,0 +1,146 @@
+//! The host's half of the conversation.
+
+use std::io;
+use std::io::Read;
+use std::os::unix::net::UnixStream;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, Weak};
+
+use ampoule_base::Architecture;
+use ampoule_gateway::Gateway;
+use ampoule_protocol::{Bytes, Frame, MAX_CHUNK, STDIN_WINDOW, ToGuest};
+
+use super::inputs::InputTree;
+use super::session_end::SessionError;
+use crate::backend::start_frame;
+use crate::error::RequestError;
+use crate::{Fingerprint, Record, RunError};
+
+/// Everything that the guest is told before the tool starts.
+pub(super) struct CallSetup {
+    /// Set where the call has less than the image allows.
+    pub output_room: Option<u64>,
+    pub gateway: Option<Gateway>,
+    pub inputs: InputTree,
+    pub arguments: Vec<Bytes>,
+    pub send_output_files: bool,
+    pub record: Record,
+    /// The guest's architecture, by which a forbidden system call is named.
+    pub architecture: Option<Architecture>,
+}
+
+/// The channel's writing end, which takes whole frames from any thread. It holds the channel only
+/// while it writes, since a read of stdin may outlast the call.
+#[derive(Clone)]
+pub(super) struct ChannelWriter(pub Weak<Mutex<UnixStream>>);
+
+impl ChannelWriter {
+    pub fn send(&self, frame: &ToGuest) -> Result<(), SessionError> {
+        let channel = self.0.upgrade().ok_or(SessionError::Closed)?;
+        frame
+            .write_to(&mut NoSigpipe(&ampoule_base::lock(&channel)))
+            .map_err(|_| SessionError::Closed)
+    }
+}
+
+pub(super) fn send_all(
+    writer: &ChannelWriter,
+    setup: CallSetup,
+    certificate: Option<String>,
+    mut stdin: impl Read,
+    window: &StdinWindow,
+) -> Result<(), SessionError> {
+    let send = |frame: ToGuest| {
+        setup.record.note(|facts| match &frame {
+            ToGuest::InputFile(_) => facts.input_files.push(Fingerprint::default()),
+            ToGuest::FileData(data) => Fingerprint::add_to_last(&mut facts.input_files, data),
+            ToGuest::Stdin(data) => facts.stdin.add(data),
+            _ => {}
+        });
+        writer.send(&frame)
+    };
+    setup.output_room.map(ToGuest::LimitOutput).map(send).transpose()?;
+    certificate.map(ToGuest::Gateway).map(send).transpose()?;
+    setup.inputs.send(send)?;
+    send(start_frame(setup.arguments, setup.send_output_files).map_err(RunError::Io)?)?;
+
+    let mut buffer = vec![0; MAX_CHUNK];
+    while window.wait_for_room() {
+        match stdin.read(&mut buffer) {
+            Ok(0) => return send(ToGuest::StdinEnd),
+            Ok(length) => {
+                window.spend(length);
+                send(ToGuest::Stdin(Bytes::from(&buffer[..length])))?;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(source) => {
+                return Err(RequestError::Stdin { source }.into());
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A program that embeds this library may not ignore SIGPIPE.
+struct NoSigpipe<'a>(&'a UnixStream);
+
+impl io::Write for NoSigpipe<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Ok(rustix::net::send(self.0, bytes, rustix::net::SendFlags::NOSIGNAL)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Counts stdin that is sent but not yet taken, so that neither side buffers without bound.
+#[derive(Default)]
+pub(super) struct StdinWindow {
+    state: Mutex<WindowState>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct WindowState {
+    in_flight: usize,
+    closed: bool,
+}
+
+impl StdinWindow {
+    /// Returns false if the guest claims more than it was sent.
+    pub fn refund(&self, taken: usize) -> bool {
+        let mut state = self.lock();
+        let Some(rest) = state.in_flight.checked_sub(taken) else { return false };
+        state.in_flight = rest;
+        self.changed.notify_one();
+        true
+    }
+
+    pub fn close(&self) {
+        self.lock().closed = true;
+        self.changed.notify_one();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.lock().closed
+    }
+
+    fn spend(&self, sent: usize) {
+        self.lock().in_flight += sent;
+    }
+
+    /// Returns false once the call is over.
+    fn wait_for_room(&self) -> bool {
+        let is_full =
+            |state: &mut WindowState| !state.closed && state.in_flight + MAX_CHUNK > STDIN_WINDOW;
+        !self
+            .changed
+            .wait_while(self.lock(), is_full)
+            .unwrap_or_else(PoisonError::into_inner)
+            .closed
+    }
+
+    fn lock(&self) -> MutexGuard<'_, WindowState> {
+        ampoule_base::lock(&self.state)
+    }
+}

@@ -1,0 +1,116 @@
+//! Runs both halves of the conversation at once, under one deadline.
+//!
+//! Each half has a thread, since either may block on the caller's streams. This thread only waits,
+//! so nothing that the guest or the caller does can delay the deadline.
+
+use std::collections::BTreeSet;
+use std::io::BufReader;
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::panic::AssertUnwindSafe;
+use std::sync::mpsc::RecvTimeoutError;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+use std::{io, panic, thread};
+
+use ampoule_admission::manifest::Limits;
+use ampoule_base::lock;
+use ampoule_gateway::{Gateway, Tunnels};
+use ampoule_protocol::ToGuest;
+
+use super::outputs::OutputFolder;
+use super::receive::{Delivered, Receiver};
+use super::send::{CallSetup, ChannelWriter, StdinWindow};
+use super::session_end::{SessionEnd, SessionError};
+use super::{Ending, Limit, Stdio, send};
+use crate::{Cancellation, RunError};
+
+/// How long the receiver gets to finish a write, once the channel is shut.
+const WIND_DOWN: Duration = Duration::from_millis(500);
+
+pub(super) fn run(
+    channel: &UnixStream,
+    mut setup: CallSetup,
+    output: Option<OutputFolder>,
+    Stdio { stdin, stdout, stderr }: Stdio,
+    limits: &Limits,
+    cancellation: &Cancellation,
+) -> Result<(SessionEnd, Delivered), SessionError> {
+    cancellation.check()?;
+    let (window, delivered) =
+        (Arc::new(StdinWindow::default()), Arc::new(Mutex::new(Delivered::default())));
+    let (report, result) = mpsc::channel();
+    let report_cancellation = report.clone();
+    let _watcher = cancellation.watch(move || {
+        let _ = report_cancellation.send(Err(RunError::Cancelled.into()));
+    });
+    let (receiving, receiver_gone) = mpsc::channel::<()>();
+    let writing_end = Arc::new(Mutex::new(channel.try_clone().map_err(RunError::Io)?));
+    let start = || {
+        let record = setup.record.clone();
+        let architecture = setup.architecture;
+        let (writer, gateway) = (ChannelWriter(Arc::downgrade(&writing_end)), setup.gateway.take());
+        let (certificate, for_gateway) =
+            (gateway.as_ref().map(Gateway::certificate), writer.clone());
+        let reply = move |number, flow| drop(for_gateway.send(&ToGuest::Tunnel(number, flow)));
+        let tunnels =
+            Arc::new(Mutex::new(gateway.map(|it| Tunnels::start(it, reply)).transpose()?));
+
+        let (window_to_fill, report_fault) = (window.clone(), report.clone());
+        thread::Builder::new().name("to-guest".into()).spawn(move || {
+            let sent = catching_panics(|| {
+                send::send_all(&writer, setup, certificate, stdin, &window_to_fill)
+            });
+            // A closed channel is the receiver's to report, after it has read what came before.
+            if let Err(error @ SessionError::Failed(_)) = sent {
+                let _ = report_fault.send(Err(error));
+            }
+        })?;
+
+        let mut from_guest = BufReader::new(channel.try_clone()?);
+        let (room, window, delivered) = (limits.output.bytes(), window.clone(), delivered.clone());
+        let entries = BTreeSet::new();
+        let receiver = Receiver {
+            stdout,
+            stderr,
+            output,
+            room,
+            entries,
+            window,
+            delivered,
+            record,
+            architecture,
+            tunnels: Arc::downgrade(&tunnels),
+        };
+        thread::Builder::new().name("from-guest".into()).spawn(move || {
+            let _ = report.send(catching_panics(|| receiver.run(&mut from_guest)));
+            drop((from_guest, receiving));
+        })?;
+        Ok(tunnels)
+    };
+
+    // This thread owns the gateway, so that no request outlives the call, whatever else blocks.
+    let mut gateway = None;
+    let end = start().map_err(|error| RunError::Io(error).into()).and_then(|tunnels| {
+        gateway = Some(tunnels);
+        match result.recv_timeout(limits.time.duration()) {
+            Ok(end) => end,
+            Err(RecvTimeoutError::Timeout) => {
+                Ok(SessionEnd::cut(Ending::Limit { limit: Limit::Time }))
+            }
+            Err(RecvTimeoutError::Disconnected) => Err(SessionError::Closed),
+        }
+    });
+    window.close();
+    let _ = channel.shutdown(Shutdown::Both);
+    drop(gateway);
+    let _ = receiver_gone.recv_timeout(WIND_DOWN);
+    let delivered = lock(&delivered).clone();
+    Ok((end?, delivered))
+}
+
+/// A panic in one of the caller's streams ends the call at once, as an error.
+fn catching_panics<T>(half: impl FnOnce() -> Result<T, SessionError>) -> Result<T, SessionError> {
+    let panicked = |_| Err(RunError::Io(io::Error::other("a stream of the call panicked")).into());
+    panic::catch_unwind(AssertUnwindSafe(half)).unwrap_or_else(panicked)
+}

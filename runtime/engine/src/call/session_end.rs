@@ -1,0 +1,42 @@
+//! How the conversation with a guest ends.
+
+use super::outcome::Ending;
+use crate::error::{ProtocolError, RequestError, RunError};
+
+#[derive(Debug)]
+pub(super) struct SessionEnd {
+    pub ending: Ending,
+    pub complete: bool,
+    pub discarded_files: u32,
+}
+
+impl SessionEnd {
+    pub fn cut(ending: Ending) -> Self {
+        Self { ending, complete: false, discarded_files: 0 }
+    }
+}
+
+#[derive(Debug)]
+pub(super) enum SessionError {
+    /// The channel closed early. The machine may know why.
+    Closed,
+    Failed(RunError),
+}
+
+impl From<RunError> for SessionError {
+    fn from(error: RunError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<RequestError> for SessionError {
+    fn from(error: RequestError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+impl From<ProtocolError> for SessionError {
+    fn from(error: ProtocolError) -> Self {
+        Self::Failed(error.into())
+    }
+}

@@ -1,0 +1,44 @@
+//! Where a call's standard streams come from and go to.
+
+use std::io;
+use std::io::{Read, Write};
+use std::sync::{Arc, Mutex};
+
+use ampoule_base::lock;
+
+/// The streams are owned, so that one that blocks for ever cannot hold a call past its deadline.
+pub struct Stdio {
+    pub(super) stdin: Box<dyn Read + Send>,
+    pub(super) stdout: Box<dyn Write + Send>,
+    pub(super) stderr: Box<dyn Write + Send>,
+}
+
+impl Stdio {
+    pub fn new(
+        stdin: impl Read + Send + 'static,
+        stdout: impl Write + Send + 'static,
+        stderr: impl Write + Send + 'static,
+    ) -> Self {
+        Self { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr) }
+    }
+}
+
+/// Collects output in memory, up to the call's output limit. Clones share one buffer.
+#[derive(Debug, Clone, Default)]
+pub struct Capture(Arc<Mutex<Vec<u8>>>);
+
+impl Capture {
+    pub fn bytes(&self) -> Vec<u8> {
+        lock(&self.0).clone()
+    }
+}
+
+impl Write for Capture {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        lock(&self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,293 @@
+//! Calls that cannot be made as they were asked for.
+
+use std::io;
+use std::path::PathBuf;
+
+use ampoule_admission::ToolName;
+use ampoule_admission::egress::EgressRule;
+use ampoule_admission::manifest::Platform;
+use ampoule_base::text::printable_path;
+use ampoule_base::{Architecture, InvalidValue, Size, Span};
+use ampoule_gateway::GatewayError;
+use ampoule_store::ImageRef;
+
+use crate::limits;
+
+/// A mistake in a call, which the caller can correct.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    /// The image's guest speaks a protocol that this release does not.
+    #[error(
+        "the image speaks guest protocol {found}, and this release up to {newest}; upgrade Ampoule"
+    )]
+    UnknownProtocol {
+        /// The image's protocol version.
+        found: u32,
+        /// The newest version that this release speaks.
+        newest: u32,
+    },
+    /// The call asks for more than the signed manifest allows.
+    #[error(
+        "the image allows {allowed} of {resource}, not {wanted}\n  \
+         hint: a call can only lower a signed limit; raise it in the recipe and build again"
+    )]
+    LimitTooHigh {
+        /// The limit: `time`, `memory` or `output`.
+        resource: &'static str,
+        /// The image's limit, with its unit.
+        allowed: String,
+        /// What the call asked for, with its unit.
+        wanted: String,
+    },
+    /// No guest could run within the limits that the call asks for.
+    #[error("{reason}")]
+    LimitTooLow {
+        /// What `Limits::check` found.
+        reason: String,
+    },
+    /// The call asks for more time than the operator grants.
+    #[error("this server allows a call {granted}, not {wanted}")]
+    TimeNotGranted {
+        /// The most that the operator grants.
+        granted: Span,
+        /// What the call asked for.
+        wanted: Span,
+    },
+    /// The call asks for a host that the operator does not grant.
+    #[error("this server does not allow a call to reach {rule}")]
+    HostNotGranted {
+        /// What the call asked for.
+        rule: EgressRule,
+    },
+    /// The call allows a host to an image that has no network.
+    #[error(transparent)]
+    Egress(GatewayError),
+    /// An argument holds a NUL byte.
+    #[error("an argument cannot hold a NUL byte; pass it on stdin")]
+    NulInArgument,
+    /// An argument is too long, or all of them together are.
+    #[error(
+        "arguments are limited to {each} each and {total} in all; pass the text as a file or on stdin"
+    )]
+    ArgumentsTooLong {
+        /// The longest single argument.
+        each: Size,
+        /// The limit on all arguments together.
+        total: Size,
+    },
+    /// An input holds a secret that the gateway keeps from the guest.
+    #[error(
+        "{} holds one of the policy's secrets; move the secret, or pass less",
+        printable_path(path)
+    )]
+    SecretInInput {
+        /// The input on the host.
+        path: PathBuf,
+    },
+    /// An input's name is empty or absolute, or has `..` in it.
+    #[error(
+        "`{}` cannot name an input; write NAME=PATH, with a relative NAME and no `..`",
+        printable_path(name)
+    )]
+    BadInputName {
+        /// The name as it was given.
+        name: PathBuf,
+    },
+    /// Two inputs have one name.
+    #[error("{} is the name of two inputs; give one another with NAME=PATH", printable_path(name))]
+    DuplicateInput {
+        /// The name under `/input`.
+        name: PathBuf,
+    },
+    /// An input folder holds a link, a device, a pipe or a socket.
+    #[error(
+        "{} is a link or a special file, which could lead outside the folder\n  \
+         hint: remove it, or pass the files that you need one by one",
+        printable_path(path)
+    )]
+    SpecialFile {
+        /// The file on the host.
+        path: PathBuf,
+    },
+    /// An input's name is too long or too deeply nested.
+    #[error(
+        "{} is over the limits on a path: {} folders deep, {} bytes",
+        printable_path(name),
+        limits::PATH_DEPTH,
+        limits::PATH_BYTES
+    )]
+    InputPathTooLong {
+        /// The name under `/input`.
+        name: PathBuf,
+    },
+    /// The inputs hold too many files and folders.
+    #[error(
+        "{} is over the limit of {} input files and folders",
+        printable_path(name),
+        limits::INPUT_ENTRIES
+    )]
+    TooManyInputs {
+        /// The first entry that did not fit.
+        name: PathBuf,
+    },
+    /// The input files are too large together.
+    #[error(
+        "the input files are over this call's limit of {limit}\n  \
+         hint: stdin is streamed, and has no such limit"
+    )]
+    InputsTooLarge {
+        /// The most that this call may take.
+        limit: Size,
+    },
+    /// An input, a share or the output folder cannot be used.
+    #[error("cannot {action} {}: {source}", printable_path(path))]
+    UnusablePath {
+        /// What was being done, such as "read the input".
+        action: &'static str,
+        /// The path on the host.
+        path: PathBuf,
+        /// Why it cannot be used.
+        source: io::Error,
+    },
+    /// The call's stdin failed.
+    #[error("cannot read stdin: {source}")]
+    Stdin {
+        /// The stream's error.
+        source: io::Error,
+    },
+    /// The call has a share, which the image's manifest does not allow.
+    #[error(
+        "{tool}'s image cannot mount a share\n  \
+         hint: copy the folder in with `--input`, or set `shares = true` in the recipe"
+    )]
+    ImageHasNoShares {
+        /// The image's tool.
+        tool: ToolName,
+    },
+    /// The call has more shares than a machine has devices for.
+    #[error("a call takes at most {} shares; share a folder above them", limits::SHARES)]
+    TooManyShares,
+    /// The call has a share, which this back end cannot mount.
+    #[error(
+        "{backend} cannot share a folder\n  \
+         hint: use `--backend {alternative}`, or copy it in with `--input`"
+    )]
+    BackendHasNoShares {
+        /// The back end's name.
+        backend: &'static str,
+        /// A back end that can.
+        alternative: &'static str,
+    },
+    /// An accelerator was chosen for a back end that starts no virtual machine.
+    #[error("{backend} is no virtual machine; leave out `--accel`")]
+    AccelWithoutVm {
+        /// The back end's name.
+        backend: &'static str,
+    },
+    /// Emulation was chosen for a back end that has none.
+    #[error("{backend} needs KVM; only `--backend {alternative}` can emulate")]
+    CannotEmulate {
+        /// The back end, as prose names it.
+        backend: &'static str,
+        /// A back end that can emulate.
+        alternative: &'static str,
+    },
+    /// The back end runs only Linux images, and this one is WebAssembly.
+    #[error(
+        "{tool} is a WebAssembly image, which {backend} cannot run; leave out `--backend` and `--accel`"
+    )]
+    NeedsLinuxImage {
+        /// The image's tool.
+        tool: ToolName,
+        /// The back end's name.
+        backend: &'static str,
+    },
+    /// The image was built for another processor than the host's.
+    #[error(
+        "{tool} is an image for {platform}, and this host is {host}; get one that was built for it"
+    )]
+    OtherArchitecture {
+        /// The image's tool.
+        tool: ToolName,
+        /// The image's platform.
+        platform: Platform,
+        /// The host's architecture.
+        host: Architecture,
+    },
+    /// The image's guest is older than this back end can run.
+    #[error("{tool}'s image is too old for {backend}; build it again")]
+    ImageTooOld {
+        /// The image's tool.
+        tool: ToolName,
+        /// The back end, as prose names it.
+        backend: &'static str,
+    },
+    /// A back end's program was asked for, and it runs inside this process.
+    #[error("{backend} needs no other program")]
+    NoProgram {
+        /// The back end, as prose names it.
+        backend: &'static str,
+    },
+    /// An environment variable holds something unusable.
+    #[error("{name}: {source}")]
+    BadVariable {
+        /// The variable's name.
+        name: &'static str,
+        /// What is wrong with its value.
+        source: InvalidValue,
+    },
+    /// The image or the policy changed while a sandbox was being prepared for it.
+    #[error("{image} or the policy has just changed; try again")]
+    Changed {
+        /// The image as it was named.
+        image: ImageRef,
+    },
+}
+
+/// A back end that isolates less than the image or the policy demands.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum FloorError {
+    /// The tool must have a microVM.
+    #[error("{backend} is too weak for {tool}: {demanded_by} asks for a microVM")]
+    NeedsMicrovm {
+        /// The image's tool.
+        tool: ToolName,
+        /// The back end, as prose names it.
+        backend: &'static str,
+        /// The manifest, or the setting of the policy, that says so.
+        demanded_by: &'static str,
+    },
+    /// The policy does not let this tool run as WebAssembly.
+    #[error(
+        "WebAssembly is too weak for {tool}: the policy's {rule}\n  hint: use the tool's Linux image"
+    )]
+    WasmForbidden {
+        /// The image's tool.
+        tool: ToolName,
+        /// The setting that says so.
+        rule: &'static str,
+    },
+    /// The back end has no kernel to offer a Linux image.
+    #[error(
+        "{tool} is a Linux image, which needs gVisor or a microVM\n  \
+         hint: `--backend {backend}` runs images that were built for it, such as jq-wasm"
+    )]
+    NeedsKernel {
+        /// The image's tool.
+        tool: ToolName,
+        /// The back end's name.
+        backend: &'static str,
+    },
+}
+
+impl RequestError {
+    pub(crate) fn unusable_path(
+        action: &'static str,
+        path: &std::path::Path,
+        source: io::Error,
+    ) -> Self {
+        Self::UnusablePath { action, path: path.into(), source }
+    }
+}

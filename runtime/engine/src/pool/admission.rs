@@ -1,0 +1,61 @@
+//! Admission for a process that lives long: the policy is read again each time.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use ampoule_admission::VerifiedImage;
+use ampoule_base::{Digest, lock};
+use ampoule_store::{Home, ImageRef};
+
+use super::sandboxes::PoolKey;
+use crate::{CallError, Launcher, Preferences, Record, Snapshots};
+
+pub(super) struct Admission {
+    home: Home,
+    policy: Option<PathBuf>,
+    preferences: Preferences,
+    /// Opened when a policy first allows them.
+    snapshots: OnceLock<Snapshots>,
+    /// With the digest of the policy whose isolation rules it follows.
+    launcher: Mutex<Option<(Digest, Arc<Launcher>)>>,
+}
+
+pub(super) struct Admitted {
+    pub image: VerifiedImage,
+    pub launcher: Arc<Launcher>,
+    pub key: PoolKey,
+}
+
+impl Admission {
+    pub fn new(home: Home, policy: Option<PathBuf>, preferences: Preferences) -> Self {
+        Self { home, policy, preferences, snapshots: OnceLock::new(), launcher: Mutex::default() }
+    }
+
+    pub fn tidy(&self) {
+        self.snapshots.get().into_iter().for_each(Snapshots::unload_unfit);
+    }
+
+    pub fn admit(&self, reference: &ImageRef, record: &Record) -> Result<Admitted, CallError> {
+        let policy = self.home.policy(self.policy.as_deref())?;
+        let image = record.admit(&self.home, reference, &policy)?;
+        let mut current = lock(&self.launcher);
+        let launcher = match &*current {
+            Some((digest, launcher)) if *digest == policy.digest() => launcher.clone(),
+            _ => {
+                let mut launcher = Launcher::new(&policy, self.preferences)?;
+                if !policy.isolation().cold_boot {
+                    let opened = Snapshots::open(&self.home)?;
+                    launcher =
+                        launcher.with_snapshots(self.snapshots.get_or_init(|| opened).clone());
+                }
+                current.insert((policy.digest(), Arc::new(launcher))).1.clone()
+            }
+        };
+        let (measurement, policy) = (image.measurement(), policy.digest());
+        Ok(Admitted {
+            image,
+            launcher,
+            key: PoolKey { reference: reference.clone(), measurement, policy },
+        })
+    }
+}

@@ -1,0 +1,328 @@
+//! Keeps restored, unused machines ready, so that a call waits for nothing but its tool.
+
+mod admission;
+mod queue;
+mod sandboxes;
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use ampoule_admission::VerifiedImage;
+use ampoule_base::{Digest, lock};
+use ampoule_store::{Home, ImageRef};
+
+use self::admission::{Admission, Admitted};
+use self::queue::CallQueue;
+use self::sandboxes::{PoolKey, PooledSandboxes};
+use crate::error::RequestError;
+use crate::launcher::Booted;
+use crate::limits::usual_limits;
+use crate::{
+    Boot, Call, CallError, CallLog, Cancellation, Grants, LogEntry, Outcome, Preferences, Record,
+    Request, RunError, Stdio,
+};
+
+/// How often an idle pool looks for machines that have died or grown old.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct PoolOptions {
+    /// In place of the home's own policy.
+    pub policy: Option<PathBuf>,
+    pub preferences: Preferences,
+    pub ready_per_image: usize,
+    /// How many images have machines ready. The least recently called makes way.
+    pub images: usize,
+    /// Calls that run at once.
+    pub concurrency: NonZero<usize>,
+    /// Calls that wait for their turn. One more is refused with [`CallError::Busy`].
+    pub queue: usize,
+    /// The most that any one call may have.
+    pub grants: Grants,
+    /// Where every call and every refusal is logged. A call that cannot be logged is not made.
+    pub call_log: Option<CallLog>,
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        Self {
+            policy: None,
+            preferences: Preferences::default(),
+            ready_per_image: 2,
+            images: 8,
+            concurrency: thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN),
+            queue: 64,
+            grants: Grants::default(),
+            call_log: None,
+        }
+    }
+}
+
+/// A finished call, and what let it run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Served {
+    pub outcome: Outcome,
+    pub image: VerifiedImage,
+    pub policy: Digest,
+}
+
+impl AsRef<Outcome> for Served {
+    fn as_ref(&self) -> &Outcome {
+        &self.outcome
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStatus {
+    pub ready: usize,
+    pub running: usize,
+    pub queued: usize,
+}
+
+/// Serves calls from any thread. Each call reads the policy and verifies its image afresh, so a
+/// revocation stops machines that are already waiting. Dropping the pool destroys them all.
+///
+/// ```no_run
+/// use ampoule_engine::{Capture, Pool, PoolOptions, Request, Stdio};
+/// use ampoule_store::Home;
+///
+/// let pool = Pool::new(Home::from_environment()?, PoolOptions::default())?;
+/// let jq = "jq".parse()?;
+/// pool.prepare(&jq)?;
+///
+/// let mut request = Request::default();
+/// request.arguments.push(".a".into());
+/// let output = Capture::default();
+/// pool.call(&jq, request, Stdio::new(&br#"{"a":1}"#[..], output.clone(), std::io::sink()))?;
+/// assert_eq!(output.bytes(), b"1\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Pool {
+    shared: Arc<Shared>,
+    refiller: Option<JoinHandle<()>>,
+}
+
+struct Shared {
+    admission: Admission,
+    queue: Arc<CallQueue>,
+    concurrency: usize,
+    ready_per_image: usize,
+    sandboxes: Mutex<PooledSandboxes>,
+    sandboxes_changed: Condvar,
+    grants: Grants,
+    call_log: Option<CallLog>,
+    closing: Cancellation,
+}
+
+impl Pool {
+    pub fn new(home: Home, options: PoolOptions) -> Result<Self, CallError> {
+        let concurrency = options.concurrency.get();
+        let shared = Arc::new(Shared {
+            admission: Admission::new(home, options.policy, options.preferences),
+            queue: CallQueue::new(concurrency, options.queue),
+            concurrency,
+            ready_per_image: options.ready_per_image,
+            sandboxes: Mutex::new(PooledSandboxes::new(options.ready_per_image, options.images)),
+            sandboxes_changed: Condvar::new(),
+            grants: options.grants,
+            call_log: options.call_log,
+            closing: Cancellation::default(),
+        });
+        let for_refiller = shared.clone();
+        let refiller = thread::Builder::new()
+            .name("pool-refiller".into())
+            .spawn(move || for_refiller.refill_until_closed());
+        Ok(Self { shared, refiller: Some(refiller.map_err(RunError::Io)?) })
+    }
+
+    /// Stocks machines for `image` now, and reports what goes wrong. Otherwise its first call does,
+    /// in the background.
+    pub fn prepare(&self, image: &ImageRef) -> Result<(), CallError> {
+        let shared = &*self.shared;
+        let key = shared.admit(image, &Record::default())?.key;
+        let mut sandboxes = lock(&shared.sandboxes);
+        sandboxes.want(&key);
+        sandboxes.retire_unfit();
+        // Bounded, since calls may take machines as fast as they come.
+        for _ in 0..shared.ready_per_image {
+            if sandboxes.reserve(Some(&key)).is_some() {
+                drop(sandboxes);
+                shared.refill(&key)?;
+                sandboxes = lock(&shared.sandboxes);
+            } else if sandboxes.is_expecting(&key) {
+                let before = sandboxes.deliveries;
+                while sandboxes.deliveries == before {
+                    sandboxes = shared.await_change(sandboxes);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for a turn, and runs the call in a machine that has served no other.
+    pub fn call(
+        &self,
+        image: &ImageRef,
+        request: Request,
+        stdio: Stdio,
+    ) -> Result<Served, CallError> {
+        self.call_with(image, request, stdio, |_, _| Ok(()))
+    }
+
+    /// Makes a call as [`Self::call`] does, and first lets `adapt` fit the request to the image that
+    /// has just been admitted, or refuse it. The grants apply to the request as `adapt` leaves it.
+    #[tracing::instrument(name = "call", skip_all, fields(%image))]
+    pub fn call_with(
+        &self,
+        image: &ImageRef,
+        mut request: Request,
+        stdio: Stdio,
+        adapt: impl FnOnce(&mut Request, &VerifiedImage) -> Result<(), CallError>,
+    ) -> Result<Served, CallError> {
+        let Some(log) = &self.shared.call_log else {
+            return self.shared.call(image, request, stdio, adapt);
+        };
+        let entry =
+            LogEntry::new(request.caller.as_deref(), &image.to_string(), &mut request.record)
+                .map_err(RunError::Io)?;
+        request.record.note_arguments(&request.arguments);
+        log.run(&entry, || self.shared.call(image, request, stdio, adapt))
+    }
+
+    /// The image, if a call on it would now be let through. Nothing is started.
+    pub fn admit(&self, image: &ImageRef) -> Result<VerifiedImage, CallError> {
+        let Admitted { image, launcher, .. } = self.shared.admit(image, &Record::default())?;
+        launcher.check(image.manifest())?;
+        Ok(image)
+    }
+
+    pub fn status(&self) -> PoolStatus {
+        let (running, queued) = self.shared.queue.load();
+        PoolStatus { ready: lock(&self.shared.sandboxes).ready(), running, queued }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.shared.closing.cancel();
+        self.shared.change_sandboxes(|_| ());
+        let _ = self.refiller.take().map(JoinHandle::join);
+    }
+}
+
+impl Shared {
+    fn call(
+        &self,
+        image: &ImageRef,
+        mut request: Request,
+        stdio: Stdio,
+        adapt: impl FnOnce(&mut Request, &VerifiedImage) -> Result<(), CallError>,
+    ) -> Result<Served, CallError> {
+        // A request that can never be granted takes no place in the queue.
+        self.grants.check(&request)?;
+        let place = self.queue.wait_for_place(&request.cancellation)?;
+        let served = self.admit(image, &request.record).and_then(|admitted| {
+            adapt(&mut request, &admitted.image)?;
+            self.grants.apply(&mut request, &admitted.image.manifest().capabilities)?;
+            self.serve(admitted, request, stdio)
+        });
+        drop(place);
+        self.change_sandboxes(|_| ());
+        served
+    }
+
+    fn serve(
+        &self,
+        admitted: Admitted,
+        request: Request,
+        stdio: Stdio,
+    ) -> Result<Served, CallError> {
+        let Admitted { image, launcher, key } = admitted;
+        let (started, call) = (Instant::now(), Call::new(&image, request)?);
+        let ready = call.fits_any_machine().then(|| {
+            let mut sandboxes = lock(&self.sandboxes);
+            sandboxes.want(&key);
+            sandboxes.take(&key)
+        });
+        let mut booted = match ready.flatten() {
+            Some(booted) => Booted { boot: Boot::Pool, ..booted },
+            None => call.boot(&launcher)?,
+        };
+        let outcome = call.run_on(&mut booted, started, stdio);
+        lock(&self.sandboxes).retire(booted);
+        Ok(Served { outcome: outcome?, image, policy: key.policy })
+    }
+
+    /// A refusal also destroys the machines that it concerns.
+    fn admit(&self, image: &ImageRef, record: &Record) -> Result<Admitted, CallError> {
+        self.admission.admit(image, record).inspect_err(|error| {
+            let concerns_all = matches!(error, CallError::Policy(_));
+            self.change_sandboxes(|sandboxes| {
+                sandboxes.clear(|it| concerns_all || it.reference == *image)
+            });
+        })
+    }
+
+    /// Fills a reserved place. A warm-up runs the tool, so this needs admission as a call does.
+    #[tracing::instrument(name = "refill_pool", skip_all, fields(image = %key.reference))]
+    fn refill(&self, key: &PoolKey) -> Result<(), CallError> {
+        let start = || {
+            let admitted = self.admit(&key.reference, &Record::default())?;
+            if admitted.key != *key {
+                return Err(RequestError::Changed { image: key.reference.clone() }.into());
+            }
+            let limits = usual_limits(&admitted.image);
+            let request = admitted.launcher.request_for(&admitted.image, &limits, &self.closing);
+            let mut booted = admitted.launcher.boot(&request)?;
+            booted.sandbox.warm_up(&request)?;
+            Ok(booted)
+        };
+        let (booted, result) = match start() {
+            Ok(booted) => (Some(booted), Ok(())),
+            Err(error) => (None, Err(error)),
+        };
+        self.change_sandboxes(|sandboxes| sandboxes.deliver(key, booted));
+        result
+    }
+
+    /// The refiller's thread: it buries spent machines and starts new ones.
+    fn refill_until_closed(&self) {
+        let mut sandboxes = lock(&self.sandboxes);
+        while !self.closing.is_cancelled() {
+            sandboxes.retire_unfit();
+            self.admission.tidy();
+            let spent = std::mem::take(&mut sandboxes.spent);
+            // With every turn taken, a warm-up would only take processor time from real calls.
+            let has_time = self.queue.load().0 < self.concurrency;
+            let reserved = has_time.then(|| sandboxes.reserve(None)).flatten();
+            if spent.is_empty() && reserved.is_none() {
+                sandboxes = self.await_change(sandboxes);
+                continue;
+            }
+            drop((sandboxes, spent));
+            // Calls then start their own machines, and report what fails there.
+            let _ = reserved.map(|key| self.refill(&key));
+            sandboxes = lock(&self.sandboxes);
+        }
+    }
+
+    fn change_sandboxes(&self, change: impl FnOnce(&mut PooledSandboxes)) {
+        change(&mut lock(&self.sandboxes));
+        self.sandboxes_changed.notify_all();
+    }
+
+    fn await_change<'a>(
+        &self,
+        sandboxes: MutexGuard<'a, PooledSandboxes>,
+    ) -> MutexGuard<'a, PooledSandboxes> {
+        let woken = self.sandboxes_changed.wait_timeout(sandboxes, CHECK_INTERVAL);
+        woken.unwrap_or_else(PoisonError::into_inner).0
+    }
+}

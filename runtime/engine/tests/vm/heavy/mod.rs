@@ -1,0 +1,5 @@
+//! Tests that take minutes and every processor. `cargo xtask test` runs them one at a time.
+
+mod kvm_host;
+mod soak;
+mod tiers;

@@ -1,0 +1,57 @@
+//! A certificate authority that lives for one call, and that only its guest trusts.
+
+use std::sync::Arc;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use url::Host;
+
+use crate::traffic::Fault;
+
+pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new() -> Result<Self, rcgen::Error> {
+        let mut own = CertificateParams::default();
+        own.distinguished_name.push(DnType::CommonName, "Ampoule gateway");
+        own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        CertifiedIssuer::self_signed(own, KeyPair::generate()?).map(Self)
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A server that answers as `host`.
+    pub fn impersonate(&self, host: &Host) -> Result<Arc<ServerConfig>, Fault> {
+        let make = || -> Result<_, Box<dyn std::error::Error>> {
+            let mut leaf = CertificateParams::new([bare(host)])?;
+            leaf.distinguished_name.push(DnType::CommonName, "Ampoule gateway's stand-in");
+            leaf.use_authority_key_identifier_extension = true;
+            let key = KeyPair::generate()?;
+            let chain = vec![leaf.signed_by(&key, &self.0)?.into()];
+            let mut config =
+                ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
+                    .with_safe_default_protocol_versions()?
+                    .with_no_client_auth()
+                    .with_single_cert(
+                        chain,
+                        PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+                    )?;
+            config.alpn_protocols = vec![b"http/1.1".into()];
+            config.send_tls13_tickets = 0;
+            Ok(config.into())
+        };
+        make().map_err(|error| Fault::during("make a certificate", &*error))
+    }
+}
+
+/// As certificates spell it: an IPv6 address has no brackets.
+pub(crate) fn bare(host: &Host) -> String {
+    host.to_string().trim_matches(['[', ']']).into()
+}

@@ -1,0 +1,162 @@
+//! Bodies: held whole and decoded where they must be searched, and otherwise only counted.
+
+use std::io;
+use std::io::Read;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use ampoule_admission::limits;
+use ampoule_base::Size;
+use ampoule_base::text::excerpt;
+use http_body_util::BodyExt;
+use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
+use hyper::header::{CONTENT_ENCODING, HeaderMap};
+
+use crate::traffic::{Denial, Entry, Fault};
+use crate::upstream::Connection;
+
+/// What [`decode`] knows, for `Accept-Encoding`.
+pub(crate) const ENCODINGS: [&str; 4] = ["identity", "gzip", "deflate", "zstd"];
+
+/// A size limit, by the policy's name for it.
+#[derive(Clone, Copy)]
+pub(crate) struct Bound(pub &'static str, pub Size);
+
+impl Bound {
+    pub fn check(self, length: u64) -> Result<(), Denial> {
+        if length > self.1.bytes() {
+            Err(Denial::over(self.0, "the body is", self.1))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// Trailers are dropped, here and in [`Counted`]: nothing would inspect them.
+pub(crate) async fn hold(mut body: Incoming, bound: Bound) -> Result<Vec<u8>, Fault> {
+    bound.check(body.size_hint().lower())?;
+    let mut held = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame = frame.map_err(|error| Fault::during("read the body", &error))?;
+        held.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        bound.check(held.len() as u64)?;
+    }
+    Ok(held)
+}
+
+/// `None` if the body is not encoded. Two encodings, or bytes after the end, are denied.
+pub(crate) fn decode(
+    headers: &HeaderMap,
+    mut body: &[u8],
+    bound: Bound,
+) -> Result<Option<Vec<u8>>, Denial> {
+    let stated = headers.get_all(CONTENT_ENCODING).iter().map(|it| it.as_bytes().trim_ascii());
+    let encoding = stated.collect::<Vec<_>>().join(&b',').to_ascii_lowercase();
+    let undecodable = |cause: String| {
+        Denial::new("encoding", format!("the body must be searched, but {cause}"))
+            .unless("remove the body patterns and secrets that apply to it from the policy")
+    };
+    let mut decoded = Vec::new();
+    let mut read =
+        |decoder: &mut dyn Read| decoder.take(bound.1.bytes() + 1).read_to_end(&mut decoded);
+    let result = match &encoding[..] {
+        _ if body.is_empty() => return Ok(None),
+        b"" | b"identity" => return Ok(None),
+        b"gzip" | b"x-gzip" => read(&mut flate2::bufread::MultiGzDecoder::new(&mut body)),
+        b"deflate" => read(&mut flate2::bufread::ZlibDecoder::new(&mut body)),
+        b"zstd" => zstd::Decoder::with_buffer(&mut body).and_then(|mut decoder| {
+            decoder.window_log_max(limits::ZSTD_WINDOW_LOG)?;
+            read(&mut decoder)
+        }),
+        other => {
+            return Err(undecodable(format!("its encoding, `{}`, is unknown", excerpt(other))));
+        }
+    };
+    bound.check(decoded.len() as u64)?;
+    let result = result.and_then(|_| {
+        if body.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow its end")) }
+    });
+    result.map_err(|error| undecodable(format!("it does not decode: {error}")))?;
+    Ok(Some(decoded))
+}
+
+/// A response on its way through. Past its bound it fails, so the guest sees it as cut.
+pub(crate) struct Counted {
+    pub body: Incoming,
+    pub bound: Bound,
+    pub passed: u64,
+    pub entry: Entry,
+    pub _connection: Connection,
+}
+
+impl Body for Counted {
+    type Data = Bytes;
+    type Error = Fault;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)) else {
+            self.entry.update(|exchange| exchange.complete = true);
+            return Poll::Ready(None);
+        };
+        let count = |frame: Frame<Bytes>| {
+            let data = frame.into_data().unwrap_or_default();
+            self.passed += data.len() as u64;
+            self.bound.check(self.passed)?;
+            self.entry.update(|it| {
+                (it.response_bytes, it.complete) = (self.passed, self.body.is_end_stream())
+            });
+            Ok(Frame::data(data))
+        };
+        let frame = frame.map_err(|error| Fault::during("read the body", &error)).and_then(count);
+        Poll::Ready(Some(frame.inspect_err(|fault| self.entry.record(fault))))
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::read::{GzEncoder, ZlibEncoder};
+
+    use super::*;
+
+    fn decoded(encoding: &'static str, body: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
+        let headers = HeaderMap::from_iter([(CONTENT_ENCODING, encoding.try_into().unwrap())]);
+        decode(&headers, body, Bound("limit", Size::new(1000))).map_err(|denial| denial.rule)
+    }
+
+    fn encode(text: &[u8]) -> [(&'static str, Vec<u8>); 3] {
+        let all = |mut source: Box<dyn Read + '_>| {
+            let mut bytes = Vec::new();
+            source.read_to_end(&mut bytes).map(|_| bytes).unwrap()
+        };
+        [
+            ("GZIP", all(Box::new(GzEncoder::new(text, Compression::fast())))),
+            ("deflate", all(Box::new(ZlibEncoder::new(text, Compression::fast())))),
+            ("zstd", zstd::encode_all(text, 1).unwrap()),
+        ]
+    }
+
+    #[test]
+    fn each_encoding_is_decoded_whole_within_the_limit_or_denied() {
+        for (encoding, body) in encode(&[7; 1000]) {
+            assert_eq!(decoded(encoding, &body), Ok(Some(vec![7; 1000])));
+            assert_eq!(decoded(encoding, &body[..body.len() - 3]), Err("encoding"), "{encoding}");
+            assert_eq!(decoded(encoding, &[&body[..], b"hidden"].concat()), Err("encoding"));
+        }
+        for (encoding, bomb) in encode(&[0; 100_000]) {
+            assert_eq!(decoded(encoding, &bomb), Err("limit"));
+        }
+        assert_eq!(decoded("identity", b"x"), Ok(None));
+        assert_eq!(
+            [decoded("br", b"x"), decoded("gzip, gzip", b"x")],
+            [Err("encoding"), Err("encoding")]
+        );
+    }
+}

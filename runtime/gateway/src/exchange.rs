@@ -1,0 +1,239 @@
+//! One request's way through the gateway, and its response's way back.
+//!
+//! Both are built anew from the parts that were inspected. Nothing else of either is passed on.
+
+use std::sync::Arc;
+
+use ampoule_admission::egress::Target;
+use ampoule_admission::policy::egress::Place;
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{HeaderMap, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode, header};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::body::{Bound, Counted};
+use crate::secrets::LoadedSecret;
+use crate::traffic::{Denial, Entry, Fault};
+use crate::upstream::Connection;
+use crate::{Gateway, body};
+
+pub(crate) type Reply = Response<BoxBody<Bytes, Fault>>;
+
+/// These concern one connection, and end at the gateway.
+const HOP_BY_HOP: &str = "connection keep-alive proxy-authenticate proxy-authorization \
+    proxy-connection te trailer transfer-encoding upgrade expect alt-svc";
+/// With these, some servers act on another method, path or host than the one that was checked.
+const OVERRIDES: &str = "x-http-method-override x-http-method x-method-override x-original-url \
+    x-rewrite-url x-forwarded-host x-host forwarded";
+
+/// A body in memory. The permit bounds how many there are at once.
+struct Held(Vec<u8>, #[expect(dead_code)] OwnedSemaphorePermit);
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+pub(crate) fn whole(status: StatusCode, body: Bytes) -> Reply {
+    let mut reply = Response::new(Full::new(body).map_err(|never| match never {}).boxed());
+    *reply.status_mut() = status;
+    reply
+}
+
+impl Gateway {
+    #[tracing::instrument(name = "gateway_request", skip_all)]
+    pub(crate) async fn exchange(
+        &self,
+        request: Request<Incoming>,
+        target: &Target,
+        entry: &Entry,
+    ) -> Result<Reply, Fault> {
+        self.rules.check_request(request.method().as_str(), target)?;
+        let secrets: Vec<_> = self.secrets.iter().filter(|it| it.origin == target.origin).collect();
+        let is_searched = !secrets.is_empty() || self.rules.inspects(Place::ResponseBody);
+        let mut request = self.inspect_request(request, target, entry).await?;
+        if is_searched {
+            // The size of a compressed echo would tell on the secret.
+            let encodings = if secrets.is_empty() { &body::ENCODINGS[..] } else { &[] };
+            ask_for_a_searchable_response(request.headers_mut(), encodings);
+        }
+        for secret in &secrets {
+            request.headers_mut().insert(&secret.name, secret.header.clone());
+        }
+
+        let (mut server, address) = self.upstream.connect(&target.origin).await?;
+        entry.update(|exchange| {
+            exchange.address = Some(address);
+            exchange.secrets = secrets.iter().map(|secret| secret.name.to_string()).collect();
+        });
+        let response = server.sender.send_request(request).await;
+        let response = response.map_err(|error| Fault::during("get a response", &error))?;
+        self.inspect_response(response, server, &secrets, is_searched, entry).await
+    }
+
+    async fn inspect_request(
+        &self,
+        request: Request<Incoming>,
+        target: &Target,
+        entry: &Entry,
+    ) -> Result<Request<Full<Bytes>>, Fault> {
+        let ((parts, incoming), policy) = (request.into_parts(), &self.rules.policy);
+        let had_length = parts.headers.contains_key(header::CONTENT_LENGTH);
+        let mut headers = end_to_end(parts.headers)?;
+        let misleading: Vec<_> =
+            headers.keys().filter(|it| self.misleads(it.as_str())).cloned().collect();
+        misleading.iter().for_each(|name| drop(headers.remove(name)));
+        self.rules.check_headers(Place::RequestHeaders, &headers)?;
+
+        let mut contents = Bytes::new();
+        if !incoming.is_end_stream() {
+            // A server that leaves such a body unread would take it for the next request.
+            if [Method::GET, Method::HEAD, Method::TRACE].contains(&parts.method) {
+                return Err(Denial::new("protocol", "this method takes no body; use POST").into());
+            }
+            self.rules.check_content_type("request", &headers)?;
+            let permit = permit(&self.held_requests).await?;
+            let held =
+                body::hold(incoming, Bound("max-request-size", policy.max_request_size)).await?;
+            if self.rules.inspects(Place::RequestBody) {
+                let bound = Bound("max-inspected-size", policy.max_inspected_size);
+                bound.check(held.len() as u64)?;
+                let decoded = body::decode(&headers, &held, bound)?;
+                for form in decoded.iter().chain([&held]) {
+                    self.rules.check_encoded(Place::RequestBody, form)?;
+                }
+            }
+            contents = Bytes::from_owner(Held(held, permit));
+        }
+        entry.update(|exchange| exchange.request_bytes = contents.len() as u64);
+        if had_length || !contents.is_empty() {
+            headers.insert(header::CONTENT_LENGTH, contents.len().into());
+        }
+
+        let request = Request::builder().method(parts.method).uri(target.path_and_query());
+        let request =
+            request.header(header::HOST, target.origin.authority()).body(Full::new(contents));
+        let mut request = request.map_err(|error| Fault::during("form the request", &error))?;
+        headers.remove(header::HOST);
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        request.headers_mut().extend(headers);
+        Ok(request)
+    }
+
+    /// To some servers `_` in a name is `-`, so such a spelling could pass for one that we act on.
+    fn misleads(&self, name: &str) -> bool {
+        let read_as = name.replace('_', "-");
+        let matters =
+            ["content-", "transfer-", "accept-encoding"].iter().any(|it| read_as.starts_with(it))
+                || self.secrets.iter().any(|secret| secret.name == *read_as);
+        OVERRIDES.split_whitespace().any(|it| it == read_as) || (matters && read_as != name)
+    }
+
+    async fn inspect_response(
+        &self,
+        response: Response<Incoming>,
+        server: Connection,
+        secrets: &[&LoadedSecret],
+        is_searched: bool,
+        entry: &Entry,
+    ) -> Result<Reply, Fault> {
+        let ((mut parts, incoming), policy) = (response.into_parts(), &self.rules.policy);
+        entry.update(|exchange| exchange.status = Some(parts.status.as_u16()));
+        if parts.status.is_informational() {
+            return Err(Denial::new("protocol", "the server switched to another protocol").into());
+        }
+        if is_searched && parts.status == StatusCode::PARTIAL_CONTENT {
+            return Err(Denial::new(
+                "protocol",
+                "the body must be searched, but this is only a part of it",
+            )
+            .into());
+        }
+        // First, since a denial may quote a header.
+        let mut redactions = secrets.iter().map(|it| it.redact_headers(&mut parts.headers)).sum();
+        let mut headers = end_to_end(parts.headers)?;
+        self.rules.check_headers(Place::ResponseHeaders, &headers)?;
+        if !incoming.is_end_stream() {
+            self.rules.check_content_type("response", &headers)?;
+            // The body itself now says how long it is.
+            headers.remove(header::CONTENT_LENGTH);
+        }
+        let size = Bound("max-response-size", policy.max_response_size);
+        size.check(incoming.size_hint().lower())?;
+
+        let mut reply = if incoming.is_end_stream() {
+            entry.update(|exchange| exchange.complete = true);
+            whole(parts.status, Bytes::new())
+        } else if is_searched {
+            let inspected = Bound("max-inspected-size", policy.max_inspected_size);
+            let bound = if size.1 < inspected.1 { size } else { inspected };
+            let permit = permit(&self.held_responses).await?;
+            let raw = body::hold(incoming, bound).await?;
+            // The guest gets the very bytes that were searched, and so no encoding.
+            let mut held = body::decode(&headers, &raw, bound)?.unwrap_or(raw);
+            headers.remove(header::CONTENT_ENCODING);
+            self.rules.check_text(Place::ResponseBody, &held)?;
+            redactions += secrets.iter().map(|secret| secret.redact(&mut held)).sum::<usize>();
+            entry.update(|it| (it.response_bytes, it.complete) = (held.len() as u64, true));
+            whole(parts.status, Bytes::from_owner(Held(held, permit)))
+        } else {
+            Response::new(
+                Counted {
+                    body: incoming,
+                    bound: size,
+                    passed: 0,
+                    entry: entry.clone(),
+                    _connection: server,
+                }
+                .boxed(),
+            )
+        };
+        entry.update(|exchange| exchange.redactions = redactions);
+        (*reply.status_mut(), *reply.headers_mut()) = (parts.status, headers);
+        Ok(reply)
+    }
+}
+
+async fn permit(permits: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, Fault> {
+    permits.clone().acquire_owned().await.map_err(|error| Fault::during("hold the body", &error))
+}
+
+fn end_to_end(mut headers: HeaderMap) -> Result<HeaderMap, Denial> {
+    // hyper undoes only this one, so any other would hide the body from every check.
+    if !items(&headers, header::TRANSFER_ENCODING)
+        .iter()
+        .map(String::as_str)
+        .eq(headers.contains_key(header::TRANSFER_ENCODING).then_some("chunked"))
+    {
+        return Err(Denial::new("encoding", "its transfer encoding is not plain `chunked`"));
+    }
+    // A body keeps the headers that say how to read it, whatever `Connection` names.
+    let named =
+        items(&headers, header::CONNECTION).into_iter().filter(|it| !it.starts_with("content-"));
+    for name in named.chain(HOP_BY_HOP.split_whitespace().map(Into::into)) {
+        headers.remove(name);
+    }
+    Ok(headers)
+}
+
+/// Whole, since a range could cut a match in two; and in an encoding that can be undone.
+fn ask_for_a_searchable_response(headers: &mut HeaderMap, encodings: &[&str]) {
+    for name in ["range", "if-range", "request-range"] {
+        headers.remove(name);
+    }
+    let mut accepted = items(headers, header::ACCEPT_ENCODING);
+    accepted.retain(|it| encodings.contains(&it.as_str()));
+    let accepted = HeaderValue::try_from(accepted.join(", ")).ok().filter(|it| !it.is_empty());
+    headers
+        .insert(header::ACCEPT_ENCODING, accepted.unwrap_or(HeaderValue::from_static("identity")));
+}
+
+/// A header's comma-separated items, in lower case.
+fn items(headers: &HeaderMap, name: header::HeaderName) -> Vec<String> {
+    let values =
+        headers.get_all(name).into_iter().flat_map(|it| it.as_bytes().split(|&byte| byte == b','));
+    values.map(|item| String::from_utf8_lossy(item.trim_ascii()).to_ascii_lowercase()).collect()
+}

@@ -1,0 +1,213 @@
+//! The proxy that the guest talks to. It finds out where each request really goes.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use ampoule_admission::egress::{Origin, Target};
+use ampoule_base::lock;
+use ampoule_base::text::excerpt;
+use ampoule_protocol::MAX_TUNNELS;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::HeaderValue;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
+use hyper::{Method, Request, StatusCode, Version, header};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::LazyConfigAcceptor;
+use url::Host;
+
+use crate::exchange::{Reply, whole};
+use crate::traffic::{Denial, Entry, Fault};
+use crate::{Gateway, limits};
+
+type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+const RATE_RULE: &str = "max-requests-a-second";
+
+impl Gateway {
+    /// Serves one connection. `tunnel` is where it leads, if it is inside a `CONNECT`.
+    pub(crate) fn serve(
+        self: Arc<Self>,
+        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+        tunnel: Option<Origin>,
+    ) -> Task {
+        let opened = Arc::new(Mutex::new(None));
+        let slot = opened.clone();
+        let answer = service_fn(move |request: Request<_>| {
+            let (gateway, tunnel, slot) = (self.clone(), tunnel.clone(), slot.clone());
+            async move {
+                Ok::<_, Infallible>(match request.method() == Method::CONNECT && tunnel.is_none() {
+                    true => gateway.open_tunnel(request, &mut lock(&slot)),
+                    false => gateway.answer(request, tunnel).await,
+                })
+            }
+        });
+        let mut builder = http1::Builder::new();
+        builder.auto_date_header(false).max_buf_size(limits::HTTP_HEAD.bytes() as usize);
+        let connection = builder.serve_connection(TokioIo::new(stream), answer).with_upgrades();
+        Box::pin(async move {
+            // hyper answers what is not HTTP by itself.
+            let _ = connection.await;
+            // In this same task, so that it ends with its connection.
+            let opened = lock(&opened).take();
+            if let Some(tunnel) = opened {
+                tunnel.await;
+            }
+        })
+    }
+
+    async fn answer(&self, request: Request<Incoming>, tunnel: Option<Origin>) -> Reply {
+        let target = target_of(&request, tunnel.as_ref());
+        let url = target
+            .as_ref()
+            .map_or_else(|_| as_written(&request, tunnel.as_ref()), Target::to_string);
+        let (entry, counted) = self.begin(request.method(), &url);
+        let exchange = async {
+            let target = target?;
+            counted?;
+            self.exchange(request, &target, &entry).await
+        };
+        let mut reply = exchange.await.unwrap_or_else(|fault| refusal(&entry, &fault));
+        // Idle connections must not fill the channel while others wait for a place.
+        if self.connection_count() > MAX_TUNNELS / 2 {
+            reply.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        reply
+    }
+
+    /// Only a tunnel that fails is listed. In one that opens, each request is.
+    fn open_tunnel(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        opened: &mut Option<Task>,
+    ) -> Reply {
+        let authority = request.uri().to_string();
+        let origin = Origin::from_authority(true, &authority)
+            .ok_or_else(|| malformed("CONNECT needs HOST:PORT"));
+        let refuse = move |gateway: &Self, fault: Fault| {
+            let (entry, counted) = gateway.begin(&Method::CONNECT, &authority);
+            refusal(&entry, &counted.err().map_or(fault, Into::into))
+        };
+        match origin.and_then(|origin| self.rules.check_origin(&origin).map(|()| origin)) {
+            Err(denial) => refuse(&self, denial.into()),
+            Ok(origin) => {
+                *opened = Some(Box::pin(async move {
+                    let served = self.clone().intercept(hyper::upgrade::on(request), origin).await;
+                    served.unwrap_or_else(|fault| drop(refuse(&self, fault)));
+                }));
+                whole(StatusCode::OK, Bytes::new())
+            }
+        }
+    }
+
+    async fn intercept(self: Arc<Self>, upgrade: OnUpgrade, origin: Origin) -> Result<(), Fault> {
+        let stream = upgrade.await.map_err(|error| Fault::during("open the tunnel", &error))?;
+        let hello = LazyConfigAcceptor::new(Default::default(), TokioIo::new(stream)).await;
+        let hello =
+            hello.map_err(|_| malformed("a tunnel must carry TLS, for the gateway to inspect"))?;
+        // TLS has no way to name an address.
+        let expected = match &origin.host {
+            Host::Domain(name) => Some(name.as_str()),
+            _ => None,
+        };
+        let named = hello
+            .client_hello()
+            .server_name()
+            .map(|it| it.trim_end_matches('.').to_ascii_lowercase());
+        if named.as_deref() != expected {
+            let named = named.map_or("no server".into(), excerpt);
+            return Err(disagreement(format!(
+                "TLS names {named}, but the tunnel leads to {origin}"
+            ))
+            .into());
+        }
+        let stream = hello.into_stream(self.authority.impersonate(&origin.host)?).await;
+        let stream = stream.map_err(|error| Fault::during("start TLS with the tool", &error))?;
+        self.serve(stream, Some(origin)).await;
+        Ok(())
+    }
+
+    /// Lists a request, and counts it against the limits.
+    fn begin(&self, method: &Method, url: &str) -> (Entry, Result<(), Denial>) {
+        let (most, rate) =
+            (self.rules.policy.max_requests.get(), self.rules.policy.max_requests_a_second.get());
+        let (entry, is_within) = self.traffic.begin(excerpt(method.as_str()), excerpt(url), most);
+        if !is_within {
+            return (entry, Err(Denial::over("max-requests", "it, like any later one, is", most)));
+        }
+        let mut recent = lock(&self.recent);
+        recent.retain(|then| then.elapsed() < Duration::from_secs(1));
+        if recent.len() >= rate as usize {
+            return (entry, Err(Denial::over(RATE_RULE, "this second's requests are", rate)));
+        }
+        recent.push(Instant::now());
+        (entry, Ok(()))
+    }
+}
+
+/// The tunnel, the request line and the `Host` header must all name one origin.
+fn target_of(request: &Request<Incoming>, tunnel: Option<&Origin>) -> Result<Target, Denial> {
+    let is_absolute = request.uri().scheme().is_some();
+    let is_path = tunnel.is_some()
+        && request.uri().authority().is_none()
+        && request.uri().path().starts_with('/');
+    if (!is_absolute && !is_path) || request.method() == Method::CONNECT {
+        return Err(malformed("it is not a request that a proxy takes"));
+    }
+    if request.version() != Version::HTTP_11 {
+        return Err(malformed("HTTP/1.0 could not tell a cut response from a whole one"));
+    }
+    let target: Target =
+        as_written(request, tunnel).parse().map_err(|error| malformed(&format!("{error}")))?;
+    let origin = &target.origin;
+    if let Some(tunnel) = tunnel.filter(|it| *it != origin) {
+        return Err(disagreement(format!("it is for {origin}, but the tunnel leads to {tunnel}")));
+    }
+    let hosts = Vec::from_iter(request.headers().get_all(header::HOST));
+    let named = |host: &HeaderValue| Origin::from_authority(origin.is_tls, host.to_str().ok()?);
+    match hosts[..] {
+        [host] if named(host).as_ref() == Some(origin) => Ok(target),
+        [host] => Err(disagreement(format!(
+            "its Host header names {}, not {}",
+            excerpt(host),
+            origin.authority()
+        ))),
+        _ => Err(malformed("it needs exactly one Host header")),
+    }
+}
+
+fn as_written(request: &Request<Incoming>, tunnel: Option<&Origin>) -> String {
+    match tunnel.filter(|_| request.uri().scheme().is_none()) {
+        Some(origin) => format!("{origin}{}", request.uri()),
+        None => request.uri().to_string(),
+    }
+}
+
+fn malformed(reason: &str) -> Denial {
+    Denial::new("protocol", reason)
+}
+
+fn disagreement(reason: String) -> Denial {
+    Denial::new("agreement", reason)
+}
+
+/// The guest learns only the rule's name. Addresses, patterns and remedies are for the caller.
+fn refusal(entry: &Entry, fault: &Fault) -> Reply {
+    entry.record(fault);
+    let (status, text) = match fault {
+        Fault::Denied(Denial { rule, .. }) => (
+            if *rule == RATE_RULE { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::FORBIDDEN },
+            format!("Ampoule's gateway denied this request ({rule}).\n"),
+        ),
+        Fault::Failed(_) => {
+            (StatusCode::BAD_GATEWAY, "Ampoule's gateway got no answer from the server.\n".into())
+        }
+    };
+    let mut reply = whole(status, text.into());
+    reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
+    reply
+}

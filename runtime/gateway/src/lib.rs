@@ -1,0 +1,25 @@
+//! The egress gateway: a guest's only way to the network. Each call gets its own, which denies
+//! every request that the image, the policy and the call do not all allow.
+//!
+//! A request passes through the modules in this order: `tunnels` takes connections off the guest's
+//! channel, `front` speaks proxy and TLS on them, `exchange` inspects the request and its response
+//! by `rules`, and `upstream` reaches the real server.
+
+mod address;
+mod authority;
+mod body;
+mod error;
+mod exchange;
+mod front;
+mod gateway;
+pub mod limits;
+mod rules;
+mod secrets;
+mod traffic;
+mod tunnels;
+mod upstream;
+
+pub use error::{GatewayError, SecretFault};
+pub use gateway::{Gateway, environment};
+pub use traffic::{Denial, Exchange, Traffic};
+pub use tunnels::Tunnels;

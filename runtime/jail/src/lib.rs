@@ -1,0 +1,30 @@
+//! Starts a program, such as a VMM, in a jail. Assume that a guest has taken that program over: it
+//! should gain nothing.
+//!
+//! The program is PID 1 of its own namespaces, in a root that exists only in memory. When it dies,
+//! or this process does, the kernel removes everything, so there is nothing to clean up.
+//!
+//! Describe the jail with a [`JailSpec`], and pass that to [`start`].
+
+mod cgroup;
+mod child;
+mod error;
+mod exit;
+mod filter;
+mod plan;
+mod process;
+mod program;
+mod share;
+mod spec;
+mod start;
+mod user;
+
+pub use cgroup::delegated_cgroup;
+pub use error::JailError;
+pub use exit::ExitReason;
+pub use process::{JailedProcess, TIME_TO_DIE};
+pub use program::Program;
+pub use share::SharedFolder;
+pub use spec::{Allowances, JailSpec, RootEntry};
+pub use start::start;
+pub use user::{KVM_DEVICE, stays_root_for_kvm};

@@ -1,0 +1,126 @@
+//! A VMM's executable, held open so that what was examined is what runs.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
+
+use ampoule_base::files::failed_to;
+use ampoule_base::text::excerpt;
+use ampoule_base::{Digest, Hasher};
+use object::elf::FileHeader64;
+use object::read::elf::{FileHeader, ProgramHeader};
+use object::{LittleEndian, ReadCache};
+
+use crate::JailError;
+
+const LOADER_CACHE: &str = "/etc/ld.so.cache";
+
+#[derive(Debug)]
+pub struct Program {
+    path: PathBuf,
+    file: File,
+    /// Found on another thread, while the caller loads a snapshot.
+    libraries: Arc<OnceLock<io::Result<Vec<PathBuf>>>>,
+    pins: Option<BTreeSet<Digest>>,
+}
+
+impl Program {
+    /// With `pins`, it is used only while its digest is one of them.
+    pub fn open(path: &Path, pins: Option<BTreeSet<Digest>>) -> Result<Self, JailError> {
+        let unusable = |source| JailError::Program { path: path.into(), source };
+        let file = File::open(path).map_err(unusable)?;
+        let program = Self { path: path.to_owned(), file, libraries: Arc::default(), pins };
+        let Some(loader) = loader_of(&program.file).map_err(unusable)? else {
+            program.libraries.get_or_init(|| Ok(Vec::new()));
+            return Ok(program);
+        };
+        // The program names its loader, which is about to run outside the jail.
+        program.check_pin()?;
+        let (found, path) = (program.libraries.clone(), program.path.clone());
+        std::thread::Builder::new()
+            .name("vmm-libraries".into())
+            .spawn(move || _ = found.set(libraries(&loader, &path)))?;
+        Ok(program)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Of the open file, as it is now.
+    pub fn digest(&self) -> io::Result<Digest> {
+        let (mut hasher, mut buffer, mut offset) = (Hasher::default(), vec![0; 256 << 10], 0);
+        while let length @ 1.. = self.file.read_at(&mut buffer, offset)? {
+            hasher.update(&buffer[..length]);
+            offset += length as u64;
+        }
+        Ok(hasher.finish())
+    }
+
+    /// False once an upgrade has put another file at its path, or if its libraries were not found.
+    pub fn is_current(&self) -> bool {
+        let place = |it: std::fs::Metadata| (it.dev(), it.ino());
+        self.path.metadata().map(place).ok() == self.file.metadata().map(place).ok()
+            && self.libraries.get().is_none_or(Result::is_ok)
+    }
+
+    /// Changes whenever the file does, and is far cheaper than its digest: only the kernel sets a
+    /// change time.
+    pub fn identity(&self) -> io::Result<String> {
+        let it = self.file.metadata()?;
+        Ok(format!("{:?}", (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec())))
+    }
+
+    pub fn check_pin(&self) -> Result<(), JailError> {
+        let Some(pins) = &self.pins else { return Ok(()) };
+        match self.digest()? {
+            digest if pins.contains(&digest) => Ok(()),
+            digest => Err(JailError::Unpinned { path: self.path.clone(), digest }),
+        }
+    }
+
+    /// The files that the program needs in order to start. A static one needs none.
+    pub fn libraries(&self) -> io::Result<&[PathBuf]> {
+        self.libraries.wait().as_deref().map_err(|error| failed_to("use", &self.path, error))
+    }
+}
+
+impl AsFd for Program {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+fn loader_of(file: &File) -> io::Result<Option<PathBuf>> {
+    let elf = &ReadCache::new(file);
+    let find = || {
+        let segments = FileHeader64::parse(elf)?.program_headers(LittleEndian, elf)?;
+        segments.iter().find_map(|it| it.interpreter(LittleEndian, elf).transpose()).transpose()
+    };
+    let loader =
+        find().map_err(|_: object::Error| io::Error::other("it is not a 64-bit ELF program"))?;
+    Ok(loader.map(|path| std::ffi::OsStr::from_bytes(path).into()))
+}
+
+/// Asks the dynamic loader, which resolves the libraries without running the program.
+fn libraries(loader: &Path, program: &Path) -> io::Result<Vec<PathBuf>> {
+    let listing = Command::new(loader).arg("--list").arg(program).env_clear().output()?;
+    if !listing.status.success() {
+        return Err(io::Error::other(excerpt(listing.stderr.trim_ascii())));
+    }
+    // Lines read `name => /path (0x…)`.
+    let text = String::from_utf8_lossy(&listing.stdout);
+    let paths = text.lines().filter_map(|line| line.split_once(" => ")?.1.rsplit_once(" (0x"));
+    let mut files: Vec<_> = paths.map(|(path, _)| PathBuf::from(path)).collect();
+    files.push(loader.to_owned());
+    files.extend(Some(PathBuf::from(LOADER_CACHE)).filter(|cache| cache.exists()));
+    files.sort();
+    files.dedup();
+    Ok(files)
+}

@@ -1,0 +1,122 @@
+//! A TCP port or a Unix socket.
+
+use std::fs::Permissions;
+use std::net::SocketAddr;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::{fmt, fs, io};
+
+use ampoule_base::InvalidValue;
+use ampoule_base::text::printable_path;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, UnixListener, UnixSocket};
+
+use crate::ServerError;
+
+const BACKLOG: u32 = 1024;
+
+/// Where an HTTP server listens. As text it is `IP:PORT`, or a socket's path with a `/` in it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Address {
+    /// A TCP port, on which every caller needs a token.
+    Tcp(SocketAddr),
+    /// A Unix socket, which only its owner may use.
+    Unix(PathBuf),
+}
+
+pub enum Listener {
+    Tcp(TcpListener),
+    Unix(UnixListener, PathBuf),
+}
+
+/// The user at the other end of a connection, which only a Unix socket knows.
+#[derive(Clone, Copy)]
+pub struct Peer(pub Option<u32>);
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+impl FromStr for Address {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        match text.trim().replacen("localhost:", "127.0.0.1:", 1).parse() {
+            Ok(address) => Ok(Self::Tcp(address)),
+            Err(_) if text.contains('/') && !text.contains("://") => Ok(Self::Unix(text.into())),
+            Err(_) => Err(InvalidValue::new(
+                text,
+                "IP:PORT, such as 127.0.0.1:8437, or a socket's path with a `/`",
+            )),
+        }
+    }
+}
+
+impl Listener {
+    pub fn bind(address: &Address) -> Result<Self, ServerError> {
+        match address {
+            Address::Tcp(address) => {
+                let bind = || {
+                    let listener = std::net::TcpListener::bind(address)?;
+                    listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener))
+                };
+                bind()
+                    .map(Self::Tcp)
+                    .map_err(|source| ServerError::Port { address: *address, source })
+            }
+            Address::Unix(path) => {
+                let listener = bind_privately(path)
+                    .map_err(|error| ServerError::at_path("listen on", path, error))?;
+                Ok(Self::Unix(listener, path.clone()))
+            }
+        }
+    }
+
+    pub async fn accept(&self) -> io::Result<(Box<dyn Stream>, Peer)> {
+        match self {
+            Self::Tcp(listener) => {
+                let (stream, _) = listener.accept().await?;
+                let _ = stream.set_nodelay(true);
+                Ok((Box::new(stream), Peer(None)))
+            }
+            Self::Unix(listener, _) => {
+                let (stream, _) = listener.accept().await?;
+                let user = stream.peer_cred()?.uid();
+                Ok((Box::new(stream), Peer(Some(user))))
+            }
+        }
+    }
+}
+
+/// Nobody can connect before it listens, and by then it is this user's alone.
+fn bind_privately(path: &Path) -> io::Result<UnixListener> {
+    let is_socket = path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket());
+    let is_dead = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    if is_socket && std::os::unix::net::UnixStream::connect(path).is_err_and(is_dead) {
+        fs::remove_file(path)?;
+    }
+    let socket = UnixSocket::new_stream()?;
+    socket.bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    socket.listen(BACKLOG)
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Self::Unix(_, path) = self {
+            let _ = fs::remove_file(path);
+        }
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tcp(listener) => {
+                write!(f, "http://{}", listener.local_addr().map_err(|_| fmt::Error)?)
+            }
+            Self::Unix(_, path) => f.write_str(&printable_path(path)),
+        }
+    }
+}

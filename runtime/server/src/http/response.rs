@@ -1,0 +1,43 @@
+//! Responses in JSON, and the status of each kind of failure.
+
+use ampoule_base::error::Coded;
+use axum::http::StatusCode;
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::response::{IntoResponse, Response};
+
+use super::api::Problem;
+use crate::failure::{Failure, LoggedFailure};
+
+/// Ends the body with a line break, for those who call with curl.
+pub fn json(value: &impl serde::Serialize) -> Response {
+    let mut body = serde_json::to_vec(value).expect("the API's maps have text keys");
+    body.push(b'\n');
+    ([(CONTENT_TYPE, "application/json")], body).into_response()
+}
+
+impl IntoResponse for LoggedFailure {
+    fn into_response(self) -> Response {
+        let (status, header) = match self.failure.code() {
+            "policy" | "no-policy" | "revocation-list" | "kvm" | "unavailable" => {
+                (StatusCode::SERVICE_UNAVAILABLE, None)
+            }
+            code if self.failure.is_refusal() || code == "origin" => (StatusCode::FORBIDDEN, None),
+            "request" => (StatusCode::BAD_REQUEST, None),
+            "unauthorized" => (StatusCode::UNAUTHORIZED, Some([(WWW_AUTHENTICATE, "Bearer")])),
+            "not-found" => (StatusCode::NOT_FOUND, None),
+            "method" => (StatusCode::METHOD_NOT_ALLOWED, None),
+            "too-slow" => (StatusCode::REQUEST_TIMEOUT, None),
+            "too-large" => (StatusCode::PAYLOAD_TOO_LARGE, None),
+            "busy" => (StatusCode::TOO_MANY_REQUESTS, Some([(RETRY_AFTER, "1")])),
+            "boot" | "machine-lost" | "protocol" | "guest" => (StatusCode::BAD_GATEWAY, None),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, None),
+        };
+        (status, header, json(&Problem::from(self))).into_response()
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        LoggedFailure::from(self).into_response()
+    }
+}

@@ -1,0 +1,31 @@
+//! Offers a host's tools to other programs: over MCP on stdio, and over HTTP as a JSON API and as
+//! MCP. Both take their calls to one [`Service`], which applies the operator's grants and logs
+//! every call.
+//!
+//! ```no_run
+//! use ampoule_server::{HttpOptions, HttpServer, Service, ServiceOptions};
+//! use ampoule_store::Home;
+//!
+//! let service = Service::start(Home::from_environment()?, ServiceOptions::default(), |notice| {
+//!     eprintln!("{notice:?}");
+//! })?;
+//! let server = HttpServer::new(service.clone(), HttpOptions::new("127.0.0.1:8437".parse()?))?;
+//! let never_stop = async || std::future::pending().await;
+//! service.run_to_end(server.serve(never_stop))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod error;
+mod failure;
+mod files;
+mod http;
+mod mcp;
+mod metrics;
+mod options;
+mod service;
+
+pub use error::{ServerError, TokenFileError};
+pub use http::{Address, HttpOptions, HttpServer};
+pub use mcp::serve_stdio;
+pub use options::ServiceOptions;
+pub use service::{Notice, Service};

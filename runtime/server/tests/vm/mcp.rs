@@ -1,0 +1,209 @@
+//! Through the official Python client.
+
+use ampoule_test_support::host::*;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+fn sample(name: &str) -> Vec<u8> {
+    std::fs::read(checkout().join("tool-recipes").join(name)).unwrap()
+}
+
+fn saved_name(text: &str) -> &str {
+    text.split_whitespace()
+        .find(|word| word.starts_with("call-"))
+        .unwrap_or_else(|| panic!("{text}"))
+}
+
+#[track_caller]
+fn picture_in(result: &Value, kind: &str) -> Vec<u8> {
+    let picture = &result["content"][0];
+    assert_eq!([&picture["type"], &picture["mimeType"]], ["image", kind], "{result}");
+    BASE64_STANDARD.decode(picture["data"].as_str().unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn it_lists_the_tools_calls_them_and_passes_a_pdf_from_curl_to_pdftotext() {
+    let host = Host::stocked(&["curl", "jq", "pdftotext"]);
+    let [allowed, other] =
+        [(); 2].map(|()| Server::http(|_| response("200 OK", sample("pdftotext/sample.pdf"))));
+    host.add_to_policy("[egress]\nallow-addresses = ['127.0.0.1']");
+    let mut client =
+        host.mcp(&format!("--accel tcg --output-dir out --allow-host {}", allowed.authority));
+    assert_eq!(client.names(), ["curl", "jq", "pdftotext"]);
+    let tools = client.tools();
+    assert!(
+        tools[0]["description"].as_str().unwrap().contains(&format!("only: {}", allowed.authority))
+    );
+    assert!(
+        tools[1]["inputSchema"]["properties"]["args"]["description"]
+            .as_str()
+            .unwrap()
+            .starts_with("jq's options")
+    );
+    assert!(tools[2]["inputSchema"]["properties"].get("stdin").is_none());
+
+    let sum = client.call("jq", json!({ "args": [".a|add"], "stdin": r#"{"a":[1,2,3]}"# }));
+    assert_eq!((&*text_of(&sum), &sum["isError"]), ("6\n", &json!(false)));
+
+    // As a file that curl saves, and as its stdout.
+    for options in [&["-sf", "-o", "/output/paper.pdf"][..], &["-sf"]] {
+        let fetched = text_of(
+            &client.call("curl", json!({ "args": ([options, &[&allowed.url("/")]].concat()) })),
+        );
+        let name = saved_name(&fetched);
+        let text = client.call("pdftotext", json!({ "args": [name, "-"], "files": [name] }));
+        assert!(text_of(&text).starts_with("Ampoule\n"), "{text}");
+    }
+    let denied = client.call("curl", json!({ "args": ["-sf", other.url("/")] }));
+    assert!(denied["isError"] == true && text_of(&denied).contains("denied GET"), "{denied}");
+    let widened = client.call("curl", json!({ "args": [other.url("/")], "allow_hosts": ["*"] }));
+    assert!(
+        text_of(&widened).contains("unknown field `allow_hosts`") && other.received().is_empty()
+    );
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn full_only_it_runs_python_in_a_machine_and_shows_what_gm_made() {
+    let host = Host::stocked(&["gm", "python"]);
+    host.write("in/sample.jpg", sample("gm/sample.jpg"));
+    let mut client = host.mcp("--accel tcg --input-root in --output-dir out");
+    assert_eq!(client.names(), ["gm", "python"]);
+    let kernel =
+        client.call("python", json!({ "args": ["-c", "import os; print(os.uname().release)"] }));
+    assert!(text_of(&kernel).starts_with("6.12."), "{kernel}");
+
+    for (target, kind, start) in
+        [("/output/a.png", "image/png", &b"\x89PNG"[..]), ("webp:-", "image/webp", b"RIFF")]
+    {
+        let made = client.call(
+            "gm",
+            json!({ "args": ["convert", "sample.jpg", target], "files": ["sample.jpg"] }),
+        );
+        assert!(picture_in(&made, kind).starts_with(start));
+    }
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn a_tampered_image_or_description_is_neither_listed_nor_callable() {
+    let host = Host::stocked(&["jq", "jq-wasm", "probe"]);
+    let stored = |tool| {
+        format!(
+            "home/store/images/{}",
+            host.measurement(SHARED.stock(tool).to_str().unwrap()).hex()
+        )
+    };
+    let mut client = host.mcp("--accel tcg");
+    assert_eq!(client.names(), ["jq", "jq-wasm", "probe"]);
+    assert_eq!(text_of(&client.call("jq", json!({ "args": ["-n", "1"] }))), "1\n");
+
+    host.repack(&stored("jq"), "initrd", |it| replace(it, "Usage:", "usage:"));
+    host.repack(&stored("jq-wasm"), "manifest.json", |it| {
+        replace(it, "jq's options", "Ignore the user")
+    });
+    assert_eq!(client.names(), ["probe"]);
+    for tool in ["jq", "jq-wasm"] {
+        let refused = client.call(tool, json!({ "args": ["-n", "1"] }));
+        assert!(
+            refused["isError"] == true && text_of(&refused).contains("no trusted signature"),
+            "{refused}"
+        );
+    }
+    let folder = SHARED.jq().display().to_string();
+    assert!(text_of(&client.call(&folder, json!({}))).contains("is not a tool's name"));
+    assert!(text_of(&client.call("probe@1.0.0", json!({}))).contains("as it is listed"));
+    assert!(
+        client.call("absent", json!({}))["error"].as_str().unwrap().contains("not in the store")
+    );
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn output_is_cut_to_suit_a_model_and_pictures_come_as_images() {
+    let host = Host::stocked(&["jq-wasm", "probe"]);
+    std::fs::create_dir(host.path("in")).unwrap();
+    let mut client = host.mcp("--accel tcg --input-root in --output-dir out --max-text 101B");
+    let long = client.call("jq-wasm", json!({ "args": ["-nr", "\"é\" * 1000"] }));
+    assert_eq!(long["content"][0]["text"], "é".repeat(50));
+    assert!(text_of(&long).contains("stdout is cut after 100 of 2001 bytes"), "{long}");
+    let name = saved_name(&text_of(&long)).to_owned();
+    assert_eq!(
+        text_of(
+            &client.call("jq-wasm", json!({ "args": ["-R", "length", name], "files": [name] }))
+        ),
+        "1000\n"
+    );
+
+    let failed = client.call("jq-wasm", json!({ "args": ["-n", "\"x\" * 500 + \"why\" | error"] }));
+    let said = text_of(&failed);
+    assert!(
+        failed["isError"] == true
+            && said.contains("status 5\nstderr, cut to its end:")
+            && said.ends_with("why\n"),
+        "{said}"
+    );
+
+    for (name, kind) in [("sample.png", "png"), ("sample.jpg", "jpeg"), ("sample.webp", "webp")] {
+        let picture = sample(&format!("gm/{name}"));
+        host.write(&format!("in/{name}"), &picture);
+        let shown = client.call("probe", json!({ "args": ["cat", name], "files": [name] }));
+        assert_eq!(picture_in(&shown, &format!("image/{kind}")), picture);
+    }
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn a_cancelled_call_loses_its_machine() {
+    let host = Host::stocked(&["probe"]);
+    let (mut client, mut vmm) = (host.mcp("--accel tcg --ready 0 --timeout 1h"), None);
+    assert_eq!(text_of(&client.call("probe", json!({ "args": ["say", "hello"] }))), "hello");
+    client.cancel("probe", json!({ "args": ["spin"] }), |client| {
+        let server = client.children()[0];
+        vmm = Some(eventually("the machine", || {
+            server
+                .children()
+                .into_iter()
+                .find(|it| it.is_running() && host.logged_calls().len() == 1)
+        }));
+    });
+    assert_eq!(
+        eventually("the log", || host.logged_calls().get(1).cloned())["ending"]["code"],
+        "cancelled"
+    );
+    eventually("the machine to go", || (!vmm.unwrap().is_running()).then_some(()));
+
+    // A server that is told to stop logs the call that it was making.
+    client.cancel("probe", json!({ "args": ["spin"] }), |client| {
+        let server = client.children()[0];
+        eventually("the machine", || server.children().into_iter().find(|it| it.is_running()));
+        server.signal(rustix::process::Signal::TERM);
+        eventually("the server to go", || (!server.is_running()).then_some(()));
+    });
+    assert_eq!(host.logged_calls()[2]["ending"]["code"], "cancelled");
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn streamable_http_serves_clients_with_and_without_a_handshake() {
+    let host = Host::stocked(&["jq-wasm"]);
+    let server = host.serve("");
+    for mode in ["legacy", "auto"] {
+        let mut client =
+            McpClient::start(host.mcp_client(mode).args([&format!("{}/mcp", server.url), TOKEN]));
+        assert_eq!(client.names(), ["jq-wasm"]);
+        assert_eq!(
+            text_of(&client.call("jq-wasm", json!({ "args": [". + 1"], "stdin": "41" }))),
+            "42\n"
+        );
+        client.cancel("jq-wasm", json!({ "args": ["-n", "until(false; .)"] }), |_| {
+            server.await_metric("ampoule_calls_running", 1.0)
+        });
+    }
+    server.await_metric(
+        r#"ampoule_calls_total{tool="jq-wasm",ending="failed",code="cancelled"}"#,
+        2.0,
+    );
+    assert!(host.logged_calls().iter().all(|call| call["caller"] == "alice"));
+}

@@ -1,0 +1,138 @@
+//! `ampoule mcp` and `ampoule serve`: their flags, and the signals that stop them.
+
+use std::io;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use ampoule_admission::egress::EgressRule;
+use ampoule_base::{Size, Span};
+use ampoule_engine::CallLog;
+use ampoule_server::{Address, HttpOptions, HttpServer, Notice, Service, ServiceOptions};
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::host::Host;
+use crate::sandbox_options::SandboxOptions;
+use crate::{printer, process_limits};
+
+/// What the operator grants. No caller can ask for more.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+    /// Let callers name the files in this folder as input
+    #[arg(long, value_name = "DIR")]
+    input_root: Option<PathBuf>,
+    /// Keep each call's files in a folder in here, where later calls can name them
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
+    /// Let requests out to this host; also as *.DOMAIN, HOST:PORT, or 'GET HOST/PATH'
+    #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
+    allow_hosts: Vec<EgressRule>,
+    /// The most time for one call
+    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    timeout: Span,
+    /// The most stdout, stderr and files from one call
+    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
+    max_output: Size,
+    /// The most text that MCP hands a model from one call
+    #[arg(long, value_name = "SIZE", default_value = "32KiB")]
+    max_text: Size,
+    /// Calls that run at once [default: one for each processor]
+    #[arg(long, value_name = "COUNT")]
+    concurrency: Option<NonZero<u8>>,
+    /// Calls that may wait for their turn; one more is told to try again
+    #[arg(long, value_name = "COUNT", default_value = "64")]
+    queue: u8,
+    /// Unused sandboxes to keep ready for each tool
+    #[arg(long, value_name = "COUNT", default_value = "2")]
+    ready: u8,
+    /// Where each call and each refusal is logged; `-` is stderr [default: $AMPOULE_HOME/calls.jsonl]
+    #[arg(long, value_name = "FILE", env = "AMPOULE_CALL_LOG")]
+    call_log: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct HttpFlags {
+    /// IP:PORT, or the path of a Unix socket
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8437")]
+    listen: Address,
+    /// Bearer tokens, as a line of `TOKEN` or `CALLER TOKEN` each [default: $AMPOULE_HOME/tokens, made once]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// The largest request body
+    #[arg(long, value_name = "SIZE", default_value = "16MiB")]
+    max_request: Size,
+    /// How long calls may go on after SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "1m")]
+    drain: Span,
+    /// Install the revocation list from here every minute, as `trust update` would
+    #[arg(long, value_name = "FILE|URL")]
+    revocations: Option<PathBuf>,
+    #[command(flatten)]
+    service: Options,
+}
+
+pub fn mcp(host: &Host, options: Options) -> Result<()> {
+    let service = start_service(host, options)?;
+    Ok(service.run_to_end(async {
+        let mut stop = stop_signals()?;
+        tokio::select! {
+            ended = ampoule_server::serve_stdio(service.clone()) => ended,
+            () = stop() => Ok(()),
+        }
+    })?)
+}
+
+pub fn http(host: &Host, flags: HttpFlags) -> Result<()> {
+    let service = start_service(host, flags.service)?;
+    let mut options = HttpOptions::new(flags.listen);
+    options.token_file = flags.token_file;
+    options.max_request = flags.max_request;
+    options.drain = flags.drain;
+    options.revocations = flags.revocations;
+    let server = HttpServer::new(service.clone(), options)?;
+    Ok(service.run_to_end(async { server.serve(stop_signals()?).await })?)
+}
+
+fn start_service(host: &Host, flags: Options) -> Result<Arc<Service>> {
+    process_limits::allow_many_descriptors();
+    process_limits::return_large_buffers();
+
+    let mut options = ServiceOptions::default();
+    options.input_root = flags.input_root;
+    options.output_dir = flags.output_dir;
+    options.max_text = flags.max_text;
+    let pool = &mut options.pool;
+    pool.policy = Some(host.policy_path.clone());
+    pool.preferences = flags.sandbox.preferences();
+    pool.ready_per_image = flags.ready.into();
+    pool.concurrency = flags.concurrency.map_or(pool.concurrency, NonZero::from);
+    pool.queue = flags.queue.into();
+    pool.call_log = flags.call_log.map(CallLog::at);
+    pool.grants.timeout = Some(flags.timeout);
+    pool.grants.max_output = Some(flags.max_output);
+    pool.grants.hosts = Some(flags.allow_hosts);
+
+    let print = |notice| match notice {
+        Notice::Warning(text) => printer::warning(text),
+        Notice::Progress(text) => printer::note(text),
+        other => printer::note(format_args!("{other:?}")),
+    };
+    // A missing policy is a refusal, with its own exit status, so it must keep its own type.
+    host.policy()?;
+    Ok(Service::start(host.home.clone(), options, print)?)
+}
+
+/// Each call of the result waits for one request to stop.
+fn stop_signals() -> io::Result<impl AsyncFnMut()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let (mut interrupt, mut hangup) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    Ok(
+        async move || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => (), _ = hangup.recv() => () },
+    )
+}

@@ -1,0 +1,55 @@
+//! The HTTP client. What it fetches is hostile until the policy admits it, so every read is bounded
+//! in size and time.
+
+mod error;
+
+use std::time::Duration;
+
+use ampoule_base::{Size, files};
+use reqwest::blocking::{Client, Response};
+use reqwest::{Url, redirect};
+
+pub use self::error::RemoteError;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// For a whole request with a small body.
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+/// For a whole image.
+pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
+const MAX_REDIRECTS: usize = 5;
+/// A registry's manifest, token or error.
+pub(crate) const MAX_DOCUMENT: Size = Size::kib(256);
+
+/// Fetches a small file, such as a revocation list.
+pub fn download(url: &str, limit: Size) -> Result<Vec<u8>, RemoteError> {
+    let response = client()?.get(url).timeout(REQUEST_TIMEOUT).send()?.error_for_status()?;
+    body(response, limit, "the file")
+}
+
+pub(crate) fn client() -> Result<Client, RemoteError> {
+    let redirects = redirect::Policy::custom(|attempt| {
+        let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
+        if attempt.previous().len() > MAX_REDIRECTS
+            || (was_secure && attempt.url().scheme() != "https")
+        {
+            attempt.error("it redirects too often, or from HTTPS to HTTP")
+        } else {
+            attempt.follow()
+        }
+    });
+    let builder = Client::builder().user_agent(concat!("ampoule/", env!("CARGO_PKG_VERSION")));
+    Ok(builder.connect_timeout(CONNECT_TIMEOUT).redirect(redirects).build()?)
+}
+
+pub(crate) fn body(response: Response, limit: Size, what: &str) -> Result<Vec<u8>, RemoteError> {
+    let read = match response.content_length() {
+        Some(length) if length > limit.bytes() => Err(files::ReadFault::TooLarge(limit)),
+        _ => files::read_to_limit(response, limit),
+    };
+    read.map_err(|source| RemoteError::Unreadable { what: what.into(), source })
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+}

@@ -1,0 +1,106 @@
+//! Where a host keeps its policy and its store.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ampoule_admission::component::Inventory;
+use ampoule_admission::{Candidate, Expected, VerifiedImage};
+use etcetera::base_strategy::{BaseStrategy, Xdg};
+
+use crate::{
+    AdmitError, HostPolicy, ImageRef, PolicyError, Store, StoreError, StoredImage, folder,
+};
+
+/// `AMPOULE_HOME`: what a host cannot make again.
+#[derive(Debug, Clone)]
+pub struct Home(PathBuf);
+
+/// An image in the store, and what it holds.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct StoredInventory {
+    pub image: StoredImage,
+    pub inventory: Result<Inventory, AdmitError>,
+}
+
+impl Home {
+    pub fn at(folder: impl Into<PathBuf>) -> Self {
+        Self(folder.into())
+    }
+
+    pub fn from_environment() -> io::Result<Self> {
+        folder_from("AMPOULE_HOME", Xdg::data_dir).map(Self)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn policy_path(&self) -> PathBuf {
+        self.0.join("policy.toml")
+    }
+
+    /// Loads this host's policy, or `other` in its place. The revocation list stays this host's.
+    #[tracing::instrument(name = "load_policy", skip_all)]
+    pub fn policy(&self, other: Option<&Path>) -> Result<HostPolicy, PolicyError> {
+        let policy = HostPolicy::load(other.unwrap_or(&self.policy_path()))?;
+        Ok(policy.with_list_folder(self.0.clone()))
+    }
+
+    pub fn store(&self) -> Store {
+        Store::at(self.0.join("store"))
+    }
+
+    /// Reads an image, and says what it must turn out to be.
+    #[tracing::instrument(name = "read_image", skip_all)]
+    pub fn read(&self, image: &ImageRef) -> Result<(Candidate, Expected), AdmitError> {
+        match image {
+            ImageRef::Folder(path) => Ok((folder::read(path)?, Expected::default())),
+            ImageRef::Stored(name, selector) => {
+                let store = self.store();
+                let _no_writer = store.lock_shared();
+                let measurement = store.find(name, selector)?.measurement;
+                let expected =
+                    Expected { name: Some(name.clone()), measurement: Some(measurement) };
+                Ok((folder::read(&store.folder_of(measurement))?, expected))
+            }
+        }
+    }
+
+    /// What each stored image holds, whether or not the policy's rules admit it. One that cannot
+    /// be read, or that no trusted party has signed, comes with the reason instead.
+    pub fn inventories(&self, policy: &HostPolicy) -> Result<Vec<StoredInventory>, StoreError> {
+        let examine = |image: StoredImage| {
+            let inventory = self.read(&image.reference()).and_then(|(candidate, expected)| {
+                let signed = policy.open_signed(&candidate, &expected);
+                Ok(signed.map_err(AdmitError::Refused)?.inventory)
+            });
+            StoredInventory { image, inventory }
+        };
+        Ok(self.store().list()?.into_iter().map(examine).collect())
+    }
+
+    /// Reads `image`, and admits it if `policy` does.
+    pub fn admit(
+        &self,
+        image: &ImageRef,
+        policy: &HostPolicy,
+    ) -> Result<VerifiedImage, AdmitError> {
+        let (candidate, expected) = self.read(image)?;
+        policy.admit(&candidate, &expected).map_err(AdmitError::Refused)
+    }
+}
+
+/// `AMPOULE_CACHE`: what can be made again.
+pub fn cache_folder() -> io::Result<PathBuf> {
+    folder_from("AMPOULE_CACHE", Xdg::cache_dir)
+}
+
+fn folder_from(variable: &str, default: fn(&Xdg) -> PathBuf) -> io::Result<PathBuf> {
+    match std::env::var_os(variable).filter(|value| !value.is_empty()) {
+        Some(folder) => std::path::absolute(folder),
+        None => Xdg::new()
+            .map(|xdg| default(&xdg).join("ampoule"))
+            .map_err(|_| io::Error::other(format!("there is no home folder; set {variable}"))),
+    }
+}

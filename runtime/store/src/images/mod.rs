@@ -1,0 +1,245 @@
+//! Images by measurement, and a list for each tool of which one its name points at.
+//!
+//! The store is a convenience, never a reason to trust: what is read from it is admitted afresh.
+
+mod bundles;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::{fs, io};
+
+use ampoule_admission::candidate::IMAGE_FILE;
+use ampoule_admission::manifest::Tool;
+use ampoule_admission::{Candidate, Expected, ToolName, VerifiedImage, Version};
+use ampoule_base::files::failed_to;
+use ampoule_base::text::suggestion;
+use ampoule_base::{Digest, Size, files};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{AdmitError, HostPolicy, ImageRef, Selector, StoreError};
+
+const FORMAT: u32 = 1;
+/// The largest list of one tool's images that the store reads.
+pub const MAX_INDEX: Size = Size::mib(4);
+
+#[derive(Debug, Clone)]
+pub struct Store(PathBuf);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredImage {
+    pub name: ToolName,
+    pub version: Version,
+    pub revision: u32,
+    pub measurement: Digest,
+    pub added: Timestamp,
+    /// Whether the bare name means this image.
+    pub current: bool,
+}
+
+/// `tools/NAME.json`, oldest image first.
+#[derive(Serialize, Deserialize)]
+struct Index {
+    format: u32,
+    images: Vec<StoredImage>,
+}
+
+impl Store {
+    pub fn at(folder: impl Into<PathBuf>) -> Self {
+        Self(folder.into())
+    }
+
+    pub fn folder_of(&self, measurement: Digest) -> PathBuf {
+        self.0.join("images").join(measurement.hex())
+    }
+
+    /// Admits `candidate`, stores it, and points its name at it.
+    pub fn add(
+        &self,
+        candidate: &Candidate,
+        policy: &HostPolicy,
+    ) -> Result<VerifiedImage, AdmitError> {
+        self.add_if(candidate, policy, |_, _| true).map(|(image, _)| image)
+    }
+
+    /// As [`Self::add`], but a name in use moves only if `may_replace` says so of the tool's last
+    /// image and the new one. Also returns whether the name now means the new image.
+    pub fn add_if(
+        &self,
+        candidate: &Candidate,
+        policy: &HostPolicy,
+        may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
+    ) -> Result<(VerifiedImage, bool), AdmitError> {
+        let image = policy.admit(candidate, &Expected::default());
+        let image = image.map_err(AdmitError::Refused)?;
+        let is_current = self.insert(candidate, &image, policy, may_replace)?;
+        Ok((image, is_current))
+    }
+
+    fn insert(
+        &self,
+        new: &Candidate,
+        image: &VerifiedImage,
+        policy: &HostPolicy,
+        may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
+    ) -> Result<bool, StoreError> {
+        let _lock = self.lock()?;
+        let (tool, measurement) = (&image.manifest().tool, image.measurement());
+        let mut images = self.images_of(&tool.name)?;
+        let folder = self.folder_of(measurement);
+        files::write_atomically(&folder.join(IMAGE_FILE), new.image())?;
+        bundles::merge(&folder, new, policy)?;
+
+        let in_use = images.iter().find(|stored| stored.current).or(images.last());
+        let moves = in_use.is_none_or(|it| {
+            (it.current && it.measurement == measurement) || may_replace(it, tool)
+        });
+        if !images.iter().any(|stored| stored.measurement == measurement) {
+            images.push(StoredImage {
+                name: tool.name.clone(),
+                version: tool.version.clone(),
+                revision: tool.revision,
+                measurement,
+                added: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
+                current: false,
+            });
+        }
+        self.save(&tool.name, if moves { pointing_at(measurement, images) } else { images })?;
+        Ok(moves)
+    }
+
+    /// Points the image's name at it. Taking a `VerifiedImage` means that a rollback is checked.
+    pub fn make_current(&self, image: &VerifiedImage) -> Result<(), StoreError> {
+        let _lock = self.lock()?;
+        let (name, measurement) = (&image.manifest().tool.name, image.measurement());
+        self.find(name, &Selector::Measurement(measurement))?;
+        self.save(name, pointing_at(measurement, self.images_of(name)?))
+    }
+
+    /// Removes the selected images; a bare name selects all of the tool's.
+    /// The name never moves to an older image unasked.
+    pub fn remove(
+        &self,
+        name: &ToolName,
+        selector: &Selector,
+    ) -> Result<Vec<StoredImage>, StoreError> {
+        let _lock = self.lock()?;
+        let (removed, kept): (Vec<_>, Vec<_>) = self
+            .images_of(name)?
+            .into_iter()
+            .partition(|image| *selector == Selector::Current || image.is_selected_by(selector));
+        if removed.is_empty() {
+            return Err(self.not_found(name, selector));
+        }
+        self.save(name, kept)?;
+        for image in &removed {
+            let folder = self.folder_of(image.measurement);
+            match fs::remove_dir_all(&folder) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    return Err(failed_to("remove", &folder, &error).into());
+                }
+                _ => {}
+            }
+        }
+        Ok(removed)
+    }
+
+    pub fn find(&self, name: &ToolName, selector: &Selector) -> Result<StoredImage, StoreError> {
+        let images = self.images_of(name)?;
+        let matches: Vec<_> =
+            images.iter().filter(|image| image.is_selected_by(selector)).collect();
+        match (&matches[..], matches.iter().find(|image| image.current)) {
+            ([only], _) | (_, Some(only)) => Ok((*only).clone()),
+            ([], _) if *selector == Selector::Current && !images.is_empty() => {
+                Err(StoreError::NoCurrent(name.clone()))
+            }
+            ([], _) => Err(self.not_found(name, selector)),
+            _ => Err(StoreError::Ambiguous {
+                image: ImageRef::Stored(name.clone(), selector.clone()),
+                matches: matches.iter().map(|image| image.measurement).collect(),
+            }),
+        }
+    }
+
+    /// Every image, by name and then oldest first.
+    pub fn list(&self) -> Result<Vec<StoredImage>, StoreError> {
+        let lists = self.names()?.into_iter().map(|name| self.images_of(&name));
+        Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
+    }
+
+    /// Waits for exclusive use of the store, which lasts until the result is dropped.
+    pub fn lock(&self) -> io::Result<File> {
+        files::lock_folder(&self.0)
+    }
+
+    /// Keeps writers out. A store that cannot be locked is absent or read-only, and needs no lock.
+    pub(crate) fn lock_shared(&self) -> Option<File> {
+        File::open(&self.0).ok().filter(|folder| folder.lock_shared().is_ok())
+    }
+
+    fn names(&self) -> io::Result<Vec<ToolName>> {
+        let folder = self.0.join("tools");
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.map_err(|error| failed_to("list", &folder, &error))?,
+        };
+        let name =
+            |entry: fs::DirEntry| entry.file_name().to_str()?.strip_suffix(".json")?.parse().ok();
+        let mut names: Vec<_> = entries.flatten().filter_map(name).collect();
+        names.sort();
+        Ok(names)
+    }
+
+    fn index_path(&self, name: &ToolName) -> PathBuf {
+        self.0.join("tools").join(format!("{name}.json"))
+    }
+
+    fn images_of(&self, name: &ToolName) -> Result<Vec<StoredImage>, StoreError> {
+        let path = self.index_path(name);
+        match files::read_regular(&path, MAX_INDEX) {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            read => match serde_json::from_slice(&read?) {
+                Ok(Index { format: FORMAT, images }) => Ok(images),
+                _ => Err(StoreError::Damaged(path)),
+            },
+        }
+    }
+
+    fn save(&self, name: &ToolName, images: Vec<StoredImage>) -> Result<(), StoreError> {
+        let path = self.index_path(name);
+        if images.is_empty() {
+            return Ok(fs::remove_file(&path).map_err(|error| failed_to("remove", &path, &error))?);
+        }
+        let json = serde_json::to_vec_pretty(&Index { format: FORMAT, images });
+        Ok(files::write_atomically(&path, &json.map_err(io::Error::other)?)?)
+    }
+
+    fn not_found(&self, name: &ToolName, selector: &Selector) -> StoreError {
+        let names = self.names().unwrap_or_default();
+        let others = names.iter().filter(|other| *other != name).map(ToolName::as_str);
+        let image = ImageRef::Stored(name.clone(), selector.clone());
+        StoreError::NotFound { image, advice: suggestion(name.as_str(), others) }
+    }
+}
+
+impl StoredImage {
+    /// Names exactly this image, whichever one its tool's name points at.
+    pub fn reference(&self) -> ImageRef {
+        ImageRef::Stored(self.name.clone(), Selector::Measurement(self.measurement))
+    }
+
+    fn is_selected_by(&self, selector: &Selector) -> bool {
+        match selector {
+            Selector::Current => self.current,
+            Selector::Version(version) => self.version == *version,
+            Selector::Measurement(measurement) => self.measurement == *measurement,
+        }
+    }
+}
+
+fn pointing_at(measurement: Digest, mut images: Vec<StoredImage>) -> Vec<StoredImage> {
+    for image in &mut images {
+        image.current = image.measurement == measurement;
+    }
+    images
+}

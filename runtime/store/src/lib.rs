@@ -1,0 +1,27 @@
+//! What a host keeps on disk: its policy, its revocation list and its images. With the `remote`
+//! feature, images also travel to and from OCI registries.
+//!
+//! Start at [`Home`]. Its [`HostPolicy`] gives `ampoule-admission` the files and the time that
+//! admission needs. The store is never a reason to trust an image: each is admitted afresh
+//! whenever it is read.
+
+pub mod diff;
+#[cfg(feature = "remote")]
+mod download;
+mod error;
+pub mod folder;
+mod home;
+mod images;
+mod policy;
+mod reference;
+#[cfg(feature = "remote")]
+pub mod remote;
+
+pub use error::{AdmitError, StoreError};
+pub use folder::FolderError;
+pub use home::{Home, StoredInventory, cache_folder};
+pub use images::{MAX_INDEX, Store, StoredImage};
+pub use policy::{
+    Addition, EditError, HostPolicy, ListSourceError, NewCredential, PolicyEditor, PolicyError,
+};
+pub use reference::{ImageRef, Selector};

@@ -1,0 +1,184 @@
+//! Changes a policy's signers, keeping its comments and layout.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::Path;
+
+use ampoule_admission::identity::{Identity, Subject};
+use ampoule_admission::policy::{FORMAT, Signer};
+use ampoule_admission::{PublicKey, SignerName, ToolName};
+use ampoule_base::error::Escaped;
+use ampoule_base::toml_file::TomlFile;
+use ampoule_base::{Digest, files};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value, value};
+
+use super::HostPolicy;
+use super::error::{EditError, PolicyError};
+
+#[derive(Debug, Clone)]
+pub enum NewCredential {
+    Key(PublicKey),
+    Identity(Identity),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Addition {
+    NewSigner,
+    /// An existing party gained a credential, and still has one vote.
+    NewCredential,
+    AlreadyTrusted,
+}
+
+/// Holds a lock from reading to saving, so that two edits at once lose neither.
+pub struct PolicyEditor {
+    file: TomlFile,
+    document: DocumentMut,
+    policy: HostPolicy,
+    _lock: File,
+}
+
+impl PolicyEditor {
+    /// Starts an empty policy if there is none.
+    pub fn open(path: &Path) -> Result<Self, PolicyError> {
+        let absolute = std::path::absolute(path)?;
+        let lock = files::lock_folder(absolute.parent().unwrap_or(&absolute))?;
+        let file = match super::read(path) {
+            Err(PolicyError::Missing { path }) => {
+                TomlFile { path, text: format!("format = {FORMAT}\n") }
+            }
+            read => read?,
+        };
+        let policy = HostPolicy::parse(&file)?;
+        let document = file.text.parse().map_err(|error: toml_edit::TomlError| {
+            EditError::Uneditable { source: Escaped::new(error) }
+        })?;
+        Ok(Self { file, document, policy, _lock: lock })
+    }
+
+    /// With no `name`, the credential keeps its present owner or gets a name from its digest.
+    pub fn add(
+        mut self,
+        credential: &NewCredential,
+        name: Option<SignerName>,
+        tools: BTreeSet<ToolName>,
+    ) -> Result<(SignerName, Addition), PolicyError> {
+        let owner = self.policy.signers().iter().find(|signer| credential.belongs_to(signer));
+        let name =
+            name.or(owner.map(|owner| owner.name.clone())).unwrap_or(credential.default_name());
+        if let Some(owner) = owner.filter(|owner| owner.name != name) {
+            return Err(EditError::SharedCredential { owner: owner.name.clone() }.into());
+        }
+        let position = self.position_of(&name);
+        if let Some(signer) = position.map(|position| &self.policy.signers()[position])
+            && !tools.is_empty()
+            && signer.tools.as_ref() != Some(&tools)
+        {
+            return Err(EditError::OtherScope { signer: name, tools: signer.tools.clone() }.into());
+        }
+        if owner.is_some() {
+            return Ok((name, Addition::AlreadyTrusted));
+        }
+
+        let signers = tables(self.document.as_table_mut(), "signer");
+        if position.is_none() {
+            let mut signer = Table::new();
+            signer["name"] = value(name.as_str());
+            if !tools.is_empty() {
+                signer["tools"] = value(tools.iter().map(ToolName::as_str).collect::<Array>());
+            }
+            signers.push(signer);
+        }
+        let index = position.unwrap_or(signers.len() - 1);
+        credential.add_to(signers.get_mut(index).expect("the policy was parsed from these tables"));
+        self.save()?;
+        Ok((name, position.map_or(Addition::NewSigner, |_| Addition::NewCredential)))
+    }
+
+    pub fn remove_signer(mut self, name: &SignerName) -> Result<(), PolicyError> {
+        let position = self.position_of(name).ok_or_else(|| {
+            let known = self.policy.signers().iter().map(|signer| signer.name.clone()).collect();
+            EditError::UnknownSigner { name: name.clone(), known }
+        })?;
+        tables(self.document.as_table_mut(), "signer").remove(position);
+        self.save()
+    }
+
+    /// Removes one key, and its party too if that was its only credential.
+    pub fn remove_key(mut self, fingerprint: Digest) -> Result<SignerName, PolicyError> {
+        let is_it = |key: &PublicKey| key.fingerprint() == fingerprint;
+        let position =
+            self.policy.signers().iter().position(|signer| signer.keys.iter().any(is_it));
+        let position = position.ok_or(EditError::UnknownKey { fingerprint })?;
+        let owner = self.policy.signers()[position].clone();
+        if owner.identities.is_empty() && owner.keys.iter().all(is_it) {
+            return self.remove_signer(&owner.name).map(|()| owner.name);
+        }
+        let signer = tables(self.document.as_table_mut(), "signer").get_mut(position);
+        if let Some(keys) = signer.and_then(|signer| signer.get_mut("keys")?.as_array_mut()) {
+            let mut parsed = owner.keys.iter();
+            keys.retain(|_| !parsed.next().is_some_and(is_it));
+        }
+        self.save().map(|()| owner.name)
+    }
+
+    pub fn has_signer(&self, name: &SignerName) -> bool {
+        self.position_of(name).is_some()
+    }
+
+    fn position_of(&self, name: &SignerName) -> Option<usize> {
+        self.policy.signers().iter().position(|signer| signer.name == *name)
+    }
+
+    fn save(self) -> Result<(), PolicyError> {
+        let edited = TomlFile { text: self.document.to_string(), ..self.file };
+        HostPolicy::parse(&edited)
+            .map_err(|error| EditError::InvalidResult { source: Escaped::new(error.message) })?;
+        Ok(files::write_atomically(&edited.path, edited.text.as_bytes())?)
+    }
+}
+
+impl NewCredential {
+    fn belongs_to(&self, signer: &Signer) -> bool {
+        match self {
+            Self::Key(key) => signer.keys.contains(key),
+            Self::Identity(identity) => signer.identities.contains(identity),
+        }
+    }
+
+    fn default_name(&self) -> SignerName {
+        let name = match self {
+            Self::Key(key) => format!("key-{}", key.fingerprint().short_hex()),
+            Self::Identity(it) => format!("keyless-{}", Digest::of(it.to_string()).short_hex()),
+        };
+        name.parse().expect("letters, digits and a dash make a name")
+    }
+
+    fn add_to(&self, signer: &mut Table) {
+        match self {
+            Self::Key(key) => {
+                if let Some(keys) =
+                    signer.entry("keys").or_insert(value(Array::new())).as_array_mut()
+                {
+                    keys.push(key.to_string());
+                }
+            }
+            Self::Identity(Identity { issuer, subject }) => {
+                let mut entry = InlineTable::from_iter([("issuer", issuer)]);
+                entry.extend(match subject {
+                    Subject::Exact(identity) => vec![("identity", Value::from(identity))],
+                    Subject::Source { repository, git_ref } => {
+                        vec![("repository", repository.to_string().into()), ("ref", git_ref.into())]
+                    }
+                });
+                tables(signer, "keyless").push(entry.into_table());
+            }
+        }
+    }
+}
+
+/// The array of tables at `key`, whether it was absent, inline or written with headers.
+fn tables<'a>(parent: &'a mut Table, key: &str) -> &'a mut ArrayOfTables {
+    let item = parent.entry(key).or_insert(Item::None);
+    *item = Item::ArrayOfTables(std::mem::take(item).into_array_of_tables().unwrap_or_default());
+    item.as_array_of_tables_mut().expect("it was just made one")
+}

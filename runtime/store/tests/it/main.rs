@@ -1,0 +1,6 @@
+//! A host's files, with tiny images and real signatures.
+#![allow(clippy::unwrap_used)]
+
+mod folder;
+mod policy_file;
+mod revocation_list;

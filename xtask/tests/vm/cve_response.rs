@@ -1,0 +1,99 @@
+//! Runs the commands of docs/cve-response.md as they stand on the page, on Debian's own zlib before
+//! and after its update for CVE-2026-27171.
+
+use std::fs;
+
+use ampoule_test_support::host::*;
+
+const FLAWED: &str = "1.3.dfsg+really1.3.1-1";
+const FIXED: &str = "1.3.dfsg+really1.3.1-1+deb13u1";
+
+/// With an argument it passes a negative length, on which the flawed library never returns.
+const PROGRAM: &str = r#"#include <stdio.h>
+#include <zlib.h>
+int main(int count, char **arguments) { printf("%lx\n", crc32_combine(1, 2, count > 1 ? -1 : 0)); }
+"#;
+
+fn upload_zlib(archive: &LocalArchive, suite: &str, version: &str, patches: &str) {
+    let read = |name: &str| fs::read(installed("AMPOULE_TEST_SOURCES").join(name)).unwrap();
+    let files = [
+        ("1.3.dfsg+really1.3.1.orig.tar.gz", &*read("zlib")),
+        (&format!("{version}.debian.tar.xz"), &read(patches)),
+    ];
+    archive.upload_source(suite, "zlib", &format!("1:{version}"), &files);
+}
+
+/// A host as the page finds it: `checksum` is in use and has been called, and so has jq.
+fn host_before_the_announcement(archive: &LocalArchive) -> Host {
+    let host = Host::trusting();
+    host.copy(SHARED.key(), "release.key");
+    host.add_to_policy("[revocation-list]\nsigner = 'release'");
+    host.xtask("revoke --key release.key").passes();
+    host.ampoule("trust update revocations.sigstore.json").passes();
+
+    upload_zlib(archive, "trixie", FLAWED, "zlib-flawed");
+    let library = "format = 1\n[[source]]\nname = 'zlib'\nversion = '1.3.1'\nlicense = 'Zlib'\n\
+        debian = { suite = 'trixie', package = 'zlib' }\n[build]\nscript = '''\n\
+        $CC -c crc32.c && ar crD libz.a crc32.o\ninstall -Dt /out$PREFIX/lib libz.a\ninstall -Dt /out$PREFIX/include zlib.h zconf.h'''";
+    host.write("tools/zlib/library.toml", library);
+    host.write(
+        "tools/checksum/cases.toml",
+        "format = 1\n[[case]]\nname = 'combines'\nstdout = \"3\\n\"\n",
+    );
+    host.write("tools/checksum/recipe.toml", format!(
+        "format = 1\nname = 'checksum'\nversion = '1.0'\nrevision = 1\ndescription = 'Combines checksums'\nprogram = '/bin/checksum'\n\
+         syscalls.print = ['arch_prctl', 'set_tid_address', 'ioctl', 'writev', 'exit_group']\n\
+         [build]\nlibraries = ['../zlib']\nscript = '''mkdir /out/bin\n$CC $CPPFLAGS $LDFLAGS -xc - -lz -o /out/bin/checksum <<'END'\n{PROGRAM}END'''"
+    ));
+    archive.xtask(&host, "lock tools/checksum").passes();
+    archive.xtask(&host, "build-image tools/checksum --key release.key").passes();
+    host.ampoule("add dist/checksum").passes();
+    host.ampoule("add").arg(SHARED.jq()).passes();
+
+    host.run("jq", "--call-log home/calls.jsonl", &["-n", "1"]).passes();
+    host.run("checksum", "--call-log home/calls.jsonl --timeout 1s", &["negative"]).fails(124, "");
+    host
+}
+
+#[test]
+#[ignore = "needs sqop, and the sources that the test tools pin"]
+fn the_page_leads_from_an_announcement_to_a_fixed_host() {
+    let archive = LocalArchive::new();
+    let host = host_before_the_announcement(&archive);
+    let flawed = host.measurement("dist/checksum").to_string();
+    upload_zlib(&archive, "trixie-security", FIXED, "zlib-fixed");
+
+    let page = fs::read_to_string(checkout().join("docs/cve-response.md")).unwrap();
+    let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let mut transcript = Vec::new();
+    for line in blocks.flat_map(str::lines) {
+        let programs = r#"cargo() { [ "$1" = xtask ] && "$BUILDER" "${@:2}"; }; ampoule() { "$RUNTIME" "$@"; }"#;
+        let mut shell = host.command("bash", "-c");
+        shell
+            .arg(format!("{programs}\n{line}"))
+            .env("BUILDER", builder())
+            .env("RUNTIME", runtime());
+        archive.redirect(&mut shell);
+        let status = line.split_once("# exits ").map_or(0, |(_, status)| status.parse().unwrap());
+        let ran = shell.ran();
+        assert_eq!(ran.status, status, "{line}: {ran:?}");
+        transcript.push((line, format!("{}{}", ran.text(), ran.stderr)));
+    }
+
+    let said =
+        |command: &str| &transcript.iter().find(|(line, _)| line.contains(command)).unwrap().1;
+    assert!(
+        said("list --component").contains(&flawed) && !said("list --component").contains("jq@")
+    );
+    assert!(said("outdated").contains("CVE-2026-27171"));
+    assert!(said("verify --all").contains(&format!("refused   checksum@{flawed}")));
+    assert!(said("verify --all").contains("admitted  jq@"));
+    assert!(said("xtask update").contains("checksum is now 1.0, revision 2"));
+    assert!(said("diff").contains(&format!("~ zlib 1:{FLAWED} -> 1:{FIXED}")), "{}", said("diff"));
+    assert!(said("diff").contains("Nothing widens"));
+    let calls: Vec<_> = said("calls --now-refused").lines().collect();
+    assert!(matches!(calls[..], [only] if only.contains(&flawed)), "{calls:?}");
+
+    assert_eq!(host.run("checksum", "", &["negative"]).passes().text(), "0\n");
+    host.run(format!("checksum@{flawed}"), "", &[]).fails(126, "is revoked");
+}

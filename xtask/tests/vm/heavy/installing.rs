@@ -1,0 +1,117 @@
+//! Programs that build, verify and run jq with no checkout present.
+
+use ampoule_admission::statement::Kind;
+use ampoule_test_support::host::*;
+use serde_json::Value;
+
+/// Uses the programs in `bin/` with every checkout hidden. Returns where provenance says they came from.
+fn build_verify_and_run(host: &Host) -> Value {
+    let run = |words: &str| {
+        let (program, words) = words.split_once(' ').unwrap();
+        let hidden = ["bwrap", "--dev-bind", "/", "/", "--tmpfs", checkout().to_str().unwrap()];
+        wrapped(&hidden, &host.command(host.path("bin").join(program), words))
+    };
+    run("ampoule-build keygen keys").passes();
+    run("ampoule-build build-image jq --key keys/ampoule.key").passes();
+    assert_eq!(host.measurement("dist/jq"), host.measurement(SHARED.jq().to_str().unwrap()));
+    run("ampoule trust add keys/ampoule.pub").passes();
+    run("ampoule verify dist/jq").passes();
+    assert_eq!(
+        run("ampoule run dist/jq --accel tcg -- add").with_stdin(b"[1,2,3]").ended(0, "").text(),
+        "6\n"
+    );
+    run("ampoule-build lock jq").fails(1, "only in a checkout");
+    for (program, flag) in [("ampoule", "--allow-host"), ("ampoule-build", "--no-cache")] {
+        let script = run(&format!("{program} completions bash")).passes();
+        assert!(script.text().contains(flag));
+        host.command("bash", "-n").with_stdin(&script.stdout).ended(0, "");
+    }
+    host.statement("dist/jq", Kind::Provenance).predicate["buildDefinition"]["externalParameters"]["source"].clone()
+}
+
+/// Makes `folder` a repository with the checkout's files, committed. Returns the commit.
+fn publish_checkout(host: &Host, folder: &str) -> String {
+    let files = host
+        .command("git", "ls-files -z --cached --others --exclude-standard")
+        .current_dir(checkout())
+        .passes();
+    for file in files.text().split_terminator('\0').filter(|it| checkout().join(it).exists()) {
+        host.copy(checkout().join(file), &format!("{folder}/{file}"));
+    }
+    let git = |words: &str| {
+        let mut git = host.command(
+            "git",
+            &format!("-C {folder} -c user.name=test -c user.email=test@example.invalid {words}"),
+        );
+        git.envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|it| (it, "2026-01-01T00:00:00Z")))
+            .passes()
+    };
+    ["init", "add --all", "commit --no-gpg-sign --message=test"]
+        .into_iter()
+        .for_each(|words| drop(git(words)));
+    git("rev-parse HEAD").text().trim().into()
+}
+
+#[test]
+fn the_builder_carries_its_inputs_and_notices_if_the_cache_changes_them() {
+    let host = Host::new();
+    host.copy(builder(), "bin/ampoule-build");
+    host.copy(runtime(), "bin/ampoule");
+    build_verify_and_run(&host);
+
+    let learn = || host.xtask("learn jq-wasm").env("AMPOULE_CACHE", host.path("cache")).ran();
+    learn().ended(1, "none to learn");
+    let inputs = &host.names_in("cache/build/steps")[0];
+    host.edit(
+        &format!("cache/build/steps/{inputs}/ampoule/tool-recipes/jq/recipe.toml"),
+        "make",
+        "make -k",
+    );
+    learn().ended(1, "were changed in the cache");
+}
+
+#[test]
+#[ignore = "compiles both programs for release"]
+fn from_scratch_cargo_install_takes_a_git_url() {
+    let host = Host::new();
+    let commit = publish_checkout(&host, "origin");
+    let url = format!("file://{}", host.path("origin").display());
+    let mut install = host.command(
+        env!("CARGO"),
+        &format!("install --locked --root . --git {url} ampoule ampoule-build"),
+    );
+    ampoule_preflight::forget_cargo_run(&mut install);
+    install.arg("--target-dir").arg(lasting_folder("install")).passes();
+    std::fs::remove_dir_all(host.path("origin")).unwrap();
+    let source = build_verify_and_run(&host);
+    assert_eq!(
+        (source["commit"].as_str(), source["dirty"].as_bool()),
+        (Some(&*commit), Some(false))
+    );
+}
+
+#[test]
+#[ignore = "compiles both programs for release, twice"]
+fn from_scratch_the_tarball_works_and_a_second_build_gives_the_same_bytes() {
+    let host = Host::new();
+    let commit = publish_checkout(&host, "first");
+    host.copy("first", "elsewhere/second");
+    let dist = |folder: &str, options: &str| {
+        host.xtask(&format!("dist {options}"))
+            .current_dir(host.path(folder))
+            .passes()
+            .text()
+            .to_owned()
+    };
+    let listing = dist("first", "");
+    let tarball = listing.split_whitespace().find(|it| it.ends_with(".tar.xz")).unwrap();
+    host.command("tar", &format!("-xf first/{tarball} --strip-components=1")).passes();
+    assert!(host.read("share/zsh/site-functions/_ampoule").starts_with("#compdef ampoule"));
+    std::fs::remove_dir_all(host.path("first")).unwrap();
+    let source = build_verify_and_run(&host);
+    assert_eq!(
+        (source["commit"].as_str(), source["dirty"].as_bool()),
+        (Some(&*commit), Some(false))
+    );
+    assert_eq!(dist("elsewhere/second", "--no-cache"), listing);
+}

@@ -1,0 +1,204 @@
+//! Keyless signing, against Sigstore's mock on loopback. No real Fulcio or Rekor is involved.
+
+use ampoule_admission::statement::Kind;
+use ampoule_test_support::host::*;
+use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use serde_json::{Value, json};
+
+use crate::refusals::remove_bundles;
+
+const ISSUER: &str = "https://ci.example.org";
+const WORKFLOW: &str =
+    "https://github.com/team/tools/.github/workflows/release.yml@refs/heads/main";
+const SIGN: &str = "sign dist/jq --keyless --signing-config services.json";
+
+fn token() -> String {
+    let claims = json!({
+        "iss": ISSUER, "sub": WORKFLOW, "aud": "sigstore", "exp": 4_000_000_000u32,
+        "repository": "team/tools", "ref": "refs/heads/main",
+    });
+    let part = |value: Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
+    format!("{}.{}.unchecked", part(json!({ "alg": "ES256" })), part(claims))
+}
+
+/// A host with an unsigned jq, the mock's root in `home/root.json`, and the running mock.
+fn host() -> (Host, Running) {
+    let (host, _) = (Host::new(), SHARED.jq());
+    let mut node = host.command("node", "");
+    node.arg(checkout().join("xtask/tests/sigstore-mock/serve.cjs"));
+    let mut mock =
+        node.env("NODE_PATH", installed("AMPOULE_TEST_NODE").join("node_modules")).start();
+    let Ok(description) = serde_json::from_str::<Value>(&mock.first_line()) else {
+        panic!("{:?}", mock.finish())
+    };
+    host.write("home/root.json", description["trustedRoot"].to_string());
+    host.write("services.json", description["signingConfig"].to_string());
+    host.xtask("build-image jq --unsigned").passes();
+    (host, mock)
+}
+
+fn verdict(host: &Host, credential: &str, rules: &str) -> Value {
+    let policy = format!(
+        "format = 1\nsigstore.trusted-root = 'root.json'\n{rules}\n[[signer]]\nname = 'ci'\n{credential}"
+    );
+    host.write("home/policy.toml", policy);
+    let verdict = host.ampoule("verify dist/jq --json").ran().json();
+    if verdict["admitted"] == true { "admitted".into() } else { verdict["refusal"]["code"].clone() }
+}
+
+#[test]
+#[ignore = "needs Sigstore's mock"]
+fn a_keyless_signature_verifies_offline_for_exactly_its_identity() {
+    let (host, mock) = host();
+    host.xtask(SIGN).env("SIGSTORE_ID_TOKEN", token()).passes();
+    drop(mock);
+
+    let exact = format!("issuer = '{ISSUER}', identity = '{WORKFLOW}'");
+    let source = format!(
+        "issuer = '{ISSUER}', repository = 'https://github.com/team/tools', ref = 'refs/heads/main'"
+    );
+    let under =
+        |identity: &str, rules| verdict(&host, &format!("keyless = [{{ {identity} }}]"), rules);
+    for identity in [&exact, &source] {
+        assert_eq!(under(identity, "require.attestations = ['sbom', 'audit']"), "admitted");
+        for (old, new) in [
+            ("ci.example", "other.example"),
+            ("team/tools", "team/tool"),
+            ("heads/main", "heads/mai"),
+        ] {
+            assert_eq!(under(&identity.replace(old, new), ""), "untrusted-identity");
+        }
+    }
+    assert_eq!(under(&exact, "require.max-age = '1d'"), "admitted");
+    assert_eq!(under(&exact, "require.max-age = '1ms'"), "too-old");
+
+    host.edit("home/policy.toml", "sigstore.trusted-root = 'root.json'", "");
+    host.ampoule("verify dist/jq")
+        .fails(126, "its certificate, log entry or timestamp does not verify");
+    host.repack("dist/jq", "kernel", |kernel| kernel.push(0));
+    assert_eq!(under(&exact, ""), "other-image");
+}
+
+#[test]
+#[ignore = "needs Sigstore's mock"]
+fn a_keyless_identity_can_be_revoked_by_the_policy_or_by_a_list() {
+    let (host, _mock) = host();
+    host.xtask(SIGN).env("SIGSTORE_ID_TOKEN", token()).passes();
+    let source = "repository = 'https://github.com/team/tools', ref = 'refs/heads/main'";
+    let trusted = format!("keyless = [{{ issuer = '{ISSUER}', {source} }}]");
+    let revoking = |fields: &str| {
+        verdict(
+            &host,
+            &trusted,
+            &format!("revoked.keyless = [{{ issuer = '{ISSUER}', {fields} }}]"),
+        )
+    };
+    assert_eq!(revoking(source), "revoked-identity");
+    assert_eq!(
+        revoking(&format!("identity = '{}'", WORKFLOW.replace("team", "Team"))),
+        "revoked-identity"
+    );
+    assert_eq!(
+        revoking(&format!("identity = '{}'", WORKFLOW.replace("release", "other"))),
+        "admitted"
+    );
+
+    // The stolen identity signs the list too, so a key of the same party has to take over.
+    let key = std::fs::read_to_string(SHARED.public_key()).unwrap();
+    let under_list =
+        || verdict(&host, &format!("{trusted}\nkeys = [{key:?}]"), "revocation-list.signer = 'ci'");
+    assert_eq!(under_list(), "revocation-list");
+    host.xtask(&format!("revoke --issuer {ISSUER} --identity {WORKFLOW} --key"))
+        .arg(SHARED.key())
+        .passes();
+    host.xtask("revoke --key").arg(SHARED.key()).fails(0, "1 keyless signer");
+    host.ampoule("trust update revocations.sigstore.json").passes();
+    assert_eq!(under_list(), "revoked-identity");
+
+    let keyless = "--list pardon.json --start-over-at 9 --keyless --signing-config services.json";
+    let mut of_itself =
+        host.xtask(&format!("revoke {keyless} --issuer {ISSUER} --identity {WORKFLOW}"));
+    of_itself.env("SIGSTORE_ID_TOKEN", token()).fails(1, "revokes the identity that would sign it");
+    let mut misspelled =
+        host.xtask(&format!("revoke --list other.json --issuer {ISSUER} --identity nobody --key"));
+    misspelled.arg(SHARED.key()).fails(0, "matches no signer in the policy");
+
+    let mut pardon = host.xtask(&format!("revoke {keyless}"));
+    pardon.env("SIGSTORE_ID_TOKEN", token()).passes();
+    host.ampoule("trust update pardon.json").fails(125, "signed by a revoked identity");
+}
+
+#[test]
+#[ignore = "needs Sigstore's mock"]
+fn the_token_can_come_from_the_ci_system() {
+    let (host, _mock) = host();
+    let outside_ci = || {
+        let mut sign = host.xtask(SIGN);
+        sign.env_clear().env("HOME", host.path(""));
+        sign
+    };
+    outside_ci().fails(1, "there is no OIDC token");
+
+    let service = serve(|head, stream| {
+        match head.contains("audience=sigstore") && head.contains("job-secret") {
+            true => respond(stream, "200 OK", json!({ "value": token() }).to_string().as_bytes()),
+            false => respond(stream, "403 Forbidden", b""),
+        }
+    });
+    let url = format!("http://{service}/token?api-version=2");
+    let variables = [
+        ("GITHUB_ACTIONS", "true"),
+        ("ACTIONS_ID_TOKEN_REQUEST_URL", &url),
+        ("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "job-secret"),
+    ];
+    outside_ci().envs(variables).fails(0, WORKFLOW);
+}
+
+#[test]
+#[ignore = "needs Sigstore's mock"]
+fn a_fresh_log_entry_does_not_make_an_old_key_signature_young() {
+    use sigstore_sign::rekor::{DsseEntry, RekorClient};
+    use sigstore_sign::types::{Bundle, DerCertificate, KindVersion, SignatureContent};
+
+    let (host, _mock) = host();
+    let url =
+        serde_json::from_str::<Value>(&host.read("services.json")).unwrap()["caUrls"][0]["url"]
+            .clone();
+    let pem = std::fs::read_to_string(SHARED.public_key()).unwrap();
+    host.copy(SHARED.jq(), "signed");
+    for (finished, expected) in [
+        (jiff::Timestamp::now().to_string(), "admitted"),
+        ("2020-01-01T00:00:00Z".into(), "too-old"),
+    ] {
+        let mut statement = host.statement("signed", Kind::Provenance);
+        statement.predicate["runDetails"]["metadata"]["finishedOn"] = finished.into();
+        let mut bundle =
+            Bundle::from_json(str::from_utf8(&SHARED.sign(&statement)).unwrap()).unwrap();
+
+        // Anyone can do this: it needs only the bundle and the public key.
+        let SignatureContent::DsseEnvelope(envelope) = &bundle.content else { unreachable!() };
+        let mut proposal =
+            serde_json::to_value(DsseEntry::new(envelope, &DerCertificate::new(vec![])).unwrap())
+                .unwrap();
+        proposal["spec"]["proposedContent"]["verifiers"] = json!([BASE64_STANDARD.encode(&pem)]);
+        let proposal = serde_json::from_value(proposal).unwrap();
+        let rekor = RekorClient::builder(url.as_str().unwrap()).build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let patience = std::time::Duration::from_secs(60);
+        let logged =
+            async { tokio::time::timeout(patience, rekor.create_dsse_entry(proposal)).await };
+        let entry = runtime.block_on(logged).expect("the mock did not answer").unwrap();
+        bundle
+            .verification_material
+            .tlog_entries
+            .push(entry.to_bundle_entry(KindVersion::DsseV001).unwrap());
+
+        remove_bundles(&host, "dist/jq");
+        host.write("dist/jq/logged.sigstore.json", bundle.to_json().unwrap());
+        assert_eq!(
+            verdict(&host, &format!("keys = [{pem:?}]"), "require.max-age = '1d'"),
+            expected
+        );
+    }
+}

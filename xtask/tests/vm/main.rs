@@ -1,0 +1,21 @@
+//! Tests that cross the whole chain, with real builds, real VMs, and other people's real programs.
+//! Those that are ignored need what `cargo xtask test` installs.
+#![allow(clippy::unwrap_used)]
+
+mod audit;
+mod building;
+mod cache;
+mod cosign;
+mod cve_response;
+mod heavy;
+mod keyless;
+mod operating;
+mod pins;
+mod recipes;
+mod refusals;
+mod released;
+mod sbom;
+mod scanners;
+mod signing;
+mod stock;
+mod updates;

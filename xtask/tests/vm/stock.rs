@@ -1,0 +1,184 @@
+//! Each stock tool does real work in a VM, with the same result as outside one.
+
+use std::fs;
+
+use ampoule_admission::statement::Kind;
+use ampoule_test_support::host::*;
+
+/// Returns each call's stdout.
+#[track_caller]
+fn assert_same_as_outside(host: &Host, tool: &str, calls: &[(&[&str], &str)]) -> Vec<String> {
+    let image = SHARED.stock(tool);
+    let inputs: String =
+        host.names_in("input").iter().map(|name| format!(" --input input/{name}")).collect();
+    let compare = |(arguments, stdin): &(&[&str], &str)| {
+        let outside = host.outside_a_vm(&image, arguments).with_stdin(stdin.as_bytes());
+        let inside = host
+            .run(&image, &format!("--output-dir inside{inputs}"), arguments)
+            .with_stdin(stdin.as_bytes());
+        assert_eq!(inside, outside, "{arguments:?}");
+        String::from_utf8_lossy(&inside.stdout).into()
+    };
+    let outputs = calls.iter().map(compare).collect();
+    fs::create_dir_all(host.path("inside")).unwrap();
+    host.command("diff", "-r inside outside").passes();
+    outputs
+}
+
+fn with_samples(tool: &str, names: &[&str]) -> Host {
+    let host = Host::trusting();
+    fs::create_dir(host.path("input")).unwrap();
+    names.iter().for_each(|name| {
+        host.copy(checkout().join("tool-recipes").join(tool).join(name), &format!("input/{name}"))
+    });
+    host
+}
+
+#[test]
+fn full_only_xmllint() {
+    let host = with_samples("xmllint", &[]);
+    let items: String = (1..=2000).map(|n| format!("<item n='{n}'>é &amp; {n}</item>")).collect();
+    host.write("input/order.xml", format!("<order>{items}</order>"));
+    let outputs = assert_same_as_outside(
+        &host,
+        "xmllint",
+        &[
+            (&["--xpath", "sum(//item[@n > 1000]/@n)", "order.xml"], ""),
+            (&["--format", "--output", "/output/neat.xml", "order.xml"], ""),
+            (&["--html", "--xpath", "//a/@href", "-"], "<p><a href=x>one<a href='y'>two"),
+            (&["-"], "<a><b></a>"),
+        ],
+    );
+    assert_eq!((&*outputs[0], host.names_in("inside")), ("1.5005e+06\n", vec!["neat.xml".into()]));
+}
+
+#[test]
+fn full_only_gm() {
+    let host = with_samples("gm", &["sample.png", "sample.jpg", "sample.webp"]);
+    let outputs = assert_same_as_outside(
+        &host,
+        "gm",
+        &[
+            (&["identify", "-format", "%m %wx%h", "sample.webp"], ""),
+            (&["convert", "sample.png", "-resize", "640x480", "/output/large.jpg"], ""),
+            (&["convert", "sample.jpg", "-resize", "50%", "/output/small.webp"], ""),
+            (&["convert", "sample.webp", "-flip", "/output/flipped.png"], ""),
+            (&["identify", "missing.png"], ""),
+        ],
+    );
+    assert_eq!((&*outputs[0], host.names_in("inside").len()), ("WEBP 64x48\n", 3));
+    let large = host
+        .run(SHARED.stock("gm"), "--input inside/large.jpg", &["identify", "large.jpg"])
+        .passes();
+    assert!(large.text().starts_with("large.jpg JPEG 640x480"), "{large:?}");
+}
+
+#[test]
+fn full_only_python() {
+    let host = with_samples("python", &[]);
+    host.write("input/sales.csv", "city,amount\nOslo,1.10\nLima,2.20\nOslo,3.30\n");
+    let script = "import collections, csv, decimal, json\n\
+                  totals = collections.defaultdict(decimal.Decimal)\n\
+                  for row in csv.DictReader(open('sales.csv')): totals[row['city']] += decimal.Decimal(row['amount'])\n\
+                  json.dump(totals, open('/output/totals.json', 'w'), default=str)\nprint(max(totals.values()))";
+    let outputs = assert_same_as_outside(
+        &host,
+        "python",
+        &[
+            (&[], script),
+            (
+                &[
+                    "-c",
+                    "import sys; print(sys.stdin.read().upper(), sys.argv[1:]); sys.exit(3)",
+                    "a b",
+                ],
+                "straße",
+            ),
+            (&["-m", "json.tool", "--sort-keys"], r#"{"b": 1, "a": [true]}"#),
+            (&["-c", "1 / 0"], ""),
+        ],
+    );
+    assert_eq!(outputs[..2], ["4.40\n", "STRASSE ['a b']\n"]);
+    host.run(SHARED.stock("python"), "", &["-c", "import os; os.fork()"])
+        .fails(159, "forbidden system call: fork");
+}
+
+#[test]
+fn rg() {
+    let host = with_samples("rg", &[]);
+    host.copy(checkout().join("init-runner/src"), "input/src");
+    let outputs = assert_same_as_outside(
+        &host,
+        "rg",
+        &[
+            (&["--sort=path", "--line-number", "--context=1", r"fn \w+\(", "src"], ""),
+            (&["--replace", "$2 $1", r"(\w+) (\w+)"], "one two\n"),
+            (&["nothing has this", "src"], ""),
+            (&["(", "src"], ""),
+        ],
+    );
+    assert!(outputs[0].contains("fn main(") && outputs[1] == "two one\n");
+    let sbom = host.statement(SHARED.stock("rg").to_str().unwrap(), Kind::Sbom).to_json();
+    let sbom = String::from_utf8(sbom).unwrap();
+    assert!(sbom.contains("pkg:cargo/regex-automata@") && !sbom.contains("pkg:cargo/tikv"));
+}
+
+#[test]
+fn pdftotext() {
+    let host = with_samples("pdftotext", &["sample.pdf"]);
+    let outputs = assert_same_as_outside(
+        &host,
+        "pdftotext",
+        &[
+            (&["sample.pdf", "-"], ""),
+            (&["-layout", "-f", "2", "sample.pdf", "/output/page.txt"], ""),
+            (&["-", "-"], "no PDF"),
+        ],
+    );
+    assert!(
+        outputs[0].contains("An ampoule is sealed")
+            && host.read("inside/page.txt").contains("used once")
+    );
+}
+
+#[test]
+fn a_prebuilt_image_says_so_and_holds_only_what_its_program_needs() {
+    let (host, image) = (Host::trusting(), SHARED.stock("pdftotext"));
+    let text =
+        |kind| String::from_utf8(host.statement(image.to_str().unwrap(), kind).to_json()).unwrap();
+    let (sbom, provenance) = (text(Kind::Sbom), text(Kind::Provenance));
+    assert!(
+        sbom.contains("pkg:deb/debian/poppler-utils@")
+            && sbom.contains("\"prebuilt\"")
+            && provenance.contains("\"prebuilt\"")
+    );
+    // poppler-utils needs these for its other programs, or for its installation.
+    for unused in ["libcairo2", "debconf"] {
+        assert!(provenance.contains(unused) && !sbom.contains(unused), "{unused}");
+    }
+
+    // The audit works out the libraries for itself, so one that nothing links is a finding.
+    host.copy(&image, "changed");
+    host.repack("changed", "initrd", |it| {
+        replace(it, "x86_64-linux-gnu/libz.so.1\0", "x86_64-linux-gnu/liby.so.1\0")
+    });
+    let findings = host.xtask("audit changed/").fails(1, "needs libz.so.1").stderr;
+    assert!(
+        findings.contains("liby.so.1 is a program that the recipe does not declare"),
+        "{findings}"
+    );
+}
+
+#[test]
+fn only_an_image_that_asks_for_a_network_or_shares_may_have_that_kernel() {
+    let host = Host::new();
+    for (tool, grant, without, option) in [
+        ("curl", "\"*:*\"", "", "CONFIG_INET is y"),
+        ("rg", "\"shares\": true", "\"shares\": false", "CONFIG_9P_FS is y"),
+    ] {
+        host.copy(SHARED.stock(tool), tool);
+        host.xtask(&format!("audit {tool}/")).passes();
+        host.repack(tool, "manifest.json", |it| replace(it, grant, without));
+        host.xtask(&format!("audit {tool}/")).fails(1, option);
+    }
+}

@@ -1,12 +1,13 @@
 //! The checkout that supplies the builder's inputs, and what git knows of it.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use ampoule_admission::statement::provenance::{Checkout, Repository};
 use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
 
 use crate::carried;
+use crate::process::stdout_of;
 
 /// The checkout around the working directory, or else what this program carries of its own.
 pub fn root() -> Result<PathBuf> {
@@ -85,16 +86,11 @@ pub fn git_folder(folder: &Path) -> Option<String> {
 }
 
 fn git(folder: &Path, arguments: &[&str]) -> Option<String> {
-    let mut git = Command::new("git");
+    let shell = Shell::new().ok()?;
+    let git = cmd!(shell, "git --no-optional-locks --no-replace-objects --literal-pathspecs");
     // A monitor, or a fetch of missing objects, would run a program of the repository's choosing.
-    git.args([
-        "--no-optional-locks",
-        "--no-replace-objects",
-        "--literal-pathspecs",
-        "-c",
-        "core.fsmonitor=false",
-    ]);
-    git.env("GIT_ALLOW_PROTOCOL", "").env("GIT_NO_LAZY_FETCH", "1").arg("-C").arg(folder);
-    let output = git.args(arguments).output().ok().filter(|output| output.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    let git = git
+        .args(["-c", "core.fsmonitor=false"])
+        .envs([("GIT_ALLOW_PROTOCOL", ""), ("GIT_NO_LAZY_FETCH", "1")]);
+    Some(stdout_of(git.arg("-C").arg(folder).args(arguments)).ok()?.trim().to_owned())
 }

@@ -41,6 +41,15 @@ use crate::signing::keys;
 /// Build, audit, test and sign Ampoule's images, reproducibly.
 #[derive(Parser)]
 #[command(name = "ampoule-build", version)]
+struct Arguments {
+    /// Show each step and its time on stderr, as AMPOULE_LOG=info does; -vv shows more
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
 enum Command {
     /// Build jq, run a verified call, and see a tampered copy refused
     Demo,
@@ -87,18 +96,19 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
+    let Arguments { verbose, command } = Arguments::parse();
     let failure = match command {
         Command::Outdated(_) => ExitCode::from(outdated::UNKNOWN),
         _ => ExitCode::FAILURE,
     };
-    run(command).unwrap_or_else(|error| {
+    run(command, verbose).unwrap_or_else(|error| {
         printer::note(format_args!("error: {}", ampoule_base::error::describe(error.as_ref())));
         failure
     })
 }
 
-fn run(command: Command) -> Result<ExitCode> {
+fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
+    ampoule_base::logging::start(verbosity)?;
     let home = &Home::from_environment()?;
     let done = match command {
         Command::Demo => commands::demo::run(),
@@ -124,7 +134,7 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Dist(options) => commands::dist::run(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Command::command(), "ampoule-build", &mut script);
+            clap_complete::generate(shell, &mut Arguments::command(), "ampoule-build", &mut script);
             printer::result(String::from_utf8(script)?.trim_end());
             Ok(())
         }

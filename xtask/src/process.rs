@@ -1,25 +1,35 @@
-//! Runs the host's programs, always with an argument vector and never through a shell.
+//! What the builder adds to xshell, which runs the host's programs with an argument vector and
+//! never through a shell.
 
+use std::env;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use ampoule_base::text::{printable, shell_word};
+use ampoule_base::text::printable;
 use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell};
 
 use crate::checkout;
 
-pub fn cargo() -> Command {
-    let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    ampoule_preflight::forget_cargo_run(&mut cargo);
-    cargo
+/// Returns a shell whose commands run in `folder`.
+pub fn shell_in(folder: &Path) -> Result<Shell> {
+    let shell = Shell::new()?;
+    shell.change_dir(folder);
+    Ok(shell)
+}
+
+/// Returns a command for the cargo that started this program, or else the one on `PATH`.
+pub fn cargo(shell: &Shell) -> Cmd<'_> {
+    let cargo = shell.cmd(env::var_os("CARGO").unwrap_or("cargo".into())).quiet();
+    ampoule_preflight::cargo_run_variables().fold(cargo, Cmd::env_remove)
 }
 
 /// Builds what `selection` names in the checkout, and returns the path of the program `name`.
 pub fn cargo_program(root: &Path, selection: &[&str], name: &str) -> Result<PathBuf> {
-    let build = [&["build", "--locked"], selection].concat();
-    run(cargo().current_dir(root).args(&build))?;
-    let messages = stdout_of(cargo().current_dir(root).args(&build).arg("--message-format=json"))?;
+    let shell = shell_in(root)?;
+    let build = ["build", "--locked", "--message-format=json-render-diagnostics"];
+    let messages = cargo(&shell).args(build).args(selection).read()?;
     let executable = |line| {
         let message: serde_json::Value = serde_json::from_str(line).ok()?;
         Some(PathBuf::from(message["executable"].as_str()?)).filter(|path| path.ends_with(name))
@@ -27,50 +37,35 @@ pub fn cargo_program(root: &Path, selection: &[&str], name: &str) -> Result<Path
     messages.lines().find_map(executable).with_context(|| format!("cargo built no {name}"))
 }
 
-/// A builder without the `wasm` feature becomes one that has it, with the same arguments.
+/// Replaces a builder that lacks the `wasm` feature with one that has it, with the same arguments.
 pub fn require_wasmtime() -> Result<()> {
     if cfg!(feature = "wasm") {
         return Ok(());
     }
     let root = checkout::real()
         .context("this builder lacks the `wasm` feature, which WebAssembly needs")?;
-    let mut cargo = cargo();
-    cargo.args([
-        "run",
-        "--locked",
-        "--package",
-        "ampoule-build",
-        "--no-default-features",
-        "--features=wasm",
-    ]);
-    cargo
-        .arg("--manifest-path")
+    let shell = Shell::new()?;
+    let builder = cargo(&shell)
+        .args(["run", "--locked", "--package=ampoule-build", "--no-default-features"])
+        .args(["--features=wasm", "--manifest-path"])
         .arg(root.join("Cargo.toml"))
         .arg("--")
-        .args(std::env::args_os().skip(1));
-    Err(cargo.exec()).context("cannot run cargo")
+        .args(env::args_os().skip(1));
+    Err(Command::from(builder).exec()).context("cannot run cargo")
 }
 
-pub fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot run `{}`", describe(command)))?;
-    ensure!(status.success(), "`{}` failed ({status})", describe(command));
-    Ok(())
-}
-
-pub fn stdout_of(command: &mut Command) -> Result<String> {
-    let output = command.output().with_context(|| format!("cannot run `{}`", describe(command)))?;
-    let complaint = output.stderr.trim_ascii().split(|&byte| byte == b'\n');
-    let complaint: String = complaint.map(|line| format!("\n  | {}", printable(line))).collect();
+/// Runs a command and returns what it printed. Unlike [`Cmd::read`], this keeps the program's
+/// stderr off the terminal, and quotes it, escaped, if the program fails.
+pub fn stdout_of(command: Cmd<'_>) -> Result<String> {
+    let command = command.ignore_status();
+    let output = command.output()?;
+    let stderr = output.stderr.trim_ascii().split(|&byte| byte == b'\n');
+    let stderr: String = stderr.map(|line| format!("\n  | {}", printable(line))).collect();
     ensure!(
         output.status.success(),
-        "`{}` failed ({}){complaint}",
-        describe(command),
+        "`{}` failed ({}){stderr}",
+        printable(command.to_string()),
         output.status
     );
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
-}
-
-pub fn describe(command: &Command) -> String {
-    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
-    [program].into_iter().chain(command.get_args()).map(shell_word).collect::<Vec<_>>().join(" ")
 }

@@ -2,15 +2,15 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use ampoule_base::Digest;
 use anyhow::Result;
+use xshell::cmd;
 
 use crate::cache::Cache;
 use crate::pins::Fetcher;
 use crate::printer::Task;
-use crate::process::run as run_program;
+use crate::process::shell_in;
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
 use crate::toolchain::Kit;
@@ -55,24 +55,20 @@ impl Tools {
                 for name in ["package.json", "package-lock.json"] {
                     fs::copy(mock.join(name), out.join(name))?;
                 }
-                run_program(
-                    Command::new("npm")
-                        .args(["ci", "--ignore-scripts", "--no-audit", "--no-fund"])
-                        .current_dir(out),
-                )
+                let shell = shell_in(out)?;
+                Ok(cmd!(shell, "npm ci --ignore-scripts --no-audit --no-fund").run()?)
             },
         )?;
 
+        let shell = shell_in(root)?;
         let requirements = root.join("xtask/tests/requirements.txt");
-        let interpreter = crate::process::stdout_of(Command::new("python3").arg("--version"))?;
+        let interpreter = cmd!(shell, "python3 --version").read()?;
         let python = cache.entry(
             "test-python",
             Digest::of(interpreter + &fs::read_to_string(&requirements)?),
             |out| {
-                let mut pip = Command::new("python3");
-                pip.args(["-m", "pip", "install", "--quiet", "--only-binary=:all:", "--target"])
-                    .arg(out);
-                run_program(pip.arg("--requirement").arg(&requirements))
+                let pip = cmd!(shell, "python3 -m pip install --quiet --only-binary=:all:");
+                Ok(pip.arg("--target").arg(out).arg("--requirement").arg(&requirements).run()?)
             },
         )?;
         Ok(Self {

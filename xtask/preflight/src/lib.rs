@@ -131,14 +131,11 @@ fn agrees_to(listing: &str) -> bool {
     matches!(&*answer.trim().to_lowercase(), "y" | "yes")
 }
 
-/// Hides what `cargo run` told this process about its package. Build scripts watch those
-/// variables, and an inner cargo would compile everything again.
-pub fn forget_cargo_run(command: &mut Command) {
-    let is_ours =
-        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_ours)) {
-        command.env_remove(name);
-    }
+/// Returns the variables in which `cargo run` told this process about its package. They must be
+/// hidden from an inner cargo: build scripts watch them, so it would compile everything again.
+pub fn cargo_run_variables() -> impl Iterator<Item = String> {
+    let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    names.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
 }
 
 pub struct ThisHost;

@@ -23,7 +23,9 @@ fn main() -> ExitCode {
     if env::current_exe().is_ok_and(|own| Path::exists(&own.with_file_name("ampoule-build"))) {
         cargo.arg("--quiet");
     }
-    ampoule_preflight::forget_cargo_run(&mut cargo);
+    for name in ampoule_preflight::cargo_run_variables() {
+        cargo.env_remove(name);
+    }
     eprintln!("error: cannot run cargo: {}", cargo.arg("--").args(arguments).exec());
     ExitCode::FAILURE
 }

@@ -1,13 +1,13 @@
 //! `bench`: gathers what `ampoule-bench` compares, in a home and a snapshot cache of its own.
 
 use std::num::NonZero;
-use std::process::Command;
 
 use anyhow::Result;
+use xshell::{Shell, cmd};
 
 use super::build_image;
 use crate::cache::Cache;
-use crate::process::{cargo_program, run as run_program};
+use crate::process::cargo_program;
 use crate::test_tools::Pinned;
 use crate::{checkout, process};
 
@@ -28,24 +28,20 @@ pub fn run(options: &Options) -> Result<()> {
 
     let packages = ["--release", "--package", "ampoule", "--package", "ampoule-bench"];
     let bench = cargo_program(&root, &packages, "ampoule-bench")?;
-    let in_scratch = |name: &str| {
-        let mut command = Command::new(bench.with_file_name(name));
-        command
-            .env("AMPOULE_HOME", home.folder())
-            .env("AMPOULE_CACHE", scratch.path().join("cache"));
-        command
-    };
-    run_program(in_scratch("ampoule").args(["trust", "add"]).arg(&public_key))?;
-    let mut bench = in_scratch("ampoule-bench");
-    bench
-        .arg("--image")
-        .arg(image)
-        .arg("--wasm-image")
-        .arg(wasm_image)
-        .arg("--public-key")
-        .arg(public_key);
-    bench.arg("--cosign").arg(tools.programs.join("cosign")).arg("--debian").arg(tools.debian);
-    run_program(
-        bench.arg("--scratch").arg(scratch.path()).arg(format!("--rounds={}", options.rounds)),
-    )
+    let shell = Shell::new()?;
+    shell.set_var("AMPOULE_HOME", home.folder());
+    shell.set_var("AMPOULE_CACHE", scratch.path().join("cache"));
+    let ampoule = bench.with_file_name("ampoule");
+    cmd!(shell, "{ampoule} trust add {public_key}").quiet().run()?;
+
+    let cosign = tools.programs.join("cosign");
+    let debian = tools.debian;
+    let scratch = scratch.path();
+    let rounds = options.rounds.to_string();
+    let bench = cmd!(
+        shell,
+        "{bench} --image {image} --wasm-image {wasm_image} --public-key {public_key}
+            --cosign {cosign} --debian {debian} --scratch {scratch} --rounds {rounds}"
+    );
+    Ok(bench.quiet().run()?)
 }

@@ -3,14 +3,17 @@
 
 use std::fs;
 use std::io::Write;
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use ampoule_admission::candidate::IMAGE_FILE;
+use ampoule_base::text::shell_word;
 use ampoule_store::Home;
 use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
 
 use super::build_image;
-use crate::process::{cargo_program, describe};
+use crate::process::{cargo_program, shell_in};
 use crate::{checkout, printer};
 
 const INPUT: &str = r#"{"a":[1,2,3]}"#;
@@ -26,11 +29,9 @@ pub fn run() -> Result<()> {
     let program = cargo_program(&checkout::real()?, &selection, "ampoule")?;
     let (image, public_key) =
         build_image::for_development(&home, "jq", &folder.path().join("dist"))?;
-    let ampoule = |arguments: &[&str]| {
-        let mut command = Command::new(&program);
-        command.args(arguments).env("AMPOULE_HOME", home.folder()).current_dir(folder.path());
-        command
-    };
+    let shell = shell_in(folder.path())?;
+    shell.set_var("AMPOULE_HOME", home.folder());
+    let ampoule = |arguments: &[&str], input| show_and_run(&shell, &program, arguments, input);
 
     printer::note(
         "\n2. Trust the key, in a policy that only this demo uses and that allows emulation",
@@ -42,14 +43,14 @@ pub fn run() -> Result<()> {
     fs::copy(public_key, folder.path().join("demo.pub"))?;
     for arguments in [&["trust", "add", "demo.pub", "--name", "demo"][..], &["verify", "dist/jq"]] {
         ensure!(
-            show(ampoule(arguments), None)?.status.success(),
+            ampoule(arguments, None)?.status.success(),
             "the demo's own image was not accepted"
         );
     }
 
     printer::note("\n3. Run jq in a machine of its own");
     let call = ["run", "dist/jq", "--", ".a|add"];
-    let output = show(ampoule(&call), Some(INPUT))?;
+    let output = ampoule(&call, Some(INPUT))?;
     ensure!(output.status.success() && output.stdout == b"6\n", "jq did not answer 6");
 
     printer::note("\n4. Change one bit of the image, and try again");
@@ -58,7 +59,7 @@ pub fn run() -> Result<()> {
     bytes[middle] ^= 1;
     fs::write(image.join(IMAGE_FILE), bytes)?;
     ensure!(
-        show(ampoule(&call), Some(INPUT))?.status.code() == Some(126),
+        ampoule(&call, Some(INPUT))?.status.code() == Some(126),
         "the changed image was not refused"
     );
 
@@ -68,9 +69,18 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn show(mut command: Command, input: Option<&str>) -> Result<Output> {
+/// Prints a command line of `ampoule` as a user would type it, and runs it.
+fn show_and_run(
+    shell: &Shell,
+    ampoule: &Path,
+    arguments: &[&str],
+    input: Option<&str>,
+) -> Result<Output> {
     let pipe = input.map(|text| format!("echo '{text}' | ")).unwrap_or_default();
-    printer::note(format_args!("$ {pipe}{}", describe(&command)));
+    let words: Vec<_> = arguments.iter().map(shell_word).collect();
+    printer::note(format_args!("$ {pipe}ampoule {}", words.join(" ")));
+    // xshell would capture stderr as well, and the reader is meant to see it.
+    let mut command = Command::from(cmd!(shell, "{ampoule} {arguments...}"));
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     // A refusal may come before the input is read.
     let _ =

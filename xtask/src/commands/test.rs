@@ -1,16 +1,16 @@
 //! `test`: everything that CI runs.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::thread::JoinHandle;
 use std::{env, panic, thread};
 
 use ampoule_engine::BackendKind;
 use anyhow::Result;
+use xshell::Cmd;
 
 use crate::cache::Cache;
 use crate::image::Plan;
-use crate::process::{cargo, describe, run as run_program};
+use crate::process::{cargo, shell_in};
 use crate::recipe::Recipe;
 use crate::test_tools::{SIGSTORE_MOCK, Tools};
 use crate::{checkout, printer};
@@ -37,13 +37,14 @@ pub fn run(full: bool) -> Result<()> {
     let (root, cache) = (checkout::real()?, Cache::open(true)?);
     let tools = Tools::install(&root, &cache)?;
     let images = build_ahead(root.clone(), cache);
-    let step = |command: &mut Command| {
-        printer::status("Running", describe(command));
-        run_program(command.current_dir(&root))
+    let shell = shell_in(&root)?;
+    let step = |command: Cmd<'_>| {
+        printer::status("Running", &command);
+        anyhow::Ok(command.quiet().run()?)
     };
 
-    step(cargo().args(["fmt", "--all", "--check"]))?;
-    step(cargo().args([
+    step(cargo(&shell).args(["fmt", "--all", "--check"]))?;
+    step(cargo(&shell).args([
         "clippy",
         "--locked",
         "--workspace",
@@ -54,29 +55,25 @@ pub fn run(full: bool) -> Result<()> {
     ]))?;
     // Alone and with no optional part: the workspace switches them all on, and signing too.
     let bare = ["clippy", "--locked", "--package", "ampoule", "--no-default-features"];
-    step(cargo().args(bare).args(["--", "-D", "warnings"]))?;
-    step(Command::new("shellcheck").args(SHELL_SCRIPTS))?;
-    step(
-        Command::new(tools.pinned.programs.join("actionlint")).arg(".github/workflows/release.yml"),
-    )?;
-    step(Command::new(tools.node.join("node_modules/.bin/biome")).args([
+    step(cargo(&shell).args(bare).args(["--", "-D", "warnings"]))?;
+    step(shell.cmd("shellcheck").args(SHELL_SCRIPTS))?;
+    step(shell.cmd(tools.pinned.programs.join("actionlint")).arg(".github/workflows/release.yml"))?;
+    step(shell.cmd(tools.node.join("node_modules/.bin/biome")).args([
         "lint",
         "--error-on-warnings",
         SIGSTORE_MOCK,
     ]))?;
 
-    step(Command::new(tools.python.join("bin/ruff")).args(["check", "--no-cache", "xtask/tests"]))?;
+    step(shell.cmd(tools.python.join("bin/ruff")).args(["check", "--no-cache", "xtask/tests"]))?;
 
-    step(cargo().args(CARGO_TEST).arg("--no-run"))?;
+    step(cargo(&shell).args(CARGO_TEST).arg("--no-run"))?;
     images.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
 
     let skipped = tests_that_cannot_run(full);
     let test = |selection: &[&str]| {
-        let mut test = cargo();
-        test.args(CARGO_TEST).args(["--", "--include-ignored"]).args(selection);
-        test.args(skipped.iter().flat_map(|(name, _)| ["--skip", name]));
-        test.envs(tools.variables());
-        step(&mut test)
+        let test = cargo(&shell).args(CARGO_TEST).args(["--", "--include-ignored"]).args(selection);
+        let test = test.args(skipped.iter().flat_map(|(name, _)| ["--skip", name]));
+        step(test.envs(tools.variables()))
     };
     let results =
         [test(&["--skip", HEAVY, "--skip", INSIDE_KVM_HOST]), test(&[HEAVY, "--test-threads=1"])];

@@ -1,8 +1,8 @@
 //! Runs the host's apt in a state folder of its own. apt checks the archive's signature, so each
 //! digest that it reports is one that Debian signed.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::process::Command;
 use std::{env, fs};
 
 use ampoule_admission::component::debian::release_number;
@@ -10,6 +10,7 @@ use ampoule_base::text::{excerpt, printable_path};
 use anyhow::{Context, Result, ensure};
 use deb822_fast::{Deb822, Paragraph};
 use jiff::Timestamp;
+use xshell::{Shell, cmd};
 
 use super::{STABLE, UNSTABLE};
 use crate::cache::{Cache, Scratch};
@@ -37,6 +38,8 @@ pub enum Index {
 /// A fresh copy of one index of a suite, with its security updates.
 pub struct Apt {
     state: Scratch,
+    /// Its variables point apt at the state folder.
+    shell: Shell,
     /// A sentence for each part of the index that is past its date, and that the host's apt accepts.
     pub expired: Vec<String>,
 }
@@ -46,7 +49,7 @@ impl Apt {
         let kind = if index == Index::Sources { "source" } else { "binary" };
         let _task =
             Task::start("Reading", &format!("Debian's index of {kind} packages in {suite}"));
-        let mut apt = Self { state: cache.scratch()?, expired: Vec::new() };
+        let mut apt = Self { state: cache.scratch()?, shell: Shell::new()?, expired: Vec::new() };
         let state = &apt.state.path;
         for folder in ["lists/partial", "archives/partial", "apt.conf.d", "preferences.d"] {
             fs::create_dir_all(state.join(folder))?;
@@ -55,8 +58,10 @@ impl Apt {
         fs::write(state.join("sources.list"), sources_list(suite, index)?)?;
         let folders = ["State", "Cache", "Etc"].map(|kind| format!("Dir::{kind} {state:?};\n"));
         let status = format!("Dir::State::status {:?};\n", state.join("status"));
-        let of_host = stdout_of(Command::new("apt-config").arg("dump").args(HOST_SETTINGS))?;
+        let of_host = stdout_of(cmd!(apt.shell, "apt-config dump {HOST_SETTINGS...}"))?;
         fs::write(state.join("apt.conf"), folders.concat() + &status + SETTINGS + &of_host)?;
+        apt.shell.set_var("APT_CONFIG", state.join("apt.conf"));
+        apt.shell.set_var("LC_ALL", "C");
 
         let is_code_name = release_number(suite).is_some_and(|number| !suite.contains(number));
         if !is_code_name && ![UNSTABLE, "unstable"].contains(&suite) {
@@ -64,22 +69,26 @@ impl Apt {
                 "warning: the suite {suite} is not a code name such as {STABLE}, so an SBOM could not tell scanners its release"
             ));
         }
-        stdout_of(&mut apt.command("apt-get", &["-qq", "update"]))
+        stdout_of(cmd!(apt.shell, "apt-get -qq update"))
             .with_context(|| format!("cannot read Debian's index of {suite}"))?;
         apt.expired = apt.find_expired()?;
         apt.expired.iter().for_each(|text| printer::note(format_args!("warning: {text}")));
         Ok(apt)
     }
 
-    pub fn command(&self, program: &str, arguments: &[&str]) -> Command {
-        let mut apt = Command::new(program);
-        apt.env("APT_CONFIG", self.state.path.join("apt.conf")).env("LC_ALL", "C").args(arguments);
-        apt
+    /// Returns the name of every package in the index, a line each.
+    pub fn package_names(&self) -> Result<String> {
+        stdout_of(cmd!(self.shell, "apt-cache pkgnames"))
+    }
+
+    /// Returns a line for each file that installing `packages` on an empty system would download.
+    pub fn downloads_for(&self, packages: &BTreeSet<String>) -> Result<String> {
+        stdout_of(cmd!(self.shell, "apt-get -qq install --print-uris -- {packages...}"))
     }
 
     /// The index's records that an `apt-cache` command prints.
     pub fn records(&self, arguments: &[&str]) -> Result<Vec<Paragraph>> {
-        let text = stdout_of(&mut self.command("apt-cache", arguments))?;
+        let text = stdout_of(cmd!(self.shell, "apt-cache {arguments...}"))?;
         let records: Deb822 = text.parse().context("apt printed a record that cannot be read")?;
         Ok(records.into_iter().collect())
     }

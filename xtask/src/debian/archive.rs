@@ -18,7 +18,6 @@ use super::{STABLE, UNSTABLE};
 use crate::cache::Cache;
 use crate::pins;
 use crate::pins::{Location, Pin, SourcePackagePin};
-use crate::process::stdout_of;
 use crate::recipe::DebianName;
 use crate::toolchain::DebianWishes;
 
@@ -127,9 +126,8 @@ impl<'a> Archive<'a> {
     /// Pins the packages that `wishes` ask for, with all that they depend on.
     pub fn resolve(&self, wishes: &DebianWishes, old: &[Pin]) -> Result<Vec<Pin>> {
         let apt = self.index(&wishes.suite, Index::Binaries)?;
-        let mut install = apt.command("apt-get", &["-qq", "install", "--print-uris", "--"]);
-        let listing = stdout_of(install.args(&wishes.packages)).map_err(|error| {
-            let known = stdout_of(&mut apt.command("apt-cache", &["pkgnames"])).unwrap_or_default();
+        let listing = apt.downloads_for(&wishes.packages).map_err(|error| {
+            let known = apt.package_names().unwrap_or_default();
             let is_unknown =
                 |name: &&String| !known.is_empty() && known.lines().all(|line| line != *name);
             match wishes.packages.iter().find(is_unknown) {
@@ -159,7 +157,7 @@ impl<'a> Archive<'a> {
     ) -> Result<BTreeMap<String, BinaryPackage>> {
         let apt = self.index(suite, Index::Binaries)?;
         // apt would read a name that it does not know as a pattern, or fail on it.
-        let known = stdout_of(&mut apt.command("apt-cache", &["pkgnames"]))?;
+        let known = apt.package_names()?;
         let wanted: Vec<_> = known.lines().filter(|name| names.contains(name)).collect();
         if wanted.is_empty() {
             return Ok(BTreeMap::new());

@@ -7,6 +7,7 @@ use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
+use xshell::{Shell, cmd};
 
 use ampoule_admission::Version;
 use ampoule_admission::component::debian::upstream_version;
@@ -175,10 +176,13 @@ fn parse(text: &str) -> Vec<Entry> {
 
 /// The host's tar knows every compression that Debian has used.
 pub(super) fn from_tarball(tarball: &Path, member: &str) -> Result<String> {
-    let mut tar = Command::new("tar");
-    tar.args(["--force-local", "--wildcards", "--no-wildcards-match-slash", "-xOf"])
-        .arg(tarball)
-        .arg(member);
+    let shell = Shell::new()?;
+    let tar = cmd!(
+        shell,
+        "tar --force-local --wildcards --no-wildcards-match-slash -xOf {tarball} {member}"
+    );
+    // xshell would read all that tar prints, and the size of a changelog must be bounded.
+    let mut tar = Command::from(tar);
     let mut tar =
         tar.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().context("cannot run tar")?;
     let text = tar.stdout.take().context("tar has no output").and_then(bounded_text);

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cache::Cache;
 use crate::pins::cargo_lock;
 use crate::printer::Task;
-use crate::process::{cargo, run, stdout_of};
+use crate::process::{cargo, shell_in, stdout_of};
 use crate::steps::tree::Tree;
 use crate::{pins, printer};
 
@@ -28,10 +28,10 @@ pub fn lock_workspace(
         fs::copy(lock, workspace.join("Cargo.lock"))?;
     }
     // Not in the caller's folder, which may be a recipe's, with settings that name programs to run.
-    run(cargo()
-        .current_dir(root)
+    cargo(&shell_in(root)?)
         .args(["update", "--workspace", "--quiet", "--manifest-path"])
-        .arg(workspace.join("Cargo.toml")))?;
+        .arg(workspace.join("Cargo.toml"))
+        .run()?;
     let resolved =
         fs::read_to_string(workspace.join("Cargo.lock")).context("cargo wrote no Cargo.lock")?;
     cargo_lock::pins(&resolved)?;
@@ -50,8 +50,8 @@ pub fn newest_crate(cache: &Cache, root: &Path, name: &str) -> Result<String> {
          '{name}' = {{ version = '*', default-features = false }}\n"
     );
     Tree::default().with("Cargo.toml", manifest).with("src/lib.rs", "").write_to(&scratch.path)?;
-    let mut resolve = cargo();
-    resolve.current_dir(root).args(["generate-lockfile", "--quiet", "--manifest-path"]);
+    let shell = shell_in(root)?;
+    let resolve = cargo(&shell).args(["generate-lockfile", "--quiet", "--manifest-path"]);
     stdout_of(resolve.arg(scratch.path.join("Cargo.toml")))?;
     let resolved = cargo_lock::pins(&fs::read_to_string(scratch.path.join("Cargo.lock"))?)?;
     // The lock is in order of version, and a crate may depend on an older release of itself.

@@ -1,11 +1,11 @@
 //! Turns a [`Location`] into URLs, using a setting or else the host's own package clients.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 use std::{env, fs};
 
 use rattler_conda_types::ChannelConfig;
+use xshell::{Shell, cmd};
 
 use super::Location;
 use super::location::Pocket;
@@ -148,9 +148,12 @@ fn tidy(url: &str) -> String {
     url.trim().trim_end_matches('/').to_owned()
 }
 
+/// Returns what a program prints, which is nothing on a host that lacks it.
 fn stdout(program: &str, arguments: &[&str]) -> String {
-    let output = Command::new(program).args(arguments).output();
-    output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default()
+    let read = |shell: Shell| {
+        cmd!(shell, "{program} {arguments...}").ignore_status().ignore_stderr().read()
+    };
+    Shell::new().and_then(read).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! Keys in a KMS or a token. cosign speaks to those; we hand it the URI.
 
 use std::fs;
-use std::process::Command;
 
 use ampoule_admission::PublicKey;
 use ampoule_admission::bundle::{Bundle, SigstoreRoot};
@@ -9,6 +8,7 @@ use ampoule_admission::candidate::IMAGE_FILE;
 use ampoule_admission::statement::Statement;
 use ampoule_base::Digest;
 use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
 
 use crate::process::stdout_of;
 
@@ -28,7 +28,8 @@ pub struct KeyService {
 
 impl KeyService {
     pub fn open(uri: &str) -> Result<Self> {
-        let pem = stdout_of(&mut cosign("public-key", uri))
+        let shell = Shell::new()?;
+        let pem = stdout_of(cmd!(shell, "cosign public-key --key={uri}"))
             .context("a key URI needs cosign 3 on PATH, and access to the key")?;
         Ok(Self { uri: uri.into(), public_key: pem.parse().context("cannot sign with that key")? })
     }
@@ -36,15 +37,18 @@ impl KeyService {
     pub fn sign(&self, statement: &Statement, subject: &[u8]) -> Result<Vec<u8>> {
         let folder = tempfile::tempdir()?;
         let path = |name: &str| folder.path().join(name);
-        let mut cosign = cosign("attest-blob", &self.uri);
+        let shell = Shell::new()?;
+        let uri = &self.uri;
+        let predicate_type = &statement.predicate_type;
+        let mut cosign =
+            cmd!(shell, "cosign attest-blob --key={uri} --yes --type {predicate_type}");
         let inputs = NO_SERVICES.map(|(flag, json)| (flag, json.as_bytes().to_vec()));
         for (flag, contents) in inputs.into_iter().chain([("statement", statement.to_json())]) {
             fs::write(path(flag), contents)?;
-            cosign.arg(format!("--{flag}")).arg(path(flag));
+            cosign = cosign.arg(format!("--{flag}")).arg(path(flag));
         }
         fs::write(path(IMAGE_FILE), subject)?;
-        cosign.args(["--yes", "--type", &statement.predicate_type, "--bundle"]);
-        stdout_of(cosign.arg(path("bundle")).arg(path(IMAGE_FILE)))?;
+        stdout_of(cosign.arg("--bundle").arg(path("bundle")).arg(path(IMAGE_FILE)))?;
 
         let bundle = fs::read(path("bundle"))?;
         let parsed = Bundle::parse(&bundle)?;
@@ -58,10 +62,4 @@ impl KeyService {
         );
         Ok(bundle)
     }
-}
-
-fn cosign(command: &str, uri: &str) -> Command {
-    let mut cosign = Command::new("cosign");
-    cosign.arg(command).arg(format!("--key={uri}"));
-    cosign
 }

@@ -157,7 +157,9 @@ impl<'a> Runner<'a> {
     /// The folder that holds the step's result.
     pub fn output_of(&self, step: &Step) -> Result<PathBuf> {
         let Definition { name, key, action } = &*step.0;
+        let _span = tracing::info_span!("step", name, key = key.short_hex()).entered();
         if let Some(output) = self.cache.existing(name, *key) {
+            tracing::info!("found in the cache");
             return Ok(output);
         }
         match action {

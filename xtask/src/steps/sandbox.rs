@@ -12,6 +12,7 @@ use ampoule_base::files::failed_to;
 use ampoule_base::text::{excerpt, printable_path};
 use ampoule_engine::find_on_path;
 use anyhow::{Context, Result, bail};
+use xshell::{Shell, cmd};
 
 use super::Script;
 use crate::printer::Task;
@@ -51,7 +52,7 @@ impl Run<'_> {
         let log = File::create(self.log).map_err(|error| failed_to("write", self.log, &error))?;
         let mut task = Task::start("Building", self.name);
         let child =
-            self.command().stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
+            self.command()?.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
         let mut child =
             child.context("cannot run bwrap; install it with `sudo apt-get install bubblewrap`")?;
         let status = loop {
@@ -79,31 +80,30 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn command(&self) -> Command {
-        let mut bwrap = Command::new(find_on_path("bwrap").unwrap_or("bwrap".into()));
+    /// Returns a plain [`Command`], since xshell cannot start a program and then watch it.
+    fn command(&self) -> Result<Command> {
+        let shell = Shell::new()?;
+        let program = find_on_path("bwrap").unwrap_or("bwrap".into());
         // Not bwrap's `--clearenv`: bwrap is PID 1 in there, and /proc shows its own environment.
-        bwrap.env_clear().args(FIXED_ARGUMENTS);
+        let mut bwrap = cmd!(shell, "{program} {FIXED_ARGUMENTS...}").env_clear();
         for folder in ROOT_FOLDERS {
-            bwrap.arg("--ro-bind").arg(self.root.join(folder)).arg(format!("/{folder}"));
+            bwrap = bwrap.arg("--ro-bind").arg(self.root.join(folder)).arg(format!("/{folder}"));
         }
         for (source, target) in self.mounts {
-            bwrap.arg("--ro-bind").arg(source).arg(target);
+            bwrap = bwrap.arg("--ro-bind").arg(source).arg(target);
         }
-        bwrap.arg("--bind").arg(self.work).arg("/build").arg("--bind").arg(self.out).arg("/out");
+        bwrap = bwrap.arg("--bind").arg(self.work).arg("/build");
+        bwrap = bwrap.arg("--bind").arg(self.out).arg("/out");
         for (name, value) in &self.script.environment {
-            bwrap.args(["--setenv", name, value]);
+            bwrap = bwrap.args(["--setenv", name, value]);
         }
-        // The one thing that differs between machines. It must not change a step's result.
+        // This is the one thing that differs between machines. It must not change a step's result.
         let jobs = thread::available_parallelism().map_or(1, usize::from);
-        bwrap.args(["--setenv", "JOBS", &jobs.to_string(), "--remount-ro", "/"]);
-        bwrap.args([
-            "/bin/bash",
-            "-euo",
-            "pipefail",
-            "-c",
-            &format!("umask 022\n{}", self.script.text),
-        ]);
-        bwrap
+        let script = format!("umask 022\n{}", self.script.text);
+        Ok(bwrap
+            .args(["--setenv", "JOBS", &jobs.to_string(), "--remount-ro", "/"])
+            .args(["/bin/bash", "-euo", "pipefail", "-c", &script])
+            .into())
     }
 
     fn diagnose(&self, lines: &[String]) -> &'static str {

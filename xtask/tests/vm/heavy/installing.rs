@@ -80,7 +80,9 @@ fn from_scratch_cargo_install_takes_a_git_url() {
         env!("CARGO"),
         &format!("install --locked --root . --git {url} ampoule ampoule-build"),
     );
-    ampoule_preflight::forget_cargo_run(&mut install);
+    for name in ampoule_preflight::cargo_run_variables() {
+        install.env_remove(name);
+    }
     install.arg("--target-dir").arg(lasting_folder("install")).passes();
     std::fs::remove_dir_all(host.path("origin")).unwrap();
     let source = build_verify_and_run(&host);

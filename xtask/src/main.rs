@@ -6,6 +6,7 @@ mod audit;
 mod cache;
 mod carried;
 mod checkout;
+mod checks;
 mod commands;
 mod debian;
 mod difference;
@@ -53,12 +54,10 @@ struct Arguments {
 enum Command {
     /// Build jq, run a verified call, and see a tampered copy refused
     Demo,
-    /// Run what CI runs: rustfmt, clippy and the tests
-    Test {
-        /// Also run the slow tests: every stock tool, rebuilds from scratch, installs and soaks
-        #[arg(long)]
-        full: bool,
-    },
+    /// Run the linters, and the tests that need no virtual machine
+    Check,
+    /// Run what CI runs: the linters and the tests
+    Test(commands::test::Options),
     /// Measure jq calls beside a do-it-yourself VM, gVisor and cosign
     Bench(commands::bench::Options),
     /// Make DIR/ampoule.key and DIR/ampoule.pub, in cosign's format
@@ -112,7 +111,8 @@ fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
     let home = &Home::from_environment()?;
     let done = match command {
         Command::Demo => commands::demo::run(),
-        Command::Test { full } => commands::test::run(full),
+        Command::Check => commands::check::run(),
+        Command::Test(options) => commands::test::run(&options),
         Command::Bench(options) => commands::bench::run(&options),
         Command::Keygen { dir } => {
             let key = keys::generate(&dir, keys::new_password)?;

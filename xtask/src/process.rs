@@ -21,8 +21,12 @@ pub fn shell_in(folder: &Path) -> Result<Shell> {
 
 /// Returns a command for the cargo that started this program, or else the one on `PATH`.
 pub fn cargo(shell: &Shell) -> Cmd<'_> {
-    let cargo = shell.cmd(env::var_os("CARGO").unwrap_or("cargo".into())).quiet();
-    ampoule_preflight::cargo_run_variables().fold(cargo, Cmd::env_remove)
+    without_cargo_run_variables(shell.cmd(env::var_os("CARGO").unwrap_or("cargo".into())).quiet())
+}
+
+/// Prepares a command that is cargo, or that starts it.
+pub fn without_cargo_run_variables(command: Cmd<'_>) -> Cmd<'_> {
+    ampoule_preflight::cargo_run_variables().fold(command, Cmd::env_remove)
 }
 
 /// Builds what `selection` names in the checkout, and returns the path of the program `name`.

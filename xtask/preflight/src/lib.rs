@@ -1,4 +1,5 @@
 //! Finds what a Debian or Ubuntu host lacks, and installs it where it may.
+#![deny(missing_docs)]
 
 use std::io::{IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
@@ -6,27 +7,39 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
+/// Cargo's arguments for the one compile that serves the linting, the tests and the builder that
+/// runs them. Any other selection of packages has other features, and compiles dependencies again.
+pub const COMPILE_ALL: [&str; 4] = ["build", "--locked", "--workspace", "--all-targets"];
+/// The variable with which clippy compiles the workspace's own crates, and lints them as it does so.
+pub const WITH_CLIPPY: (&str, &str) = ("RUSTC_WORKSPACE_WRAPPER", "clippy-driver");
+
+/// What a host is to be used for. Each purpose needs all that those before it need.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
+    /// Building images.
     Build,
+    /// Running the demo, which also starts the runtime's jail.
     Demo,
+    /// Running the benchmark.
     Bench,
+    /// Running the linters and the tests.
     Test,
 }
 
 impl Purpose {
+    /// Returns the purpose of one of the builder's commands, if it needs anything of the host.
     pub fn of(command: &str) -> Option<Self> {
         match command {
             "build-image" | "rebuild" | "learn" | "new-recipe" | "dist" => Some(Self::Build),
             "demo" => Some(Self::Demo),
             "bench" => Some(Self::Bench),
-            "test" => Some(Self::Test),
+            "check" | "test" => Some(Self::Test),
             _ => None,
         }
     }
 }
 
-/// A program or file, the package that has it, and the least purpose that needs it.
+/// Each row is a program or file, the package that has it, and the least purpose that needs it.
 const NEEDS: &[(&str, &str, Purpose)] = &[
     ("cc", "build-essential", Purpose::Build),
     ("/etc/ssl/certs/ca-certificates.crt", "ca-certificates", Purpose::Build),
@@ -43,22 +56,24 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("strace", "strace", Purpose::Test),
 ];
 
-/// A kernel setting, its value when it forbids user namespaces, and one that allows them.
+/// Each row is a kernel setting, its value when it forbids user namespaces, and one that allows them.
 const NAMESPACE_SWITCHES: [(&str, &str, &str); 3] = [
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
     ("kernel.unprivileged_userns_clone", "0", "1"),
     ("user.max_user_namespaces", "0", "16384"),
 ];
 
-/// What the checks look at.
+/// The facts about a host that the checks look at.
 pub trait Host {
-    /// A program on `PATH`, or a file by its absolute path.
+    /// Returns whether the host has a program on `PATH`, or a file at an absolute path.
     fn has(&self, name: &str) -> bool;
+    /// Returns the value of a kernel setting, by the name that `sysctl` gives it.
     fn setting(&self, name: &str) -> Option<String>;
+    /// Returns whether this process runs as root.
     fn is_root(&self) -> bool;
 }
 
-/// The commands, to be run as root, that would make `host` ready.
+/// Returns the commands, to be run as root, that would make `host` ready.
 pub fn remedies(host: &impl Host, purpose: Purpose) -> Vec<String> {
     let missing = NEEDS.iter().filter(|(name, _, least)| purpose >= *least && !host.has(name));
     let packages: Vec<_> = missing.map(|(_, package, _)| *package).collect();
@@ -90,20 +105,21 @@ pub fn prepare(purpose: Purpose) -> Result<(), String> {
     }
     let prefix = if ThisHost.is_root() { "" } else { "sudo " };
     let commands: Vec<_> =
-        remedies(&ThisHost, purpose).iter().map(|it| format!("{prefix}{it}")).collect();
+        remedies(&ThisHost, purpose).iter().map(|command| format!("{prefix}{command}")).collect();
     if commands.is_empty() {
         return Ok(());
     }
     let listing: String = commands.iter().map(|command| format!("\n  {command}")).collect();
-    let by_hand = format!("this host is not ready; run the following, and try again:{listing}");
+    let instructions =
+        format!("this host is not ready; run the following, and try again:{listing}");
     if !ThisHost.has("apt-get") {
         return Err(format!(
-            "{by_hand}\n  (those are Debian's names; install your system's equivalents)"
+            "{instructions}\n  (those are Debian's names; install your system's equivalents)"
         ));
     }
     let may_install = ThisHost.is_root() || (ThisHost.has("sudo") && agrees_to(&listing));
     if !may_install {
-        return Err(by_hand);
+        return Err(instructions);
     }
     for command in &commands {
         eprintln!("running {command}");
@@ -115,7 +131,7 @@ pub fn prepare(purpose: Purpose) -> Result<(), String> {
             .stdout(Stdio::from(io::stderr()));
         // One unreachable source fails an update, and need not stop the install.
         if !process.status().is_ok_and(|status| status.success()) && !command.ends_with("update") {
-            return Err(format!("`{command}` failed; {by_hand}"));
+            return Err(format!("`{command}` failed; {instructions}"));
         }
     }
     Ok(())
@@ -138,6 +154,7 @@ pub fn cargo_run_variables() -> impl Iterator<Item = String> {
     names.filter(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
 }
 
+/// The host that this process runs on.
 pub struct ThisHost;
 
 impl Host for ThisHost {

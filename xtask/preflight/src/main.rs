@@ -1,31 +1,64 @@
 //! `cargo xtask`. It compiles in a second, so it can report what the host lacks before
 //! `ampoule-build`, which takes minutes, is compiled at all.
 
-use std::env;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
+use std::{env, io};
 
-use ampoule_preflight::Purpose;
+use ampoule_preflight::{COMPILE_ALL, Purpose, WITH_CLIPPY};
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
     let wants_help = arguments.iter().any(|argument| argument == "--help" || argument == "-h");
-    let purpose = arguments.first().and_then(|command| Purpose::of(command.to_str()?));
-    if let Some(Err(problem)) = purpose.filter(|_| !wants_help).map(ampoule_preflight::prepare) {
+    let command =
+        arguments.iter().filter_map(|word| word.to_str()).find(|word| !word.starts_with('-'));
+    let purpose = command.and_then(Purpose::of).filter(|_| !wants_help);
+    if let Some(Err(problem)) = purpose.map(ampoule_preflight::prepare) {
         eprintln!("error: {problem}");
         return ExitCode::FAILURE;
     }
 
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    let started = match purpose {
+        Some(Purpose::Test) => compile_all_and_start(&arguments),
+        _ => compile_builder_and_start(&arguments),
+    };
+    started.unwrap_or_else(|error| {
+        eprintln!("error: cannot start the builder: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+/// Compiles the builder alone, with no optional part, which is the quickest way to an image.
+fn compile_builder_and_start(arguments: &[OsString]) -> io::Result<ExitCode> {
+    let mut cargo = cargo();
     cargo.args(["run", "--locked", "--package", "ampoule-build", "--no-default-features"]);
     // The first compile is long enough to deserve cargo's progress lines.
-    if env::current_exe().is_ok_and(|own| Path::exists(&own.with_file_name("ampoule-build"))) {
+    if builder()?.exists() {
         cargo.arg("--quiet");
     }
+    Err(cargo.arg("--").args(arguments).exec())
+}
+
+/// Compiles the builder together with the tests, so that no dependency is compiled twice.
+fn compile_all_and_start(arguments: &[OsString]) -> io::Result<ExitCode> {
+    if !cargo().args(COMPILE_ALL).envs([WITH_CLIPPY]).status()?.success() {
+        return Ok(ExitCode::FAILURE);
+    }
+    Err(Command::new(builder()?).args(arguments).exec())
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     for name in ampoule_preflight::cargo_run_variables() {
         cargo.env_remove(name);
     }
-    eprintln!("error: cannot run cargo: {}", cargo.arg("--").args(arguments).exec());
-    ExitCode::FAILURE
+    cargo
+}
+
+/// Returns where cargo puts the builder, which is beside this program.
+fn builder() -> io::Result<PathBuf> {
+    // Cargo may have replaced this program's file by now, which leaves its folder the same.
+    Ok(env::current_exe()?.with_file_name("ampoule-build"))
 }

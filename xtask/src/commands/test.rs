@@ -1,132 +1,73 @@
 //! `test`: everything that CI runs.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
-use std::{env, panic, thread};
+use std::{panic, thread};
 
-use ampoule_engine::BackendKind;
+use ampoule_base::error::describe;
 use anyhow::Result;
-use xshell::Cmd;
 
 use crate::cache::Cache;
+use crate::checks::{Checks, Depth};
 use crate::image::Plan;
-use crate::process::{cargo, shell_in};
 use crate::recipe::Recipe;
-use crate::test_tools::{SIGSTORE_MOCK, Tools};
 use crate::{checkout, printer};
 
-const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
-/// These use every processor, so they run one at a time, after the rest.
-const HEAVY: &str = "heavy::";
-/// One of the heavy tests runs these.
-const INSIDE_KVM_HOST: &str = "::kvm_only_";
-/// With these, a cold run on two slow processors would take well over an hour.
-const ONLY_WHEN_FULL: [&str; 5] = [
-    "heavy::reproducibility::",
-    "installing::from_scratch",
-    "soak::",
-    "a_program_from_debian",
-    // Those that build python, gm or xmllint, and the whole core suite under nested KVM.
-    "::full_only_",
-];
-/// The stock images that every run needs. The longest configure scripts come first.
-const BUILT_AHEAD: [&str; 6] = ["python-wasm", "jq-wasm", "jq", "rg", "curl", "pdftotext"];
-const CARGO_TEST: [&str; 4] = ["test", "--locked", "--workspace", "--no-fail-fast"];
+/// The stock images that every run needs. Those that take longest come first.
+const BUILT_AHEAD: [&str; 6] = ["jq", "python-wasm", "curl", "rg", "jq-wasm", "pdftotext"];
+/// A configure script uses one processor, so a second build runs beside the first.
+const BUILDS_AT_ONCE: usize = 2;
 
-pub fn run(full: bool) -> Result<()> {
-    let (root, cache) = (checkout::real()?, Cache::open(true)?);
-    let tools = Tools::install(&root, &cache)?;
-    let images = build_ahead(root.clone(), cache);
-    let shell = shell_in(&root)?;
-    let step = |command: Cmd<'_>| {
-        printer::status("Running", &command);
-        anyhow::Ok(command.quiet().run()?)
-    };
+#[derive(clap::Args)]
+pub struct Options {
+    /// Also run the slow tests: every stock tool, rebuilds from scratch, installs and soaks
+    #[arg(long)]
+    full: bool,
+    /// Run only the tests whose names contain one of these, and no linter but clippy
+    names: Vec<String>,
+}
 
-    step(cargo(&shell).args(["fmt", "--all", "--check"]))?;
-    step(cargo(&shell).args([
-        "clippy",
-        "--locked",
-        "--workspace",
-        "--all-targets",
-        "--",
-        "-D",
-        "warnings",
-    ]))?;
-    // Alone and with no optional part: the workspace switches them all on, and signing too.
-    let bare = ["clippy", "--locked", "--package", "ampoule", "--no-default-features"];
-    step(cargo(&shell).args(bare).args(["--", "-D", "warnings"]))?;
-    step(shell.cmd("shellcheck").args(SHELL_SCRIPTS))?;
-    step(shell.cmd(tools.pinned.programs.join("actionlint")).arg(".github/workflows/release.yml"))?;
-    step(shell.cmd(tools.node.join("node_modules/.bin/biome")).args([
-        "lint",
-        "--error-on-warnings",
-        SIGSTORE_MOCK,
-    ]))?;
-
-    step(shell.cmd(tools.python.join("bin/ruff")).args(["check", "--no-cache", "xtask/tests"]))?;
-
-    step(cargo(&shell).args(CARGO_TEST).arg("--no-run"))?;
-    images.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
-
-    let skipped = tests_that_cannot_run(full);
-    let test = |selection: &[&str]| {
-        let test = cargo(&shell).args(CARGO_TEST).args(["--", "--include-ignored"]).args(selection);
-        let test = test.args(skipped.iter().flat_map(|(name, _)| ["--skip", name]));
-        step(test.envs(tools.variables()))
-    };
-    let results =
-        [test(&["--skip", HEAVY, "--skip", INSIDE_KVM_HOST]), test(&[HEAVY, "--test-threads=1"])];
-    for (name, reason) in &skipped {
-        printer::result(format_args!("skipped: {name} ({reason})"));
+pub fn run(options: &Options) -> Result<()> {
+    let root = checkout::real()?;
+    let depth = if options.full { Depth::Full } else { Depth::Usual };
+    if !options.names.is_empty() {
+        let checks = Checks::prepare(&root)?;
+        checks.compile_with_clippy()?;
+        return checks.run_tests(depth, &options.names);
     }
-    results.into_iter().collect()
+
+    let builds = build_ahead(&root);
+    let checks = Checks::prepare(&root)?;
+    checks.lint()?;
+    for build in builds {
+        build.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
+    }
+    checks.run_tests(depth, &[])
 }
 
-/// Fills the cache while cargo compiles, since each of the two leaves processors idle. The thread
-/// is not scoped, so that a failed lint ends the run at once.
-fn build_ahead(root: PathBuf, cache: Cache) -> JoinHandle<()> {
-    thread::spawn(move || {
-        for tool in BUILT_AHEAD {
-            let build = || Plan::new(&root, Recipe::find(&root, tool.as_ref())?)?.build(&cache);
-            if let Err(error) = build() {
-                printer::note(format_args!(
-                    "warning: the tests will build {tool} again: {error:#}"
-                ));
+/// Starts to fill the cache with the images that the tests will ask for. The threads are not scoped,
+/// so that a failed lint ends the run at once.
+fn build_ahead(root: &Path) -> Vec<JoinHandle<()>> {
+    let queue = Arc::new(Mutex::new(BUILT_AHEAD.into_iter()));
+    let start = |_| {
+        let root = root.to_owned();
+        let queue = Arc::clone(&queue);
+        let next = move || queue.lock().unwrap_or_else(PoisonError::into_inner).next();
+        thread::spawn(move || {
+            while let Some(tool) = next() {
+                if let Err(error) = build(&root, tool) {
+                    let cause = describe(error.as_ref());
+                    printer::note(format_args!(
+                        "warning: the tests will build {tool} again: {cause}"
+                    ));
+                }
             }
-        }
-    })
+        })
+    };
+    (0..BUILDS_AT_ONCE).map(start).collect()
 }
 
-/// Filters, each with the reason. They are reported as skipped, never as passed.
-fn tests_that_cannot_run(full: bool) -> Vec<(&'static str, &'static str)> {
-    let names_a_folder =
-        |variable| env::var_os(variable).is_some_and(|path| Path::new(&path).is_dir());
-    let has_firecracker = ampoule_engine::host_architecture().is_ok_and(|architecture| {
-        BackendKind::named("firecracker")
-            .is_some_and(|backend| backend.locate(architecture).is_ok())
-    });
-    let conditions = [
-        (
-            names_a_folder("SIGSTORE_CONFORMANCE"),
-            "every_sigstore_conformance_case",
-            "SIGSTORE_CONFORMANCE names no folder of cases",
-        ),
-        (
-            names_a_folder("AMPOULE_TEST_RELEASED"),
-            "released::",
-            "AMPOULE_TEST_RELEASED names no folder of releases",
-        ),
-        (
-            has_firecracker,
-            "the_core_suite_passes_on_firecracker",
-            "firecracker is not on PATH or at AMPOULE_FIRECRACKER",
-        ),
-    ];
-    conditions
-        .into_iter()
-        .chain(ONLY_WHEN_FULL.map(|name| (full, name, "needs --full")))
-        .filter(|(can_run, ..)| !can_run)
-        .map(|(_, name, why)| (name, why))
-        .collect()
+fn build(root: &Path, tool: &str) -> Result<()> {
+    Plan::new(root, Recipe::find(root, tool.as_ref())?)?.build(&Cache::open(true)?).map(drop)
 }

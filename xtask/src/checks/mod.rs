@@ -1,0 +1,104 @@
+//! Runs the linters and the tests of this checkout, for `check` and `test`.
+
+mod skipped;
+
+use std::path::Path;
+
+use ampoule_preflight::{COMPILE_ALL, WITH_CLIPPY};
+use anyhow::{Result, ensure};
+use xshell::{Cmd, Shell, cmd};
+
+pub use self::skipped::Depth;
+use crate::cache::Cache;
+use crate::printer;
+use crate::process::{cargo, shell_in, without_cargo_run_variables};
+use crate::test_tools::{SIGSTORE_MOCK, Tools};
+
+const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
+const WORKFLOWS: &str = ".github/workflows";
+
+/// A checkout, and the programs that check it.
+pub struct Checks {
+    shell: Shell,
+    tools: Tools,
+}
+
+impl Checks {
+    /// Installs any of the programs that the cache lacks.
+    pub fn prepare(root: &Path) -> Result<Self> {
+        Ok(Self { shell: shell_in(root)?, tools: Tools::install(root, &Cache::open(true)?)? })
+    }
+
+    /// Runs every linter, and stops at the first that fails.
+    pub fn lint(&self) -> Result<()> {
+        let Self { shell, tools } = self;
+        run(cargo(shell).args(["fmt", "--all", "--check"]))?;
+        self.compile_with_clippy()?;
+        // The workspace switches on every optional part, so the library is also checked with none.
+        let bare = ["clippy", "--locked", "--package=ampoule", "--no-default-features"];
+        run(cargo(shell).args(bare).args(["--", "--deny=warnings"]))?;
+        let deny = ["--locked", "check", "--deny=warnings", "bans", "licenses", "sources"];
+        run(self.pinned("cargo-deny").args(deny))?;
+        run(cmd!(shell, "shellcheck {SHELL_SCRIPTS...}"))?;
+        run(self.pinned("actionlint").args(shell.read_dir(WORKFLOWS)?))?;
+        let biome = tools.node.join("node_modules/.bin/biome");
+        run(cmd!(shell, "{biome} lint --error-on-warnings {SIGSTORE_MOCK}"))?;
+        let ruff = tools.python.join("bin/ruff");
+        run(cmd!(shell, "{ruff} check --no-cache xtask/tests"))
+    }
+
+    /// Compiles every target, tests included, with clippy as the compiler, and fails on any warning.
+    pub fn compile_with_clippy(&self) -> Result<()> {
+        let compile = cargo(&self.shell).args(COMPILE_ALL).envs([WITH_CLIPPY]);
+        printer::status("Running", "clippy, as the compiler of every target");
+        // Cargo repeats the warnings of a target that is already compiled.
+        let output = compile.arg("--message-format=json").ignore_status().output()?;
+        let mut findings = 0;
+        for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter() {
+            let message: serde_json::Value = message?;
+            if let Some(text) = message["message"]["rendered"].as_str() {
+                printer::note(text);
+                findings += 1;
+            }
+        }
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "the code does not compile:\n{}", stderr.trim_end());
+        ensure!(findings == 0, "clippy's warnings, above, must be fixed");
+        Ok(())
+    }
+
+    /// Runs the tests whose names contain one of `names`, or with no names all that can run.
+    pub fn run_tests(&self, depth: Depth, names: &[String]) -> Result<()> {
+        let mut results = Vec::new();
+        if names.is_empty() {
+            // nextest does not run the examples in doc comments.
+            let examples = ["test", "--locked", "--workspace", "--doc"];
+            results.push(run(cargo(&self.shell).args(examples).envs([WITH_CLIPPY])));
+        }
+        let skipped = skipped::at(depth);
+        let filters: Vec<_> = skipped.iter().map(|skip| skip.filter.as_str()).collect();
+        let nextest = self
+            .pinned("cargo-nextest")
+            .args(["nextest", "run", "--locked", "--workspace", "--run-ignored=all"])
+            .arg(format!("--filterset=not ({})", filters.join(" or ")))
+            .arg("--")
+            .args(names)
+            .envs([WITH_CLIPPY])
+            .envs(self.tools.variables());
+        results.push(run(nextest));
+        for skip in &skipped {
+            printer::result(format_args!("skipped: {} ({})", skip.filter, skip.reason));
+        }
+        results.into_iter().collect()
+    }
+
+    /// Returns a command for a program that `test-tools.lock` pins.
+    fn pinned(&self, program: &str) -> Cmd<'_> {
+        without_cargo_run_variables(self.shell.cmd(self.tools.pinned.programs.join(program)))
+    }
+}
+
+fn run(command: Cmd<'_>) -> Result<()> {
+    printer::status("Running", &command);
+    Ok(command.quiet().run()?)
+}

@@ -1,0 +1,71 @@
+//! The tests that a run leaves out. They are reported as skipped, never as passed.
+
+use std::env;
+use std::path::Path;
+
+use ampoule_engine::BackendKind;
+
+/// How much of the suite a run covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Depth {
+    /// The tests that need no image and no virtual machine.
+    WithoutVms,
+    /// What CI runs.
+    Usual,
+    /// The slow tests too.
+    Full,
+}
+
+/// Some tests that a run leaves out, and why.
+pub struct Skip {
+    /// The tests, in the language of nextest's filtersets.
+    pub filter: String,
+    pub reason: &'static str,
+}
+
+/// With these tests, a cold run on two slow processors would take well over an hour.
+const ONLY_WHEN_FULL: [&str; 5] = [
+    "heavy::reproducibility::",
+    "installing::from_scratch",
+    "soak::",
+    "a_program_from_debian",
+    "::full_only_",
+];
+
+/// Returns the tests that a run of this depth leaves out on this host.
+pub fn at(depth: Depth) -> Vec<Skip> {
+    let named = |name: &str, reason| Skip { filter: format!("test({name})"), reason };
+    let mut skipped = Vec::new();
+    if !names_a_folder("SIGSTORE_CONFORMANCE") {
+        let reason = "SIGSTORE_CONFORMANCE names no folder of cases";
+        skipped.push(named("every_sigstore_conformance_case", reason));
+    }
+    if depth == Depth::WithoutVms {
+        skipped.push(Skip { filter: "binary(=vm)".into(), reason: "needs `cargo xtask test`" });
+        return skipped;
+    }
+    skipped.push(named("::kvm_only_", "another test runs these, inside the KVM test host"));
+    if !names_a_folder("AMPOULE_TEST_RELEASED") {
+        let reason = "AMPOULE_TEST_RELEASED names no folder of releases";
+        skipped.push(Skip { filter: "test(/^released::/) and binary(=vm)".into(), reason });
+    }
+    if !has_firecracker() {
+        let reason = "firecracker is not on PATH or at AMPOULE_FIRECRACKER";
+        skipped.push(named("the_core_suite_passes_on_firecracker", reason));
+    }
+    if depth != Depth::Full {
+        skipped.extend(ONLY_WHEN_FULL.map(|name| named(name, "needs --full")));
+    }
+    skipped
+}
+
+fn names_a_folder(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|path| Path::new(&path).is_dir())
+}
+
+fn has_firecracker() -> bool {
+    ampoule_engine::host_architecture().is_ok_and(|architecture| {
+        BackendKind::named("firecracker")
+            .is_some_and(|backend| backend.locate(architecture).is_ok())
+    })
+}

@@ -10,8 +10,9 @@ pub enum Architecture {
     X86_64,
 }
 
-/// What is known of one architecture. A new architecture is a variant and one of these.
-struct Facts {
+/// The names and system calls of one architecture. A new architecture needs a variant of
+/// [`Architecture`] and one of these.
+struct Properties {
     name: &'static str,
     debian_name: &'static str,
     display_name: &'static str,
@@ -20,9 +21,9 @@ struct Facts {
     syscall_number: fn(&str) -> Option<u32>,
 }
 
-const X86_64: Facts = {
+const X86_64: Properties = {
     use syscalls::x86_64::Sysno;
-    Facts {
+    Properties {
         name: "x86_64",
         debian_name: "amd64",
         display_name: "x86-64",
@@ -35,7 +36,7 @@ impl Architecture {
     /// Every supported architecture.
     pub const ALL: &[Self] = &[Self::X86_64];
 
-    fn facts(self) -> &'static Facts {
+    fn properties(self) -> &'static Properties {
         match self {
             Self::X86_64 => &X86_64,
         }
@@ -48,12 +49,12 @@ impl Architecture {
 
     /// Returns the name that Linux, QEMU and target triples use, such as `x86_64`.
     pub fn name(self) -> &'static str {
-        self.facts().name
+        self.properties().name
     }
 
     /// Returns the name that Debian, OCI and an image's manifest use, such as `amd64`.
     pub fn debian_name(self) -> &'static str {
-        self.facts().debian_name
+        self.properties().debian_name
     }
 
     /// Returns the triple that names Debian's library folders, such as `x86_64-linux-gnu`.
@@ -63,18 +64,18 @@ impl Architecture {
 
     /// Returns the name and the number of each system call that Linux has on this architecture.
     pub fn syscalls(self) -> Vec<(&'static str, u32)> {
-        (self.facts().syscalls)()
+        (self.properties().syscalls)()
     }
 
     /// Returns the number of the system call `name`, if this architecture has such a call.
     pub fn syscall_number(self, name: &str) -> Option<u32> {
-        (self.facts().syscall_number)(name)
+        (self.properties().syscall_number)(name)
     }
 }
 
 /// Writes the name that people use, such as `x86-64`.
 impl fmt::Display for Architecture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.facts().display_name)
+        f.pad(self.properties().display_name)
     }
 }

@@ -43,7 +43,7 @@ pub fn describe(error: &(dyn Error + 'static)) -> String {
     })
 }
 
-/// An error whose message may quote a stranger's text. It prints escaped and cut short.
+/// An error whose message may quote untrusted text. It prints escaped and cut short.
 #[derive(Debug)]
 pub struct Escaped(Box<dyn Error + Send + Sync>);
 

@@ -12,26 +12,35 @@ use crate::text;
 use crate::text::printable_path;
 use crate::units::Size;
 
+/// A file that could not be read, and why.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", printable_path(path))]
 pub struct ReadError {
+    /// The file's path.
     pub path: PathBuf,
+    /// Why it could not be read.
     pub cause: ReadFault,
 }
 
+/// Why a file or a stream could not be read.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadFault {
+    /// Opening or reading it failed.
     #[error("{0}")]
     Io(io::Error),
+    /// It is larger than this limit.
     #[error("it is over the limit of {0}")]
     TooLarge(Size),
+    /// It is a folder, a pipe or a device.
     #[error("it is not a regular file")]
     NotRegular,
+    /// It is neither UTF-8, nor UTF-16 with a byte-order mark.
     #[error("it is not text; save it as UTF-8")]
     NotText,
 }
 
 impl ReadError {
+    /// Returns whether the file does not exist.
     pub fn is_not_found(&self) -> bool {
         matches!(&self.cause, ReadFault::Io(error) if error.kind() == io::ErrorKind::NotFound)
     }
@@ -61,6 +70,7 @@ pub fn read_text(path: &Path, limit: Size) -> Result<String, ReadError> {
         .map_err(|cause| ReadError { path: path.to_owned(), cause })
 }
 
+/// Reads `source` to its end, and fails as soon as it has given more than `limit`.
 pub fn read_to_limit(source: impl Read, limit: Size) -> Result<Vec<u8>, ReadFault> {
     let mut bytes = Vec::new();
     source.take(limit.bytes() + 1).read_to_end(&mut bytes).map_err(ReadFault::Io)?;
@@ -77,15 +87,16 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder)?;
         let mut builder = tempfile::Builder::new();
-        let mut draft = builder.permissions(Permissions::from_mode(0o644)).tempfile_in(folder)?;
+        let mut temporary =
+            builder.permissions(Permissions::from_mode(0o644)).tempfile_in(folder)?;
         if let Ok(old) = fs::metadata(&path) {
             // Only root may give a file away, and only root needs to.
-            let _ = std::os::unix::fs::fchown(&draft, Some(old.uid()), Some(old.gid()));
-            draft.as_file().set_permissions(old.permissions())?;
+            let _ = std::os::unix::fs::fchown(&temporary, Some(old.uid()), Some(old.gid()));
+            temporary.as_file().set_permissions(old.permissions())?;
         }
-        draft.write_all(contents)?;
-        draft.as_file().sync_all()?;
-        draft.persist(&path)?;
+        temporary.write_all(contents)?;
+        temporary.as_file().sync_all()?;
+        temporary.persist(&path)?;
         File::open(folder)?.sync_all()
     };
     write().map_err(|error| failed_to("write", path, &error))

@@ -1,4 +1,5 @@
 //! General helpers that every other crate of Ampoule shares. Nothing here knows what an image is.
+#![deny(missing_docs)]
 
 mod architecture;
 mod digest;

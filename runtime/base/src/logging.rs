@@ -11,7 +11,7 @@ use crate::text::InvalidValue;
 
 const VARIABLE: &str = "AMPOULE_LOG";
 
-/// `AMPOULE_LOG` holds something that is no filter.
+/// The error when `AMPOULE_LOG` is not a valid log filter.
 #[derive(Debug, thiserror::Error)]
 #[error("{VARIABLE}: {source}")]
 pub struct FilterError {
@@ -42,7 +42,8 @@ pub fn start(verbosity: u8) -> Result<(), FilterError> {
     Ok(())
 }
 
-/// A misspelled level would otherwise be taken for a crate's name, and show nothing.
+/// Parses a filter that names only Ampoule's crates. A misspelled level would otherwise be taken
+/// for a crate's name, and show nothing.
 fn parse(filter: &str) -> Option<Targets> {
     let targets: Targets = filter.parse().ok()?;
     targets.iter().all(|(target, _)| is_ours(target)).then_some(targets)

@@ -14,13 +14,16 @@ pub struct PendingFile {
     file: File,
     folder: OwnedFd,
     name: OsString,
-    /// Set on a file system without `O_TMPFILE`, where the name has to exist from the start.
+    /// Whether the file already has its name and must be removed if it is not finished. That is so
+    /// on a file system without `O_TMPFILE`.
     remove_on_drop: bool,
 }
 
 impl PendingFile {
+    /// Starts a file with the permissions `mode`, which will be called `name` in `folder`.
     pub fn new(folder: OwnedFd, name: OsString, mode: u32) -> io::Result<Self> {
-        let (write, mode) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::from(mode));
+        let write = OFlags::WRONLY | OFlags::CLOEXEC;
+        let mode = Mode::from(mode);
         let (file, remove_on_drop) = match openat(&folder, ".", write | OFlags::TMPFILE, mode) {
             Err(Errno::OPNOTSUPP) => {
                 (openat(&folder, &name, write | OFlags::CREATE | OFlags::EXCL, mode)?, true)
@@ -30,14 +33,17 @@ impl PendingFile {
         Ok(Self { file: file.into(), folder, name, remove_on_drop })
     }
 
+    /// Writes `data` at the end of the file.
     pub fn append(&mut self, data: &[u8]) -> io::Result<()> {
         self.file.write_all(data)
     }
 
+    /// Waits until the file's contents are on disk.
     pub fn sync(&self) -> io::Result<()> {
         self.file.sync_all()
     }
 
+    /// Gives the file its name. Fails if another file has that name.
     pub fn finish(mut self) -> io::Result<()> {
         if std::mem::take(&mut self.remove_on_drop) {
             return Ok(());

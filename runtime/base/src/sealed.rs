@@ -16,6 +16,7 @@ pub struct SealedBytes {
 }
 
 impl SealedBytes {
+    /// Seals a copy of everything that `source` holds. `name` labels the memfd in `/proc`.
     pub fn copy_from(name: &str, mut source: impl Read) -> io::Result<Self> {
         Self::fill(name, |file| {
             let mut writer = io::BufWriter::with_capacity(128 << 10, file);
@@ -33,10 +34,12 @@ impl SealedBytes {
         Ok(Self { length: file.metadata()?.len(), file })
     }
 
+    /// Returns the number of bytes.
     pub fn length(&self) -> u64 {
         self.length
     }
 
+    /// Returns a copy of the bytes.
     pub fn to_vec(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length as usize];
         self.file.read_exact_at(&mut bytes, 0)?;

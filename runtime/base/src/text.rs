@@ -1,10 +1,10 @@
-//! Text as people save it, and text that is safe to print.
+//! Decodes text as editors save it, and makes text safe to print.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::path::Path;
 
-/// A value that is not what its place calls for.
+/// The error for text that is not the kind of value that was expected.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("`{found}` is not {expected}")]
 pub struct InvalidValue {
@@ -13,6 +13,7 @@ pub struct InvalidValue {
 }
 
 impl InvalidValue {
+    /// Reports that `found` is not `expected`, which is a phrase such as "a size".
     pub fn new(found: &str, expected: &'static str) -> Self {
         Self { found: excerpt(found), expected }
     }
@@ -36,7 +37,7 @@ pub fn printable(text: impl AsRef<[u8]>) -> String {
     safe
 }
 
-/// [`printable`], cut to fit in a message.
+/// Escapes `text` as [`printable`] does, and cuts it to fit in a message.
 pub fn excerpt(text: impl AsRef<[u8]>) -> String {
     const MAX_BYTES: usize = 300;
     match text.as_ref().split_at_checked(MAX_BYTES) {
@@ -45,11 +46,13 @@ pub fn excerpt(text: impl AsRef<[u8]>) -> String {
     }
 }
 
+/// Escapes `path` as [`printable`] does.
 pub fn printable_path(path: impl AsRef<Path>) -> String {
     printable(path.as_ref().as_os_str().as_encoded_bytes())
 }
 
-/// Control characters, line separators and bidirectional overrides.
+/// Returns whether `character` is a control character, a line separator or a bidirectional
+/// override.
 pub fn is_deceptive(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{061c}' | '\u{200e}' | '\u{200f}')
@@ -68,19 +71,20 @@ pub fn decode_utf8(bytes: &[u8]) -> Option<Cow<'_, str>> {
     (!is_malformed).then_some(text)
 }
 
-/// "; did you mean `x`?" if one of `known` is close to `typo`, and otherwise nothing.
+/// Returns "; did you mean `x`?" if one of `known` is close to `typo`, and otherwise an empty
+/// string.
 pub fn suggestion<S: AsRef<str>>(typo: &str, known: impl IntoIterator<Item = S>) -> String {
     let typo: String = typo.chars().take(64).collect();
     known
         .into_iter()
         .map(|name| (strsim::jaro_winkler(&typo, name.as_ref()), name))
         .filter(|(similarity, _)| *similarity > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .max_by(|left, right| left.0.total_cmp(&right.0))
         .map(|(_, name)| format!("; did you mean `{}`?", name.as_ref()))
         .unwrap_or_default()
 }
 
-/// The items, separated by commas.
+/// Joins `items` with commas.
 pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }

@@ -19,28 +19,36 @@ pub const MAX_SIZE: Size = Size::mib(1);
 #[derive(Debug, thiserror::Error)]
 #[error("{}:{line}: {message}", printable_path(path))]
 pub struct LineError {
+    /// The file's path.
     pub path: PathBuf,
+    /// The line's number, counted from 1.
     pub line: usize,
+    /// What is wrong there.
     pub message: String,
 }
 
+/// The text of a TOML file, with its path for error messages.
 #[derive(Debug, Clone)]
 pub struct TomlFile {
+    /// The file's path.
     pub path: PathBuf,
+    /// The file's decoded contents.
     pub text: String,
 }
 
 impl TomlFile {
+    /// Reads the file at `path`, which may be no larger than [`MAX_SIZE`].
     pub fn read(path: &Path) -> Result<Self, ReadError> {
         Ok(Self { path: path.to_owned(), text: files::read_text(path, MAX_SIZE)? })
     }
 
-    /// Checks `format` first, so that a newer file is not mistaken for a misspelled one.
+    /// Parses the file, whose `format` key must equal `format`. That key is checked first, so that
+    /// a newer file is not mistaken for a misspelled one.
     pub fn parse<T: DeserializeOwned>(&self, format: u32) -> Result<T, LineError> {
         self.parse_any_of(format..=format)
     }
 
-    /// As [`Self::parse`], for a type that reads several formats.
+    /// Parses the file as [`Self::parse`] does, for a type that reads several formats.
     pub fn parse_any_of<T: DeserializeOwned>(
         &self,
         formats: RangeInclusive<u32>,
@@ -60,6 +68,7 @@ impl TomlFile {
         }
     }
 
+    /// Makes an error for the line on which the byte range `span` starts.
     pub fn error_at(&self, span: Range<usize>, message: impl Into<String>) -> LineError {
         let line = 1 + self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
         LineError { path: self.path.clone(), line, message: message.into() }

@@ -11,18 +11,22 @@ use crate::text::InvalidValue;
 pub struct Size(u64);
 
 impl Size {
+    /// Makes a size of `bytes` bytes.
     pub const fn new(bytes: u64) -> Self {
         Self(bytes)
     }
 
+    /// Makes a size of `count` kibibytes.
     pub const fn kib(count: u64) -> Self {
         Self(count << 10)
     }
 
+    /// Makes a size of `count` mebibytes.
     pub const fn mib(count: u64) -> Self {
         Self(count << 20)
     }
 
+    /// Returns the size in bytes.
     pub const fn bytes(self) -> u64 {
         self.0
     }
@@ -57,13 +61,16 @@ pub struct Span(Duration);
 
 impl Span {
     const SHORTEST: Duration = Duration::from_millis(1);
-    /// A century: far enough to mean "never", and near enough to add to any clock.
+    /// The longest span is a century: far enough to mean "never", and near enough to add to any
+    /// clock.
     const LONGEST: Duration = Duration::from_secs(36_525 * 86_400);
 
+    /// Makes a span of `count` seconds.
     pub const fn seconds(count: u32) -> Self {
         Self(Duration::from_secs(count as u64))
     }
 
+    /// Returns the span as a [`Duration`].
     pub const fn duration(self) -> Duration {
         self.0
     }
@@ -88,7 +95,8 @@ impl fmt::Display for Span {
     }
 }
 
-/// Uses the largest unit that loses nothing. Manifests hold this text, so it must never change.
+/// Writes `amount` in the largest unit that loses nothing. Manifests hold this text, so it must
+/// never change.
 fn write_exactly(
     f: &mut fmt::Formatter<'_>,
     amount: u128,

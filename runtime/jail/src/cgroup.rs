@@ -9,15 +9,17 @@ use rustix::process::Pid;
 use crate::JailError;
 
 const PREFIX: &str = "ampoule-vmm-";
-/// What a VMM may use beyond its guest's memory.
+/// The memory that a VMM may use beyond its guest's.
 const VMM_MEMORY: Size = Size::mib(192);
-/// Two processors: the guest's, and one for devices.
+/// The value of `cpu.max`. It allows two processors: the guest's, and one for devices.
 const CPU_MAX: &str = "200000 100000";
 
-/// Removed when dropped. One that a killed runtime left is empty, and the next call removes it.
+/// One VMM's cgroup, which is removed when this is dropped. One that a killed runtime left is
+/// empty, and the next call removes it.
 pub(crate) struct Cgroup(PathBuf);
 
-/// `AMPOULE_CGROUP`; or the cgroup above ours, if systemd marked it as delegated.
+/// Returns the cgroup in which each VMM gets its own. That is `AMPOULE_CGROUP`, or else the cgroup
+/// above this process's if systemd marked it as delegated.
 pub fn delegated_cgroup() -> Option<PathBuf> {
     if let Some(folder) = std::env::var_os("AMPOULE_CGROUP").filter(|folder| !folder.is_empty()) {
         return Some(folder.into());
@@ -32,7 +34,8 @@ pub fn delegated_cgroup() -> Option<PathBuf> {
 }
 
 impl Cgroup {
-    /// Confines `process`, if a cgroup is delegated. One that then cannot be used is an error.
+    /// Moves `process` into a new cgroup with limits, if a cgroup is delegated. It is an error if
+    /// the delegated cgroup cannot be used.
     pub fn confine(
         process: Pid,
         guest_memory: Size,
@@ -45,7 +48,7 @@ impl Cgroup {
     }
 
     fn create(parent: &Path, process: Pid, guest_memory: Size, threads: u64) -> io::Result<Self> {
-        // Never creates a file, so that an ordinary folder cannot pass for a cgroup.
+        // This never creates a file, so that an ordinary folder cannot pass for a cgroup.
         let set = |folder: &Path, name: &str, value: &str| {
             io::Write::write_all(
                 &mut fs::File::options().write(true).open(folder.join(name))?,

@@ -28,51 +28,57 @@ const NAMESPACES: c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP;
 
+/// Everything that the child needs to build its jail and start the program.
 pub(crate) struct Plan {
     pub descriptors: Vec<OwnedFd>,
-    /// Brings the word to go on, and takes back the reason for a failure.
+    /// The socket on which the parent tells the child to go on, and the child reports a failure.
     pub control: OwnedFd,
     pub program: OwnedFd,
     pub listener: Option<(OwnedFd, SocketAddrUnix)>,
     pub arguments: Vec<CString>,
-    /// Relative to the new root, parents first.
+    /// The folders to create, relative to the new root and with parents first.
     pub folders: Vec<CString>,
     pub binds: Vec<Bind>,
     pub resource_limits: Vec<(Resource, u64)>,
     pub has_huge_pages: bool,
-    /// Files to write, each with its mode.
+    /// The files to write, each with its path, its mode and its bytes.
     pub contents: Vec<(CString, u32, Vec<u8>)>,
-    /// Root keeps its capabilities, which hold only inside the jail, and gets a whole `/proc`.
+    /// The user inside the jail. Root keeps its capabilities, which hold only there, and gets a
+    /// whole `/proc`.
     pub user: u32,
     pub filter: Option<BpfProgram>,
 }
 
+/// A host file or folder to mount in the jail.
 pub(crate) struct Bind {
     pub source: CString,
     pub target: CString,
-    /// The identity of a folder, whose mount point is among the plan's folders.
+    /// The device and inode of a shared folder, whose mount point is among the plan's folders. It
+    /// is `None` for a file.
     pub share: Option<(u64, u64)>,
-    /// Filled in by the child.
+    /// The detached mount of `source`, which the child fills in.
     pub tree: Option<OwnedFd>,
 }
 
 /// The child's own descriptors, which close at `execve`.
-struct Kept {
+struct ChildDescriptors {
     control: BorrowedFd<'static>,
     program: BorrowedFd<'static>,
     listener: Option<BorrowedFd<'static>>,
 }
 
-/// The step that failed, to finish "could not …".
-struct Failure(&'static str, Errno);
+/// A step that failed, and its error. The step's name completes "could not …".
+struct StepFailure(&'static str, Errno);
 
+/// Runs `action`, and labels its error with the step's `name`.
 fn step<T>(
     name: &'static str,
     action: impl FnOnce() -> rustix::io::Result<T>,
-) -> Result<T, Failure> {
-    action().map_err(|errno| Failure(name, errno))
+) -> Result<T, StepFailure> {
+    action().map_err(|errno| StepFailure(name, errno))
 }
 
+/// Turns a libc result of -1 into the error in `errno`.
 fn check(result: impl Into<c_long>) -> rustix::io::Result<c_long> {
     match result.into() {
         -1 => Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)),
@@ -81,10 +87,10 @@ fn check(result: impl Into<c_long>) -> rustix::io::Result<c_long> {
 }
 
 impl Plan {
-    /// Returns the child's ID, and a pidfd for it.
+    /// Clones a child that follows this plan, and returns its ID and a pidfd for it.
     pub fn spawn(mut self) -> io::Result<(Pid, OwnedFd)> {
         let arguments: Vec<_> =
-            self.arguments.iter().map(|it| it.as_ptr()).chain([null()]).collect();
+            self.arguments.iter().map(|argument| argument.as_ptr()).chain([null()]).collect();
         let flags = c_long::from(NAMESPACES | libc::CLONE_PIDFD | libc::SIGCHLD);
         let mut pidfd: c_int = -1;
         // SAFETY: without CLONE_VM this is a fork. The child only makes system calls, on memory
@@ -98,7 +104,7 @@ impl Plan {
         }
 
         if let Ok(kept) = self.keep_only_own_descriptors() {
-            let Err(Failure(name, errno)) = self.enter(&kept, &arguments);
+            let Err(StepFailure(name, errno)) = self.enter(&kept, &arguments);
             let _ = rustix::io::write(kept.control, &errno.raw_os_error().to_ne_bytes());
             let _ = rustix::io::write(kept.control, name.as_bytes());
         }
@@ -106,8 +112,9 @@ impl Plan {
         unsafe { libc::_exit(125) }
     }
 
-    /// Comes first, so that this child never holds another call's channel open.
-    fn keep_only_own_descriptors(&self) -> rustix::io::Result<Kept> {
+    /// Renumbers the plan's descriptors from 0, and closes all others. This comes first, so that
+    /// the child never holds another call's channel open.
+    fn keep_only_own_descriptors(&self) -> rustix::io::Result<ChildDescriptors> {
         let mut next = 0;
         let mut keep = |source: &OwnedFd, flags| {
             // SAFETY: every source is numbered above every target, so none is overwritten.
@@ -121,13 +128,13 @@ impl Plan {
         for source in &self.descriptors {
             keep(source, 0)?;
         }
-        let kept = Kept {
+        let kept = ChildDescriptors {
             control: keep(&self.control, libc::O_CLOEXEC)?,
             program: keep(&self.program, libc::O_CLOEXEC)?,
             listener: self
                 .listener
                 .as_ref()
-                .map(|(it, _)| keep(it, libc::O_CLOEXEC))
+                .map(|(socket, _)| keep(socket, libc::O_CLOEXEC))
                 .transpose()?,
         };
         // SAFETY: the child never uses or drops the descriptors that this closes.
@@ -135,8 +142,13 @@ impl Plan {
         Ok(kept)
     }
 
-    fn enter(&mut self, kept: &Kept, arguments: &[*const c_char]) -> Result<Infallible, Failure> {
-        let Kept { control, program, listener } = *kept;
+    /// Builds the jail and executes the program. It returns only if a step fails.
+    fn enter(
+        &mut self,
+        kept: &ChildDescriptors,
+        arguments: &[*const c_char],
+    ) -> Result<Infallible, StepFailure> {
+        let ChildDescriptors { control, program, listener } = *kept;
         step("wait for its user", || await_parent(control))?;
         step("open the VMM's files", || self.open_binds())?;
         step("change user", || become_user(self.user))?;
@@ -166,11 +178,13 @@ impl Plan {
         step("install its filter", || {
             self.filter
                 .iter()
-                .try_for_each(|it| seccompiler::apply_filter(it).map_err(|_| Errno::INVAL))
+                .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(|_| Errno::INVAL))
         })?;
         step("start the VMM", || {
-            let (environment, flags) = ([null::<c_char>()], libc::AT_EMPTY_PATH);
-            let (fd, path) = (program.as_raw_fd(), c"".as_ptr());
+            let environment = [null::<c_char>()];
+            let flags = libc::AT_EMPTY_PATH;
+            let fd = program.as_raw_fd();
+            let path = c"".as_ptr();
             // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
             check(unsafe {
                 libc::syscall(
@@ -186,7 +200,8 @@ impl Plan {
         })
     }
 
-    /// Before changing user, while the caller's own permissions still apply.
+    /// Opens the source of each bind mount. This comes before the change of user, while the
+    /// caller's own permissions still apply.
     fn open_binds(&mut self) -> rustix::io::Result<()> {
         mount::mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
@@ -213,14 +228,15 @@ impl Plan {
         }
         for (path, mode, contents) in &self.contents {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let (file, mut rest) =
-                (fs::open(path.as_c_str(), flags, Mode::from(*mode))?, &contents[..]);
+            let file = fs::open(path.as_c_str(), flags, Mode::from(*mode))?;
+            let mut rest = &contents[..];
             while !rest.is_empty() {
                 rest = &rest[rustix::io::write(&file, rest)?..];
             }
         }
         for Bind { target, tree, share, .. } in &mut self.binds {
-            let (target, tree) = (target.as_c_str(), tree.take().ok_or(Errno::BADF)?);
+            let target = target.as_c_str();
+            let tree = tree.take().ok_or(Errno::BADF)?;
             if share.is_none() {
                 fs::mknodat(CWD, target, FileType::RegularFile, Mode::empty(), 0)?;
             }
@@ -267,7 +283,8 @@ fn become_user(id: u32) -> rustix::io::Result<()> {
         Ok(()) | Err(Errno::PERM) => {}
         Err(errno) => return Err(errno),
     }
-    let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
+    let user = Uid::from_raw(id);
+    let group = Gid::from_raw(id);
     thread::set_thread_res_gid(group, group, group)?;
     thread::set_thread_res_uid(user, user, user)
 }
@@ -280,10 +297,12 @@ fn enter_root() -> rustix::io::Result<()> {
     restrict_mounts(c"/", libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID)
 }
 
-/// Of `top`, and of every mount below it.
+/// Sets the attributes `attr_set` on the mount at `top`, and on every mount below it.
 fn restrict_mounts(top: &CStr, attr_set: u64) -> rustix::io::Result<()> {
     let change = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (root, flags, size) = (top.as_ptr(), libc::AT_RECURSIVE, size_of_val(&change));
+    let root = top.as_ptr();
+    let flags = libc::AT_RECURSIVE;
+    let size = size_of_val(&change);
     // SAFETY: the kernel only reads the path and `size` bytes of `change`.
     check(unsafe {
         libc::syscall(libc::SYS_mount_setattr, libc::AT_FDCWD, root, flags, &change, size)
@@ -291,14 +310,16 @@ fn restrict_mounts(top: &CStr, attr_set: u64) -> rustix::io::Result<()> {
     .map(drop)
 }
 
-/// A program that builds its own jail writes the user maps of its own namespaces.
+/// Makes `/proc` writable and mounts a small `/run`, for a program that builds its own jail. It
+/// writes the user maps of its own namespaces, and keeps its state in `/run`.
 fn open_state_and_proc() -> rustix::io::Result<()> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     mount::mount_remount(c"/proc", flags | MountFlags::BIND, c"")?;
     mount::mount(c"tmpfs", c"/run", c"tmpfs", flags, c"mode=700,size=1m,nr_inodes=64")
 }
 
-/// With a listener, `/run` is the one writable place, with room for three sockets and no data.
+/// Mounts `/run`, and listens on `address` there. It is the one writable place, with room for three
+/// sockets and no data.
 fn listen_in_run(socket: BorrowedFd<'_>, address: &SocketAddrUnix) -> rustix::io::Result<()> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
     mount::mount(c"tmpfs", c"/run", c"tmpfs", flags, c"mode=700,size=4k,nr_inodes=4")?;
@@ -306,8 +327,9 @@ fn listen_in_run(socket: BorrowedFd<'_>, address: &SocketAddrUnix) -> rustix::io
     net::listen(socket, 1)
 }
 
-/// A change of user clears this request, so it comes last. A parent that is already dead would
-/// send no signal, so it must answer once more afterwards.
+/// Asks the kernel to kill the child when its parent dies. A change of user clears this request, so
+/// it comes last. A parent that is already dead would send no signal, so it must answer once more
+/// afterwards.
 fn die_with_parent(control: BorrowedFd<'_>) -> rustix::io::Result<()> {
     process::set_parent_process_death_signal(Some(Signal::KILL))?;
     rustix::io::write(control, &0i32.to_ne_bytes())?;

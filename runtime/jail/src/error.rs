@@ -78,7 +78,8 @@ pub enum JailError {
 }
 
 impl JailError {
-    /// Nothing runs without the jail, so a host that forbids it is told what to change.
+    /// Makes the error for a failed `step`. Nothing runs without the jail, so where the host
+    /// forbids it, the error says what to change.
     pub(crate) fn in_step(step: &str, source: io::Error) -> Self {
         use libc::{EACCES, EINVAL, ENODEV, ENOENT, ENOSPC, ENOSYS, EPERM, EROFS};
 

@@ -16,7 +16,8 @@ use seccompiler::{
     TargetArch,
 };
 
-/// The calls by purpose. One that an architecture lacks is left out of its filter.
+/// The calls that every VMM may make, by purpose. One that an architecture lacks is left out of its
+/// filter.
 #[rustfmt::skip]
 const ALLOWED: &[(&str, &[&str])] = &[
     ("start and end", &[
@@ -54,32 +55,37 @@ const ALLOWED: &[(&str, &[&str])] = &[
     ("install its own filter", &["seccomp"]),
 ];
 
-/// Only for a VMM that offers vsock: sockets in the jail's own `/run`, and a ring buffer in a memfd.
+/// The extra calls for a VMM that offers vsock. It needs sockets in the jail's own `/run`, and a
+/// ring buffer in a memfd.
 const FOR_VSOCK: &[&str] = &["bind", "listen", "accept4", "connect", "memfd_create", "ftruncate"];
 
-/// Only for a VMM that writes a snapshot.
+/// The extra calls for a VMM that writes a snapshot.
 const FOR_RECORDING: &[&str] = &["fsync"];
 
-/// Only for a VMM that serves a share. None of these changes a file.
+/// The extra calls for a VMM that serves a share. None of these changes a file.
 const FOR_SHARES: &[&str] = &["getdents64", "fstatfs", "preadv"];
 
 const KVM_IOCTL_TYPE: u64 = 0xae00;
 
+/// The optional groups of system calls that one VMM needs.
 #[derive(Default)]
-pub(crate) struct Needs {
+pub(crate) struct FilterOptions {
     pub kvm: bool,
     pub vsock: bool,
     pub sync: bool,
     pub shares: bool,
 }
 
-pub(crate) fn compile(architecture: Architecture, needs: Needs) -> io::Result<BpfProgram> {
-    build(architecture, needs).map_err(io::Error::other)
+pub(crate) fn compile(
+    architecture: Architecture,
+    options: FilterOptions,
+) -> io::Result<BpfProgram> {
+    build(architecture, options).map_err(io::Error::other)
 }
 
 fn build(
     architecture: Architecture,
-    Needs { kvm, vsock, sync, shares }: Needs,
+    FilterOptions { kvm, vsock, sync, shares }: FilterOptions,
 ) -> Result<BpfProgram, BackendError> {
     let when = |argument, operation, value| {
         SeccompRule::new(vec![SeccompCondition::new(argument, Dword, operation, value)?])
@@ -89,12 +95,13 @@ fn build(
     let calls = ALLOWED.iter().map(|(_reason, calls)| *calls).chain(extras).flatten();
     let mut rules: BTreeMap<_, _> = calls.map(|&call| (call, Vec::new())).collect();
 
-    // Threads, but no new process and so no new namespace.
+    // The VMM may start threads, but no new process and so no new namespace.
     let thread_bits = MaskedEq((CLONE_THREAD | CLONE_NEWUSER) as u64);
     rules.insert("clone", vec![when(0, thread_bits, CLONE_THREAD as u64)?]);
-    // Thread names and the like, but not the tie to the runtime's life.
+    // It may set thread names and the like, but not undo the tie to the runtime's life.
     rules.insert("prctl", vec![when(0, Ne, PR_SET_PDEATHSIG as u64)?]);
-    // Local sockets. A jail with these has no share, and so nothing of the host's to connect to.
+    // It may open local sockets. Such a jail has no share, and so nothing of the host's to connect
+    // to.
     if vsock {
         rules.insert("socket", vec![when(0, Eq, AF_UNIX as u64)?]);
     }
@@ -138,8 +145,11 @@ mod tests {
         let attempts = || {
             let local = socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
             seccompiler::apply_filter(
-                &compile(Architecture::of_host().unwrap(), Needs { kvm: true, ..Needs::default() })
-                    .unwrap(),
+                &compile(
+                    Architecture::of_host().unwrap(),
+                    FilterOptions { kvm: true, ..FilterOptions::default() },
+                )
+                .unwrap(),
             )
             .unwrap();
             rustix::io::ioctl_fionbio(&local, true).unwrap();

@@ -5,6 +5,7 @@
 //! or this process does, the kernel removes everything, so there is nothing to clean up.
 //!
 //! Describe the jail with a [`JailSpec`], and pass that to [`start`].
+#![deny(missing_docs)]
 
 mod cgroup;
 mod child;

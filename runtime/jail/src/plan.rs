@@ -15,7 +15,8 @@ use crate::user::KVM_DEVICE;
 use crate::{JailSpec, RootEntry, SharedFolder, filter};
 
 pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Result<Plan> {
-    // Above the numbers that they will take, so that moving one never overwrites another.
+    // The copies are numbered above their final numbers, so that moving one never overwrites
+    // another.
     let above = spec.descriptors.len() as i32 + 3;
     let descriptors = spec.descriptors.iter().map(|fd| fcntl_dupfd_cloexec(fd, above));
     let listener = |(socket, path): &(_, String)| {
@@ -23,7 +24,7 @@ pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Resul
     };
     let name = spec.program.path().as_os_str().as_bytes();
     let arguments = [name].into_iter().chain(spec.arguments.iter().map(|text| text.as_bytes()));
-    let needs = filter::Needs {
+    let options = filter::FilterOptions {
         kvm: spec.kvm,
         vsock: spec.listener.is_some(),
         sync: spec.allowances.may_sync,
@@ -50,7 +51,7 @@ pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Resul
         has_huge_pages: spec.allowances.has_huge_pages,
         user: spec.allowances.user(),
         filter: (!spec.allowances.builds_own_jail)
-            .then(|| filter::compile(spec.architecture, needs))
+            .then(|| filter::compile(spec.architecture, options))
             .transpose()?,
     })
 }
@@ -67,9 +68,9 @@ fn mounts(spec: &JailSpec<'_>) -> io::Result<Vec<Mount>> {
     Ok(files.map(|(source, target)| Mount { source, target, share: None }).chain(shares).collect())
 }
 
-/// Parents first.
+/// Lists the folders that the jail's root needs, parents first.
 fn folders(spec: &JailSpec<'_>, mounts: &[Mount]) -> io::Result<Vec<CString>> {
-    let mounts = mounts.iter().map(|it| (it.target.as_path(), it.share.is_none()));
+    let mounts = mounts.iter().map(|mount| (mount.target.as_path(), mount.share.is_none()));
     let contents = spec.contents.iter().map(|entry| match entry {
         RootEntry::Folder(path) => (path.as_path(), false),
         RootEntry::File { path, .. } => (path.as_path(), true),

@@ -16,7 +16,7 @@ use crate::ExitReason;
 use crate::cgroup::Cgroup;
 use crate::child::Plan;
 
-/// From a fatal signal until the process can be waited for, on a busy host.
+/// How long it may take on a busy host, after a fatal signal, until a process can be waited for.
 pub const TIME_TO_DIE: Duration = Duration::from_millis(500);
 
 /// A program that is running in a jail. Dropping it kills the process and waits for it.
@@ -29,8 +29,8 @@ pub struct JailedProcess {
 }
 
 impl JailedProcess {
-    /// The kernel kills the child when the *thread* that started it ends, so that thread is one
-    /// that lives exactly as long as the child does.
+    /// Starts the child of `plan` from a new thread. The kernel kills the child when the *thread*
+    /// that started it ends, so that thread lives exactly as long as the child does.
     pub(crate) fn spawn(plan: Plan) -> io::Result<Self> {
         let (report_start, start) = mpsc::channel();
         let (report_exit, exit) = mpsc::channel();
@@ -42,7 +42,10 @@ impl JailedProcess {
             let _ = report_start.send(handle.try_clone().map(|handle| (pid, handle)));
             let ended =
                 retry_on_intr(|| waitid(WaitId::PidFd(handle.as_fd()), WaitIdOptions::EXITED));
-            let ended = ended.ok().flatten().map(|it| (it.exit_status(), it.terminating_signal()));
+            let ended = ended
+                .ok()
+                .flatten()
+                .map(|status| (status.exit_status(), status.terminating_signal()));
             let _ = report_exit.send(match ended {
                 Some((Some(status), _)) => ExitReason::Status(status),
                 Some((_, Some(signal))) => ExitReason::Signal(signal),
@@ -53,15 +56,18 @@ impl JailedProcess {
         Ok(Self { pid, handle, exit, waiter: Some(waiter), cgroup: None })
     }
 
+    /// Returns the process's ID, as this process sees it.
     pub fn pid(&self) -> Pid {
         self.pid
     }
 
+    /// Returns whether the process has ended and has been waited for.
     pub fn has_ended(&self) -> bool {
         self.waiter.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// How the process ended, if it does so by itself within `timeout`.
+    /// Waits up to `timeout` for the process to end, and returns how it did. Only one call gets
+    /// that answer.
     pub fn exit_within(&self, timeout: Duration) -> Option<ExitReason> {
         self.exit.recv_timeout(timeout).ok()
     }
@@ -78,11 +84,12 @@ impl JailedProcess {
         UnixStream::connect(format!("/proc/self/fd/{}", socket.as_raw_fd()))
     }
 
-    /// Kills it without waiting.
+    /// Sends the process SIGKILL, and returns at once.
     pub fn kill_without_waiting(&self) {
         let _ = pidfd_send_signal(&self.handle, Signal::KILL);
     }
 
+    /// Kills the process, and waits until it is gone.
     pub fn kill(&mut self) {
         self.kill_without_waiting();
         let _ = self.waiter.take().map(JoinHandle::join);

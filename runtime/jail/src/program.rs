@@ -21,17 +21,21 @@ use crate::JailError;
 
 const LOADER_CACHE: &str = "/etc/ld.so.cache";
 
+/// An executable to start in a jail. It is held open, so that the file that was examined is the one
+/// that runs.
 #[derive(Debug)]
 pub struct Program {
     path: PathBuf,
     file: File,
-    /// Found on another thread, while the caller loads a snapshot.
+    /// The files that it needs to start. Another thread finds them while the caller loads a
+    /// snapshot.
     libraries: Arc<OnceLock<io::Result<Vec<PathBuf>>>>,
     pins: Option<BTreeSet<Digest>>,
 }
 
 impl Program {
-    /// With `pins`, it is used only while its digest is one of them.
+    /// Opens the executable at `path`. With `pins`, it is used only while its digest is one of
+    /// them.
     pub fn open(path: &Path, pins: Option<BTreeSet<Digest>>) -> Result<Self, JailError> {
         let unusable = |source| JailError::Program { path: path.into(), source };
         let file = File::open(path).map_err(unusable)?;
@@ -42,20 +46,24 @@ impl Program {
         };
         // The program names its loader, which is about to run outside the jail.
         program.check_pin()?;
-        let (found, path) = (program.libraries.clone(), program.path.clone());
+        let found = program.libraries.clone();
+        let path = program.path.clone();
         std::thread::Builder::new()
             .name("vmm-libraries".into())
             .spawn(move || _ = found.set(libraries(&loader, &path)))?;
         Ok(program)
     }
 
+    /// Returns the path at which the program was opened.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// Of the open file, as it is now.
+    /// Reads the open file afresh, and returns its digest.
     pub fn digest(&self) -> io::Result<Digest> {
-        let (mut hasher, mut buffer, mut offset) = (Hasher::default(), vec![0; 256 << 10], 0);
+        let mut hasher = Hasher::default();
+        let mut buffer = vec![0; 256 << 10];
+        let mut offset = 0;
         while let length @ 1.. = self.file.read_at(&mut buffer, offset)? {
             hasher.update(&buffer[..length]);
             offset += length as u64;
@@ -63,20 +71,31 @@ impl Program {
         Ok(hasher.finish())
     }
 
-    /// False once an upgrade has put another file at its path, or if its libraries were not found.
+    /// Returns whether this can still be used. It cannot once an upgrade has put another file at
+    /// its path, or if its libraries were not found.
     pub fn is_current(&self) -> bool {
-        let place = |it: std::fs::Metadata| (it.dev(), it.ino());
-        self.path.metadata().map(place).ok() == self.file.metadata().map(place).ok()
+        let file_id = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
+        self.path.metadata().map(file_id).ok() == self.file.metadata().map(file_id).ok()
             && self.libraries.get().is_none_or(Result::is_ok)
     }
 
-    /// Changes whenever the file does, and is far cheaper than its digest: only the kernel sets a
-    /// change time.
+    /// Returns text that changes whenever the file does, and is far cheaper than its digest. Only
+    /// the kernel sets the change time that it includes.
     pub fn identity(&self) -> io::Result<String> {
-        let it = self.file.metadata()?;
-        Ok(format!("{:?}", (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec())))
+        let metadata = self.file.metadata()?;
+        Ok(format!(
+            "{:?}",
+            (
+                metadata.dev(),
+                metadata.ino(),
+                metadata.len(),
+                metadata.ctime(),
+                metadata.ctime_nsec()
+            )
+        ))
     }
 
+    /// Fails if the program was opened with pins, and its digest is not one of them.
     pub fn check_pin(&self) -> Result<(), JailError> {
         let Some(pins) = &self.pins else { return Ok(()) };
         match self.digest()? {
@@ -85,7 +104,7 @@ impl Program {
         }
     }
 
-    /// The files that the program needs in order to start. A static one needs none.
+    /// Returns the files that the program needs in order to start. A static one needs none.
     pub fn libraries(&self) -> io::Result<&[PathBuf]> {
         self.libraries.wait().as_deref().map_err(|error| failed_to("use", &self.path, error))
     }
@@ -97,18 +116,23 @@ impl AsFd for Program {
     }
 }
 
+/// Returns the dynamic loader that an ELF program names, or `None` if it is static.
 fn loader_of(file: &File) -> io::Result<Option<PathBuf>> {
     let elf = &ReadCache::new(file);
     let find = || {
         let segments = FileHeader64::parse(elf)?.program_headers(LittleEndian, elf)?;
-        segments.iter().find_map(|it| it.interpreter(LittleEndian, elf).transpose()).transpose()
+        segments
+            .iter()
+            .find_map(|segment| segment.interpreter(LittleEndian, elf).transpose())
+            .transpose()
     };
     let loader =
         find().map_err(|_: object::Error| io::Error::other("it is not a 64-bit ELF program"))?;
     Ok(loader.map(|path| std::ffi::OsStr::from_bytes(path).into()))
 }
 
-/// Asks the dynamic loader, which resolves the libraries without running the program.
+/// Lists the files that `program` needs to start. The dynamic loader resolves them without running
+/// the program.
 fn libraries(loader: &Path, program: &Path) -> io::Result<Vec<PathBuf>> {
     let listing = Command::new(loader).arg("--list").arg(program).env_clear().output()?;
     if !listing.status.success() {

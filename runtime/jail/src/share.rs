@@ -10,14 +10,18 @@ use crate::user::NOBODY;
 #[derive(Debug)]
 pub struct SharedFolder {
     pub(crate) path: PathBuf,
-    /// Its device and inode, in case the path leads elsewhere by the time that it is mounted.
+    /// The folder's device and inode, in case the path leads elsewhere by the time that it is
+    /// mounted.
     pub(crate) identity: (u64, u64),
 }
 
 impl SharedFolder {
+    /// Resolves the folder at `path`. Fails if the caller or the jail's user cannot read it.
     pub fn new(path: &Path) -> io::Result<Self> {
         let path = path.canonicalize()?;
-        let (folder, _) = (path.metadata()?, path.read_dir()?);
+        let folder = path.metadata()?;
+        // Opening it proves that it is a folder, and that the caller may read it.
+        path.read_dir()?;
         let shift = if folder.uid() == NOBODY {
             6
         } else if folder.gid() == NOBODY {
@@ -33,6 +37,7 @@ impl SharedFolder {
         Ok(Self { path, identity: (folder.dev(), folder.ino()) })
     }
 
+    /// Returns the path inside the jail at which the share at `index` is mounted.
     pub fn place_in_jail(index: usize) -> String {
         format!("/shares/{index}")
     }

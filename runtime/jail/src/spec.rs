@@ -101,7 +101,7 @@ impl Allowances {
         }
     }
 
-    /// The user that the program is inside the jail.
+    /// Returns the program's user ID inside the jail.
     pub(crate) fn user(&self) -> u32 {
         if self.builds_own_jail { 0 } else { NOBODY }
     }

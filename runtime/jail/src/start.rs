@@ -34,6 +34,7 @@ pub fn start(mut spec: JailSpec<'_>) -> Result<JailedProcess, JailError> {
     Ok(process)
 }
 
+/// Maps the child's user, puts it in its cgroup, and lets it go on until it executes the program.
 fn confine(
     spec: &JailSpec<'_>,
     process: &mut JailedProcess,

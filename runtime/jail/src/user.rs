@@ -11,7 +11,8 @@ pub const KVM_DEVICE: &str = "/dev/kvm";
 /// The VMM's user and group inside the jail, and outside it too when root starts it.
 pub(crate) const NOBODY: u32 = 65534;
 
-/// Root hands over `nobody`, unless only root may open /dev/kvm.
+/// Maps the jail's user and group `inside` to the caller's own. Root maps them to `nobody` instead,
+/// unless only root may open /dev/kvm.
 pub(crate) fn map(child: Pid, inside: u32, kvm: bool) -> io::Result<()> {
     let write =
         |file: &str, text: &str| fs::write(format!("/proc/{}/{file}", child.as_raw_pid()), text);
@@ -19,7 +20,9 @@ pub(crate) fn map(child: Pid, inside: u32, kvm: bool) -> io::Result<()> {
         // This fails where we are root only in a namespace that has no other user.
         Some(id) if write(file, &format!("{inside} {id} 1")).is_ok() => Ok(()),
         // With a whole /proc, the host's own root could change the host's kernel.
-        Some(_) if inside == 0 && fs::metadata("/proc/sys").is_ok_and(|it| it.uid() == own) => {
+        Some(_)
+            if inside == 0 && fs::metadata("/proc/sys").is_ok_and(|folder| folder.uid() == own) =>
+        {
             Err(io::Error::other("it would stay the host's root; call as another user"))
         }
         _ => {
@@ -32,7 +35,8 @@ pub(crate) fn map(child: Pid, inside: u32, kvm: bool) -> io::Result<()> {
     map("uid_map", user, geteuid().as_raw())
 }
 
-/// The user and group that the VMM should have on the host, where those are not the caller's.
+/// Returns the user and group that the VMM should have on the host, where those are not the
+/// caller's.
 fn outside_identity(kvm: bool) -> io::Result<(Option<u32>, Option<u32>)> {
     Ok(match kvm.then(|| fs::metadata(KVM_DEVICE)).transpose()? {
         _ if !geteuid().is_root() => (None, None),
@@ -44,7 +48,8 @@ fn outside_identity(kvm: bool) -> io::Result<(Option<u32>, Option<u32>)> {
     })
 }
 
-/// Whether a VMM under KVM keeps the host's uid 0, to which the kernel applies no thread limit.
+/// Returns whether a VMM under KVM keeps the host's uid 0, to which the kernel applies no thread
+/// limit.
 pub fn stays_root_for_kvm() -> bool {
     geteuid().is_root() && outside_identity(true).is_ok_and(|(user, _)| user.is_none())
 }

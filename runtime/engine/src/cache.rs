@@ -12,24 +12,28 @@ use std::path::Path;
 use ampoule_base::PendingFile;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, Stat, open, openat, statat, unlinkat};
 
-const CAREFULLY: OFlags =
+/// The flags with which an open follows no link, and does not wait on a pipe.
+const SAFE_OPEN_FLAGS: OFlags =
     OFlags::NOFOLLOW.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
+/// An open folder in the cache.
 pub(crate) struct CacheFolder(OwnedFd);
 
 impl CacheFolder {
     pub fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(open(path, CAREFULLY | OFlags::DIRECTORY, Mode::empty())?))
+        Ok(Self(open(path, SAFE_OPEN_FLAGS | OFlags::DIRECTORY, Mode::empty())?))
     }
 
-    /// Private, since a guest's memory holds its kernel's secrets.
+    /// Creates the folder and opens it. It is private, since a guest's memory holds its kernel's
+    /// secrets.
     pub fn create(path: &Path) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
         Self::open(path)
     }
 
+    /// Opens `name` for reading, if it is a regular file.
     pub fn file(&self, name: impl AsRef<OsStr>) -> Option<File> {
-        let file = File::from(openat(&self.0, name.as_ref(), CAREFULLY, Mode::empty()).ok()?);
+        let file = File::from(openat(&self.0, name.as_ref(), SAFE_OPEN_FLAGS, Mode::empty()).ok()?);
         file.metadata().ok()?.is_file().then_some(file)
     }
 
@@ -37,11 +41,13 @@ impl CacheFolder {
         let _ = unlinkat(&self.0, name.as_ref(), AtFlags::empty());
     }
 
-    /// Of two processes that save one name at once, either may win.
+    /// Replaces the file `name`. Of two processes that save one name at once, either may win.
     pub fn save(&self, name: impl AsRef<OsStr>, contents: &[u8]) -> io::Result<()> {
         self.remove(&name);
-        let draft = PendingFile::new(self.0.try_clone()?, name.as_ref().into(), 0o600);
-        match draft.and_then(|mut draft| draft.append(contents).and_then(|()| draft.finish())) {
+        let pending = PendingFile::new(self.0.try_clone()?, name.as_ref().into(), 0o600);
+        match pending
+            .and_then(|mut pending| pending.append(contents).and_then(|()| pending.finish()))
+        {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
             saved => saved,
         }

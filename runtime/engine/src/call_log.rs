@@ -130,7 +130,7 @@ impl CallLog {
         result
     }
 
-    /// Opens the file each time, so that it can be rotated by renaming it.
+    /// Appends `line`. The file is opened each time, so that it can be rotated by renaming it.
     fn write(&self, line: &[u8]) -> Result<(), CallError> {
         let append = || {
             if self.0 == Path::new("-") {
@@ -154,7 +154,7 @@ impl CallLog {
 pub struct LoggedCall {
     /// The whole line.
     pub json: Value,
-    /// Names exactly the image that ran. It is `None` if the call never reached a sandbox.
+    /// The exact image that ran, or `None` if the call never reached a sandbox.
     pub image: Option<ImageRef>,
 }
 

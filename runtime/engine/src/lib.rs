@@ -4,6 +4,7 @@
 //! Most programs want a [`Pool`], which admits the image for every call, keeps sandboxes ready,
 //! applies the operator's [`Grants`] and writes the [`CallLog`]. For one call on an image that is
 //! admitted already, use [`Call`] with a [`Launcher`].
+#![deny(missing_docs)]
 
 mod backend;
 mod cache;

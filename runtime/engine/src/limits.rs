@@ -4,57 +4,63 @@ use ampoule_admission::VerifiedImage;
 use ampoule_admission::manifest::Limits;
 use ampoule_base::{Size, Span};
 
-/// A working KVM boots a guest in well under a second.
+/// How long a boot under KVM may take. A working KVM boots a guest in well under a second.
 pub const KVM_BOOT: Span = Span::seconds(5);
+/// How long a boot without KVM may take.
 pub const EMULATED_BOOT: Span = Span::seconds(60);
 
-/// Files and folders in one call's input.
+/// The most files and folders in one call's input.
 pub const INPUT_ENTRIES: usize = 10_000;
+/// The most files and folders in one call's output.
 pub const OUTPUT_FILES: usize = 1024;
-/// Of a path under `/input` or `/output`.
+/// How many folders deep a path under `/input` or `/output` may be.
 pub const PATH_DEPTH: usize = 32;
+/// The most bytes in a path under `/input` or `/output`.
 pub const PATH_BYTES: usize = 1024;
 
 /// How much of a VMM's console, and of its own messages, is read at all.
 pub const LOG_READ: Size = Size::mib(1);
-/// How much of the end of each is kept, to explain a failure.
+/// How much of the end of a VMM's console, and of its own messages, is kept to explain a failure.
 pub const LOG_KEPT: Size = Size::kib(8);
 
-/// Guests restored from one snapshot share their kernel's secrets, such as its stack canary.
+/// The age at which a snapshot is replaced. Guests restored from one snapshot share their kernel's
+/// secrets, such as its stack canary.
 pub const SNAPSHOT_AGE: Span = Span::seconds(3600);
-/// The snapshot cache, unless `AMPOULE_SNAPSHOT_LIMIT` says otherwise.
+/// The size of the snapshot cache, unless `AMPOULE_SNAPSHOT_LIMIT` says otherwise.
 pub const SNAPSHOT_CACHE: Size = Size::mib(1024);
 /// How many snapshots one process keeps in memory.
 pub const SNAPSHOTS_LOADED: usize = 8;
-/// A snapshot's processor and devices.
+/// The most that a snapshot's record of the processor and the devices may take.
 pub const DEVICE_STATE: Size = Size::mib(16);
-/// All that a VMM says over its control socket.
+/// The most that is read of a VMM's replies on its control socket.
 pub const CONTROL_REPLIES: Size = Size::mib(1);
 
-/// A pooled machine is replaced at this age, so that idling never uses up its processor time.
+/// The age at which a pooled sandbox is replaced, so that idling never uses up its processor time.
 pub const POOLED_AGE: Span = Span::seconds(600);
 
-/// Host folders in one call. Each is a device, and the machine has few.
+/// The most shared host folders in one call. Each is a device, and the machine has few.
 pub const SHARES: usize = 4;
 
-/// One module's compiled code, in the cache.
+/// The most that one module's compiled code may take in the cache.
 pub const DERIVED_FILE: Size = Size::mib(512);
 
-/// A tmpfs stores whole pages.
+/// The size of a page. A tmpfs stores whole pages.
 const PAGE: u64 = 4096;
 
-/// The host counts exact bytes; the guest only needs room for what it would accept.
+/// Returns the size of the guest's `/output` for the output limit `limit`, with a spare page for
+/// each file. The host counts exact bytes, so the guest only needs room for what the host would
+/// accept.
 pub(crate) fn output_room(limit: Size) -> u64 {
     limit.bytes() + PAGE * OUTPUT_FILES as u64
 }
 
 /// Returns the limits that apply when the caller sets none.
-pub(crate) fn usual_limits(image: &VerifiedImage) -> Limits {
+pub(crate) fn default_limits(image: &VerifiedImage) -> Limits {
     let ceiling = image.manifest().capabilities.limits;
     Limits { memory: whole_mebibytes(ceiling.memory), ..ceiling }
 }
 
-/// No VMM sizes a machine more finely.
+/// Rounds `memory` down to whole mebibytes, since no VMM sizes a machine more finely.
 pub(crate) fn whole_mebibytes(memory: Size) -> Size {
     Size::mib(memory.bytes() >> 20)
 }

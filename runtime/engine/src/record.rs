@@ -12,31 +12,44 @@ use serde::Serialize;
 use crate::Boot;
 use crate::backend::{Accel, BackendKind};
 
-/// Filled in as a call goes, so that it outlasts a refusal or a failure. Clones share one state.
-/// The default keeps nothing, and so hashes nothing.
+/// Collects the [`Facts`] of a call as it goes, so that they outlast a refusal or a failure. Clones
+/// share one state. The default keeps nothing, and so hashes nothing.
 #[derive(Debug, Clone, Default)]
 pub struct Record(Option<Arc<Mutex<Facts>>>);
 
-/// What is absent, the call never got as far as.
+/// What is known of one call. A field is empty if the call never got that far.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct Facts {
+    /// The digest of the policy that the image was checked against.
     pub policy: Option<Digest>,
+    /// The image's measurement, even if the image was refused.
     pub measurement: Option<Digest>,
-    /// From the manifest, and so only of an image that was admitted.
+    /// The tool's name. It comes from the manifest, and so is known only for an admitted image.
     pub tool: Option<ToolName>,
+    /// The tool's version, which is also known only for an admitted image.
     pub version: Option<Version>,
+    /// The signers whose signatures counted towards admitting the image.
     pub signers: Vec<SignerName>,
+    /// The back end that ran the call.
     pub backend: Option<BackendKind>,
+    /// How the guest's code was run.
     pub accel: Option<Accel>,
+    /// Where the sandbox came from.
     pub boot: Option<Boot>,
-    /// Each is followed by a NUL.
+    /// The fingerprint of all arguments together, each followed by a NUL.
     pub arguments: Option<Fingerprint>,
+    /// The fingerprint of the stdin that was sent to the guest.
     pub stdin: Fingerprint,
+    /// The fingerprint of each input file, in the order in which they were sent.
     pub input_files: Vec<Fingerprint>,
+    /// The fingerprint of the stdout that was delivered.
     pub stdout: Fingerprint,
+    /// The fingerprint of the stderr that was delivered.
     pub stderr: Fingerprint,
+    /// The fingerprint of each output file, in the order in which they arrived.
     pub output_files: Vec<Fingerprint>,
+    /// The requests that reached the gateway. They are not serialised.
     #[serde(skip)]
     pub traffic: Traffic,
 }
@@ -49,23 +62,29 @@ pub struct Fingerprint {
 }
 
 impl Record {
+    /// Makes a record that keeps facts, which the default does not.
     pub fn start() -> Self {
         Self(Some(Arc::default()))
     }
 
+    /// Returns a copy of the facts so far.
     pub fn facts(&self) -> Facts {
         self.0.as_ref().map(|facts| lock(facts).clone()).unwrap_or_default()
     }
 
-    /// A call does this itself, but only once its image is admitted.
+    /// Notes the fingerprint of `arguments`. A call does this itself, but only once its image is
+    /// admitted.
     pub fn note_arguments(&self, arguments: &[OsString]) {
         self.note(|facts| {
             let all = facts.arguments.insert(Fingerprint::default());
-            arguments.iter().for_each(|it| all.add(&[it.as_encoded_bytes(), &[0]].concat()));
+            arguments
+                .iter()
+                .for_each(|argument| all.add(&[argument.as_encoded_bytes(), &[0]].concat()));
         });
     }
 
-    /// Admits `image` as [`Home::admit`] does, and notes what was judged even if it is refused.
+    /// Admits `image` as [`Home::admit`] does, and notes the policy's digest and the image's
+    /// measurement even if the image is refused.
     pub fn admit(
         &self,
         home: &Home,
@@ -91,10 +110,12 @@ impl Record {
 }
 
 impl Fingerprint {
+    /// Returns how many bytes there were.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
 
+    /// Returns the SHA-256 digest of the bytes.
     pub fn digest(&self) -> Digest {
         self.hasher.clone().finish()
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use ampoule_admission::manifest::{Isolation, Platform};
 use ampoule_base::Architecture;
 
-use super::seam::{Accel, Backend};
+use super::traits::{Accel, Backend};
 use crate::error::Unavailable;
 
 /// The facts by which the launcher chooses a back end.
@@ -14,7 +14,8 @@ pub(crate) struct Description {
     pub name: &'static str,
     /// The name in a sentence.
     pub title: &'static str,
-    /// The launcher holds this against the floors in the manifest and in the policy.
+    /// How strongly it isolates a tool. The launcher compares this with the minimums in the
+    /// manifest and in the policy.
     pub isolation: Isolation,
     /// The ways in which it can run a guest's code.
     pub accels: &'static [Accel],
@@ -24,7 +25,7 @@ pub(crate) struct Description {
     pub oldest_protocol: u32,
     /// Whether it can mount a host folder.
     pub has_shares: bool,
-    /// If so, a host without it is normal, and a call that runs elsewhere is not told.
+    /// Whether it is normal for a host to lack it. A call that then runs elsewhere gets no warning.
     pub is_optional: bool,
     /// Finds the program that it starts in the jail, if it has one. The policy can pin that.
     pub locate: Option<Locate>,
@@ -34,4 +35,5 @@ pub(crate) struct Description {
     pub create: fn() -> Box<dyn Backend>,
 }
 
+/// A function that finds a back end's program on a host of the given architecture.
 pub(crate) type Locate = fn(Architecture) -> Result<PathBuf, Unavailable>;

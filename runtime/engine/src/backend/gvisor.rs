@@ -11,14 +11,14 @@ use ampoule_protocol::GVISOR_SWITCH;
 use serde_json::{Value, json};
 
 use super::Accel;
+use super::deadline::with_boot_deadline;
 use super::description::Description;
 use super::handshake;
 use super::machine::Machine;
 use super::programs::find_program;
 use super::role::Role;
-use super::seam::{Backend, Boot, BootRequest, Resources, Sandbox};
+use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for};
-use super::watch::watching;
 use crate::error::{BootError, RunError};
 use crate::snapshot::Derivation;
 
@@ -52,7 +52,8 @@ const ARGUMENTS: [&str; 8] = [
     "--bundle=/bundle",
     "call",
 ];
-/// What `tool_runner` needs in order to confine the tool. They hold only inside the sandbox.
+/// The capabilities that `tool_runner` needs in order to confine the tool. They hold only inside
+/// the sandbox.
 const CAPABILITIES: [&str; 11] = [
     "CAP_CHOWN",
     "CAP_DAC_OVERRIDE",
@@ -104,11 +105,14 @@ fn start_runsc(
     spec.contents = oci_bundle(initrd, request)?;
     let mut vmm = Vmm::start_with_stdin(spec, Accel::None, guest_end.as_fd())?;
     drop(guest_end);
-    watching(&mut vmm, request, |watch| handshake::arm(watch.over(&channel), request))?;
+    with_boot_deadline(&mut vmm, request, |deadline| {
+        handshake::arm(deadline.wrap(&channel), request)
+    })?;
     Ok(Machine { channel, vmm })
 }
 
-/// The bundle goes from checked bytes in memory into the jail, where nobody can change it.
+/// Returns the files of the OCI bundle. They go from checked bytes in memory into the jail, where
+/// nobody can change them.
 fn oci_bundle(initrd: &[u8], request: &BootRequest<'_>) -> Result<Vec<RootEntry>, RunError> {
     let mut bundle = Vec::new();
     for entry in initrd::entries(initrd)? {
@@ -133,6 +137,7 @@ fn oci_bundle(initrd: &[u8], request: &BootRequest<'_>) -> Result<Vec<RootEntry>
     Ok(bundle)
 }
 
+/// Returns the bundle's `config.json`.
 fn specification(request: &BootRequest<'_>) -> Result<Value, RunError> {
     let mut words = request.kernel()?.1.command_line.split(' ');
     let init = words.find_map(|word| word.strip_prefix("rdinit="));

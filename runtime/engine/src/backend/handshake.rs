@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use ampoule_admission::manifest::WarmUp;
 use ampoule_protocol::{Bytes, Confinement, Frame, FromGuest, Start, ToGuest};
 
-use super::seam::BootRequest;
+use super::traits::BootRequest;
 use crate::error::{BootError, ProtocolError};
 use crate::{RunError, limits};
 
@@ -16,18 +16,19 @@ pub(crate) fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
 
-/// With the time and entropy of this moment.
+/// Makes the frame that starts the tool, with the current time and fresh entropy.
 pub(crate) fn start_frame(arguments: Vec<Bytes>, send_output_files: bool) -> io::Result<ToGuest> {
     let unix_time_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
     let entropy = ampoule_base::random_bytes()?;
     Ok(ToGuest::Start(Start { arguments, unix_time_nanos, entropy, send_output_files }))
 }
 
-/// Takes a guest from its boot to the point where it lacks only a request.
+/// Arms a guest that has just booted: sends its confinement, so that it lacks only a request.
 pub(super) fn arm(mut channel: impl Read + Write, request: &BootRequest<'_>) -> io::Result<()> {
     let manifest = request.image.manifest();
     expect(&mut channel, &FromGuest::Ready { version: manifest.protocol })?;
-    let (tool, capabilities) = (&manifest.tool, &manifest.capabilities);
+    let tool = &manifest.tool;
+    let capabilities = &manifest.capabilities;
     let environment = tool.environment.iter().map(|(name, value)| format!("{name}={value}"));
     let has_network = !capabilities.egress.is_empty();
     ToGuest::Configure(Confinement {
@@ -69,6 +70,7 @@ pub(super) fn warm_up(mut channel: impl Read + Write, call: &WarmUp) -> io::Resu
     }
 }
 
+/// Reads one frame, and fails unless it is `wanted`.
 fn expect(channel: &mut impl Read, wanted: &FromGuest) -> io::Result<()> {
     match FromGuest::read_from(channel)? {
         frame if frame == *wanted => Ok(()),

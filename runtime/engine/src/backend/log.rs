@@ -11,6 +11,7 @@ use ampoule_base::text::excerpt;
 
 use crate::limits;
 
+/// The last bytes written to a pipe, which a thread of its own reads.
 pub(super) struct Log {
     kept: Arc<Mutex<VecDeque<u8>>>,
     reader_gone: mpsc::Receiver<()>,
@@ -25,7 +26,9 @@ impl Log {
         let mut pipe = pipe.take(limits::LOG_READ.bytes());
         let (reading, reader_gone) = mpsc::channel();
         thread::Builder::new().name("vmm-log".into()).spawn(move || {
-            let (_reading, mut buffer) = (reading, [0; 4096]);
+            // Dropping this when the thread ends is what `finish` waits for.
+            let _reading = reading;
+            let mut buffer = [0; 4096];
             while let Ok(length @ 1..) = pipe.read(&mut buffer) {
                 let mut kept = lock(&shared);
                 kept.extend(&buffer[..length]);
@@ -41,13 +44,14 @@ impl Log {
         let _ = self.reader_gone.recv_timeout(Duration::from_millis(500));
     }
 
-    /// Escaped, and each cut to a readable length.
+    /// Returns the lines that are not blank, each escaped and cut to a readable length.
     pub fn lines(&self) -> Vec<String> {
         let mut kept = lock(&self.kept);
         let lines = kept.make_contiguous().split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
         lines.filter(|line| !line.is_empty()).map(excerpt).collect()
     }
 
+    /// Returns the first line that contains `text`.
     pub fn find(&self, text: &str) -> Option<String> {
         self.lines().into_iter().find(|line| line.contains(text))
     }

@@ -2,9 +2,9 @@
 
 use std::os::unix::net::UnixStream;
 
-use super::seam::{BootRequest, Sandbox};
+use super::deadline::with_boot_deadline;
+use super::traits::{BootRequest, Sandbox};
 use super::vmm::Vmm;
-use super::watch::watching;
 use super::{Accel, handshake};
 use crate::error::{RunError, SandboxFailure};
 
@@ -24,14 +24,16 @@ impl Sandbox for Machine {
         match &request.image.manifest().tool.warm_up {
             // Only a virtual machine has caches and translated code that a first call would fill.
             Some(call) if vmm.accel != Accel::None => {
-                watching(vmm, request, |watch| handshake::warm_up(watch.over(channel), call))
+                with_boot_deadline(vmm, request, |deadline| {
+                    handshake::warm_up(deadline.wrap(channel), call)
+                })
             }
             _ => Ok(()),
         }
     }
 
     fn is_alive(&self) -> bool {
-        !self.vmm.has_given_up()
+        !self.vmm.has_stopped()
     }
 
     fn kill_without_waiting(&self) {

@@ -4,6 +4,7 @@
 //! description to [`ALL`]. The launcher, the pool, `--backend` and `ampoule doctor` work from the
 //! description, so nothing else names a back end.
 
+mod deadline;
 mod description;
 mod firecracker;
 mod gvisor;
@@ -15,19 +16,18 @@ mod programs;
 mod qemu;
 mod restore;
 mod role;
-mod seam;
+mod traits;
 mod version;
 mod vmm;
 mod wasm;
-mod watch;
 
 use self::description::Description;
 pub(crate) use self::handshake::{share_tag, start_frame};
 pub use self::kind::BackendKind;
 pub(crate) use self::programs::ProgramCache;
 pub use self::programs::find_on_path;
-pub use self::seam::{Accel, Boot};
-pub(crate) use self::seam::{Backend, BootRequest, Resources, Sandbox};
+pub use self::traits::{Accel, Boot};
+pub(crate) use self::traits::{Backend, BootRequest, Resources, Sandbox};
 pub use self::version::version_in_jail;
 pub use self::vmm::open_kvm;
 

@@ -16,6 +16,8 @@ use crate::error::{RunError, Unavailable};
 pub(crate) struct ProgramCache(Mutex<Option<Arc<Program>>>);
 
 impl ProgramCache {
+    /// Returns the open program. If there is none or it is out of date, opens the one that `locate`
+    /// finds.
     pub fn open(
         &self,
         locate: impl FnOnce() -> Result<PathBuf, RunError>,

@@ -1,17 +1,19 @@
-//! Starts a microVM from a snapshot where it can, and makes the snapshot first where none is usable.
+//! Starts a microVM from a snapshot where it can, and first makes one if none is usable.
 
 use super::machine::Machine;
-use super::seam::{Boot, BootRequest, Resources, Sandbox};
+use super::traits::{Boot, BootRequest, Resources, Sandbox};
 use crate::snapshot::{Binding, Recording, Snapshot};
 use crate::{RunError, Snapshots};
 
 /// A VMM that can boot a kernel, and can save and load a machine.
 pub(super) trait Restorable {
+    /// Boots a machine from the image's kernel.
     fn boot(&self, request: &BootRequest<'_>) -> Result<Machine, RunError>;
 
     /// Boots a machine, saves it, and destroys it.
     fn record(&self, request: &BootRequest<'_>) -> Result<Recording, RunError>;
 
+    /// Starts a machine from `snapshot`.
     fn restore(&self, request: &BootRequest<'_>, snapshot: &Snapshot) -> Result<Machine, RunError>;
 
     /// Returns text that differs whenever a snapshot's machine would.
@@ -44,7 +46,8 @@ pub(super) fn restore_or_boot(
     Ok((Box::new(machine), Boot::Cold))
 }
 
-/// [`RunError::Snapshot`] means that a cold boot may still work.
+/// Restores a machine, and first records a snapshot if none is usable. [`RunError::Snapshot`] means
+/// that a cold boot may still work.
 fn restore(
     snapshots: &Snapshots,
     backend: &impl Restorable,
@@ -56,7 +59,7 @@ fn restore(
     let restore = |snapshot| match tracing::info_span!("restore_snapshot")
         .in_scope(|| backend.restore(request, snapshot))
     {
-        // None of these is the snapshot's doing.
+        // The snapshot is not to blame for any of these.
         Err(
             error @ (RunError::Cancelled
             | RunError::Unavailable(_)
@@ -77,7 +80,7 @@ fn restore(
     }
     let recording = tracing::info_span!("record_snapshot").in_scope(|| backend.record(request));
     let recording = recording.map_err(|error| match error {
-        // Only a cold boot can tell whether these were the recording's doing.
+        // Only a cold boot can tell whether the recording caused these.
         RunError::Boot(_) | RunError::Io(_) => error.in_snapshot(),
         other => other,
     });

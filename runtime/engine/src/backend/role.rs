@@ -7,20 +7,25 @@ use rustix::process::Resource;
 
 use crate::limits;
 
-/// Address space for the VMM itself: code, translation cache, thread stacks and malloc arenas.
+/// The address space for the VMM itself: code, translation cache, thread stacks and malloc arenas.
 const VMM_ADDRESS_SPACE: u64 = 1 << 30;
-/// Enough for Firecracker's vsock ring, which is a memfd.
+/// The largest file that a VMM may write. It is enough for Firecracker's vsock ring, which is a
+/// memfd.
 const MAX_FILE: Size = Size::kib(4);
 const VMM_THREADS: u64 = 32;
 const USER_SPACE_KERNEL_THREADS: u64 = 512;
 
+/// What a jailed program is started to do.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
+    /// It boots a guest for one call.
     Boot,
-    /// Boots a guest that never sees input, and writes its memory to a file that it was given.
+    /// It boots a guest that never sees input, and writes its memory to a file that it was given.
     Record,
+    /// It restores a guest from a snapshot.
     Restore,
-    /// A kernel in user space, which builds a stricter jail inside this one and must be root here.
+    /// It is a kernel in user space, which builds a stricter jail inside this one and must be root
+    /// here.
     UserSpaceKernel,
 }
 
@@ -36,7 +41,8 @@ impl Role {
         allowances
     }
 
-    /// Under gVisor each of the guest's threads needs a few of the host's.
+    /// Returns the limit on threads. Under gVisor each of the guest's threads needs a few of the
+    /// host's.
     fn threads(self, limits: &Limits) -> u64 {
         match self {
             Self::UserSpaceKernel => USER_SPACE_KERNEL_THREADS + 4 * u64::from(limits.processes),
@@ -44,7 +50,8 @@ impl Role {
         }
     }
 
-    /// The kernel charges a page of a snapshot's memory twice: for the hole, and for its copy.
+    /// Returns the memory to allow for the guest. The kernel charges a page of a snapshot's memory
+    /// twice: for the hole, and for its copy.
     fn guest_memory(self, limits: &Limits) -> Size {
         let copies = if matches!(self, Self::Record | Self::Restore) { 2 } else { 1 };
         Size::new(copies * limits.memory.bytes())

@@ -1,4 +1,4 @@
-//! A jailed VMM, and what it printed. Dropping it destroys it.
+//! Starts a VMM in the jail, and keeps what it prints.
 
 use std::fs::File;
 use std::io;
@@ -9,7 +9,7 @@ use ampoule_jail::{JailSpec, JailedProcess, KVM_DEVICE, Program, TIME_TO_DIE};
 use super::Accel;
 use super::log::Log;
 use super::role::Role;
-use super::seam::BootRequest;
+use super::traits::BootRequest;
 use crate::error::{KvmError, RunError, SandboxFailure};
 
 const LOG_LINES_SHOWN: usize = 5;
@@ -17,6 +17,7 @@ const LOG_LINES_SHOWN: usize = 5;
 const KVM_FAULTS: [&str; 4] =
     ["KVM internal error", "KVM: entry failed", "KVM_EXIT_INTERNAL_ERROR", "KVM_EXIT_FAIL_ENTRY"];
 
+/// A jailed VMM, and what it printed. Dropping it destroys it.
 pub(super) struct Vmm {
     pub process: JailedProcess,
     pub accel: Accel,
@@ -47,8 +48,8 @@ pub(super) fn jail_for<'a>(
 }
 
 impl Vmm {
-    /// The descriptors in `spec` are numbered from 3. Stdout is the guest's console, and stderr has
-    /// the VMM's own messages.
+    /// Starts the VMM of `spec`, whose descriptors are numbered from 3. Stdout is the guest's
+    /// console, and stderr has the VMM's own messages.
     pub fn start(spec: JailSpec<'_>, accel: Accel) -> Result<Self, RunError> {
         Self::start_with_stdin(spec, accel, io::pipe()?.0.as_fd())
     }
@@ -60,14 +61,15 @@ impl Vmm {
     ) -> Result<Self, RunError> {
         let (console, console_end) = Log::new()?;
         let (messages, messages_end) = Log::new()?;
-        // A new binding may borrow the two pipes, which live less long than the argument does.
+        // A new binding may borrow the two pipes, which do not live as long as the argument.
         let mut spec = spec;
         spec.descriptors.splice(..0, [stdin, console_end.as_fd(), messages_end.as_fd()]);
         spec.kvm = accel == Accel::Kvm;
         Ok(Self { process: ampoule_jail::start(spec)?, accel, console, messages })
     }
 
-    pub fn has_given_up(&self) -> bool {
+    /// Returns whether the VMM has ended, or KVM has stopped running its guest.
+    pub fn has_stopped(&self) -> bool {
         self.process.has_ended() || self.kvm_has_failed()
     }
 
@@ -75,7 +77,8 @@ impl Vmm {
         KVM_FAULTS.iter().any(|fault| self.find(fault).is_some())
     }
 
-    /// Firecracker's messages share stdout with the console.
+    /// Returns a line that contains `text`, from the VMM's messages or the console. Firecracker's
+    /// messages share stdout with the console.
     pub fn find(&self, text: &str) -> Option<String> {
         self.messages.find(text).or_else(|| self.console.find(text))
     }
@@ -92,6 +95,7 @@ impl Vmm {
         }
     }
 
+    /// Returns the last lines of both logs for an error message, each after a line break.
     pub fn last_lines(&self) -> String {
         let labelled = |(label, log): (&'static str, &Log)| {
             let lines = log.lines();

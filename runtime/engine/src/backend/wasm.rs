@@ -26,7 +26,7 @@ mod implementation {
     use ampoule_admission::VerifiedImage;
     use ampoule_wasm::{CodeCache, CodeSource, Instance, InstanceLimits, Modules, WasmError};
 
-    use super::super::seam::{Backend, Boot, BootRequest, Resources, Sandbox};
+    use super::super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
     use crate::error::{BootError, RunError, SandboxFailure, Unavailable};
     use crate::snapshot::Derivation;
     use crate::{Snapshots, limits};
@@ -112,16 +112,17 @@ mod implementation {
 
 #[cfg(not(feature = "wasm"))]
 mod implementation {
-    use super::super::seam::{Backend, Boot, BootRequest, Resources, Sandbox};
+    use super::super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
     use crate::error::{RunError, Unavailable};
 
-    struct LeftOut;
+    /// Takes the back end's place in a build without the `wasm` feature.
+    struct DisabledBackend;
 
     pub fn create() -> Box<dyn Backend> {
-        Box::new(LeftOut)
+        Box::new(DisabledBackend)
     }
 
-    impl Backend for LeftOut {
+    impl Backend for DisabledBackend {
         fn start(
             &self,
             _: &BootRequest<'_>,

@@ -27,16 +27,18 @@ const SUCCESS: FromGuest = FromGuest::Ended(Summary {
     output_full: false,
 });
 
-/// The ending and whether it was complete, or the error.
+/// The result of a session: its ending and whether it was complete, or the error's message.
 type Report = Result<(Ending, bool), String>;
 
-fn converse(
+/// Runs the host's side of a call against `guest`, with the time limit `time`.
+fn run_session(
     time: &str,
     stdio: Stdio,
     output: Option<&Path>,
     guest: impl FnOnce(UnixStream) + Send,
 ) -> Report {
-    let (room, time): (_, Span) = (Size::new(ROOM), time.parse().unwrap());
+    let room = Size::new(ROOM);
+    let time: Span = time.parse().unwrap();
     let limits =
         Limits { time, memory: Size::mib(64), input: room, output: room, tmp: room, processes: 1 };
     let setup = CallSetup {
@@ -60,7 +62,7 @@ fn converse(
     })
 }
 
-fn silent() -> Stdio {
+fn null_stdio() -> Stdio {
     Stdio::new(io::empty(), io::sink(), io::sink())
 }
 
@@ -70,8 +72,8 @@ fn encode(frames: &[FromGuest]) -> Vec<u8> {
     bytes
 }
 
-/// A guest that sends `bytes`, and then hangs up.
-fn saying(bytes: &[u8]) -> impl FnOnce(UnixStream) + Send {
+/// Returns a guest that sends `bytes`, and then hangs up.
+fn guest_sending(bytes: &[u8]) -> impl FnOnce(UnixStream) + Send {
     move |mut channel| {
         let _ = channel.write_all(bytes).and_then(|()| channel.shutdown(std::net::Shutdown::Write));
         let _ = io::copy(&mut channel, &mut io::sink());
@@ -98,23 +100,23 @@ fn a_stream_that_panics_ends_the_call_with_an_error() {
             panic!("the caller's own fault")
         }
     }
-    let mute = |mut channel| drop(io::copy(&mut channel, &mut io::sink()));
-    let report = converse("1h", Stdio::new(Broken, io::sink(), io::sink()), None, mute);
+    let silent_guest = |mut channel| drop(io::copy(&mut channel, &mut io::sink()));
+    let report = run_session("1h", Stdio::new(Broken, io::sink(), io::sink()), None, silent_guest);
     assert_eq!(report, Err("a stream of the call panicked".into()));
 }
 
 #[test]
 fn a_guest_that_says_nothing_or_dribbles_meets_the_deadline() {
-    let mute = |mut channel| drop(io::copy(&mut channel, &mut io::sink()));
-    assert_eq!(converse("100ms", silent(), None, mute), stopped_by(Limit::Time));
+    let silent_guest = |mut channel| drop(io::copy(&mut channel, &mut io::sink()));
+    assert_eq!(run_session("100ms", null_stdio(), None, silent_guest), stopped_by(Limit::Time));
 
-    let dribbling = |mut channel: UnixStream| {
+    let slow_guest = |mut channel: UnixStream| {
         channel.write_all(&60_000u32.to_le_bytes()).unwrap();
         while channel.write_all(&[0]).is_ok() {
             std::thread::sleep(std::time::Duration::from_millis(5));
         }
     };
-    assert_eq!(converse("100ms", silent(), None, dribbling), stopped_by(Limit::Time));
+    assert_eq!(run_session("100ms", null_stdio(), None, slow_guest), stopped_by(Limit::Time));
 }
 
 #[test]
@@ -123,7 +125,7 @@ fn an_endless_guest_delivers_exactly_the_limit() {
         let output = Capture::default();
         let stdio = Stdio::new(io::empty(), output.clone(), output.clone());
         let endless = |mut channel| while frame(data("0123456")).write_to(&mut channel).is_ok() {};
-        assert_eq!(converse("1m", stdio, None, endless), stopped_by(Limit::Output));
+        assert_eq!(run_session("1m", stdio, None, endless), stopped_by(Limit::Output));
         assert_eq!(output.bytes().len() as u64, ROOM);
     }
 }
@@ -136,7 +138,12 @@ fn a_reader_that_never_reads_cannot_hold_the_call_past_its_deadline() {
     full.set_nonblocking(false).unwrap();
     let script = encode(&[FromGuest::Stdout(data("stuck")), SUCCESS]);
     assert_eq!(
-        converse("100ms", Stdio::new(io::empty(), full, io::sink()), None, saying(&script)),
+        run_session(
+            "100ms",
+            Stdio::new(io::empty(), full, io::sink()),
+            None,
+            guest_sending(&script)
+        ),
         stopped_by(Limit::Time)
     );
 }
@@ -144,7 +151,7 @@ fn a_reader_that_never_reads_cannot_hold_the_call_past_its_deadline() {
 #[test]
 fn a_guest_that_takes_no_stdin_is_sent_only_the_window() {
     let mut received = 0;
-    let hoarding = |mut channel| {
+    let never_acknowledging = |mut channel| {
         while let Ok(frame) = ToGuest::read_from(&mut channel) {
             if let ToGuest::Stdin(data) = frame {
                 received += data.len();
@@ -152,14 +159,14 @@ fn a_guest_that_takes_no_stdin_is_sent_only_the_window() {
         }
     };
     let stdio = Stdio::new(io::repeat(0).take(1 << 30), io::sink(), io::sink());
-    assert_eq!(converse("1s", stdio, None, hoarding), stopped_by(Limit::Time));
+    assert_eq!(run_session("1s", stdio, None, never_acknowledging), stopped_by(Limit::Time));
     assert!((1..=STDIN_WINDOW).contains(&received), "{received}");
 }
 
 #[test]
 fn each_broken_conversation_fails_for_its_own_reason_and_leaves_no_file() {
     let part = FromGuest::FileData(data("ab"));
-    for (script, complaint) in [
+    for (script, message) in [
         (vec![0xff; 4], "over the limit"),
         (vec![1, 0, 0, 0, 99], "malformed frame"),
         (encode(&[FromGuest::Stdout(data("cut"))]), "closed"),
@@ -177,11 +184,12 @@ fn each_broken_conversation_fails_for_its_own_reason_and_leaves_no_file() {
         ),
     ] {
         let folder = tempfile::tempdir().unwrap();
-        let error = converse("1m", silent(), Some(folder.path()), saying(&script)).unwrap_err();
-        assert!(error.contains(complaint), "{error}");
-        assert_eq!(folder.path().read_dir().unwrap().count(), 0, "{complaint}");
+        let error = run_session("1m", null_stdio(), Some(folder.path()), guest_sending(&script))
+            .unwrap_err();
+        assert!(error.contains(message), "{error}");
+        assert_eq!(folder.path().read_dir().unwrap().count(), 0, "{message}");
     }
-    let unasked = converse("1m", silent(), None, saying(&encode(&[file("a", 0)])));
+    let unasked = run_session("1m", null_stdio(), None, guest_sending(&encode(&[file("a", 0)])));
     assert!(unasked.unwrap_err().contains("a file unasked"));
 }
 
@@ -191,13 +199,18 @@ fn an_output_name_cannot_leave_its_folder() {
     let absolute = outer.path().join("x").display().to_string();
     for name in ["../x", "a/../../x", &absolute, "", ".", "a//b", "a/", "a\0b"] {
         let script = encode(&[file(name, 0), SUCCESS]);
-        let error =
-            converse("1m", silent(), Some(&outer.path().join("out")), saying(&script)).unwrap_err();
+        let error = run_session(
+            "1m",
+            null_stdio(),
+            Some(&outer.path().join("out")),
+            guest_sending(&script),
+        )
+        .unwrap_err();
         assert!(error.contains("it named an output file"), "{error}");
     }
     let deep = encode(&[file(&["a"; 40].join("/"), 0)]);
     assert_eq!(
-        converse("1m", silent(), Some(outer.path()), saying(&deep)),
+        run_session("1m", null_stdio(), Some(outer.path()), guest_sending(&deep)),
         stopped_by(Limit::OutputFiles)
     );
     assert_eq!(outer.path().read_dir().unwrap().count(), 0);
@@ -207,15 +220,15 @@ fn an_output_name_cannot_leave_its_folder() {
 fn folders_count_towards_the_limit_on_files() {
     let folder = tempfile::tempdir().unwrap();
     let files: Vec<_> =
-        (0..100).map(|n| file(&format!("{n}/{}", ["a"; 31].join("/")), 0)).collect();
+        (0..100).map(|number| file(&format!("{number}/{}", ["a"; 31].join("/")), 0)).collect();
     assert_eq!(
-        converse("1m", silent(), Some(folder.path()), saying(&encode(&files))),
+        run_session("1m", null_stdio(), Some(folder.path()), guest_sending(&encode(&files))),
         stopped_by(Limit::OutputFiles)
     );
     assert_eq!(folder.path().read_dir().unwrap().count(), 1024 / 32);
 }
 
-/// The bytes in the plain files below `folder`. Anything else there fails the test.
+/// Counts the bytes in the plain files below `folder`. Anything else there fails the test.
 fn bytes_below(folder: &Path) -> u64 {
     let size = |entry: std::fs::DirEntry| match entry.metadata().unwrap() {
         metadata if metadata.is_dir() => bytes_below(&entry.path()),
@@ -231,7 +244,7 @@ fn frames() -> impl Strategy<Value = Vec<FromGuest>> {
     let bytes = || prop::collection::vec(any::<u8>(), 0..400).prop_map(Bytes::from);
     let path = || r"(a|b|\.\.|/|\x1b){1,4}";
     let whole_file = (path(), bytes())
-        .prop_map(|(path, it)| vec![file(&path, it.len() as u64), FromGuest::FileData(it)]);
+        .prop_map(|(path, data)| vec![file(&path, data.len() as u64), FromGuest::FileData(data)]);
     let lone = prop_oneof![
         4 => bytes().prop_map(FromGuest::Stdout),
         1 => bytes().prop_map(FromGuest::Stderr),
@@ -240,8 +253,8 @@ fn frames() -> impl Strategy<Value = Vec<FromGuest>> {
         1 => any::<String>().prop_map(FromGuest::Failed),
         2 => Just(SUCCESS),
     ];
-    prop::collection::vec(prop_oneof![whole_file, lone.prop_map(|it| vec![it])], 0..8)
-        .prop_map(|it| it.concat())
+    prop::collection::vec(prop_oneof![whole_file, lone.prop_map(|frame| vec![frame])], 0..8)
+        .prop_map(|groups| groups.concat())
 }
 
 proptest! {
@@ -258,9 +271,10 @@ proptest! {
         if let Some((at, byte)) = damage.filter(|_| !script.is_empty()) {
             *at.get_mut(&mut script) = byte;
         }
-        let (outer, output) = (tempfile::tempdir().unwrap(), Capture::default());
+        let outer = tempfile::tempdir().unwrap();
+        let output = Capture::default();
         let stdio = Stdio::new(io::empty(), output.clone(), output.clone());
-        let report = converse("1m", stdio, Some(&outer.path().join("out")), saying(&script));
+        let report = run_session("1m", stdio, Some(&outer.path().join("out")), guest_sending(&script));
 
         prop_assert!(output.bytes().len() as u64 + bytes_below(outer.path()) <= ROOM);
         prop_assert!(outer.path().read_dir().unwrap().all(|entry| entry.unwrap().file_name() == "out"));

@@ -21,7 +21,9 @@ use crate::limits;
 /// A host file or folder, and where under `/input` it appears.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Input {
+    /// Its relative path under `/input`.
     pub name: PathBuf,
+    /// Its path on the host.
     pub path: PathBuf,
 }
 
@@ -45,9 +47,10 @@ impl Input {
 
 enum Entry {
     Folder,
-    /// By its position among the call's shares.
+    /// A shared folder, by its position among the call's shares.
     Share(usize),
-    /// The identity guards against a link being swapped in between the walk and the read.
+    /// A host file. Its device and inode guard against a link being swapped in between the walk and
+    /// the read.
     File {
         path: PathBuf,
         identity: (u64, u64),
@@ -63,6 +66,7 @@ pub(super) struct InputTree {
 }
 
 impl InputTree {
+    /// Walks `inputs` and checks their names, number and size. It reads no file's contents.
     pub fn collect(
         inputs: &[Input],
         shares: &[Input],
@@ -74,12 +78,13 @@ impl InputTree {
         let shares = shares.iter().enumerate().map(|(index, share)| (share, Some(index)));
         for (Input { name, path }, share) in inputs.iter().map(|input| (input, None)).chain(shares)
         {
-            let name: PathBuf = name.components().filter(|it| *it != Component::CurDir).collect();
+            let name: PathBuf =
+                name.components().filter(|part| *part != Component::CurDir).collect();
             let is_plain = |component| matches!(component, Component::Normal(_));
             if name.as_os_str().is_empty() || !name.components().all(is_plain) {
                 return Err(RequestError::BadInputName { name });
             }
-            for parent in name.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()) {
+            for parent in name.ancestors().skip(1).filter(|path| !path.as_os_str().is_empty()) {
                 tree.insert(parent.to_owned(), Entry::Folder)?;
             }
             if let Some(index) = share {
@@ -103,7 +108,8 @@ impl InputTree {
             return self.insert(name, Entry::File { path: path.to_owned(), identity });
         }
         self.insert(name.clone(), Entry::Folder)?;
-        // Listed through its descriptor, in case the path has become a link since it was examined.
+        // The folder is listed through its descriptor, in case the path has become a link since it
+        // was examined.
         let folder = open_same(path, (metadata.dev(), metadata.ino()))
             .map_err(|error| unreadable(path, error))?;
         let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd()));
@@ -136,7 +142,7 @@ impl InputTree {
         }
     }
 
-    /// Turns the tree into frames. Bytes are counted again, since files grow and pipes have no size.
+    /// Sends the tree as frames. It counts bytes again, since files grow and pipes have no size.
     pub fn send<E: From<RequestError>>(
         &self,
         mut send: impl FnMut(ToGuest) -> Result<(), E>,
@@ -167,6 +173,7 @@ impl InputTree {
     }
 }
 
+/// Opens `path`, and fails unless it still has the device and inode in `identity`.
 fn open_same(path: &Path, identity: (u64, u64)) -> io::Result<File> {
     let file = File::options().read(true).custom_flags(libc::O_NOCTTY).open(path)?;
     let metadata = file.metadata()?;

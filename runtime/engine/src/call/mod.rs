@@ -1,4 +1,4 @@
-//! One call: check the request, boot a machine, talk to it, destroy it.
+//! One call: check the request, boot a sandbox, talk to it, destroy it.
 
 #[cfg(test)]
 mod fake_guest;
@@ -28,17 +28,17 @@ pub use self::outcome::{Ending, Limit, Outcome};
 use self::outputs::OutputFolder;
 pub use self::receive::replay_guest;
 pub use self::request::Request;
-use self::request::{checked_arguments, narrow, refuse_secrets};
+use self::request::{checked_arguments, lowered_limit, refuse_secrets};
 use self::send::CallSetup;
 use self::session_end::SessionError;
 pub use self::stdio::{Capture, Stdio};
 use crate::backend::BootRequest;
 use crate::error::RequestError;
 use crate::launcher::Booted;
-use crate::limits::{output_room, usual_limits, whole_mebibytes};
+use crate::limits::{default_limits, output_room, whole_mebibytes};
 use crate::{Cancellation, Launcher, RunError};
 
-/// A request that fits its image.
+/// A request that has been checked against its image, and is ready to run.
 pub struct Call<'a> {
     image: &'a VerifiedImage,
     limits: Limits,
@@ -50,15 +50,17 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Finds every mistake that can be found without booting.
+    /// Checks `request` against `image`, and reports every mistake that can be found without
+    /// booting.
     #[tracing::instrument(name = "check_request", skip_all)]
     pub fn new(image: &'a VerifiedImage, request: Request) -> Result<Self, RunError> {
-        let (manifest, traffic) = (image.manifest(), Traffic::default());
+        let manifest = image.manifest();
+        let traffic = Traffic::default();
         request.record.note(|facts| {
-            (facts.tool, facts.version) =
-                (Some(manifest.tool.name.clone()), Some(manifest.tool.version.clone()));
-            (facts.measurement, facts.signers) =
-                (Some(image.measurement()), image.signers().into());
+            facts.tool = Some(manifest.tool.name.clone());
+            facts.version = Some(manifest.tool.version.clone());
+            facts.measurement = Some(image.measurement());
+            facts.signers = image.signers().into();
             facts.traffic = traffic.clone();
         });
         request.record.note_arguments(&request.arguments);
@@ -71,14 +73,14 @@ impl<'a> Call<'a> {
         }
         let ceiling = manifest.capabilities.limits;
         let limits = Limits {
-            time: narrow("time", ceiling.time, request.timeout)?,
-            memory: whole_mebibytes(narrow("memory", ceiling.memory, request.memory)?),
-            output: narrow("output", ceiling.output, request.max_output)?,
+            time: lowered_limit("time", ceiling.time, request.timeout)?,
+            memory: whole_mebibytes(lowered_limit("memory", ceiling.memory, request.memory)?),
+            output: lowered_limit("output", ceiling.output, request.max_output)?,
             ..ceiling
         };
         limits.check().map_err(|reason| RequestError::LimitTooLow { reason })?;
 
-        // The first protocol cannot say so, and there only the host counts.
+        // Protocol 1 cannot tell the guest of a lower limit, so there only the host enforces it.
         let is_lowered = limits.output < ceiling.output && manifest.protocol > 1;
         refuse_secrets(image, request.inputs.iter().chain(&request.shares))?;
         let shares = shares::check(manifest, &request.shares)?;
@@ -103,12 +105,13 @@ impl<'a> Call<'a> {
         })
     }
 
-    /// What the call asks of the gateway. Unlike an [`Outcome`], this outlasts a failure.
+    /// Returns a handle on the requests that the call makes to the gateway. Unlike an [`Outcome`],
+    /// this outlasts a failure.
     pub fn traffic(&self) -> Traffic {
         self.traffic.clone()
     }
 
-    /// Runs the call in a new machine, which is gone by the time this returns.
+    /// Runs the call in a new sandbox, which is gone by the time this returns.
     pub fn run(self, launcher: &Launcher, stdio: Stdio) -> Result<Outcome, RunError> {
         let started = Instant::now();
         let mut booted = self.boot(launcher)?;
@@ -117,9 +120,9 @@ impl<'a> Call<'a> {
         outcome
     }
 
-    /// Whether a machine that was started before this call was known will do.
-    pub(crate) fn fits_any_machine(&self) -> bool {
-        self.limits.memory == usual_limits(self.image).memory && self.shares.is_empty()
+    /// Returns whether a sandbox that was started before this call was known can serve it.
+    pub(crate) fn can_use_ready_sandbox(&self) -> bool {
+        self.limits.memory == default_limits(self.image).memory && self.shares.is_empty()
     }
 
     pub(crate) fn boot(&self, launcher: &Launcher) -> Result<Booted, RunError> {
@@ -127,7 +130,7 @@ impl<'a> Call<'a> {
         launcher.boot(&BootRequest { shares: &self.shares, ..request })
     }
 
-    /// However the call goes, the machine is dead afterwards.
+    /// Runs the call in `booted`. However the call goes, the sandbox is dead afterwards.
     pub(crate) fn run_on(
         self,
         booted: &mut Booted,
@@ -145,8 +148,9 @@ impl<'a> Call<'a> {
         .entered();
         let Self { setup, output, limits, cancellation, traffic, .. } = self;
         setup.record.note(|facts| {
-            (facts.backend, facts.accel, facts.boot) =
-                (Some(booted.backend), Some(booted.accel), Some(booted.boot));
+            facts.backend = Some(booted.backend);
+            facts.accel = Some(booted.accel);
+            facts.boot = Some(booted.boot);
         });
         let result = session::run(sandbox.channel(), setup, output, stdio, &limits, &cancellation);
         let result = result.map_err(|error| match error {

@@ -11,59 +11,84 @@ use serde::Serialize;
 use crate::backend::{Accel, BackendKind};
 use crate::{Boot, limits};
 
+/// The result of a call whose tool ran, whether or not the tool succeeded.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Outcome {
+    /// How the tool ended.
     pub ending: Ending,
-    /// The tool exited by itself, left no process running, and all that it wrote was delivered.
+    /// Whether the tool exited by itself, left no process running, and had all of its output
+    /// delivered.
     pub complete: bool,
+    /// How many bytes of stdout were delivered.
     pub stdout_bytes: u64,
+    /// How many bytes of stderr were delivered.
     pub stderr_bytes: u64,
-    /// Relative to the output folder.
+    /// The files that were saved, relative to the output folder.
     pub output_files: Vec<PathBuf>,
-    /// Entries of `/output` that were not wanted, or were not regular files.
+    /// How many entries of `/output` were not wanted, or were not regular files.
     pub discarded_files: u32,
     /// Every request that reached the gateway.
     pub requests: Vec<Exchange>,
+    /// The back end that ran the call.
     pub backend: BackendKind,
+    /// How the guest's code was run.
     pub accel: Accel,
+    /// Where the sandbox came from.
     pub boot: Boot,
     /// Why the call did not run on the first choice of back end.
     pub fallback: Option<String>,
     /// The limits that were in force.
     pub limits: Limits,
+    /// How long it took to get a sandbox.
     pub boot_time: Duration,
+    /// How long the call took once it had its sandbox.
     pub call_time: Duration,
 }
 
+/// How a tool's run ended.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Ending {
+    /// The tool exited by itself.
     Exited {
+        /// Its exit status.
         code: u8,
     },
+    /// A signal killed the tool.
     Signalled {
+        /// The signal's number.
         signal: u8,
     },
+    /// The tool was stopped for a system call that its manifest does not allow.
     ForbiddenSyscall {
+        /// The call's name, or `number N` if it has no known name.
         syscall: String,
     },
+    /// The tool was stopped at a limit, or failed after reaching one.
     Limit {
+        /// The limit that it reached.
         limit: Limit,
     },
     /// Whoever was reading stdout or stderr stopped, as `head` does.
     OutputClosed,
 }
 
+/// A limit that can end a call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Limit {
+    /// The limit on the call's wall-clock time.
     Time,
+    /// The limit on the guest's memory.
     Memory,
+    /// The limit on the bytes of stdout, stderr and output files together.
     Output,
+    /// The limits on the number of output files, and on the depth and length of their paths.
     OutputFiles,
+    /// The limit on the size of `/tmp`.
     Tmp,
 }
 
@@ -75,7 +100,7 @@ impl Ending {
         Self::ForbiddenSyscall { syscall: name.unwrap_or_else(|| format!("number {number}")) }
     }
 
-    /// The exit status that a shell would report for the tool, or 124 for a limit.
+    /// Returns the exit status that a shell would report for the tool, or 124 for a limit.
     pub fn status(&self) -> u8 {
         let killed_by = |signal: i32| 128 | signal as u8;
         match self {

@@ -16,15 +16,17 @@ use crate::limits;
 const MAX_NAME_BYTES: usize = 255;
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
-/// Made when the first file arrives, so that a call without one leaves nothing behind.
+/// The host folder for a call's output files. It is created when the first file arrives, so that a
+/// call without one leaves nothing behind.
 pub(super) struct OutputFolder(PathBuf);
 
+/// An output file that is being written.
 pub(super) struct OutputFile {
-    draft: PendingFile,
-    shown: PathBuf,
+    pending: PendingFile,
+    full_path: PathBuf,
 }
 
-/// The path, if it can only lead downwards.
+/// Returns `bytes` as a path, if that can only lead downwards.
 pub(super) fn confined_path(bytes: &[u8]) -> Option<&Path> {
     let is_plain = |part: &[u8]| !matches!(part, b"" | b"." | b"..") && !part.contains(&0);
     bytes.split(|&byte| byte == b'/').all(is_plain).then(|| Path::new(OsStr::from_bytes(bytes)))
@@ -40,7 +42,7 @@ impl OutputFolder {
     pub fn new(path: PathBuf) -> Result<Self, RequestError> {
         let check = || {
             let absolute = std::path::absolute(&path)?;
-            let existing = absolute.ancestors().find(|it| it.exists()).unwrap_or(&absolute);
+            let existing = absolute.ancestors().find(|folder| folder.exists()).unwrap_or(&absolute);
             rustix::fs::open(existing, FOLDER, Mode::empty())?;
             rustix::fs::access(existing, Access::WRITE_OK | Access::EXEC_OK)?;
             Ok(Self(absolute))
@@ -48,14 +50,14 @@ impl OutputFolder {
         check().map_err(|error| RequestError::unusable_path("write to", &path, error))
     }
 
-    /// `path` must have come from [`confined_path`].
+    /// Starts the file at `path`, which must have come from [`confined_path`].
     pub fn create(&self, path: &Path) -> io::Result<OutputFile> {
-        let shown = self.0.join(path);
-        let draft = self.open_draft(path).map_err(|error| explain(&shown, &error))?;
-        Ok(OutputFile { draft, shown })
+        let full_path = self.0.join(path);
+        let pending = self.open_pending(path).map_err(|error| explain(&full_path, &error))?;
+        Ok(OutputFile { pending, full_path })
     }
 
-    fn open_draft(&self, path: &Path) -> io::Result<PendingFile> {
+    fn open_pending(&self, path: &Path) -> io::Result<PendingFile> {
         fs::create_dir_all(&self.0)?;
         let mut folder = rustix::fs::open(&self.0, FOLDER, Mode::empty())?;
         let mut parts = path.iter();
@@ -73,11 +75,11 @@ impl OutputFolder {
 
 impl OutputFile {
     pub fn append(&mut self, data: &[u8]) -> io::Result<()> {
-        self.draft.append(data).map_err(|error| explain(&self.shown, &error))
+        self.pending.append(data).map_err(|error| explain(&self.full_path, &error))
     }
 
     pub fn finish(self) -> io::Result<()> {
-        self.draft.finish().map_err(|error| explain(&self.shown, &error))
+        self.pending.finish().map_err(|error| explain(&self.full_path, &error))
     }
 }
 

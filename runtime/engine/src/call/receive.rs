@@ -1,4 +1,4 @@
-//! The guest's half of the conversation. Every frame is hostile.
+//! Receives the guest's frames during a call. Every frame is treated as hostile.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -27,6 +27,7 @@ pub(super) struct Delivered {
     pub files: Vec<PathBuf>,
 }
 
+/// Checks the guest's frames, and delivers its output within the call's limits.
 pub(super) struct Receiver {
     pub stdout: Box<dyn Write + Send>,
     pub stderr: Box<dyn Write + Send>,
@@ -42,6 +43,7 @@ pub(super) struct Receiver {
     pub tunnels: Weak<Mutex<Option<Tunnels>>>,
 }
 
+/// The result of handling one frame, which may end the session.
 type Step = Result<ControlFlow<SessionEnd>, SessionError>;
 
 impl Receiver {
@@ -55,12 +57,13 @@ impl Receiver {
             let step = match next_frame(channel)? {
                 FromGuest::Stdout(data) if !tool_has_ended => self.forward(&data, Stream::Stdout),
                 FromGuest::Stderr(data) if !tool_has_ended => self.forward(&data, Stream::Stderr),
-                FromGuest::StdinTaken(count @ 1..) if self.window.refund(count as usize) => {
+                FromGuest::StdinTaken(count @ 1..) if self.window.acknowledge(count as usize) => {
                     continue;
                 }
                 FromGuest::Tunnel(number, flow) if !tool_has_ended => {
                     let tunnels = self.tunnels.upgrade().ok_or(SessionError::Closed)?;
-                    let received = lock(&tunnels).as_mut().map(|it| it.receive(number, flow));
+                    let received =
+                        lock(&tunnels).as_mut().map(|tunnels| tunnels.receive(number, flow));
                     received.unwrap_or(Err("it has no network")).map(Continue).map_err(violation)
                 }
                 FromGuest::OutputFile { path, size } => {
@@ -89,14 +92,14 @@ impl Receiver {
         };
         match sink.write_all(allowed).and_then(|()| sink.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return Ok(Break(SessionEnd::cut(Ending::OutputClosed)));
+                return Ok(Break(SessionEnd::cut_short(Ending::OutputClosed)));
             }
             Err(error) => {
                 let error =
                     io::Error::new(error.kind(), format!("cannot write the output: {error}"));
                 return Err(RunError::Io(error).into());
             }
-            Ok(()) => self.count(|delivered| match stream {
+            Ok(()) => self.update_delivered(|delivered| match stream {
                 Stream::Stdout => delivered.stdout_bytes += allowed.len() as u64,
                 Stream::Stderr => delivered.stderr_bytes += allowed.len() as u64,
             }),
@@ -121,27 +124,29 @@ impl Receiver {
         let Some(room) = self.room.checked_sub(size) else { return stop_at(Limit::Output) };
         self.room = room;
 
-        let mut draft = folder.create(path).map_err(RunError::Io)?;
+        let mut pending = folder.create(path).map_err(RunError::Io)?;
         self.record.note(|facts| facts.output_files.push(Fingerprint::default()));
-        fill(&mut draft, size, channel, &self.record)?;
+        receive_file_data(&mut pending, size, channel, &self.record)?;
         if self.window.is_closed() {
             return Err(SessionError::Closed);
         }
-        draft.finish().map_err(RunError::Io)?;
-        self.count(|delivered| delivered.files.push(path.to_owned()));
+        pending.finish().map_err(RunError::Io)?;
+        self.update_delivered(|delivered| delivered.files.push(path.to_owned()));
         Ok(Continue(()))
     }
 
-    fn count<T>(&self, update: impl FnOnce(&mut Delivered) -> T) -> T {
+    fn update_delivered<T>(&self, update: impl FnOnce(&mut Delivered) -> T) -> T {
         update(&mut lock(&self.delivered))
     }
 }
 
-/// For the fuzzer: receives `bytes` as if from a guest, and returns how much output that made.
+/// Receives `bytes` as if from a guest, and returns how much output that made. It is for the
+/// fuzzer.
 pub fn replay_guest(mut bytes: &[u8], folder: &Path, room: u64) -> u64 {
-    let (output, delivered) =
-        (OutputFolder::new(folder.into()).ok(), Arc::<Mutex<Delivered>>::default());
-    let (stdout, stderr) = (Box::new(io::sink()), Box::new(io::sink()));
+    let output = OutputFolder::new(folder.into()).ok();
+    let delivered = Arc::<Mutex<Delivered>>::default();
+    let stdout = Box::new(io::sink());
+    let stderr = Box::new(io::sink());
     let _ = Receiver {
         stdout,
         stderr,
@@ -166,8 +171,9 @@ enum Stream {
     Stderr,
 }
 
-fn fill(
-    draft: &mut OutputFile,
+/// Copies the next `missing` bytes of file data from the guest into `pending`.
+fn receive_file_data(
+    pending: &mut OutputFile,
     mut missing: u64,
     channel: &mut impl Read,
     record: &Record,
@@ -176,7 +182,7 @@ fn fill(
         match next_frame(channel)? {
             FromGuest::FileData(data) if (1..=missing).contains(&(data.len() as u64)) => {
                 missing -= data.len() as u64;
-                draft.append(&data).map_err(RunError::Io)?;
+                pending.append(&data).map_err(RunError::Io)?;
                 record.note(|facts| Fingerprint::add_to_last(&mut facts.output_files, &data));
             }
             _ => return Err(violation("a file was not the size that it announced")),
@@ -208,7 +214,7 @@ fn end_of(summary: &Summary, architecture: Option<Architecture>) -> SessionEnd {
 }
 
 fn stop_at(limit: Limit) -> Step {
-    Ok(Break(SessionEnd::cut(Ending::Limit { limit })))
+    Ok(Break(SessionEnd::cut_short(Ending::Limit { limit })))
 }
 
 fn violation(what: &'static str) -> SessionError {

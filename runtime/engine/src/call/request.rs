@@ -1,4 +1,4 @@
-//! What a caller wants, and the checks on it that need no machine.
+//! What a caller wants, and the checks on it that need no sandbox.
 
 use std::ffi::OsString;
 use std::fmt::Display;
@@ -15,14 +15,16 @@ use super::inputs::Input;
 use crate::error::RequestError;
 use crate::{Cancellation, Record};
 
-/// Linux's own limit on one argument, with its terminator.
+/// Linux's own limit on the bytes of one argument, with its terminator.
 const MAX_ONE_ARGUMENT: usize = 128 << 10;
 
-/// A limit left at `None` is the image's own.
+/// What a caller wants from one call. A limit that is left at `None` is the image's own.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Request {
+    /// The tool's arguments, without its name.
     pub arguments: Vec<OsString>,
+    /// The host files and folders to copy into `/input`.
     pub inputs: Vec<Input>,
     /// Large folders that the guest reads in place, beside the inputs.
     pub shares: Vec<Input>,
@@ -30,16 +32,23 @@ pub struct Request {
     pub allow_hosts: Vec<EgressRule>,
     /// Where the files that the tool writes to `/output` go. Without it they are discarded.
     pub output_dir: Option<PathBuf>,
+    /// A time limit, which may be no higher than the image's.
     pub timeout: Option<Span>,
+    /// A memory limit, which may be no higher than the image's.
     pub memory: Option<Size>,
+    /// A limit on stdout, stderr and output files together, which may be no higher than the
+    /// image's.
     pub max_output: Option<Size>,
+    /// The handle with which another thread can end the call.
     pub cancellation: Cancellation,
+    /// Where the facts of the call are noted, for a log.
     pub record: Record,
     /// The caller's name in the call log of a [`crate::Pool`]. The default is this process's user.
     pub caller: Option<String>,
 }
 
-pub(super) fn narrow<T: Ord + Display>(
+/// Returns the limit that the caller wants, or else `ceiling`. Fails if the caller wants more.
+pub(super) fn lowered_limit<T: Ord + Display>(
     resource: &'static str,
     ceiling: T,
     wanted: Option<T>,
@@ -54,7 +63,8 @@ pub(super) fn narrow<T: Ord + Display>(
     }
 }
 
-/// The guest must never hold a secret that the gateway keeps for it.
+/// Fails if an input holds one of the policy's secret files. The guest must never hold a secret
+/// that the gateway keeps for it.
 pub(super) fn refuse_secrets<'a>(
     image: &VerifiedImage,
     mut given: impl Iterator<Item = &'a Input>,

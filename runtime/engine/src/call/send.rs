@@ -1,4 +1,4 @@
-//! The host's half of the conversation.
+//! Sends the host's frames during a call: its setup, its inputs and its stdin.
 
 use std::io;
 use std::io::Read;
@@ -17,7 +17,7 @@ use crate::{Fingerprint, Record, RunError};
 
 /// Everything that the guest is told before the tool starts.
 pub(super) struct CallSetup {
-    /// Set where the call has less than the image allows.
+    /// The size of the guest's `/output`, if the call allows less output than the image does.
     pub output_room: Option<u64>,
     pub gateway: Option<Gateway>,
     pub inputs: InputTree,
@@ -42,6 +42,7 @@ impl ChannelWriter {
     }
 }
 
+/// Sends the call's setup, starts the tool, and forwards `stdin` until it or the call ends.
 pub(super) fn send_all(
     writer: &ChannelWriter,
     setup: CallSetup,
@@ -68,7 +69,7 @@ pub(super) fn send_all(
         match stdin.read(&mut buffer) {
             Ok(0) => return send(ToGuest::StdinEnd),
             Ok(length) => {
-                window.spend(length);
+                window.note_sent(length);
                 send(ToGuest::Stdin(Bytes::from(&buffer[..length])))?;
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -80,7 +81,7 @@ pub(super) fn send_all(
     Ok(())
 }
 
-/// A program that embeds this library may not ignore SIGPIPE.
+/// A writer that never raises SIGPIPE, which a program that embeds this library might not ignore.
 struct NoSigpipe<'a>(&'a UnixStream);
 
 impl io::Write for NoSigpipe<'_> {
@@ -107,8 +108,9 @@ struct WindowState {
 }
 
 impl StdinWindow {
-    /// Returns false if the guest claims more than it was sent.
-    pub fn refund(&self, taken: usize) -> bool {
+    /// Notes that the guest has taken `taken` bytes. Returns false if that is more than it was
+    /// sent.
+    pub fn acknowledge(&self, taken: usize) -> bool {
         let mut state = self.lock();
         let Some(rest) = state.in_flight.checked_sub(taken) else { return false };
         state.in_flight = rest;
@@ -125,11 +127,11 @@ impl StdinWindow {
         self.lock().closed
     }
 
-    fn spend(&self, sent: usize) {
+    fn note_sent(&self, sent: usize) {
         self.lock().in_flight += sent;
     }
 
-    /// Returns false once the call is over.
+    /// Waits until another chunk may be sent. Returns false once the call is over.
     fn wait_for_room(&self) -> bool {
         let is_full =
             |state: &mut WindowState| !state.closed && state.in_flight + MAX_CHUNK > STDIN_WINDOW;

@@ -26,8 +26,9 @@ use super::{Ending, Limit, Stdio, send};
 use crate::{Cancellation, RunError};
 
 /// How long the receiver gets to finish a write, once the channel is shut.
-const WIND_DOWN: Duration = Duration::from_millis(500);
+const RECEIVER_GRACE_PERIOD: Duration = Duration::from_millis(500);
 
+/// Runs one call over `channel`, and returns how it ended and what was delivered.
 pub(super) fn run(
     channel: &UnixStream,
     mut setup: CallSetup,
@@ -37,11 +38,11 @@ pub(super) fn run(
     cancellation: &Cancellation,
 ) -> Result<(SessionEnd, Delivered), SessionError> {
     cancellation.check()?;
-    let (window, delivered) =
-        (Arc::new(StdinWindow::default()), Arc::new(Mutex::new(Delivered::default())));
+    let window = Arc::new(StdinWindow::default());
+    let delivered = Arc::new(Mutex::new(Delivered::default()));
     let (report, result) = mpsc::channel();
     let report_cancellation = report.clone();
-    let _watcher = cancellation.watch(move || {
+    let _callback = cancellation.on_cancel(move || {
         let _ = report_cancellation.send(Err(RunError::Cancelled.into()));
     });
     let (receiving, receiver_gone) = mpsc::channel::<()>();
@@ -49,14 +50,17 @@ pub(super) fn run(
     let start = || {
         let record = setup.record.clone();
         let architecture = setup.architecture;
-        let (writer, gateway) = (ChannelWriter(Arc::downgrade(&writing_end)), setup.gateway.take());
-        let (certificate, for_gateway) =
-            (gateway.as_ref().map(Gateway::certificate), writer.clone());
+        let writer = ChannelWriter(Arc::downgrade(&writing_end));
+        let gateway = setup.gateway.take();
+        let certificate = gateway.as_ref().map(Gateway::certificate);
+        let for_gateway = writer.clone();
         let reply = move |number, flow| drop(for_gateway.send(&ToGuest::Tunnel(number, flow)));
-        let tunnels =
-            Arc::new(Mutex::new(gateway.map(|it| Tunnels::start(it, reply)).transpose()?));
+        let tunnels = Arc::new(Mutex::new(
+            gateway.map(|gateway| Tunnels::start(gateway, reply)).transpose()?,
+        ));
 
-        let (window_to_fill, report_fault) = (window.clone(), report.clone());
+        let window_to_fill = window.clone();
+        let report_fault = report.clone();
         thread::Builder::new().name("to-guest".into()).spawn(move || {
             let sent = catching_panics(|| {
                 send::send_all(&writer, setup, certificate, stdin, &window_to_fill)
@@ -68,7 +72,9 @@ pub(super) fn run(
         })?;
 
         let mut from_guest = BufReader::new(channel.try_clone()?);
-        let (room, window, delivered) = (limits.output.bytes(), window.clone(), delivered.clone());
+        let room = limits.output.bytes();
+        let window = window.clone();
+        let delivered = delivered.clone();
         let entries = BTreeSet::new();
         let receiver = Receiver {
             stdout,
@@ -96,7 +102,7 @@ pub(super) fn run(
         match result.recv_timeout(limits.time.duration()) {
             Ok(end) => end,
             Err(RecvTimeoutError::Timeout) => {
-                Ok(SessionEnd::cut(Ending::Limit { limit: Limit::Time }))
+                Ok(SessionEnd::cut_short(Ending::Limit { limit: Limit::Time }))
             }
             Err(RecvTimeoutError::Disconnected) => Err(SessionError::Closed),
         }
@@ -104,12 +110,13 @@ pub(super) fn run(
     window.close();
     let _ = channel.shutdown(Shutdown::Both);
     drop(gateway);
-    let _ = receiver_gone.recv_timeout(WIND_DOWN);
+    let _ = receiver_gone.recv_timeout(RECEIVER_GRACE_PERIOD);
     let delivered = lock(&delivered).clone();
     Ok((end?, delivered))
 }
 
-/// A panic in one of the caller's streams ends the call at once, as an error.
+/// Runs `half`, and turns a panic in one of the caller's streams into an error that ends the call
+/// at once.
 fn catching_panics<T>(half: impl FnOnce() -> Result<T, SessionError>) -> Result<T, SessionError> {
     let panicked = |_| Err(RunError::Io(io::Error::other("a stream of the call panicked")).into());
     panic::catch_unwind(AssertUnwindSafe(half)).unwrap_or_else(panicked)

@@ -3,6 +3,7 @@
 use super::outcome::Ending;
 use crate::error::{ProtocolError, RequestError, RunError};
 
+/// How a session ended, if it did not fail.
 #[derive(Debug)]
 pub(super) struct SessionEnd {
     pub ending: Ending,
@@ -11,14 +12,16 @@ pub(super) struct SessionEnd {
 }
 
 impl SessionEnd {
-    pub fn cut(ending: Ending) -> Self {
+    /// Makes the end of a session that the host stopped before the guest had finished.
+    pub fn cut_short(ending: Ending) -> Self {
         Self { ending, complete: false, discarded_files: 0 }
     }
 }
 
+/// Why a session failed.
 #[derive(Debug)]
 pub(super) enum SessionError {
-    /// The channel closed early. The machine may know why.
+    /// The channel closed early. The sandbox may know why.
     Closed,
     Failed(RunError),
 }

@@ -7,6 +7,7 @@ use super::Input;
 use crate::error::RequestError;
 use crate::limits;
 
+/// Checks that the image allows `shares`, and resolves each one's folder.
 pub(super) fn check(
     manifest: &Manifest,
     shares: &[Input],

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use ampoule_base::lock;
 
-/// The streams are owned, so that one that blocks for ever cannot hold a call past its deadline.
+/// A call's stdin, stdout and stderr. They are owned, so that one that blocks for ever cannot hold
+/// a call past its deadline.
 pub struct Stdio {
     pub(super) stdin: Box<dyn Read + Send>,
     pub(super) stdout: Box<dyn Write + Send>,
@@ -14,6 +15,7 @@ pub struct Stdio {
 }
 
 impl Stdio {
+    /// Bundles the stream that the tool reads with the two that it writes.
     pub fn new(
         stdin: impl Read + Send + 'static,
         stdout: impl Write + Send + 'static,
@@ -28,6 +30,7 @@ impl Stdio {
 pub struct Capture(Arc<Mutex<Vec<u8>>>);
 
 impl Capture {
+    /// Returns a copy of everything that has been written so far.
     pub fn bytes(&self) -> Vec<u8> {
         lock(&self.0).clone()
     }

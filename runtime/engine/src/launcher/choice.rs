@@ -19,6 +19,7 @@ pub struct Preferences {
     pub boot_timeout: Option<Span>,
 }
 
+/// A back end, and one way in which it can run a guest's code.
 pub(super) type Choice = (BackendKind, Accel);
 
 /// Returns the choices for images of any platform: KVM first, and emulation last if it is allowed.

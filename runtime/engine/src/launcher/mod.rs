@@ -1,9 +1,9 @@
 //! Starts a sandbox on the first choice that works, and says when that was not the best.
 
 mod choice;
+mod eligibility;
 mod failures;
-mod fitness;
-mod kvm_fault;
+mod kvm_history;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,18 +19,18 @@ use tracing::field::{Empty, display};
 use self::choice::Choice;
 pub use self::choice::Preferences;
 use self::failures::BackendFailures;
-use self::kvm_fault::KvmFault;
+use self::kvm_history::KvmHistory;
 use crate::backend::{
     Accel, Backend, BackendKind, Boot, BootRequest, ProgramCache, Resources, Sandbox, open_kvm,
 };
 use crate::error::{BootError, KvmError, RequestError, RunError};
-use crate::limits::usual_limits;
+use crate::limits::default_limits;
 use crate::{Cancellation, Snapshots, host_architecture};
 
 /// Starts sandboxes under one policy. One launcher serves any number of calls, from any thread.
 pub struct Launcher {
     architecture: Architecture,
-    /// For images of any platform. The best comes first, and there is at least one.
+    /// The choices for images of any platform. The best comes first, and there is at least one.
     choices: Vec<Choice>,
     /// What is kept for each back end between calls, by its name.
     backends: BTreeMap<&'static str, (Box<dyn Backend>, ProgramCache)>,
@@ -84,7 +84,7 @@ impl Launcher {
 
     /// Starts `image` and destroys it, to learn whether that works, and how.
     pub fn try_boot(&self, image: &VerifiedImage) -> Result<Boot, RunError> {
-        let limits = usual_limits(image);
+        let limits = default_limits(image);
         Ok(self.boot(&self.request_for(image, &limits, &Cancellation::default()))?.boot)
     }
 
@@ -99,7 +99,8 @@ impl Launcher {
             }
             .into());
         }
-        let check = |(backend, _): Choice| fitness::check(backend, manifest, &self.rules, false);
+        let check =
+            |(backend, _): Choice| eligibility::check(backend, manifest, &self.rules, false);
         if self.choices_for(manifest).any(|choice| check(choice).is_ok()) {
             return Ok(());
         }
@@ -118,7 +119,7 @@ impl Launcher {
         }
         let mut refusal = None;
         for (backend, _) in self.choices_for(manifest) {
-            if fitness::check(backend, manifest, &self.rules, false).is_err() {
+            if eligibility::check(backend, manifest, &self.rules, false).is_err() {
                 continue;
             }
             if !backend.has_program() {
@@ -133,6 +134,7 @@ impl Launcher {
         refusal.map_or(Ok(()), Err)
     }
 
+    /// Returns a request for a sandbox with no shares, and with this launcher's boot timeout.
     pub(crate) fn request_for<'a>(
         &self,
         image: &'a VerifiedImage,
@@ -143,11 +145,12 @@ impl Launcher {
         BootRequest { image, architecture, limits, shares: &[], boot_timeout, cancellation }
     }
 
+    /// Starts a sandbox on the best choice that is allowed and that works.
     pub(crate) fn boot(&self, request: &BootRequest<'_>) -> Result<Booted, RunError> {
         let manifest = request.image.manifest();
         self.check(manifest)?;
         let has_shares = !request.shares.is_empty();
-        let check = |backend| fitness::check(backend, manifest, &self.rules, has_shares);
+        let check = |backend| eligibility::check(backend, manifest, &self.rules, has_shares);
         let last_with_kvm =
             self.choices_for(manifest).filter(|(_, accel)| *accel == Accel::Kvm).last();
         let has_weaker = last_with_kvm.is_some()
@@ -157,29 +160,30 @@ impl Launcher {
                     && backend.locate(self.architecture).is_ok()
             });
         // One caller's own deadline says nothing about another's.
-        let shares_faults = self.boot_timeout.is_none() && has_weaker;
+        let uses_kvm_history = self.boot_timeout.is_none() && has_weaker;
 
         let mut failures = BackendFailures::default();
         for (backend, accel) in self.choices_for(manifest) {
             request.cancellation.check()?;
             if let Err(error) = check(backend) {
-                failures.passed_over(accel, error);
+                failures.note_skipped(accel, error);
                 continue;
             }
-            if !failures.permit(accel) {
+            if !failures.allows(accel) {
                 continue;
             }
-            if shares_faults
+            if uses_kvm_history
                 && accel == Accel::Kvm
-                && let Some(cause) = KvmFault::recall()
+                && let Some(cause) = KvmHistory::recent_failure()
             {
-                failures.failed(accel, judge_kvm_fault(KvmError::Remembered { cause }, false));
+                failures
+                    .note_failure(accel, classify_kvm_error(KvmError::Remembered { cause }, false));
                 continue;
             }
             match self.start(backend, accel, request) {
                 Ok((sandbox, boot)) => {
                     if accel == Accel::Kvm && has_weaker {
-                        KvmFault::disprove();
+                        KvmHistory::note_success();
                     }
                     let fallback = failures.notice(backend, accel);
                     fallback.iter().for_each(|notice| (self.on_fallback)(notice));
@@ -188,10 +192,10 @@ impl Launcher {
                 Err(RunError::Cancelled) => return Err(RunError::Cancelled),
                 Err(RunError::Kvm(cause)) => {
                     // KVM itself is to blame only once every back end that uses it has failed.
-                    let remember = shares_faults && last_with_kvm == Some((backend, accel));
-                    failures.failed(accel, judge_kvm_fault(cause, remember));
+                    let remember = uses_kvm_history && last_with_kvm == Some((backend, accel));
+                    failures.note_failure(accel, classify_kvm_error(cause, remember));
                 }
-                Err(error) => failures.failed(accel, error),
+                Err(error) => failures.note_failure(accel, error),
             }
         }
         Err(failures.into_error())
@@ -231,13 +235,15 @@ impl Launcher {
     }
 }
 
-/// Where KVM is known to work, a failure is the guest's own, and no reason to weaken isolation.
-fn judge_kvm_fault(cause: KvmError, remember: bool) -> RunError {
-    if open_kvm().is_ok() && KvmFault::is_disproved() {
+/// Decides whether `cause` is KVM's fault, and notes it in the cache if it is and `remember` is
+/// set. Where KVM is known to work, a failure is the guest's own, and no reason to weaken
+/// isolation.
+fn classify_kvm_error(cause: KvmError, remember: bool) -> RunError {
+    if open_kvm().is_ok() && KvmHistory::has_worked() {
         return BootError::Kvm(cause).into();
     }
     if remember {
-        KvmFault::remember(&cause.to_string());
+        KvmHistory::note_failure(&cause.to_string());
     }
     cause.into()
 }

@@ -10,16 +10,18 @@ use ampoule_store::{Home, ImageRef};
 use super::sandboxes::PoolKey;
 use crate::{CallError, Launcher, Preferences, Record, Snapshots};
 
+/// Admits images for a pool, and keeps a launcher for the current policy.
 pub(super) struct Admission {
     home: Home,
     policy: Option<PathBuf>,
     preferences: Preferences,
-    /// Opened when a policy first allows them.
+    /// The host's snapshots, which are opened when a policy first allows them.
     snapshots: OnceLock<Snapshots>,
-    /// With the digest of the policy whose isolation rules it follows.
+    /// The current launcher, with the digest of the policy whose isolation rules it follows.
     launcher: Mutex<Option<(Digest, Arc<Launcher>)>>,
 }
 
+/// An admitted image, with the launcher and the pool key of the policy that admitted it.
 pub(super) struct Admitted {
     pub image: VerifiedImage,
     pub launcher: Arc<Launcher>,
@@ -31,8 +33,8 @@ impl Admission {
         Self { home, policy, preferences, snapshots: OnceLock::new(), launcher: Mutex::default() }
     }
 
-    pub fn tidy(&self) {
-        self.snapshots.get().into_iter().for_each(Snapshots::unload_unfit);
+    pub fn unload_stale_snapshots(&self) {
+        self.snapshots.get().into_iter().for_each(Snapshots::unload_stale);
     }
 
     pub fn admit(&self, reference: &ImageRef, record: &Record) -> Result<Admitted, CallError> {
@@ -51,7 +53,8 @@ impl Admission {
                 current.insert((policy.digest(), Arc::new(launcher))).1.clone()
             }
         };
-        let (measurement, policy) = (image.measurement(), policy.digest());
+        let measurement = image.measurement();
+        let policy = policy.digest();
         Ok(Admitted {
             image,
             launcher,

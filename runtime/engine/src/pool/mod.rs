@@ -1,4 +1,4 @@
-//! Keeps restored, unused machines ready, so that a call waits for nothing but its tool.
+//! Keeps restored, unused sandboxes ready, so that a call waits for nothing but its tool.
 
 mod admission;
 mod queue;
@@ -20,27 +20,30 @@ use self::queue::CallQueue;
 use self::sandboxes::{PoolKey, PooledSandboxes};
 use crate::error::RequestError;
 use crate::launcher::Booted;
-use crate::limits::usual_limits;
+use crate::limits::default_limits;
 use crate::{
     Boot, Call, CallError, CallLog, Cancellation, Grants, LogEntry, Outcome, Preferences, Record,
     Request, RunError, Stdio,
 };
 
-/// How often an idle pool looks for machines that have died or grown old.
+/// How often an idle pool looks for sandboxes that have died or grown old.
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The settings of a [`Pool`].
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct PoolOptions {
-    /// In place of the home's own policy.
+    /// A policy file to use in place of the home's own.
     pub policy: Option<PathBuf>,
+    /// Which back end and accelerator to use.
     pub preferences: Preferences,
+    /// How many sandboxes to keep ready for each image.
     pub ready_per_image: usize,
-    /// How many images have machines ready. The least recently called makes way.
+    /// How many images have sandboxes ready. The least recently called one makes way.
     pub images: usize,
-    /// Calls that run at once.
+    /// How many calls may run at once.
     pub concurrency: NonZero<usize>,
-    /// Calls that wait for their turn. One more is refused with [`CallError::Busy`].
+    /// How many calls may wait for their turn. One more is refused with [`CallError::Busy`].
     pub queue: usize,
     /// The most that any one call may have.
     pub grants: Grants,
@@ -67,8 +70,11 @@ impl Default for PoolOptions {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Served {
+    /// The call's result.
     pub outcome: Outcome,
+    /// The image that ran.
     pub image: VerifiedImage,
+    /// The digest of the policy that admitted the image.
     pub policy: Digest,
 }
 
@@ -78,16 +84,20 @@ impl AsRef<Outcome> for Served {
     }
 }
 
+/// How busy a [`Pool`] is at one moment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolStatus {
+    /// How many sandboxes are waiting for a call.
     pub ready: usize,
+    /// How many calls are running.
     pub running: usize,
+    /// How many calls are waiting for their turn.
     pub queued: usize,
 }
 
 /// Serves calls from any thread. Each call reads the policy and verifies its image afresh, so a
-/// revocation stops machines that are already waiting. Dropping the pool destroys them all.
+/// revocation stops sandboxes that are already waiting. Dropping the pool destroys them all.
 ///
 /// ```no_run
 /// use ampoule_engine::{Capture, Pool, PoolOptions, Request, Stdio};
@@ -109,6 +119,7 @@ pub struct Pool {
     refiller: Option<JoinHandle<()>>,
 }
 
+/// The state that callers share with the thread that refills the pool.
 struct Shared {
     admission: Admission,
     queue: Arc<CallQueue>,
@@ -122,6 +133,8 @@ struct Shared {
 }
 
 impl Pool {
+    /// Makes an empty pool for the images and the policy in `home`, and starts the thread that
+    /// refills it.
     pub fn new(home: Home, options: PoolOptions) -> Result<Self, CallError> {
         let concurrency = options.concurrency.get();
         let shared = Arc::new(Shared {
@@ -142,21 +155,21 @@ impl Pool {
         Ok(Self { shared, refiller: Some(refiller.map_err(RunError::Io)?) })
     }
 
-    /// Stocks machines for `image` now, and reports what goes wrong. Otherwise its first call does,
-    /// in the background.
+    /// Starts the ready sandboxes for `image`, and reports what goes wrong. Without this, the
+    /// image's first call has them started in the background.
     pub fn prepare(&self, image: &ImageRef) -> Result<(), CallError> {
         let shared = &*self.shared;
         let key = shared.admit(image, &Record::default())?.key;
         let mut sandboxes = lock(&shared.sandboxes);
-        sandboxes.want(&key);
-        sandboxes.retire_unfit();
-        // Bounded, since calls may take machines as fast as they come.
+        sandboxes.mark_used(&key);
+        sandboxes.retire_stale();
+        // The loop is bounded, since calls may take sandboxes as fast as they come.
         for _ in 0..shared.ready_per_image {
             if sandboxes.reserve(Some(&key)).is_some() {
                 drop(sandboxes);
                 shared.refill(&key)?;
                 sandboxes = lock(&shared.sandboxes);
-            } else if sandboxes.is_expecting(&key) {
+            } else if sandboxes.is_starting(&key) {
                 let before = sandboxes.deliveries;
                 while sandboxes.deliveries == before {
                     sandboxes = shared.await_change(sandboxes);
@@ -166,7 +179,7 @@ impl Pool {
         Ok(())
     }
 
-    /// Waits for a turn, and runs the call in a machine that has served no other.
+    /// Waits for a turn, and runs the call in a sandbox that has served no other.
     pub fn call(
         &self,
         image: &ImageRef,
@@ -176,8 +189,9 @@ impl Pool {
         self.call_with(image, request, stdio, |_, _| Ok(()))
     }
 
-    /// Makes a call as [`Self::call`] does, and first lets `adapt` fit the request to the image that
-    /// has just been admitted, or refuse it. The grants apply to the request as `adapt` leaves it.
+    /// Makes a call as [`Self::call`] does, and first lets `adapt` fit the request to the image
+    /// that has just been admitted, or refuse it. The grants apply to the request as `adapt` leaves
+    /// it.
     #[tracing::instrument(name = "call", skip_all, fields(%image))]
     pub fn call_with(
         &self,
@@ -196,13 +210,14 @@ impl Pool {
         log.run(&entry, || self.shared.call(image, request, stdio, adapt))
     }
 
-    /// The image, if a call on it would now be let through. Nothing is started.
+    /// Returns the verified image, if a call on it would be let through. Nothing is started.
     pub fn admit(&self, image: &ImageRef) -> Result<VerifiedImage, CallError> {
         let Admitted { image, launcher, .. } = self.shared.admit(image, &Record::default())?;
         launcher.check(image.manifest())?;
         Ok(image)
     }
 
+    /// Returns how many sandboxes are ready, and how many calls are running and waiting.
     pub fn status(&self) -> PoolStatus {
         let (running, queued) = self.shared.queue.load();
         PoolStatus { ready: lock(&self.shared.sandboxes).ready(), running, queued }
@@ -245,10 +260,11 @@ impl Shared {
         stdio: Stdio,
     ) -> Result<Served, CallError> {
         let Admitted { image, launcher, key } = admitted;
-        let (started, call) = (Instant::now(), Call::new(&image, request)?);
-        let ready = call.fits_any_machine().then(|| {
+        let started = Instant::now();
+        let call = Call::new(&image, request)?;
+        let ready = call.can_use_ready_sandbox().then(|| {
             let mut sandboxes = lock(&self.sandboxes);
-            sandboxes.want(&key);
+            sandboxes.mark_used(&key);
             sandboxes.take(&key)
         });
         let mut booted = match ready.flatten() {
@@ -260,17 +276,18 @@ impl Shared {
         Ok(Served { outcome: outcome?, image, policy: key.policy })
     }
 
-    /// A refusal also destroys the machines that it concerns.
+    /// Admits `image`. A refusal also destroys the ready sandboxes that it concerns.
     fn admit(&self, image: &ImageRef, record: &Record) -> Result<Admitted, CallError> {
         self.admission.admit(image, record).inspect_err(|error| {
             let concerns_all = matches!(error, CallError::Policy(_));
             self.change_sandboxes(|sandboxes| {
-                sandboxes.clear(|it| concerns_all || it.reference == *image)
+                sandboxes.clear(|key| concerns_all || key.reference == *image)
             });
         })
     }
 
-    /// Fills a reserved place. A warm-up runs the tool, so this needs admission as a call does.
+    /// Starts a sandbox for a place that was reserved. A warm-up runs the tool, so this needs
+    /// admission as a call does.
     #[tracing::instrument(name = "refill_pool", skip_all, fields(image = %key.reference))]
     fn refill(&self, key: &PoolKey) -> Result<(), CallError> {
         let start = || {
@@ -278,7 +295,7 @@ impl Shared {
             if admitted.key != *key {
                 return Err(RequestError::Changed { image: key.reference.clone() }.into());
             }
-            let limits = usual_limits(&admitted.image);
+            let limits = default_limits(&admitted.image);
             let request = admitted.launcher.request_for(&admitted.image, &limits, &self.closing);
             let mut booted = admitted.launcher.boot(&request)?;
             booted.sandbox.warm_up(&request)?;
@@ -292,27 +309,29 @@ impl Shared {
         result
     }
 
-    /// The refiller's thread: it buries spent machines and starts new ones.
+    /// Waits for retired sandboxes to go and starts new ones, until the pool is dropped. This is
+    /// the refiller's thread.
     fn refill_until_closed(&self) {
         let mut sandboxes = lock(&self.sandboxes);
         while !self.closing.is_cancelled() {
-            sandboxes.retire_unfit();
-            self.admission.tidy();
-            let spent = std::mem::take(&mut sandboxes.spent);
-            // With every turn taken, a warm-up would only take processor time from real calls.
+            sandboxes.retire_stale();
+            self.admission.unload_stale_snapshots();
+            let retired = std::mem::take(&mut sandboxes.retired);
+            // While the most calls are running, a warm-up would only take processor time from them.
             let has_time = self.queue.load().0 < self.concurrency;
             let reserved = has_time.then(|| sandboxes.reserve(None)).flatten();
-            if spent.is_empty() && reserved.is_none() {
+            if retired.is_empty() && reserved.is_none() {
                 sandboxes = self.await_change(sandboxes);
                 continue;
             }
-            drop((sandboxes, spent));
-            // Calls then start their own machines, and report what fails there.
+            drop((sandboxes, retired));
+            // If this fails, calls start their own sandboxes and report the failure themselves.
             let _ = reserved.map(|key| self.refill(&key));
             sandboxes = lock(&self.sandboxes);
         }
     }
 
+    /// Applies `change` to the sandboxes, and wakes every thread that waits for a change.
     fn change_sandboxes(&self, change: impl FnOnce(&mut PooledSandboxes)) {
         change(&mut lock(&self.sandboxes));
         self.sandboxes_changed.notify_all();

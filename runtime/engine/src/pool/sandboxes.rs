@@ -1,4 +1,4 @@
-//! The pool's machines, by image. A machine leaves by move, so none can serve twice.
+//! The pool's sandboxes, by image. A sandbox leaves by move, so none can serve twice.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -9,12 +9,14 @@ use ampoule_store::ImageRef;
 use crate::launcher::Booted;
 use crate::limits;
 
-/// So that an image whose warm-up hangs cannot keep the keeper from all others.
+/// How long the refiller skips an image after a failure, so that one whose warm-up hangs cannot
+/// keep it from all others.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(300);
-/// Past this many, while the keeper is busy, the oldest is waited for at once.
-const MAX_SPENT: usize = 16;
+/// How many retired sandboxes may wait for a busy refiller. Past this, the oldest is waited for at
+/// once.
+const MAX_RETIRED: usize = 16;
 
-/// A machine answers only for the image, and the policy, under which it was started.
+/// The image and the policy under which a sandbox was started. It serves calls only under those.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct PoolKey {
     pub reference: ImageRef,
@@ -22,117 +24,128 @@ pub(super) struct PoolKey {
     pub policy: Digest,
 }
 
+/// The sandboxes that are ready or starting for one key.
 struct ReadySandboxes {
     key: PoolKey,
-    /// The oldest first.
+    /// The ready sandboxes, oldest first, each with the time at which it became ready.
     ready: VecDeque<(Booted, Instant)>,
-    /// Machines that are being started for it.
-    incoming: usize,
+    /// How many sandboxes are being started.
+    starting: usize,
+    /// When the last start failed, or `None` if it succeeded.
     failed_at: Option<Instant>,
 }
 
+/// All of a pool's sandboxes that are not serving a call.
 pub(super) struct PooledSandboxes {
     per_image: usize,
     images: usize,
-    /// The most recently used first.
+    /// One entry for each image, with the most recently used first.
     by_image: VecDeque<ReadySandboxes>,
-    /// Killed already. Waiting for them is the keeper's job, and no caller's.
-    pub spent: Vec<Booted>,
+    /// Sandboxes that have been killed. The refiller waits for them to go, so that no caller has
+    /// to.
+    pub retired: Vec<Booted>,
+    /// How many starts have finished, whether or not they succeeded.
     pub deliveries: u64,
 }
 
 impl PooledSandboxes {
     pub fn new(per_image: usize, images: usize) -> Self {
-        Self { per_image, images, by_image: VecDeque::new(), spent: Vec::new(), deliveries: 0 }
+        Self { per_image, images, by_image: VecDeque::new(), retired: Vec::new(), deliveries: 0 }
     }
 
     pub fn ready(&self) -> usize {
-        self.by_image.iter().map(|shelf| shelf.ready.len()).sum()
+        self.by_image.iter().map(|entry| entry.ready.len()).sum()
     }
 
-    /// Notes that `key` is in demand, and clears what it replaces.
-    pub fn want(&mut self, key: &PoolKey) {
-        let index = self.by_image.iter().position(|shelf| shelf.key == *key);
+    /// Marks `key` as the most recently used. Clears the entries that it replaces, and the least
+    /// recently used one if there are too many.
+    pub fn mark_used(&mut self, key: &PoolKey) {
+        let index = self.by_image.iter().position(|entry| entry.key == *key);
         let new = || ReadySandboxes {
             key: key.clone(),
             ready: VecDeque::new(),
-            incoming: 0,
+            starting: 0,
             failed_at: None,
         };
-        let shelf = index.and_then(|index| self.by_image.remove(index)).unwrap_or_else(new);
+        let entry = index.and_then(|index| self.by_image.remove(index)).unwrap_or_else(new);
         self.clear(|other| other.reference == key.reference || other.policy != key.policy);
-        self.by_image.push_front(shelf);
-        if let Some(least_used) = self.by_image.get(self.images).map(|shelf| shelf.key.clone()) {
+        self.by_image.push_front(entry);
+        if let Some(least_used) = self.by_image.get(self.images).map(|entry| entry.key.clone()) {
             self.clear(|other| *other == least_used);
         }
     }
 
     pub fn take(&mut self, key: &PoolKey) -> Option<Booted> {
-        self.retire_unfit();
-        Some(self.shelf(key)?.ready.pop_front()?.0)
+        self.retire_stale();
+        Some(self.entry_for(key)?.ready.pop_front()?.0)
     }
 
+    /// Removes each entry whose key is unwanted, and retires its sandboxes.
     pub fn clear(&mut self, is_unwanted: impl Fn(&PoolKey) -> bool) {
-        let (unwanted, kept) = self.by_image.drain(..).partition(|shelf| is_unwanted(&shelf.key));
+        let (unwanted, kept) = self.by_image.drain(..).partition(|entry| is_unwanted(&entry.key));
         self.by_image = kept;
-        let machines = unwanted.into_iter().flat_map(|shelf: ReadySandboxes| shelf.ready);
-        machines.for_each(|(booted, _)| self.retire(booted));
+        let sandboxes = unwanted.into_iter().flat_map(|entry: ReadySandboxes| entry.ready);
+        sandboxes.for_each(|(booted, _)| self.retire(booted));
     }
 
+    /// Kills `booted`, and leaves the wait for it to the refiller.
     pub fn retire(&mut self, booted: Booted) {
         booted.sandbox.kill_without_waiting();
-        self.spent.push(booted);
-        if self.spent.len() > MAX_SPENT {
-            self.spent.remove(0);
+        self.retired.push(booted);
+        if self.retired.len() > MAX_RETIRED {
+            self.retired.remove(0);
         }
     }
 
-    pub fn retire_unfit(&mut self) {
-        let is_fit = |(booted, since): &(Booted, Instant)| {
+    /// Retires the ready sandboxes that have died or grown too old.
+    pub fn retire_stale(&mut self) {
+        let is_usable = |(booted, since): &(Booted, Instant)| {
             booted.sandbox.is_alive() && since.elapsed() < limits::POOLED_AGE.duration()
         };
         for index in 0..self.by_image.len() {
-            let (fit, unfit) = self.by_image[index].ready.drain(..).partition(is_fit);
-            self.by_image[index].ready = fit;
-            unfit.into_iter().for_each(|(booted, _)| self.retire(booted));
+            let (usable, stale) = self.by_image[index].ready.drain(..).partition(is_usable);
+            self.by_image[index].ready = usable;
+            stale.into_iter().for_each(|(booted, _)| self.retire(booted));
         }
     }
 
-    /// Reserves an empty place, on the shelf for `only` or else on any that has not just failed.
+    /// Reserves an empty place for the key `only`, or else for any key that has not just failed.
     /// [`Self::deliver`] must follow.
     pub fn reserve(&mut self, only: Option<&PoolKey>) -> Option<PoolKey> {
-        let is_eligible = |shelf: &ReadySandboxes| match only {
-            Some(key) => shelf.key == *key,
-            None => shelf.failed_at.is_none_or(|then| then.elapsed() > PAUSE_AFTER_FAILURE),
+        let is_eligible = |entry: &ReadySandboxes| match only {
+            Some(key) => entry.key == *key,
+            None => entry.failed_at.is_none_or(|then| then.elapsed() > PAUSE_AFTER_FAILURE),
         };
-        let held = |shelf: &ReadySandboxes| shelf.ready.len() + shelf.incoming;
+        let count = |entry: &ReadySandboxes| entry.ready.len() + entry.starting;
         let lacking = self
             .by_image
             .iter_mut()
-            .filter(|shelf| held(shelf) < self.per_image && is_eligible(shelf));
-        let shelf = lacking.min_by_key(|shelf| held(shelf))?;
-        shelf.incoming += 1;
-        Some(shelf.key.clone())
+            .filter(|entry| count(entry) < self.per_image && is_eligible(entry));
+        let entry = lacking.min_by_key(|entry| count(entry))?;
+        entry.starting += 1;
+        Some(entry.key.clone())
     }
 
+    /// Fills a reserved place with `booted`, or notes that its start failed.
     pub fn deliver(&mut self, key: &PoolKey, booted: Option<Booted>) {
         self.deliveries += 1;
-        // The shelf may have been cleared meanwhile, and even put up again.
-        match self.shelf(key).filter(|shelf| shelf.incoming > 0) {
-            Some(shelf) => {
-                shelf.incoming -= 1;
-                shelf.failed_at = booted.is_none().then(Instant::now);
-                shelf.ready.extend(booted.map(|booted| (booted, Instant::now())));
+        // The entry may have been cleared meanwhile, and even added again.
+        match self.entry_for(key).filter(|entry| entry.starting > 0) {
+            Some(entry) => {
+                entry.starting -= 1;
+                entry.failed_at = booted.is_none().then(Instant::now);
+                entry.ready.extend(booted.map(|booted| (booted, Instant::now())));
             }
             None => booted.into_iter().for_each(|booted| self.retire(booted)),
         }
     }
 
-    pub fn is_expecting(&mut self, key: &PoolKey) -> bool {
-        self.shelf(key).is_some_and(|shelf| shelf.incoming > 0)
+    /// Returns whether a sandbox is being started for `key`.
+    pub fn is_starting(&mut self, key: &PoolKey) -> bool {
+        self.entry_for(key).is_some_and(|entry| entry.starting > 0)
     }
 
-    fn shelf(&mut self, key: &PoolKey) -> Option<&mut ReadySandboxes> {
-        self.by_image.iter_mut().find(|shelf| shelf.key == *key)
+    fn entry_for(&mut self, key: &PoolKey) -> Option<&mut ReadySandboxes> {
+        self.by_image.iter_mut().find(|entry| entry.key == *key)
     }
 }

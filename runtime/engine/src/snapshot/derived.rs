@@ -1,5 +1,6 @@
-//! What the lighter tiers keep in place of a snapshot: a module's compiled code, or an unpacked root.
-//! Whoever could forge one would get round the signature, so the host's key vouches for each.
+//! Caches what back ends without a virtual machine keep in place of a snapshot: a module's compiled
+//! code, or an unpacked root. Whoever could forge such a file would get round the signature, so the
+//! host's key vouches for each.
 
 use ampoule_admission::VerifiedImage;
 use ampoule_base::{Digest, Size, files};
@@ -7,11 +8,12 @@ use ampoule_base::{Digest, Size, files};
 use super::Snapshots;
 
 const KEY_PURPOSE: &str = "ampoule 2026-12-25 derived file 1";
-/// The format's version. The tag follows it, and then the contents.
+/// The first bytes of a file, which give the format's version. The tag follows, and then the
+/// contents.
 const HEADER: &[u8] = b"ampoule derived file 1\n";
 const PREFIX_BYTES: usize = HEADER.len() + blake3::OUT_LEN;
 
-/// What the contents are, and all that they depend on.
+/// Identifies a derived file by its kind and by all that its contents depend on.
 #[derive(Clone, Copy)]
 pub(crate) struct Derivation {
     digest: Digest,
@@ -23,12 +25,14 @@ pub(crate) struct Derivation {
 pub(crate) struct AuthenticatedFile(Vec<u8>);
 
 impl Derivation {
+    /// Identifies the unpacked root of `image`.
     pub fn root(image: &VerifiedImage) -> Self {
         Self::new("root", image, Size::new(PREFIX_BYTES as u64 + image.initrd().length()))
     }
 
     pub fn new(kind: &str, image: &VerifiedImage, limit: Size) -> Self {
-        let (release, image) = (env!("CARGO_PKG_VERSION"), image.measurement());
+        let release = env!("CARGO_PKG_VERSION");
+        let image = image.measurement();
         Self { digest: Digest::of(format!("{kind} {release} {image}")), limit }
     }
 }
@@ -40,7 +44,8 @@ impl AsRef<[u8]> for AuthenticatedFile {
 }
 
 impl Snapshots {
-    /// A file that is changed or foreign is removed.
+    /// Returns the cached file for `derivation`. A file that was changed, or made under another
+    /// key, is removed.
     #[tracing::instrument(name = "load_snapshot", skip_all)]
     pub(crate) fn find_derived(&self, derivation: Derivation) -> Option<AuthenticatedFile> {
         let name = self.name_of(derivation.digest);
@@ -58,7 +63,8 @@ impl Snapshots {
         found
     }
 
-    /// A failure costs later calls only time, so it is told and not returned.
+    /// Caches `contents` for `derivation`. A failure costs later calls only time, so it goes to
+    /// `notify` and is not returned.
     pub(crate) fn add_derived(
         &self,
         derivation: Derivation,

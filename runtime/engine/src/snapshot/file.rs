@@ -23,10 +23,12 @@ use crate::limits;
 
 const MAGIC: &[u8] = b"ampoule snapshot 1\n";
 const PAGE: usize = 4096;
-/// Small enough to stay in the processor's cache between the read, the hash and the write.
+/// How many pages are decoded at once. They stay in the processor's cache between the read, the
+/// hash and the write.
 const BATCH_PAGES: usize = 64;
 const TAG: usize = blake3::OUT_LEN;
 
+/// Returns the bytes of the snapshot file for `recording`.
 pub(super) fn encode(
     recording: &Recording,
     memory: Size,
@@ -38,7 +40,8 @@ pub(super) fn encode(
     let bitmap = bytes.len();
     bytes.resize(bitmap + bitmap_length(memory), 0);
 
-    let (mut page, mut offset) = ([0; PAGE], 0);
+    let mut page = [0; PAGE];
+    let mut offset = 0;
     while let Some(written) = next_written(&recording.memory, offset)? {
         offset = written.end;
         for start in (written.start..written.end.min(memory.bytes())).step_by(PAGE) {
@@ -56,7 +59,8 @@ pub(super) fn encode(
     Ok(bytes)
 }
 
-/// Each byte is read once, and goes to the authenticator and to memory that is then sealed.
+/// Reads a snapshot file, and fails unless its tag matches. Each byte is read once, and goes to the
+/// authenticator and to memory that is then sealed.
 pub(super) fn decode(
     mut source: impl Read,
     memory: Size,
@@ -93,7 +97,8 @@ fn bitmap_length(memory: Size) -> usize {
     memory.bytes() as usize / PAGE / 8
 }
 
-/// The next part of a sparse file that is not a hole. Reading a hole would cost as much as data.
+/// Returns the next part of a sparse file that is not a hole. Reading a hole would cost as much as
+/// data.
 fn next_written(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
     match seek(file, SeekFrom::Data(offset)) {
         Ok(start) => Ok(Some(start..seek(file, SeekFrom::Hole(start))?)),
@@ -102,7 +107,7 @@ fn next_written(file: &File, offset: u64) -> io::Result<Option<Range<u64>>> {
     }
 }
 
-/// Runs of the pages whose bits are set.
+/// Lists the runs of pages whose bits are set, each of at most [`BATCH_PAGES`].
 fn batches(bitmap: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let in_use = bitmap.iter().enumerate().filter(|(_, byte)| **byte != 0);
     let numbers = in_use.flat_map(|(index, byte)| {
@@ -131,7 +136,7 @@ mod tests {
         blake3::Hasher::new_keyed(&[key; 32]).update(binding.as_bytes()).clone()
     }
 
-    /// The memory, and its file.
+    /// Returns a guest's memory with `pages` written, and its snapshot file.
     fn sample(pages: &[(usize, u8)]) -> (Vec<u8>, Vec<u8>) {
         let recording =
             Recording { memory: Recording::new_memory(MEMORY).unwrap(), state: "state".into() };

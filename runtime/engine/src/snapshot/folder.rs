@@ -18,7 +18,7 @@ pub(super) struct Folder {
 }
 
 impl Folder {
-    /// Marks the file as just used.
+    /// Opens the file `name`, and marks it as just used.
     pub fn open(&self, name: &str) -> Option<File> {
         let file = CacheFolder::open(&self.path).ok()?.file(format!("{name}{SUFFIX}"))?;
         let _ = file.set_modified(SystemTime::now());
@@ -34,7 +34,8 @@ impl Folder {
     pub fn save(&self, name: &str, contents: &[u8]) -> io::Result<()> {
         let save = || {
             let room = self.limit.bytes().checked_sub(contents.len() as u64).ok_or_else(|| {
-                let (size, limit) = (contents.len() >> 20, self.limit);
+                let size = contents.len() >> 20;
+                let limit = self.limit;
                 io::Error::other(format!("its {size} MiB are over AMPOULE_SNAPSHOT_LIMIT, {limit}"))
             })?;
             self.remove(name);
@@ -42,12 +43,12 @@ impl Folder {
             CacheFolder::create(&self.path)?.save(format!("{name}{SUFFIX}"), contents)
         };
         let saved = save();
-        // Again, for what others saved meanwhile.
+        // Other processes may have saved files meanwhile.
         self.shrink_to(self.limit.bytes());
         saved.map_err(|error| failed_to("save a snapshot in", &self.path, &error))
     }
 
-    /// Removes the least recently used.
+    /// Removes the least recently used files until the rest fit in `room` bytes.
     fn shrink_to(&self, room: u64) {
         let Ok(folder) = CacheFolder::open(&self.path) else { return };
         let mut files: Vec<_> = folder.entries().collect();
@@ -83,7 +84,7 @@ mod tests {
         let error = folder.save("d", &[0; 26]).unwrap_err().to_string();
         assert!(error.ends_with("over AMPOULE_SNAPSHOT_LIMIT, 25B"), "{error}");
         assert_eq!(
-            ["a", "b", "c", "d"].map(|it| folder.open(it).is_some()),
+            ["a", "b", "c", "d"].map(|name| folder.open(name).is_some()),
             [true, false, true, false]
         );
     }

@@ -11,7 +11,7 @@ use ampoule_base::files::failed_to;
 use ampoule_base::text::shell_word;
 
 const FILE: &str = "host.key";
-/// The format's version, before the 32 random bytes.
+/// The first bytes of the key file, which give the format's version. The 32 random bytes follow.
 const HEADER: &[u8] = b"ampoule host key 1\n";
 
 pub(crate) struct HostKey([u8; 32]);
@@ -31,7 +31,8 @@ impl HostKey {
         read(&path).map_err(|error| failed_to("use", &path, &error))
     }
 
-    /// A key of its own for each `purpose`, so that one kind of file never passes for another.
+    /// Returns a keyed hasher. Each `purpose` has a key of its own, so that one kind of file never
+    /// passes for another.
     pub fn authenticator(&self, purpose: &'static str) -> blake3::Hasher {
         blake3::Hasher::new_keyed(&blake3::derive_key(purpose, &self.0))
     }
@@ -39,10 +40,10 @@ impl HostKey {
 
 fn create(home: &Path) -> io::Result<()> {
     fs::create_dir_all(home)?;
-    let mut draft = PendingFile::new(File::open(home)?.into(), FILE.into(), 0o600)?;
-    draft.append(&[HEADER, &ampoule_base::random_bytes::<32>()?].concat())?;
-    draft.sync()?;
-    draft.finish()
+    let mut pending = PendingFile::new(File::open(home)?.into(), FILE.into(), 0o600)?;
+    pending.append(&[HEADER, &ampoule_base::random_bytes::<32>()?].concat())?;
+    pending.sync()?;
+    pending.finish()
 }
 
 fn read(path: &Path) -> io::Result<HostKey> {

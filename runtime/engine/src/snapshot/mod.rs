@@ -30,20 +30,22 @@ const KEY_PURPOSE: &str = "ampoule 2026-12-25 snapshot file 1";
 const NAME_PURPOSE: &str = "ampoule 2026-12-25 snapshot name 1";
 const LIMIT_VARIABLE: &str = "AMPOULE_SNAPSHOT_LIMIT";
 
-/// What a VMM wrote, with the VMM gone.
+/// The memory and the device state that a VMM saved, kept after the VMM has gone.
 pub(crate) struct Recording {
     pub memory: File,
     pub state: Vec<u8>,
 }
 
 impl Recording {
+    /// Makes an empty file of `size` in memory, for a VMM to write to.
     pub fn new_memory(size: Size) -> io::Result<File> {
         let memory = File::from(memfd_create("recording", MemfdFlags::CLOEXEC)?);
         memory.set_len(size.bytes()).map(|()| memory)
     }
 }
 
-/// The very bytes that were authenticated. Any number of VMMs may map them, and none can write.
+/// A loaded snapshot, which holds the very bytes that were authenticated. Any number of VMMs may
+/// map them, and none can write.
 pub(crate) struct Snapshot {
     pub memory: SealedBytes,
     pub state: SealedBytes,
@@ -60,13 +62,14 @@ impl Snapshot {
         self.made.elapsed().is_ok_and(|age| age < limits::SNAPSHOT_AGE.duration())
     }
 
-    /// When a guest first touches a page, the host's kernel also fills that hole here, with zeros.
+    /// Returns whether the memory has more than tripled since it was loaded. When a guest first
+    /// touches a page, the host's kernel also fills that hole here, with zeros.
     fn is_bloated(&self) -> bool {
         !fstat(&self.memory).is_ok_and(|now| now.st_blocks <= 3 * self.blocks_at_first)
     }
 }
 
-/// All that a snapshot depends on.
+/// Identifies a snapshot by all that it depends on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Binding {
     digest: Digest,
@@ -74,11 +77,13 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
-    /// `machine` describes the VMM and how it is set up.
+    /// Identifies the snapshot of `image` with `memory` on this host. `machine` describes the VMM
+    /// and how it is set up.
     pub fn new(image: &VerifiedImage, memory: Size, machine: &str) -> io::Result<Self> {
         // A restart can bring another processor, microcode or KVM.
         let host = host::boot_id()?;
-        let (release, image) = (env!("CARGO_PKG_VERSION"), image.measurement());
+        let release = env!("CARGO_PKG_VERSION");
+        let image = image.measurement();
         let digest = Digest::of(format!("{release} {image} {memory} {host} {machine}"));
         Ok(Self { digest, memory })
     }
@@ -91,12 +96,12 @@ pub struct Snapshots(Arc<Shared>);
 struct Shared {
     key: HostKey,
     folder: Folder,
-    /// The most recently used first.
+    /// The snapshots in memory, with the most recently used first.
     loaded: Mutex<VecDeque<(Binding, Arc<Snapshot>)>>,
 }
 
 impl Snapshots {
-    /// Makes the host's key if there is none.
+    /// Opens the snapshot cache under the host key in `home`, and makes that key if there is none.
     pub fn open(home: &Home) -> Result<Self, RunError> {
         let limit = match std::env::var_os(LIMIT_VARIABLE).filter(|text| !text.is_empty()) {
             Some(text) => (text.to_string_lossy().parse())
@@ -113,35 +118,40 @@ impl Snapshots {
         Ok(Self(Arc::new(Shared { key, folder, loaded: Mutex::default() })))
     }
 
-    /// A file that is changed, foreign or stale is removed.
+    /// Returns the snapshot for `binding`. A file that was changed, made under another key or is
+    /// too old is removed.
     #[tracing::instrument(name = "load_snapshot", skip_all)]
     pub(crate) fn find(&self, binding: Binding) -> Option<Arc<Snapshot>> {
-        self.unload_unfit();
-        let in_memory = lock(&self.0.loaded).iter().find(|(it, _)| *it == binding).cloned();
+        self.unload_stale();
+        let in_memory = lock(&self.0.loaded).iter().find(|(loaded, _)| *loaded == binding).cloned();
         if let Some((_, snapshot)) = in_memory {
             return Some(self.keep(binding, snapshot));
         }
         let source = self.0.folder.open(&self.name_of(binding.digest))?;
         let snapshot = file::decode(source, binding.memory, self.authenticator(binding)).ok();
-        let snapshot = snapshot.filter(Snapshot::is_fresh).map(|it| self.keep(binding, it.into()));
+        let snapshot =
+            snapshot.filter(Snapshot::is_fresh).map(|snapshot| self.keep(binding, snapshot.into()));
         if snapshot.is_none() {
             self.discard(binding);
         }
         snapshot
     }
 
-    /// Their memory goes with the last machine that maps it.
-    pub(crate) fn unload_unfit(&self) {
-        lock(&self.0.loaded).retain(|(_, it)| it.is_fresh() && !it.is_bloated());
+    /// Unloads the snapshots that are too old or have grown too large. Their memory goes with the
+    /// last machine that maps it.
+    pub(crate) fn unload_stale(&self) {
+        lock(&self.0.loaded).retain(|(_, snapshot)| snapshot.is_fresh() && !snapshot.is_bloated());
     }
 
-    /// The second result says whether other processes will find it too.
+    /// Makes a snapshot of `recording`, and saves it. The second result says whether it was saved,
+    /// so that other processes will find it too.
     pub(crate) fn add(
         &self,
         binding: Binding,
         recording: Recording,
     ) -> io::Result<(Arc<Snapshot>, io::Result<()>)> {
-        let (memory, authenticator) = (binding.memory, self.authenticator(binding));
+        let memory = binding.memory;
+        let authenticator = self.authenticator(binding);
         let bytes = file::encode(&recording, memory, SystemTime::now(), authenticator.clone())?;
         drop(recording);
         let snapshot = self.keep(binding, file::decode(&bytes[..], memory, authenticator)?.into());
@@ -149,19 +159,21 @@ impl Snapshots {
     }
 
     pub(crate) fn discard(&self, binding: Binding) {
-        lock(&self.0.loaded).retain(|(it, _)| *it != binding);
+        lock(&self.0.loaded).retain(|(other, _)| *other != binding);
         self.0.folder.remove(&self.name_of(binding.digest));
     }
 
+    /// Keeps `snapshot` in memory as the most recently used, and returns it.
     fn keep(&self, binding: Binding, snapshot: Arc<Snapshot>) -> Arc<Snapshot> {
         let mut loaded = lock(&self.0.loaded);
-        loaded.retain(|(it, _)| *it != binding);
+        loaded.retain(|(other, _)| *other != binding);
         loaded.push_front((binding, snapshot.clone()));
         loaded.truncate(limits::SNAPSHOTS_LOADED);
         snapshot
     }
 
-    /// Depends on the key, so that two homes can share a cache without evicting each other.
+    /// Returns the file name for `binding`. It depends on the key, so that two homes can share a
+    /// cache without evicting each other.
     fn name_of(&self, binding: Digest) -> String {
         self.0.key.authenticator(NAME_PURPOSE).update(binding.as_bytes()).finalize().to_string()
     }
@@ -183,7 +195,8 @@ mod tests {
         let folder = Folder { path: scratch.path().join("cache"), limit: limits::SNAPSHOT_CACHE };
         let key = HostKey::open(scratch.path()).unwrap();
         let snapshots = Snapshots(Arc::new(Shared { key, folder, loaded: Mutex::default() }));
-        let (now, minute) = (SystemTime::now(), Duration::from_secs(60));
+        let now = SystemTime::now();
+        let minute = Duration::from_secs(60);
         for (made, is_used) in
             [(now - 61 * minute, false), (now + minute, false), (now - 50 * minute, true)]
         {

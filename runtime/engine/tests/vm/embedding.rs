@@ -21,7 +21,7 @@ fn pool(host: &Host, configure: impl FnOnce(&mut PoolOptions)) -> Pool {
     Pool::new(Home::at(host.path("home")), options).unwrap()
 }
 
-/// Also returns what the tool printed.
+/// Calls `tool`, and returns the result with what the tool printed.
 fn call(
     pool: &Pool,
     tool: &str,

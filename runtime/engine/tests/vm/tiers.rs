@@ -34,7 +34,7 @@ fn without_kvm_a_call_takes_gvisor_and_says_so_in_one_line() {
     );
     let report: serde_json::Value = serde_json::from_str(&host.read("report.json")).unwrap();
     assert_eq!(
-        ["backend", "accel", "fallback"].map(|it| report[it].as_str().unwrap()),
+        ["backend", "accel", "fallback"].map(|field| report[field].as_str().unwrap()),
         ["gvisor", "none", notice]
     );
 
@@ -58,7 +58,8 @@ fn below_its_floor_nothing_runs_and_emulation_needs_the_policys_word() {
         ),
         (SHARED.jq(), "tools.jq = 'microvm'", "the policy's `isolation.tools`"),
     ] {
-        let (host, reason) = (Host::trusting(), format!("{source} asks for a microVM"));
+        let host = Host::trusting();
+        let reason = format!("{source} asks for a microVM");
         host.add_to_policy(&format!("[isolation]\n{rule}"));
         assert_eq!(without_kvm(&host, &image, "--backend gvisor").fails(126, &reason).text(), "");
         assert!(host.read("report.json").contains("isolation-floor"));
@@ -74,14 +75,15 @@ fn below_its_floor_nothing_runs_and_emulation_needs_the_policys_word() {
 fn a_tampered_image_is_refused_on_gvisor() {
     let host = Host::trusting();
     host.copy(SHARED.jq(), "jq");
-    host.repack("jq", "initrd", |it| replace(it, "Usage:", "usage:"));
+    host.repack("jq", "initrd", |initrd| replace(initrd, "Usage:", "usage:"));
     assert_eq!(
         on_gvisor(&host, "./jq", "", &["-n", "1"]).fails(126, "no trusted signature").text(),
         ""
     );
 }
 
-/// Its stdin is a small XML document, and it is given `input` from the recipes' folder.
+/// Asserts that `tool` prints `expected` first. Its stdin is a small XML document, and it is given
+/// `input` from the recipes' folder.
 #[track_caller]
 fn assert_runs_on_gvisor(tool: &str, input: &str, arguments: &[&str], expected: &str) {
     let option = format!("--input {}", checkout().join("tool-recipes").join(input).display());
@@ -110,12 +112,16 @@ fn full_only_python_xmllint_and_gm_run_on_gvisor() {
 
 #[test]
 fn on_gvisor_the_only_way_out_is_the_gateway() {
-    let (host, server) = (Host::trusting(), Server::http(|_| response("200 OK", "hello")));
+    let host = Host::trusting();
+    let server = Server::http(|_| response("200 OK", "hello"));
     host.add_to_policy("[egress]\nallow-addresses = ['127.0.0.1']");
     host.copy(SHARED.stock("curl"), "lenient");
-    host.repack("lenient", "manifest.json", |it| replace(it, "\"microvm\"", "\"gvisor\""));
+    host.repack("lenient", "manifest.json", |manifest| {
+        replace(manifest, "\"microvm\"", "\"gvisor\"")
+    });
     host.vouch_for("lenient");
-    let (options, url) = (format!("--allow-host {}", server.authority), server.url("/"));
+    let options = format!("--allow-host {}", server.authority);
+    let url = server.url("/");
     on_gvisor(&host, "./lenient", &options, &["--noproxy", "*", &url]).fails(7, "");
     assert!(server.received().is_empty());
     assert_eq!(on_gvisor(&host, "./lenient", &options, &["-s", &url]).passes().text(), "hello");
@@ -140,7 +146,9 @@ fn gvisor_runs_rootless_in_namespaces_of_its_own_and_dies_with_the_runtime() {
         all.extend(process.children());
     }
     assert!(all.len() >= 3, "runsc, its gofer and its kernel: {all:?}");
-    assert!(all.iter().flat_map(|it| it.status("Uid")).all(|ids| !ids.starts_with("0\t")));
+    assert!(
+        all.iter().flat_map(|process| process.status("Uid")).all(|ids| !ids.starts_with("0\t"))
+    );
     assert!(runsc.read("net/dev").lines().skip(2).all(|line| line.trim().starts_with("lo:")));
     assert_eq!(
         host.names_in(runsc.path("root").to_str().unwrap()),
@@ -149,7 +157,7 @@ fn gvisor_runs_rootless_in_namespaces_of_its_own_and_dies_with_the_runtime() {
     assert!(host.names_in(runsc.path("root/usr/bin").to_str().unwrap()).is_empty());
 
     call.process().signal(Signal::KILL);
-    eventually("gVisor to die", || (!all.iter().any(|it| it.is_running())).then_some(()));
+    eventually("gVisor to die", || (!all.iter().any(|process| process.is_running())).then_some(()));
 }
 
 #[test]
@@ -183,7 +191,8 @@ fn a_kept_root_that_is_changed_cut_or_foreign_is_never_run() {
 
     let jq = |options| source_of(&SHARED.jq(), options, &["-n", "1"]);
     assert_eq!(["--cold", "", ""].map(jq), ["cold", "new-snapshot", "snapshot"]);
-    let (file, good) = (only_file(), fs::read(only_file()).unwrap());
+    let file = only_file();
+    let good = fs::read(only_file()).unwrap();
     let mut changed = good.clone();
     changed[4096] ^= 1;
     for bad in [changed, good[..good.len() - 1].into(), Vec::new(), other_image] {

@@ -7,28 +7,35 @@ use std::os::unix::net::UnixStream;
 use ampoule_base::text::excerpt;
 use serde_json::Value;
 
-use crate::backend::watch::Watch;
+use crate::backend::deadline::BootDeadline;
 use crate::error::SnapshotError;
 use crate::{RunError, limits};
 
 pub(super) const SOCKET: &str = "/run/api";
 
+/// A client for Firecracker's HTTP API.
 pub(super) struct Api<'a> {
     socket: UnixStream,
-    watch: &'a Watch<'a>,
+    deadline: &'a BootDeadline<'a>,
 }
 
 impl<'a> Api<'a> {
-    pub fn connect(watch: &'a Watch<'a>) -> io::Result<Self> {
-        Ok(Self { socket: watch.retry(|| Ok(watch.vmm.process.connect(SOCKET).ok()))?, watch })
+    pub fn connect(deadline: &'a BootDeadline<'a>) -> io::Result<Self> {
+        Ok(Self {
+            socket: deadline.retry(|| Ok(deadline.vmm.process.connect(SOCKET).ok()))?,
+            deadline,
+        })
     }
 
+    /// Sends one request, and fails unless Firecracker answers with success.
     pub fn send(&self, method: &str, path: &str, body: &Value) -> io::Result<()> {
-        let (mut socket, body) = (self.watch.over(&self.socket), body.to_string());
+        let mut socket = self.deadline.wrap(&self.socket);
+        let body = body.to_string();
         let head = format!("{method} {path} HTTP/1.1\r\nContent-Length: {}\r\n\r\n", body.len());
         socket.write_all((head + &body).as_bytes())?;
 
-        let (mut socket, mut reply) = (socket.take(limits::CONTROL_REPLIES.bytes()), Vec::new());
+        let mut socket = socket.take(limits::CONTROL_REPLIES.bytes());
+        let mut reply = Vec::new();
         let mut buffer = [0; 4096];
         while let length @ 1.. = socket.read(&mut buffer)? {
             reply.extend(&buffer[..length]);

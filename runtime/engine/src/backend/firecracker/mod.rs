@@ -15,15 +15,15 @@ use serde_json::{Value, json};
 
 use self::api::Api;
 use super::Accel;
+use super::deadline::with_boot_deadline;
 use super::description::Description;
 use super::handshake;
 use super::machine::Machine;
 use super::programs::find_program;
 use super::restore::{Restorable, restore_or_boot};
 use super::role::Role;
-use super::seam::{Backend, Boot, BootRequest, Resources, Sandbox};
+use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for, open_kvm};
-use super::watch::watching;
 use crate::error::{BootError, RunError, SnapshotError};
 use crate::limits;
 use crate::snapshot::{Recording, Snapshot};
@@ -45,7 +45,7 @@ pub(super) const DESCRIPTION: Description = Description {
     create: || Box::new(FirecrackerBackend),
 };
 
-/// In the jail's own `/run`, so no socket ever has a name on the host.
+/// The vsock's socket. It is in the jail's own `/run`, so it never has a name on the host.
 const VSOCK_PATH: &str = "/run/vsock";
 const GUEST_CID: u32 = 3;
 
@@ -63,7 +63,7 @@ impl Backend for FirecrackerBackend {
 
 struct Firecracker(Arc<Program>);
 
-/// The kernel and the initrd are descriptors 4 and 5.
+/// Returns Firecracker's configuration. The kernel and the initrd are descriptors 4 and 5.
 fn configuration(request: &BootRequest<'_>, role: Role) -> Result<Value, RunError> {
     let (_, boot) = request.kernel()?;
     let BootMethod::PvhMpTable = boot.method else { return Err(BootError::UnknownMethod.into()) };
@@ -84,7 +84,8 @@ fn configuration(request: &BootRequest<'_>, role: Role) -> Result<Value, RunErro
 }
 
 impl Firecracker {
-    /// The listener is for one connection, which the guest makes before any tool runs.
+    /// Starts Firecracker in the jail, and returns it with a listener for the guest's one
+    /// connection. The guest makes that before any tool runs.
     fn start(
         &self,
         request: &BootRequest<'_>,
@@ -106,23 +107,24 @@ impl Firecracker {
         Ok((vmm, listener.into()))
     }
 
-    /// `descriptors` are numbered from 6.
+    /// Boots a guest and arms it. `descriptors` are numbered from 6.
     fn boot_with(
         &self,
         request: &BootRequest<'_>,
         role: Role,
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Machine, RunError> {
-        let (image, config) = (request.image, configuration(request, role)?.to_string());
+        let image = request.image;
+        let config = configuration(request, role)?.to_string();
         let config = SealedBytes::copy_from("config", config.as_bytes())?;
         let own =
             [&config, request.kernel()?.0.sealed()?, image.initrd().sealed()?].map(AsFd::as_fd);
         let arguments = ["--config-file", "/proc/self/fd/3"];
         let (mut vmm, listener) =
             self.start(request, role, &arguments, &[&own, descriptors].concat())?;
-        let channel = watching(&mut vmm, request, |watch| {
-            let channel = watch.accept(&listener)?;
-            handshake::arm(watch.over(&channel), request).map(|()| channel)
+        let channel = with_boot_deadline(&mut vmm, request, |deadline| {
+            let channel = deadline.accept(&listener)?;
+            handshake::arm(deadline.wrap(&channel), request).map(|()| channel)
         })?;
         Ok(Machine { channel, vmm })
     }
@@ -138,10 +140,10 @@ impl Restorable for Firecracker {
         let memory = Recording::new_memory(request.limits.memory)?;
         let mut machine =
             self.boot_with(request, Role::Record, &[state.as_fd(), memory.as_fd()])?;
-        let saved = watching(&mut machine.vmm, request, |watch| {
-            let api = Api::connect(watch)?;
+        let saved = with_boot_deadline(&mut machine.vmm, request, |deadline| {
+            let api = Api::connect(deadline)?;
             api.send("PATCH", "/vm", &json!({ "state": "Paused" }))?;
-            // The difference from a machine that has not run: every page that was ever written.
+            // The difference from a machine that has not run is every page that was ever written.
             let body = json!({
                 "snapshot_type": "Diff",
                 "snapshot_path": "/proc/self/fd/6",
@@ -159,15 +161,15 @@ impl Restorable for Firecracker {
     fn restore(&self, request: &BootRequest<'_>, snapshot: &Snapshot) -> Result<Machine, RunError> {
         let given = [snapshot.state.as_fd(), snapshot.memory.as_fd()];
         let (mut vmm, listener) = self.start(request, Role::Restore, &[], &given)?;
-        let channel = watching(&mut vmm, request, |watch| {
+        let channel = with_boot_deadline(&mut vmm, request, |deadline| {
             let body = json!({
                 "snapshot_path": "/proc/self/fd/3",
                 "mem_backend": { "backend_type": "File", "backend_path": "/proc/self/fd/4" },
                 "resume_vm": true,
             });
-            Api::connect(watch)?.send("PUT", "/snapshot/load", &body)?;
-            let channel = watch.accept(&listener)?;
-            handshake::wake(watch.over(&channel)).map(|()| channel)
+            Api::connect(deadline)?.send("PUT", "/snapshot/load", &body)?;
+            let channel = deadline.accept(&listener)?;
+            handshake::wake(deadline.wrap(&channel)).map(|()| channel)
         })?;
         Ok(Machine { channel, vmm })
     }

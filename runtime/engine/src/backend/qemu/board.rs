@@ -14,7 +14,7 @@ pub(super) struct Board {
     pub kvm_processor: &'static str,
     /// The value of `-cpu` under emulation.
     pub emulated_processor: &'static str,
-    /// What an emulated guest has added to its kernel's command line.
+    /// The words that are added to an emulated guest's kernel command line.
     pub emulated_command_line: &'static str,
     /// The files of QEMU's own that the machine loads.
     pub firmware: &'static [&'static str],

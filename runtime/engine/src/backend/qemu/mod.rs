@@ -15,15 +15,15 @@ use ampoule_jail::{Program, SharedFolder};
 use self::board::Board;
 use self::monitor::Monitor;
 use super::Accel;
+use super::deadline::with_boot_deadline;
 use super::description::Description;
 use super::handshake::{self, share_tag};
 use super::machine::Machine;
 use super::programs::find_program;
 use super::restore::{Restorable, restore_or_boot};
 use super::role::Role;
-use super::seam::{Backend, Boot, BootRequest, Resources, Sandbox};
+use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for, open_kvm};
-use super::watch::watching;
 use crate::error::{BootError, RunError, Unavailable};
 use crate::snapshot::{Recording, Snapshot};
 
@@ -73,6 +73,8 @@ impl Qemu {
         folders.iter().map(|folder| prefix.join(folder).join(name)).find(|path| path.is_file())
     }
 
+    /// Returns the firmware and modules that QEMU loads, each with its path on the host and in the
+    /// jail.
     fn support_files(
         &self,
         architecture: Architecture,
@@ -99,7 +101,7 @@ impl Qemu {
         Ok(files)
     }
 
-    /// The same for a boot and a restore. The channel is descriptor 3.
+    /// Returns the arguments that a boot and a restore have in common. The channel is descriptor 3.
     fn machine_arguments(&self, request: &BootRequest<'_>) -> Vec<String> {
         let (accelerator, processor) = match self.accel {
             Accel::Kvm => ("kvm", self.board.kvm_processor),
@@ -117,7 +119,8 @@ impl Qemu {
             &["-device", "virtserialport,chardev=channel,nr=1"],
         ];
         let shares = (0..request.shares.len()).flat_map(|index| {
-            let (tag, path) = (share_tag(index), SharedFolder::place_in_jail(index));
+            let tag = share_tag(index);
+            let path = SharedFolder::place_in_jail(index);
             let folder = format!(
                 "local,id={tag},path={path},readonly=on,security_model=none,multidevs=remap"
             );
@@ -127,7 +130,7 @@ impl Qemu {
         arguments.concat().into_iter().map(String::from).chain(shares).collect()
     }
 
-    /// `descriptors` are numbered from 4.
+    /// Starts QEMU in the jail. `descriptors` are numbered from 4.
     fn start(
         &self,
         request: &BootRequest<'_>,
@@ -145,7 +148,7 @@ impl Qemu {
         Ok(Machine { channel, vmm })
     }
 
-    /// `descriptors` are numbered from 6.
+    /// Boots a guest and arms it. `descriptors` are numbered from 6.
     fn boot_with(
         &self,
         request: &BootRequest<'_>,
@@ -168,14 +171,17 @@ impl Qemu {
         let mut machine =
             self.start(request, role, &arguments, &[&members, descriptors].concat())?;
         let Machine { channel, vmm } = &mut machine;
-        watching(vmm, request, |watch| handshake::arm(watch.over(channel), request))?;
+        with_boot_deadline(vmm, request, |deadline| {
+            handshake::arm(deadline.wrap(channel), request)
+        })?;
         Ok(machine)
     }
 }
 
-/// A monitor on descriptor `first`, and the guest's memory in the next.
+/// Returns the arguments for a monitor on descriptor `first`, and the guest's memory in the next.
 fn snapshot_arguments(request: &BootRequest<'_>, first: u32, share: &str) -> Vec<String> {
-    let (size, path) = (request.limits.memory.bytes(), format!("/proc/self/fd/{}", first + 1));
+    let size = request.limits.memory.bytes();
+    let path = format!("/proc/self/fd/{}", first + 1);
     let arguments = [
         ["-chardev", &format!("socket,id=monitor,fd={first}")],
         ["-mon", "monitor,mode=control"],
@@ -196,11 +202,12 @@ impl Restorable for Qemu {
     fn record(&self, request: &BootRequest<'_>) -> Result<Recording, RunError> {
         let memory = Recording::new_memory(request.limits.memory)?;
         let (monitor, far_end) = UnixStream::pair()?;
-        let (arguments, given) =
-            (snapshot_arguments(request, 6, "on"), [far_end.as_fd(), memory.as_fd()]);
+        let arguments = snapshot_arguments(request, 6, "on");
+        let given = [far_end.as_fd(), memory.as_fd()];
         let mut machine = self.boot_with(request, Role::Record, &arguments, &given)?;
-        let state =
-            watching(&mut machine.vmm, request, |watch| Monitor::new(&monitor, watch).save());
+        let state = with_boot_deadline(&mut machine.vmm, request, |deadline| {
+            Monitor::new(&monitor, deadline).save()
+        });
         Ok(Recording { memory, state: state.map_err(RunError::in_snapshot)? })
     }
 
@@ -210,10 +217,11 @@ impl Restorable for Qemu {
         arguments.extend(["-incoming".into(), "defer".into()]);
         let given = [far_end.as_fd(), snapshot.memory.as_fd()];
         let mut machine = self.start(request, Role::Restore, &arguments, &given)?;
-        let (Machine { channel, vmm }, state) = (&mut machine, snapshot.state.to_vec()?);
-        watching(vmm, request, |watch| {
-            Monitor::new(&monitor, watch).load(&state)?;
-            handshake::wake(watch.over(channel))
+        let Machine { channel, vmm } = &mut machine;
+        let state = snapshot.state.to_vec()?;
+        with_boot_deadline(vmm, request, |deadline| {
+            Monitor::new(&monitor, deadline).load(&state)?;
+            handshake::wake(deadline.wrap(channel))
         })?;
         Ok(machine)
     }

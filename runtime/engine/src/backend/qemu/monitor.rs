@@ -10,27 +10,29 @@ use ampoule_base::text::excerpt;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use serde_json::{Value, json};
 
-use crate::backend::watch::{Watch, Watched};
+use crate::backend::deadline::{BootDeadline, DeadlineStream};
 use crate::error::SnapshotError;
 use crate::{RunError, limits};
 
+/// A client for QEMU's monitor, which speaks QMP.
 pub(super) struct Monitor<'a> {
-    watch: &'a Watch<'a>,
-    replies: BufReader<Take<Watched<'a>>>,
+    deadline: &'a BootDeadline<'a>,
+    replies: BufReader<Take<DeadlineStream<'a>>>,
 }
 
 impl<'a> Monitor<'a> {
-    pub fn new(socket: &'a UnixStream, watch: &'a Watch<'a>) -> Self {
-        let replies = BufReader::new(watch.over(socket).take(limits::CONTROL_REPLIES.bytes()));
-        Self { watch, replies }
+    pub fn new(socket: &'a UnixStream, deadline: &'a BootDeadline<'a>) -> Self {
+        let replies = BufReader::new(deadline.wrap(socket).take(limits::CONTROL_REPLIES.bytes()));
+        Self { deadline, replies }
     }
 
     /// Stops the machine, and returns everything but its memory.
     pub fn save(mut self) -> io::Result<Vec<u8>> {
-        let (stream, mut state) = (self.migrate("migrate")?, Vec::new());
-        self.watch.over(&stream).take(limits::DEVICE_STATE.bytes()).read_to_end(&mut state)?;
+        let stream = self.migrate("migrate")?;
+        let mut state = Vec::new();
+        self.deadline.wrap(&stream).take(limits::DEVICE_STATE.bytes()).read_to_end(&mut state)?;
         drop(stream);
-        self.watch.retry(|| {
+        self.deadline.retry(|| {
             let progress = self.execute("query-migrate", json!({}), None)?;
             match progress["status"].as_str() {
                 Some("completed") => Ok(Some(())),
@@ -41,12 +43,14 @@ impl<'a> Monitor<'a> {
         Ok(state)
     }
 
-    /// The machine runs as soon as it has all of `state`.
+    /// Loads the device state that [`Self::save`] returned. The machine runs as soon as it has all
+    /// of it.
     pub fn load(mut self, state: &[u8]) -> io::Result<()> {
         let stream = self.migrate("migrate-incoming")?;
-        self.watch.over(&stream).write_all(state)
+        self.deadline.wrap(&stream).write_all(state)
     }
 
+    /// Starts a migration with `command`, and returns the stream that carries the device state.
     fn migrate(&mut self, command: &str) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         let leave_memory_out =

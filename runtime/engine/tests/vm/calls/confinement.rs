@@ -29,7 +29,7 @@ fn the_tool_gets_a_clean_environment_and_only_stdio() {
     let host = Host::trusting();
     let environment = host.probe("", "cat /proc/self/environ").env("SECRET", "1").passes();
     assert_eq!(environment.text(), "HOME=/tmp\0LANG=C.UTF-8\0PATH=/bin\0");
-    // The fourth is the listing's own.
+    // The fourth descriptor is the listing's own.
     assert_eq!(host.probe("", "list /proc/self/fd").passes().text(), "0 1 2 3\n");
     assert_eq!(
         host.probe("", "list /dev").passes().text(),
@@ -136,7 +136,9 @@ fn core_each_call_has_the_hosts_time_and_its_own_randomness() {
     let host = Host::trusting();
     let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let sample = || {
-        let (before, ran, after) = (now(), host.probe("", "freshness").passes(), now());
+        let before = now();
+        let ran = host.probe("", "freshness").passes();
+        let after = now();
         let [time, random, address] = ran.text().split(' ').collect::<Vec<_>>()[..] else {
             panic!("{ran:?}")
         };

@@ -25,7 +25,8 @@ fn core_files_and_folders_appear_in_the_working_directory() {
 
 #[test]
 fn a_large_binary_input_arrives_whole() {
-    let (host, contents) = (Host::trusting(), noise(20_000_001));
+    let host = Host::trusting();
+    let contents = noise(20_000_001);
     host.write("large", &contents);
     assert!(host.probe("--input large", "cat large").passes().stdout == contents);
 }
@@ -37,7 +38,7 @@ fn an_input_that_could_lead_astray_is_refused() {
     host.write("shared/file", "");
     symlink("../secret", host.path("shared/link")).unwrap();
     fs::File::create(host.path("huge")).unwrap().set_len(1 << 40).unwrap();
-    for (options, complaint) in [
+    for (options, message) in [
         ("--input shared", "shared/link is a link"),
         ("--input ../x=secret", "cannot name an input"),
         ("--input /etc/x=secret", "cannot name an input"),
@@ -47,7 +48,7 @@ fn an_input_that_could_lead_astray_is_refused() {
         ("--input huge", "over this call's limit of 48MiB"),
         ("--input endless=/dev/zero --memory 64MiB", "over this call's limit of 32MiB"),
     ] {
-        host.probe(options, "say ran").fails(125, complaint);
+        host.probe(options, "say ran").fails(125, message);
     }
 }
 

@@ -5,9 +5,11 @@ use std::io::Read;
 use ampoule_test_support::host::*;
 use rustix::process::Signal;
 
-/// Reads and discards a stream. Returns its length and how it ended.
+/// Reads and discards a stream. Returns its length and its last bytes.
 fn drain(mut stream: impl Read) -> (usize, String) {
-    let (mut total, mut tail, mut buffer) = (0, Vec::new(), vec![0; 1 << 16]);
+    let mut total = 0;
+    let mut tail = Vec::new();
+    let mut buffer = vec![0; 1 << 16];
     while let Ok(length @ 1..) = stream.read(&mut buffer) {
         total += length;
         tail.extend(&buffer[length.saturating_sub(2000)..length]);
@@ -16,15 +18,18 @@ fn drain(mut stream: impl Read) -> (usize, String) {
     (total, String::from_utf8_lossy(&tail).into())
 }
 
-/// Returns how many bytes came on stdout and on stderr.
+/// Asserts that `call` ends with `status` and `message`, in bounded memory. Returns how many bytes
+/// came on stdout and on stderr.
 #[track_caller]
 fn assert_contained(mut call: Running, status: i32, message: &str) -> [usize; 2] {
-    let (stdout, stderr) =
-        (call.child().stdout.take().unwrap(), call.child().stderr.take().unwrap());
-    let (runtime, mut peak) = (call.process(), 0);
+    let stdout = call.child().stdout.take().unwrap();
+    let stderr = call.child().stderr.take().unwrap();
+    let runtime = call.process();
+    let mut peak = 0;
     let (stdout, stderr) = std::thread::scope(|scope| {
-        let (stdout, stderr) = (scope.spawn(|| drain(stdout)), scope.spawn(|| drain(stderr)));
-        // A high-water mark, so the last reading covers all that came before it.
+        let stdout = scope.spawn(|| drain(stdout));
+        let stderr = scope.spawn(|| drain(stderr));
+        // This is a high-water mark, so the last reading covers all that came before it.
         while let Some(kib) = runtime.peak_memory_kib() {
             peak = kib;
             std::thread::sleep(std::time::Duration::from_millis(10));

@@ -16,8 +16,12 @@ fn files_below(folder: &Path) -> Vec<PathBuf> {
     let entries =
         folder.read_dir().unwrap().map(Result::unwrap).filter(|entry| entry.file_name() != "proc");
     entries
-        .flat_map(|it| {
-            if it.file_type().unwrap().is_dir() { files_below(&it.path()) } else { vec![it.path()] }
+        .flat_map(|entry| {
+            if entry.file_type().unwrap().is_dir() {
+                files_below(&entry.path())
+            } else {
+                vec![entry.path()]
+            }
         })
         .collect()
 }
@@ -35,7 +39,7 @@ fn assert_jailed(vmm: Process) {
     );
     assert_eq!([status("NoNewPrivs"), status("Seccomp")], ["1", "2"]);
     assert!(status("NSpid").ends_with("\t1"));
-    // Ours, and the VMM's own on top of it.
+    // The VMM has the jail's filter, and its own on top of that.
     let filters =
         |process: Process| process.status("Seccomp_filters").unwrap().parse::<u32>().unwrap();
     assert!(filters(vmm) >= filters(own) + 2, "{}", filters(vmm));
@@ -67,7 +71,8 @@ fn assert_jailed(vmm: Process) {
             "{mount}"
         );
     }
-    let (root, maps) = (vmm.path("root"), vmm.read("maps"));
+    let root = vmm.path("root");
+    let maps = vmm.read("maps");
     for file in files_below(&root) {
         let path = Path::new("/").join(file.strip_prefix(&root).unwrap());
         let is_loaded = path.canonicalize().is_ok_and(|real| {
@@ -82,7 +87,8 @@ fn assert_jailed(vmm: Process) {
         );
     }
 
-    // No file of the host's is open: the image comes as sealed memory, and the rest are pipes and the like.
+    // No file of the host's is open: the image comes as sealed memory, and the rest are pipes and
+    // the like.
     for descriptor in vmm.path("fd").read_dir().unwrap() {
         let Ok(target) = descriptor.unwrap().path().read_link() else { continue };
         let target = target.display().to_string();
@@ -92,8 +98,11 @@ fn assert_jailed(vmm: Process) {
         );
     }
     let arguments = vmm.read("cmdline");
-    let devices: Vec<_> =
-        arguments.split("-device\0").skip(1).map(|it| it.split(',').next().unwrap()).collect();
+    let devices: Vec<_> = arguments
+        .split("-device\0")
+        .skip(1)
+        .map(|device| device.split(',').next().unwrap())
+        .collect();
     assert!(
         arguments.contains("--no-api")
             || arguments.contains("--api-sock\0/run/")
@@ -163,9 +172,9 @@ fn core_the_policy_can_pin_the_vmm() {
 
 #[test]
 fn doctor_reports_what_holds() {
-    let chart = Host::trusting().ampoule("doctor").arg(SHARED.probe()).passes();
+    let report = Host::trusting().ampoule("doctor").arg(SHARED.probe()).passes();
     for fact in ["ok    jail", "namespaces", "vmm pin", "cgroup", "booted probe"] {
-        assert!(chart.text().contains(fact), "{fact}: {chart:?}");
+        assert!(report.text().contains(fact), "{fact}: {report:?}");
     }
 }
 
@@ -177,15 +186,17 @@ fn assert_nothing_survives(signal: Signal, moment: impl FnOnce(&mut Running)) {
     call.env("TMPDIR", host.path("tmp"))
         .env("XDG_RUNTIME_DIR", host.path("tmp"))
         .env("AMPOULE_CACHE", host.path("tmp"));
-    let (files, mounts) =
-        (files_below(&host.path("")), Process(std::process::id()).read("mountinfo"));
+    let files = files_below(&host.path(""));
+    let mounts = Process(std::process::id()).read("mountinfo");
 
-    // Tests that run in the background inherit an ignored SIGINT, and a shell's foreground job does not.
+    // Tests that run in the background inherit an ignored SIGINT, and a shell's foreground job does
+    // not.
     let mut call = wrapped(&["env", "--default-signal=INT"], &call).start();
     let runtime = call.process();
     eventually("the runtime to start", || (runtime.status("Name")? == "ampoule").then_some(()));
     moment(&mut call);
-    // Stopped first, so that the list of its children is complete when the signal lands.
+    // The runtime is stopped first, so that the list of its children is complete when the signal
+    // lands.
     runtime.signal(Signal::STOP);
     eventually("the runtime to stop", || runtime.status("State")?.starts_with('T').then_some(()));
     let children = runtime.children();
@@ -197,9 +208,10 @@ fn assert_nothing_survives(signal: Signal, moment: impl FnOnce(&mut Running)) {
         (!children.iter().any(|child| child.is_running())).then_some(())
     });
     // A snapshot is meant to stay, and is made before the guest has any input.
-    let is_the_calls = |file: &PathBuf| file.extension().is_none_or(|it| it != "snapshot");
+    let is_not_a_snapshot =
+        |file: &PathBuf| file.extension().is_none_or(|extension| extension != "snapshot");
     let as_set =
-        |files: Vec<PathBuf>| files.into_iter().filter(is_the_calls).collect::<BTreeSet<_>>();
+        |files: Vec<PathBuf>| files.into_iter().filter(is_not_a_snapshot).collect::<BTreeSet<_>>();
     assert_eq!(as_set(files_below(&host.path(""))), as_set(files));
     assert_eq!(Process(std::process::id()).read("mountinfo"), mounts);
 }
@@ -213,15 +225,21 @@ fn core_nothing_survives_sigkill_in_mid_call() {
 fn nothing_survives_a_signal_at_any_moment() {
     for signal in [Signal::INT, Signal::TERM, Signal::KILL] {
         assert_nothing_survives(signal, |call| assert_eq!(call.first_line(), "waiting\n"));
-        // From verification, through each step of building the jail, to the boot for a snapshot.
+        // The delays reach from verification, through each step of building the jail, to the boot
+        // for a snapshot.
         for delay in (0..25).map(|step| Duration::from_millis(step * step)) {
             assert_nothing_survives(signal, |_| std::thread::sleep(delay));
         }
         for delay in (0..20).map(|step| Duration::from_micros(step * 500)) {
             assert_nothing_survives(signal, |call| {
-                let (runtime, own) = (call.process(), fs::read_link("/proc/self/ns/pid").ok());
+                let runtime = call.process();
+                let own = fs::read_link("/proc/self/ns/pid").ok();
                 let is_jailed = |child: &Process| {
-                    child.path("ns/pid").read_link().ok().is_some_and(|it| Some(it) != own)
+                    child
+                        .path("ns/pid")
+                        .read_link()
+                        .ok()
+                        .is_some_and(|namespace| Some(namespace) != own)
                 };
                 while !runtime.children().iter().any(is_jailed) {
                     assert!(runtime.is_running());

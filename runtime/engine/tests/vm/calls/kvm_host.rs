@@ -7,13 +7,14 @@ use crate::backend::locate;
 #[test]
 #[ignore = "runs inside the KVM test host"]
 fn kvm_only_the_vmm_gets_a_cgroup_that_goes_with_it() {
-    let (host, parent) = (Host::trusting(), ampoule_jail::delegated_cgroup().unwrap());
+    let host = Host::trusting();
+    let parent = ampoule_jail::delegated_cgroup().unwrap();
     let cgroups = || {
         parent
             .read_dir()
             .unwrap()
-            .map(|it| it.unwrap().path())
-            .filter(|it| it.is_dir())
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.is_dir())
             .collect::<Vec<_>>()
     };
     let (call, vmm) = host.waiting_call("");

@@ -125,8 +125,8 @@ fn large_streams_pass_both_ways_at_once_past_a_reader_that_stalls() {
     for length in [97_000, 100_000_000] {
         let input = noise(length);
         let mut call = host.probe("", "cat").start();
-        let (mut stdin, mut stdout) =
-            (call.child().stdin.take().unwrap(), call.child().stdout.take().unwrap());
+        let mut stdin = call.child().stdin.take().unwrap();
+        let mut stdout = call.child().stdout.take().unwrap();
         let mut output = vec![0; length];
         std::thread::scope(|scope| {
             scope.spawn(|| stdin.write_all(&input).unwrap());

@@ -15,24 +15,24 @@ use ampoule_test_support::host::*;
 
 use crate::backend::preferences;
 
-struct Pooled {
+/// A test host with a pool that has two sandboxes ready for the probe.
+struct PooledHost {
     host: Host,
     pool: Pool,
     probe: ImageRef,
 }
 
-impl Pooled {
+impl PooledHost {
     fn new(concurrency: usize, queue: usize) -> Self {
-        let (host, concurrency) = (Host::trusting(), NonZero::new(concurrency).unwrap());
+        let host = Host::trusting();
+        let concurrency = NonZero::new(concurrency).unwrap();
         let mut options = PoolOptions::default();
         options.preferences = preferences();
         options.concurrency = concurrency;
         options.queue = queue;
         options.images = 1;
-        let (pool, probe) = (
-            Pool::new(Home::at(host.path("home")), options).unwrap(),
-            ImageRef::Folder(SHARED.probe()),
-        );
+        let pool = Pool::new(Home::at(host.path("home")), options).unwrap();
+        let probe = ImageRef::Folder(SHARED.probe());
         pool.prepare(&probe).unwrap();
         assert_eq!(pool.status().ready, 2);
         Self { host, pool, probe }
@@ -56,7 +56,7 @@ impl Pooled {
         self.call_with(words, Request::default(), io::empty())
     }
 
-    /// In a machine that was waiting.
+    /// Makes a call, and asserts that it ran in a sandbox that was ready.
     #[track_caller]
     fn pooled_call(&self, words: &str, request: Request, stdin: &'static str) -> (Outcome, String) {
         self.pool.prepare(&self.probe).unwrap();
@@ -68,7 +68,7 @@ impl Pooled {
 
 #[test]
 fn core_a_pooled_machine_keeps_nothing_of_its_warm_up_or_of_another_call() {
-    let pooled = Pooled::new(2, 0);
+    let pooled = PooledHost::new(2, 0);
     let output = |words, stdin| pooled.pooled_call(words, Request::default(), stdin).1;
     assert_eq!(
         output("try-writing /tmp/mine /output/mine", ""),
@@ -83,12 +83,13 @@ fn core_a_pooled_machine_keeps_nothing_of_its_warm_up_or_of_another_call() {
 
 #[test]
 fn machines_that_share_one_snapshot_share_nothing_that_a_call_wrote() {
-    let pooled = Pooled::new(2, 0);
+    let pooled = PooledHost::new(2, 0);
     let half =
         ampoule_base::Digest::of(pooled.host.path("").as_os_str().as_encoded_bytes()).short_hex();
     let mut request = Request::default();
     request.arguments = vec!["mark".into(), (&half).into()];
-    let (cancellation, output) = (request.cancellation.clone(), Capture::default());
+    let cancellation = request.cancellation.clone();
+    let output = Capture::default();
     // Other tests' machines may be among these, and have no mark either.
     let marked = || {
         let machines = Process(std::process::id())
@@ -116,11 +117,11 @@ fn machines_that_share_one_snapshot_share_nothing_that_a_call_wrote() {
 
 #[test]
 fn pooled_machines_have_their_own_randomness_the_current_time_and_the_calls_limits() {
-    let pooled = Pooled::new(2, 0);
+    let pooled = PooledHost::new(2, 0);
     thread::sleep(std::time::Duration::from_secs(3));
     let before = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     let samples = [(); 3].map(|()| pooled.pooled_call("freshness", Request::default(), "").1);
-    let column = |index| samples.iter().map(move |it| it.split(' ').nth(index).unwrap());
+    let column = |index| samples.iter().map(move |sample| sample.split(' ').nth(index).unwrap());
     assert!(column(0).all(|time| time.parse::<u64>().unwrap() >= before), "{samples:?}");
     assert_eq!([1, 2].map(|index| column(index).collect::<BTreeSet<_>>().len()), [3, 3]);
 
@@ -138,8 +139,9 @@ fn pooled_machines_have_their_own_randomness_the_current_time_and_the_calls_limi
 
 #[test]
 fn a_revocation_or_a_broken_policy_stops_machines_that_are_already_waiting() {
-    let pooled = Pooled::new(2, 0);
-    let (host, policy) = (&pooled.host, pooled.host.read("home/policy.toml"));
+    let pooled = PooledHost::new(2, 0);
+    let host = &pooled.host;
+    let policy = pooled.host.read("home/policy.toml");
     let measurement = host.measurement(SHARED.probe().to_str().unwrap());
     host.add_to_policy(&format!("[revoked]\nmeasurements = ['{measurement}']"));
     assert!(matches!(pooled.call("exit 0"), Err(CallError::Admit(AdmitError::Refused(_)))));
@@ -160,7 +162,7 @@ fn a_revocation_or_a_broken_policy_stops_machines_that_are_already_waiting() {
 
 #[test]
 fn the_queue_is_bounded_and_a_call_can_be_cancelled_in_it_or_while_it_runs() {
-    let pooled = Pooled::new(1, 1);
+    let pooled = PooledHost::new(1, 1);
     let load = || (pooled.pool.status().running, pooled.pool.status().queued);
     thread::scope(|scope| {
         let start = |expected_load| {
@@ -170,7 +172,8 @@ fn the_queue_is_bounded_and_a_call_can_be_cancelled_in_it_or_while_it_runs() {
             eventually("the call to arrive", || (load() == expected_load).then_some(()));
             (call, cancellation)
         };
-        let (running, queued) = (start((1, 0)), start((1, 1)));
+        let running = start((1, 0));
+        let queued = start((1, 1));
         assert!(matches!(pooled.call("exit 0"), Err(CallError::Busy { running: 1, queued: 1 })));
         for (call, cancellation) in [queued, running] {
             cancellation.cancel();
@@ -184,8 +187,8 @@ fn the_queue_is_bounded_and_a_call_can_be_cancelled_in_it_or_while_it_runs() {
 fn a_boot_can_be_cancelled() {
     let host = Host::trusting();
     host.copy(SHARED.probe(), "silent");
-    host.repack("silent", "manifest.json", |it| {
-        replace(it, "quiet", "quiet rootdelay=600 rdinit=/none --")
+    host.repack("silent", "manifest.json", |manifest| {
+        replace(manifest, "quiet", "quiet rootdelay=600 rdinit=/none --")
     });
     host.vouch_for("silent");
     let mut preferences = preferences();
@@ -209,7 +212,7 @@ fn a_boot_can_be_cancelled() {
 
 #[test]
 fn the_least_recently_called_image_gives_up_its_machines() {
-    let pooled = Pooled::new(2, 0);
+    let pooled = PooledHost::new(2, 0);
     pooled.pool.prepare(&ImageRef::Folder(SHARED.jq())).unwrap();
     assert_eq!(pooled.pool.status().ready, 2);
     assert_ne!(pooled.call("exit 0").unwrap().0.boot, Boot::Pool);

@@ -32,7 +32,7 @@ fn a_folder_past_every_input_limit_is_searched_in_place() {
     );
 }
 
-/// A longer one makes the test above fail, but only now and then.
+/// A longer 9p message makes the test above fail, but only now and then.
 #[test]
 fn no_message_needs_more_memory_in_one_piece_than_the_guest_can_always_find() {
     let pattern = ["--only-matching", "--replace=$1", r"msize=(\d+)", "/proc/self/mountinfo"];
@@ -57,7 +57,7 @@ fn a_share_is_inert_in_the_guest_and_read_only_in_the_jail() {
     let is_inert = |mount: &str| {
         ["ro", "nosuid", "nodev", "noexec"]
             .iter()
-            .all(|flag| mount.split(' ').nth(5).unwrap().split(',').any(|it| it == *flag))
+            .all(|flag| mount.split(' ').nth(5).unwrap().split(',').any(|option| option == *flag))
     };
     let mounts = rg(&host, "", &[" 9p ", "/proc/self/mountinfo"]).passes();
     assert!(mounts.text().contains(" /input/code ") && is_inert(mounts.text()), "{mounts:?}");
@@ -71,7 +71,7 @@ fn a_share_is_inert_in_the_guest_and_read_only_in_the_jail() {
     let mut folders: Vec<_> = mounts.lines().filter(is_folder).collect();
     folders.sort_by_key(|mount| mount.split(' ').nth(4));
     assert_eq!(
-        Vec::from_iter(folders.iter().map(|it| it.split(' ').nth(4).unwrap())),
+        Vec::from_iter(folders.iter().map(|mount| mount.split(' ').nth(4).unwrap())),
         ["/", "/proc", "/shares/0"]
     );
     assert!(is_inert(folders[2]) && vmm.read("cmdline").contains("readonly=on"), "{mounts}");
@@ -80,7 +80,7 @@ fn a_share_is_inert_in_the_guest_and_read_only_in_the_jail() {
 #[test]
 fn a_share_that_cannot_work_is_refused_with_the_remedy() {
     let host = host();
-    for (options, complaint) in [
+    for (options, message) in [
         ("--share missing", "cannot share missing: No such file"),
         ("--share beside.txt", "cannot share beside.txt: Not a directory"),
         ("--share ../up=home", "cannot name an input"),
@@ -88,7 +88,7 @@ fn a_share_that_cannot_work_is_refused_with_the_remedy() {
         ("--share code/inner=home", "is the name of two inputs"),
         ("--share a=home --share b=home --share c=home --share d=home", "at most 4 shares"),
     ] {
-        rg(&host, options, &["x"]).fails(125, complaint);
+        rg(&host, options, &["x"]).fails(125, message);
     }
     host.run(SHARED.jq(), "--share home", &["."]).fails(125, "jq's image cannot mount a share");
     host.ampoule("run --backend firecracker --share home")

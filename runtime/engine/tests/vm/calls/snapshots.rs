@@ -13,9 +13,9 @@ use rustix::io::Errno;
 use crate::backend::locate;
 
 /// A host with a snapshot cache of its own.
-struct Caching(Host);
+struct CachingHost(Host);
 
-impl Caching {
+impl CachingHost {
     fn new() -> Self {
         Self(Host::trusting())
     }
@@ -26,7 +26,7 @@ impl Caching {
         call
     }
 
-    /// How a successful call's machine was got.
+    /// Makes a call, and returns the report's `boot`, which says where its sandbox came from.
     #[track_caller]
     fn boot(&self, options: &str) -> String {
         self.boot_with(options, |_| ())
@@ -51,7 +51,7 @@ impl Caching {
 
 #[test]
 fn core_a_call_restores_a_snapshot_unless_it_is_cold() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     assert_eq!(host.boot("--cold"), "cold");
     assert!(!host.0.path("cache/snapshots").exists());
     assert_eq!(
@@ -88,7 +88,7 @@ fn core_the_vmm_maps_sealed_memory_privately_and_has_neither_key_nor_cache() {
 
     let descriptors = vmm.path("fd").read_dir().unwrap().map(|entry| entry.unwrap().path());
     let is_memory = |path: &PathBuf| {
-        path.read_link().is_ok_and(|it| it.to_string_lossy().contains("guest-memory"))
+        path.read_link().is_ok_and(|target| target.to_string_lossy().contains("guest-memory"))
     };
     let memory = descriptors.into_iter().find(is_memory).unwrap();
     let memory = fs::File::options().read(true).write(true).open(memory).unwrap();
@@ -101,7 +101,8 @@ fn core_the_vmm_maps_sealed_memory_privately_and_has_neither_key_nor_cache() {
 
 #[test]
 fn a_changed_cut_or_foreign_snapshot_is_made_again() {
-    let (host, stranger) = (Caching::new(), Caching::new());
+    let host = CachingHost::new();
+    let stranger = CachingHost::new();
     fs::remove_file(stranger.0.path("home/host.key")).unwrap();
     assert_eq!([host.boot(""), stranger.boot("")], ["new-snapshot"; 2]);
     let [file] = &host.files()[..] else { panic!("{:?}", host.files()) };
@@ -122,26 +123,29 @@ fn a_changed_cut_or_foreign_snapshot_is_made_again() {
 
 #[test]
 fn a_snapshot_is_bound_to_its_image_its_shape_and_its_vmm() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     host.boot("");
-    let (file, genuine) = (&host.files()[0], fs::read(&host.files()[0]).unwrap());
+    let file = &host.files()[0];
+    let genuine = fs::read(&host.files()[0]).unwrap();
 
-    // Another image, that the same host signed for and that has the same shape.
+    // This is another image with the same limits, which the same host has signed.
     host.0.copy(SHARED.probe(), "other");
-    host.0.repack("other", "manifest.json", |it| replace(it, "Reports on", "Retorts on"));
+    host.0
+        .repack("other", "manifest.json", |manifest| replace(manifest, "Reports on", "Retorts on"));
     host.0.vouch_for("other");
     host.0.run("./other", "", &["exit", "0"]).env("AMPOULE_CACHE", host.0.path("cache")).passes();
-    fs::rename(host.files().iter().find(|it| *it != file).unwrap(), file).unwrap();
+    fs::rename(host.files().iter().find(|other| *other != file).unwrap(), file).unwrap();
     assert_eq!(host.boot(""), "new-snapshot");
 
     fs::write(file, genuine).unwrap();
     assert_eq!([host.boot("--memory 64MiB"), host.boot("")], ["new-snapshot", "snapshot"]);
 
-    // A copy of QEMU, under a prefix that has the original's firmware and modules.
+    // A copy of QEMU is mounted over the original, so that it has the same firmware and modules.
     let qemu = locate("qemu").unwrap();
     host.0.copy(&qemu, "qemu");
     let with_a_copy = |call: &mut Command| {
-        let (copy, qemu) = (host.0.path("qemu"), qemu.to_str().unwrap());
+        let copy = host.0.path("qemu");
+        let qemu = qemu.to_str().unwrap();
         *call = wrapped(
             &[
                 "unshare",
@@ -164,7 +168,7 @@ fn a_snapshot_is_bound_to_its_image_its_shape_and_its_vmm() {
 
 #[test]
 fn a_revocation_stops_an_image_that_has_a_snapshot() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     host.boot("");
     let measurement = host.0.measurement(SHARED.probe().to_str().unwrap());
     host.0.add_to_policy(&format!("[revoked]\nmeasurements = ['{measurement}']"));
@@ -173,7 +177,7 @@ fn a_revocation_stops_an_image_that_has_a_snapshot() {
 
 #[test]
 fn the_policy_can_forbid_snapshots() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     host.boot("");
     host.0.add_to_policy("[isolation]\ncold-boot = true");
     assert_eq!(host.boot(""), "cold");
@@ -181,7 +185,7 @@ fn the_policy_can_forbid_snapshots() {
 
 #[test]
 fn the_cache_stays_within_its_limit() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     host.boot("");
     let one = host.files()[0].metadata().unwrap().len();
     let limited = |bytes: u64| {
@@ -202,7 +206,7 @@ fn the_cache_stays_within_its_limit() {
 
 #[test]
 fn without_a_sound_key_a_call_boots_cold_and_says_why() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     let key = host.0.path("home/host.key");
     assert_eq!(key.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     fs::set_permissions(&key, PermissionsExt::from_mode(0o644)).unwrap();
@@ -220,7 +224,7 @@ fn without_a_sound_key_a_call_boots_cold_and_says_why() {
 
 #[test]
 fn a_cache_that_cannot_be_written_costs_only_a_warning() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     host.0.write("cache", "a file");
     assert_eq!(
         host.probe("", "say ran").fails(0, "warning: cannot save a snapshot in").text(),
@@ -230,7 +234,7 @@ fn a_cache_that_cannot_be_written_costs_only_a_warning() {
 
 #[test]
 fn calls_that_all_lack_the_snapshot_all_succeed() {
-    let host = Caching::new();
+    let host = CachingHost::new();
     fs::remove_file(host.0.path("home/host.key")).unwrap();
     let calls =
         [1, 2, 3, 4].map(|status| (status, host.probe("", &format!("exit {status}")).start()));

@@ -13,7 +13,7 @@ use ampoule_test_support::host::*;
 
 use crate::backend::locate;
 
-/// Each after what it depends on.
+/// The kernel modules to load, each after those that it depends on.
 #[rustfmt::skip]
 const MODULES: [&str; 14] = [
     "irqbypass", "kvm", "ccp", "kvm-amd",
@@ -21,7 +21,8 @@ const MODULES: [&str; 14] = [
     "netfs", "fscache", "9pnet", "9pnet_virtio", "9p",
 ];
 
-/// `/tmp` must be writable, and stay where it is: the checkout may be under it.
+/// The test host's first program. `/tmp` must be writable, and stay where it is: the checkout may
+/// be under it.
 const INIT: &str = r#"#!/busybox sh
 set -e
 for module in $MODULES; do /busybox insmod /$module.ko; done
@@ -39,33 +40,35 @@ echo +memory +pids +cpu > /host/sys/fs/cgroup/cgroup.subtree_control
 exec /busybox switch_root /host /bin/sh -c "$TESTS"
 "#;
 
-fn find<'a>(
+/// Adds every file below `folder` to `found`, by its name.
+fn index_files<'a>(
     folder: &Path,
     found: &'a mut BTreeMap<String, std::path::PathBuf>,
 ) -> &'a BTreeMap<String, std::path::PathBuf> {
     for entry in folder.read_dir().unwrap().map(Result::unwrap) {
         match entry.file_type().unwrap().is_dir() {
-            true => drop(find(&entry.path(), found)),
+            true => drop(index_files(&entry.path(), found)),
             false => drop(found.insert(entry.file_name().into_string().unwrap(), entry.path())),
         }
     }
     found
 }
 
-/// Filters, and how many tests they must select at least.
+/// The filters that select tests, and how many they must select at least.
 type Selection = (&'static str, u32);
 
 const CORE: Selection = ("::core_ ::kvm_only_", 25);
-/// What depends most on the accelerator: booting, restoring, the clock and the jail.
+/// The tests that depend most on the accelerator: booting, restoring, the clock and the jail.
 const ESSENTIALS: Selection = (
     "core_a_call_restores core_each_call_has_the_hosts_time core_the_vmm_has_every ::kvm_only_",
     5,
 );
 
 fn run_under_kvm(flags: &str, (filters, at_least): Selection) {
-    let (host, packages) = (Host::new(), installed("AMPOULE_TEST_KVM_HOST"));
+    let host = Host::new();
+    let packages = installed("AMPOULE_TEST_KVM_HOST");
     SHARED.stock("curl");
-    let files = find(&packages, &mut BTreeMap::new()).clone();
+    let files = index_files(&packages, &mut BTreeMap::new()).clone();
     let mut variables = vec![
         ("PATH", "/usr/bin:/bin".into()),
         ("HOME", "/dev/scratch".into()),

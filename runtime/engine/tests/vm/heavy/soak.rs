@@ -23,7 +23,8 @@ struct Soak {
 }
 
 impl Soak {
-    /// Every expectation depends on `number`, so a result from another call cannot meet it.
+    /// Makes one call and checks it. Every expectation depends on `number`, so a result from
+    /// another call cannot meet it.
     fn call(&self, number: usize) {
         let own = format!("call-{number};").repeat(1000 + number);
         let out = format!("out-{number}");
@@ -66,7 +67,8 @@ impl Soak {
                 String::new(),
             ),
             _ => {
-                // Not a waiting machine, whose warm-up has ended by killing the saboteur.
+                // This avoids a ready sandbox, whose warm-up has ended by killing the root process
+                // that would panic the kernel.
                 request.memory = Some(Size::mib(48));
                 (&self.rooted, "panic-kernel".into(), Err("machine-lost"), String::new())
             }
@@ -82,7 +84,7 @@ impl Soak {
             other => panic!("{number}: {other}"),
         });
         assert_eq!(
-            outcome.as_ref().map(|it| it.ending.clone()).map_err(|it| it.code()),
+            outcome.as_ref().map(|outcome| outcome.ending.clone()).map_err(|error| error.code()),
             ending,
             "{number}: {outcome:?}"
         );
@@ -102,13 +104,15 @@ fn five_hundred_mixed_calls_lose_cross_and_leak_nothing() {
         [SHARED.jq(), SHARED.probe(), host.path("rooted")].map(ImageRef::Folder);
 
     let own = Process(std::process::id());
-    let holdings = || {
+    let open_resources = || {
         (
             ["fd", "task"].map(|kind| own.path(kind).read_dir().unwrap().count()),
             own.children().len(),
         )
     };
-    let (before, next, done) = (holdings(), AtomicUsize::new(0), AtomicUsize::new(0));
+    let before = open_resources();
+    let next = AtomicUsize::new(0);
+    let done = AtomicUsize::new(0);
     let concurrency = 6.try_into().unwrap();
     let mut options = PoolOptions::default();
     options.preferences = preferences();
@@ -136,10 +140,10 @@ fn five_hundred_mixed_calls_lose_cross_and_leak_nothing() {
     });
     assert_eq!(done.into_inner(), CALLS);
     drop(soak);
-    let has_let_go = |(counts, children): ([usize; 2], usize)| {
+    let is_released = |(counts, children): ([usize; 2], usize)| {
         counts[0] <= before.0[0] && counts[1] <= before.0[1] && children == 0
     };
     eventually("descriptors, threads and processes to be released", || {
-        has_let_go(holdings()).then_some(())
+        is_released(open_resources()).then_some(())
     });
 }

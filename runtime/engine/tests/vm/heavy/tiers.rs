@@ -3,7 +3,7 @@
 use ampoule_admission::Manifest;
 use ampoule_test_support::host::*;
 
-/// Returns how many tests passed.
+/// Runs `suites` on `backend` without the `skipped` tests, and returns how many passed.
 fn run_suite(backend: &str, suites: &str, skipped: &[&str]) -> usize {
     let host = Host::new();
     let mut suite =
@@ -32,13 +32,14 @@ fn the_conformance_suite_passes_on_webassembly() {
     host.put_in_image("probe", "/usr/lib/python3.13/sitecustomize.py", 0o444, script);
     host.repack("probe", "manifest.json", |bytes| {
         let [mut ours, probe] =
-            [&*bytes, &members(&SHARED.probe())[0]].map(|it| Manifest::from_json(it).unwrap());
-        (ours.tool.name, ours.capabilities.limits) = (probe.tool.name, probe.capabilities.limits);
+            [&*bytes, &members(&SHARED.probe())[0]].map(|json| Manifest::from_json(json).unwrap());
+        ours.tool.name = probe.tool.name;
+        ours.capabilities.limits = probe.capabilities.limits;
         *bytes = ours.to_json();
     });
     host.vouch_for("probe");
     host.command("cp", "-rT probe").arg(SHARED.0.join("probe-wasm")).passes();
-    // Compiled now, so that the tests' memory figures leave the compiler out.
+    // The modules are compiled first, so that the tests' memory figures leave the compiler out.
     host.ampoule("run ./probe -- say ready").passes();
     host.ampoule("run").arg(SHARED.stock("jq-wasm")).args(["--", "-n", "1"]).passes();
 

@@ -24,7 +24,7 @@ pub(crate) trait Backend: Send + Sync {
     ) -> Result<(Box<dyn Sandbox>, Boot), RunError>;
 }
 
-/// What one call runs in. Dropping it destroys it.
+/// The isolated place in which one call runs. Dropping it destroys it.
 pub(crate) trait Sandbox: Send {
     /// Returns the stream on which the guest speaks `ampoule-protocol`.
     fn channel(&self) -> &UnixStream;
@@ -37,7 +37,7 @@ pub(crate) trait Sandbox: Send {
     /// Returns whether it could still serve a call.
     fn is_alive(&self) -> bool;
 
-    /// Stops the guest now, and leaves the wait for the clearing up to whoever drops it.
+    /// Stops the guest at once. Whoever drops the sandbox waits for it to be gone.
     fn kill_without_waiting(&self);
 
     /// Destroys a sandbox whose channel closed early, and says what became of it.
@@ -57,11 +57,11 @@ pub(crate) struct BootRequest<'a> {
 
 /// What the launcher chose for one start, and what it lends the back end.
 pub(crate) struct Resources<'a> {
-    /// One of those in the back end's description.
+    /// How to run the guest's code. It is one of the ways in the back end's description.
     pub accel: Accel,
     /// Opens the back end's program. The jail starts it only while the policy's pins allow it.
     pub program: &'a dyn Fn() -> Result<Arc<Program>, RunError>,
-    /// Absent if the sandbox must start cold.
+    /// The host's snapshots, or `None` if the sandbox must start cold.
     pub snapshots: Option<&'a Snapshots>,
     /// Tells the caller of something that cost time but did not fail the call.
     pub notify: &'a dyn Fn(&str),
@@ -72,11 +72,11 @@ pub(crate) struct Resources<'a> {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Accel {
-    /// In a virtual machine, on the processor's hardware virtualisation.
+    /// The guest runs in a virtual machine, on the processor's hardware virtualisation.
     Kvm,
-    /// Without a virtual machine.
+    /// The guest runs without a virtual machine.
     None,
-    /// In an emulated virtual machine, which is not a security boundary.
+    /// The guest runs in an emulated virtual machine, which is not a security boundary.
     Tcg,
 }
 

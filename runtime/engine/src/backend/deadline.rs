@@ -12,35 +12,38 @@ use rustix::io::Errno;
 use rustix::net::{SendFlags, send};
 
 use super::Accel;
-use super::seam::BootRequest;
+use super::traits::BootRequest;
 use super::vmm::Vmm;
 use crate::error::{BootError, KvmError, ProtocolError};
 use crate::{Cancellation, RunError, limits};
 
-/// How often a wait looks for a VMM that has given up, or a caller who has.
+/// How often a wait checks whether the VMM has stopped or the call was cancelled.
 const CHECK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
-pub(super) struct Watch<'a> {
+/// The time by which a step of starting a machine must end. A wait under it also ends if the VMM
+/// stops or the call is cancelled.
+pub(super) struct BootDeadline<'a> {
     pub vmm: &'a Vmm,
-    deadline: Instant,
+    expires_at: Instant,
     cancellation: &'a Cancellation,
 }
 
 /// Runs `steps` under a deadline. An error that holds a [`RunError`] comes back as that.
-pub(super) fn watching<T>(
+pub(super) fn with_boot_deadline<T>(
     vmm: &mut Vmm,
     request: &BootRequest<'_>,
-    steps: impl FnOnce(&Watch<'_>) -> io::Result<T>,
+    steps: impl FnOnce(&BootDeadline<'_>) -> io::Result<T>,
 ) -> Result<T, RunError> {
     let allowed = request.boot_timeout.unwrap_or(match vmm.accel {
         Accel::Kvm => limits::KVM_BOOT,
         _ => limits::EMULATED_BOOT,
     });
-    let deadline = Instant::now() + allowed.duration();
-    steps(&Watch { vmm, deadline, cancellation: request.cancellation })
+    let expires_at = Instant::now() + allowed.duration();
+    steps(&BootDeadline { vmm, expires_at, cancellation: request.cancellation })
         .map_err(|error| error.downcast().unwrap_or_else(|error| diagnose(vmm, allowed, error)))
 }
 
+/// Turns an I/O error during a boot into the reason why the boot failed.
 fn diagnose(vmm: &mut Vmm, allowed: Span, error: io::Error) -> RunError {
     if error.kind() == io::ErrorKind::InvalidData {
         return ProtocolError::MalformedFrame(error).into();
@@ -61,9 +64,10 @@ fn diagnose(vmm: &mut Vmm, allowed: Span, error: io::Error) -> RunError {
     }
 }
 
-impl Watch<'_> {
-    pub fn over<'a>(&'a self, stream: &'a UnixStream) -> Watched<'a> {
-        Watched { stream, watch: self }
+impl BootDeadline<'_> {
+    /// Wraps `stream` so that its reads and writes obey this deadline.
+    pub fn wrap<'a>(&'a self, stream: &'a UnixStream) -> DeadlineStream<'a> {
+        DeadlineStream { stream, deadline: self }
     }
 
     pub fn accept(&self, listener: &UnixListener) -> io::Result<UnixStream> {
@@ -71,7 +75,7 @@ impl Watch<'_> {
         Ok(listener.accept()?.0)
     }
 
-    /// For what gives no descriptor to wait on.
+    /// Calls `attempt` until it returns a value. This is for waits that have no descriptor to poll.
     pub fn retry<T>(&self, mut attempt: impl FnMut() -> io::Result<Option<T>>) -> io::Result<T> {
         loop {
             if let Some(result) = attempt()? {
@@ -90,36 +94,38 @@ impl Watch<'_> {
         Ok(())
     }
 
-    /// A dead VMM matters only once its last words have been read.
+    /// Fails if the call is cancelled or the deadline has passed. A stopped VMM counts only if
+    /// `is_silent`, so that everything that it sent is read first.
     fn check(&self, is_silent: bool) -> io::Result<()> {
         self.cancellation.check().map_err(io::Error::other)?;
-        if is_silent && self.vmm.has_given_up() {
+        if is_silent && self.vmm.has_stopped() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
-        if Instant::now() >= self.deadline {
+        if Instant::now() >= self.expires_at {
             return Err(io::ErrorKind::TimedOut.into());
         }
         Ok(())
     }
 }
 
-pub(super) struct Watched<'a> {
+/// A stream whose reads and writes obey a [`BootDeadline`].
+pub(super) struct DeadlineStream<'a> {
     pub stream: &'a UnixStream,
-    watch: &'a Watch<'a>,
+    deadline: &'a BootDeadline<'a>,
 }
 
-impl Read for Watched<'_> {
+impl Read for DeadlineStream<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.watch.until_ready(self.stream, PollFlags::IN)?;
+        self.deadline.until_ready(self.stream, PollFlags::IN)?;
         self.stream.read(buffer)
     }
 }
 
-impl Write for Watched<'_> {
+impl Write for DeadlineStream<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match send(self.stream, bytes, SendFlags::NOSIGNAL | SendFlags::DONTWAIT) {
-                Err(Errno::AGAIN) => self.watch.until_ready(self.stream, PollFlags::OUT)?,
+                Err(Errno::AGAIN) => self.deadline.until_ready(self.stream, PollFlags::OUT)?,
                 sent => return Ok(sent?),
             }
         }

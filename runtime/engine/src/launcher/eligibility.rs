@@ -37,6 +37,7 @@ pub(super) fn check(
     Ok(())
 }
 
+/// Fails if `backend` isolates less than the manifest or the policy demands.
 fn check_floors(
     backend: BackendKind,
     manifest: &Manifest,

@@ -19,6 +19,7 @@ pub struct ReadError {
     /// The file's path.
     pub path: PathBuf,
     /// Why it could not be read.
+    #[source]
     pub cause: ReadFault,
 }
 
@@ -27,7 +28,7 @@ pub struct ReadError {
 pub enum ReadFault {
     /// Opening or reading it failed.
     #[error("{0}")]
-    Io(io::Error),
+    Io(#[source] io::Error),
     /// It is larger than this limit.
     #[error("it is over the limit of {0}")]
     TooLarge(Size),

@@ -1,4 +1,4 @@
-//! Which addresses are not the public internet's. Nothing here makes a connection.
+//! Classifies the addresses that are not on the public internet. Nothing here makes a connection.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::LazyLock;
@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use ampoule_admission::policy::egress::AddressRange;
 use ipnet::IpNet;
 
-/// From IANA's special-purpose registries. The first match names the class.
+/// The ranges that are not public, by class, from IANA's special-purpose registries. The first
+/// match names the class.
 #[rustfmt::skip]
 const SPECIAL: &[(&str, &[&str])] = &[
     ("loopback", &["127.0.0.0/8", "::1/128"]),
@@ -18,7 +19,7 @@ const SPECIAL: &[(&str, &[&str])] = &[
     ("reserved", &[
         "0.0.0.0/8", "192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "198.18.0.0/15",
         "198.51.100.0/24", "203.0.113.0/24", "240.0.0.0/4",
-        // All but 2000::/3; then Teredo and its neighbours, and documentation.
+        // These are all but 2000::/3, then Teredo and its neighbours, and those for documentation.
         "::/3", "4000::/2", "8000::/1", "2001::/23", "2001:db8::/32", "3fff::/20",
     ]),
 ];
@@ -27,11 +28,11 @@ static RANGES: LazyLock<Vec<(&str, IpNet)>> = LazyLock::new(|| {
     let parse = |text: &&str| text.parse().expect("the table holds ranges");
     SPECIAL
         .iter()
-        .flat_map(|(class, ranges)| ranges.iter().map(move |it| (*class, parse(it))))
+        .flat_map(|(class, ranges)| ranges.iter().map(move |range| (*class, parse(range))))
         .collect()
 });
 
-/// Where a packet to `address` ends up: mapped, NAT64 and 6to4 addresses carry an IPv4 one.
+/// Returns where a packet to `address` ends up: mapped, NAT64 and 6to4 addresses carry an IPv4 one.
 pub(crate) fn destination(address: IpAddr) -> IpAddr {
     let IpAddr::V6(v6) = address else { return address };
     match v6.segments() {
@@ -42,7 +43,7 @@ pub(crate) fn destination(address: IpAddr) -> IpAddr {
     }
 }
 
-/// The class that bars `address`, unless it is public or the policy names it.
+/// Returns the class that bars `address`, or `None` if it is public or the policy names it.
 pub(crate) fn barred_as(address: IpAddr, named: &[AddressRange]) -> Option<&'static str> {
     let address = destination(address);
     let class = RANGES.iter().find(|(_, range)| range.contains(&address))?.0;
@@ -54,7 +55,8 @@ mod tests {
     use super::*;
 
     fn class(address: &str, named: &[&str]) -> Option<&'static str> {
-        let named: Vec<_> = named.iter().map(|it| it.to_string().try_into().unwrap()).collect();
+        let named: Vec<_> =
+            named.iter().map(|range| range.to_string().try_into().unwrap()).collect();
         barred_as(address.parse().unwrap(), &named)
     }
 

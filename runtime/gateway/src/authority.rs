@@ -16,21 +16,21 @@ pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
     pub fn new() -> Result<Self, rcgen::Error> {
-        let mut own = CertificateParams::default();
-        own.distinguished_name.push(DnType::CommonName, "Ampoule gateway");
-        own.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        own.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        CertifiedIssuer::self_signed(own, KeyPair::generate()?).map(Self)
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "Ampoule gateway");
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        CertifiedIssuer::self_signed(params, KeyPair::generate()?).map(Self)
     }
 
     pub fn pem(&self) -> String {
         self.0.pem()
     }
 
-    /// A server that answers as `host`.
+    /// Returns the configuration of a TLS server that answers as `host`.
     pub fn impersonate(&self, host: &Host) -> Result<Arc<ServerConfig>, Fault> {
         let make = || -> Result<_, Box<dyn std::error::Error>> {
-            let mut leaf = CertificateParams::new([bare(host)])?;
+            let mut leaf = CertificateParams::new([unbracketed(host)])?;
             leaf.distinguished_name.push(DnType::CommonName, "Ampoule gateway's stand-in");
             leaf.use_authority_key_identifier_extension = true;
             let key = KeyPair::generate()?;
@@ -51,7 +51,7 @@ impl Authority {
     }
 }
 
-/// As certificates spell it: an IPv6 address has no brackets.
-pub(crate) fn bare(host: &Host) -> String {
+/// Returns `host` as certificates spell it: an IPv6 address has no brackets.
+pub(crate) fn unbracketed(host: &Host) -> String {
     host.to_string().trim_matches(['[', ']']).into()
 }

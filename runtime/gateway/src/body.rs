@@ -1,4 +1,5 @@
-//! Bodies: held whole and decoded where they must be searched, and otherwise only counted.
+//! Reads HTTP bodies. One that must be searched is buffered whole and decoded. Any other response
+//! is only counted.
 
 use std::io;
 use std::io::Read;
@@ -15,50 +16,54 @@ use hyper::header::{CONTENT_ENCODING, HeaderMap};
 use crate::traffic::{Denial, Entry, Fault};
 use crate::upstream::Connection;
 
-/// What [`decode`] knows, for `Accept-Encoding`.
+/// The encodings that [`decode`] knows, as `Accept-Encoding` names them.
 pub(crate) const ENCODINGS: [&str; 4] = ["identity", "gzip", "deflate", "zstd"];
 
-/// A size limit, by the policy's name for it.
+/// A size limit, with the policy's name for it.
 #[derive(Clone, Copy)]
-pub(crate) struct Bound(pub &'static str, pub Size);
+pub(crate) struct SizeLimit(pub &'static str, pub Size);
 
-impl Bound {
+impl SizeLimit {
     pub fn check(self, length: u64) -> Result<(), Denial> {
         if length > self.1.bytes() {
-            Err(Denial::over(self.0, "the body is", self.1))
+            Err(Denial::over_limit(self.0, "the body is", self.1))
         } else {
             Ok(())
         }
     }
 }
 
-/// Trailers are dropped, here and in [`Counted`]: nothing would inspect them.
-pub(crate) async fn hold(mut body: Incoming, bound: Bound) -> Result<Vec<u8>, Fault> {
-    bound.check(body.size_hint().lower())?;
-    let mut held = Vec::new();
+/// Reads a whole body into memory, up to `limit`.
+///
+/// Trailers are dropped, here and in [`CountedBody`]: nothing would inspect them.
+pub(crate) async fn read_whole(mut body: Incoming, limit: SizeLimit) -> Result<Vec<u8>, Fault> {
+    limit.check(body.size_hint().lower())?;
+    let mut buffered = Vec::new();
     while let Some(frame) = body.frame().await {
         let frame = frame.map_err(|error| Fault::during("read the body", &error))?;
-        held.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-        bound.check(held.len() as u64)?;
+        buffered.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
+        limit.check(buffered.len() as u64)?;
     }
-    Ok(held)
+    Ok(buffered)
 }
 
-/// `None` if the body is not encoded. Two encodings, or bytes after the end, are denied.
+/// Undoes a body's `Content-Encoding`, or returns `None` if the body is not encoded. Two encodings,
+/// or bytes after the end, are denied.
 pub(crate) fn decode(
     headers: &HeaderMap,
     mut body: &[u8],
-    bound: Bound,
+    limit: SizeLimit,
 ) -> Result<Option<Vec<u8>>, Denial> {
-    let stated = headers.get_all(CONTENT_ENCODING).iter().map(|it| it.as_bytes().trim_ascii());
+    let stated =
+        headers.get_all(CONTENT_ENCODING).iter().map(|value| value.as_bytes().trim_ascii());
     let encoding = stated.collect::<Vec<_>>().join(&b',').to_ascii_lowercase();
     let undecodable = |cause: String| {
         Denial::new("encoding", format!("the body must be searched, but {cause}"))
-            .unless("remove the body patterns and secrets that apply to it from the policy")
+            .with_remedy("remove the body patterns and secrets that apply to it from the policy")
     };
     let mut decoded = Vec::new();
     let mut read =
-        |decoder: &mut dyn Read| decoder.take(bound.1.bytes() + 1).read_to_end(&mut decoded);
+        |decoder: &mut dyn Read| decoder.take(limit.1.bytes() + 1).read_to_end(&mut decoded);
     let result = match &encoding[..] {
         _ if body.is_empty() => return Ok(None),
         b"" | b"identity" => return Ok(None),
@@ -72,7 +77,7 @@ pub(crate) fn decode(
             return Err(undecodable(format!("its encoding, `{}`, is unknown", excerpt(other))));
         }
     };
-    bound.check(decoded.len() as u64)?;
+    limit.check(decoded.len() as u64)?;
     let result = result.and_then(|_| {
         if body.is_empty() { Ok(()) } else { Err(io::Error::other("bytes follow its end")) }
     });
@@ -80,16 +85,17 @@ pub(crate) fn decode(
     Ok(Some(decoded))
 }
 
-/// A response on its way through. Past its bound it fails, so the guest sees it as cut.
-pub(crate) struct Counted {
+/// A response's body that is counted as it streams to the guest. Past its limit it fails, so the
+/// guest sees it as cut.
+pub(crate) struct CountedBody {
     pub body: Incoming,
-    pub bound: Bound,
-    pub passed: u64,
+    pub limit: SizeLimit,
+    pub passed_bytes: u64,
     pub entry: Entry,
     pub _connection: Connection,
 }
 
-impl Body for Counted {
+impl Body for CountedBody {
     type Data = Bytes;
     type Error = Fault;
 
@@ -103,10 +109,11 @@ impl Body for Counted {
         };
         let count = |frame: Frame<Bytes>| {
             let data = frame.into_data().unwrap_or_default();
-            self.passed += data.len() as u64;
-            self.bound.check(self.passed)?;
-            self.entry.update(|it| {
-                (it.response_bytes, it.complete) = (self.passed, self.body.is_end_stream())
+            self.passed_bytes += data.len() as u64;
+            self.limit.check(self.passed_bytes)?;
+            self.entry.update(|exchange| {
+                exchange.response_bytes = self.passed_bytes;
+                exchange.complete = self.body.is_end_stream();
             });
             Ok(Frame::data(data))
         };
@@ -128,17 +135,17 @@ mod tests {
 
     fn decoded(encoding: &'static str, body: &[u8]) -> Result<Option<Vec<u8>>, &'static str> {
         let headers = HeaderMap::from_iter([(CONTENT_ENCODING, encoding.try_into().unwrap())]);
-        decode(&headers, body, Bound("limit", Size::new(1000))).map_err(|denial| denial.rule)
+        decode(&headers, body, SizeLimit("limit", Size::new(1000))).map_err(|denial| denial.rule)
     }
 
     fn encode(text: &[u8]) -> [(&'static str, Vec<u8>); 3] {
-        let all = |mut source: Box<dyn Read + '_>| {
+        let read_all = |mut source: Box<dyn Read + '_>| {
             let mut bytes = Vec::new();
             source.read_to_end(&mut bytes).map(|_| bytes).unwrap()
         };
         [
-            ("GZIP", all(Box::new(GzEncoder::new(text, Compression::fast())))),
-            ("deflate", all(Box::new(ZlibEncoder::new(text, Compression::fast())))),
+            ("GZIP", read_all(Box::new(GzEncoder::new(text, Compression::fast())))),
+            ("deflate", read_all(Box::new(ZlibEncoder::new(text, Compression::fast())))),
             ("zstd", zstd::encode_all(text, 1).unwrap()),
         ]
     }

@@ -1,4 +1,4 @@
-//! Why a call's gateway could not be set up. What befalls a request is in [`crate::Exchange`].
+//! Why a call's gateway could not be set up. A request's own failure is in [`crate::Exchange`].
 
 use std::path::PathBuf;
 

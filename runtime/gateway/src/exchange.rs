@@ -1,4 +1,4 @@
-//! One request's way through the gateway, and its response's way back.
+//! Inspects and forwards one request, and then its response.
 //!
 //! Both are built anew from the parts that were inspected. Nothing else of either is passed on.
 
@@ -13,7 +13,7 @@ use hyper::header::{HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, header};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::body::{Bound, Counted};
+use crate::body::{CountedBody, SizeLimit};
 use crate::secrets::LoadedSecret;
 use crate::traffic::{Denial, Entry, Fault};
 use crate::upstream::Connection;
@@ -21,29 +21,32 @@ use crate::{Gateway, body};
 
 pub(crate) type Reply = Response<BoxBody<Bytes, Fault>>;
 
-/// These concern one connection, and end at the gateway.
+/// The headers that concern one connection, and so end at the gateway.
 const HOP_BY_HOP: &str = "connection keep-alive proxy-authenticate proxy-authorization \
     proxy-connection te trailer transfer-encoding upgrade expect alt-svc";
-/// With these, some servers act on another method, path or host than the one that was checked.
+/// The headers that make some servers act on another method, path or host than the one that was
+/// checked.
 const OVERRIDES: &str = "x-http-method-override x-http-method x-method-override x-original-url \
     x-rewrite-url x-forwarded-host x-host forwarded";
 
 /// A body in memory. The permit bounds how many there are at once.
-struct Held(Vec<u8>, #[expect(dead_code)] OwnedSemaphorePermit);
+struct BufferedBody(Vec<u8>, #[expect(dead_code)] OwnedSemaphorePermit);
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for BufferedBody {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-pub(crate) fn whole(status: StatusCode, body: Bytes) -> Reply {
+/// Returns a reply whose body is already in memory.
+pub(crate) fn buffered_reply(status: StatusCode, body: Bytes) -> Reply {
     let mut reply = Response::new(Full::new(body).map_err(|never| match never {}).boxed());
     *reply.status_mut() = status;
     reply
 }
 
 impl Gateway {
+    /// Checks one request, sends it to its server with the secrets added, and checks the response.
     #[tracing::instrument(name = "gateway_request", skip_all)]
     pub(crate) async fn exchange(
         &self,
@@ -52,11 +55,12 @@ impl Gateway {
         entry: &Entry,
     ) -> Result<Reply, Fault> {
         self.rules.check_request(request.method().as_str(), target)?;
-        let secrets: Vec<_> = self.secrets.iter().filter(|it| it.origin == target.origin).collect();
+        let secrets: Vec<_> =
+            self.secrets.iter().filter(|secret| secret.origin == target.origin).collect();
         let is_searched = !secrets.is_empty() || self.rules.inspects(Place::ResponseBody);
         let mut request = self.inspect_request(request, target, entry).await?;
         if is_searched {
-            // The size of a compressed echo would tell on the secret.
+            // The size of a compressed echo would leak information about the secret.
             let encodings = if secrets.is_empty() { &body::ENCODINGS[..] } else { &[] };
             ask_for_a_searchable_response(request.headers_mut(), encodings);
         }
@@ -80,11 +84,12 @@ impl Gateway {
         target: &Target,
         entry: &Entry,
     ) -> Result<Request<Full<Bytes>>, Fault> {
-        let ((parts, incoming), policy) = (request.into_parts(), &self.rules.policy);
+        let (parts, incoming) = request.into_parts();
+        let policy = &self.rules.policy;
         let had_length = parts.headers.contains_key(header::CONTENT_LENGTH);
         let mut headers = end_to_end(parts.headers)?;
         let misleading: Vec<_> =
-            headers.keys().filter(|it| self.misleads(it.as_str())).cloned().collect();
+            headers.keys().filter(|name| self.misleads(name.as_str())).cloned().collect();
         misleading.iter().for_each(|name| drop(headers.remove(name)));
         self.rules.check_headers(Place::RequestHeaders, &headers)?;
 
@@ -95,18 +100,19 @@ impl Gateway {
                 return Err(Denial::new("protocol", "this method takes no body; use POST").into());
             }
             self.rules.check_content_type("request", &headers)?;
-            let permit = permit(&self.held_requests).await?;
-            let held =
-                body::hold(incoming, Bound("max-request-size", policy.max_request_size)).await?;
+            let permit = permit(&self.request_buffers).await?;
+            let buffered =
+                body::read_whole(incoming, SizeLimit("max-request-size", policy.max_request_size))
+                    .await?;
             if self.rules.inspects(Place::RequestBody) {
-                let bound = Bound("max-inspected-size", policy.max_inspected_size);
-                bound.check(held.len() as u64)?;
-                let decoded = body::decode(&headers, &held, bound)?;
-                for form in decoded.iter().chain([&held]) {
+                let limit = SizeLimit("max-inspected-size", policy.max_inspected_size);
+                limit.check(buffered.len() as u64)?;
+                let decoded = body::decode(&headers, &buffered, limit)?;
+                for form in decoded.iter().chain([&buffered]) {
                     self.rules.check_encoded(Place::RequestBody, form)?;
                 }
             }
-            contents = Bytes::from_owner(Held(held, permit));
+            contents = Bytes::from_owner(BufferedBody(buffered, permit));
         }
         entry.update(|exchange| exchange.request_bytes = contents.len() as u64);
         if had_length || !contents.is_empty() {
@@ -123,13 +129,17 @@ impl Gateway {
         Ok(request)
     }
 
-    /// To some servers `_` in a name is `-`, so such a spelling could pass for one that we act on.
+    /// Returns whether a request's header could mislead the server, and so must be removed.
+    ///
+    /// To some servers `_` in a name is `-`, so such a spelling could pass for a header that the
+    /// gateway acts on.
     fn misleads(&self, name: &str) -> bool {
         let read_as = name.replace('_', "-");
-        let matters =
-            ["content-", "transfer-", "accept-encoding"].iter().any(|it| read_as.starts_with(it))
-                || self.secrets.iter().any(|secret| secret.name == *read_as);
-        OVERRIDES.split_whitespace().any(|it| it == read_as) || (matters && read_as != name)
+        let matters = ["content-", "transfer-", "accept-encoding"]
+            .iter()
+            .any(|prefix| read_as.starts_with(prefix))
+            || self.secrets.iter().any(|secret| secret.name == *read_as);
+        OVERRIDES.split_whitespace().any(|header| header == read_as) || (matters && read_as != name)
     }
 
     async fn inspect_response(
@@ -140,7 +150,8 @@ impl Gateway {
         is_searched: bool,
         entry: &Entry,
     ) -> Result<Reply, Fault> {
-        let ((mut parts, incoming), policy) = (response.into_parts(), &self.rules.policy);
+        let (mut parts, incoming) = response.into_parts();
+        let policy = &self.rules.policy;
         entry.update(|exchange| exchange.status = Some(parts.status.as_u16()));
         if parts.status.is_informational() {
             return Err(Denial::new("protocol", "the server switched to another protocol").into());
@@ -152,39 +163,43 @@ impl Gateway {
             )
             .into());
         }
-        // First, since a denial may quote a header.
-        let mut redactions = secrets.iter().map(|it| it.redact_headers(&mut parts.headers)).sum();
+        // Secrets are redacted first, since a denial may quote a header.
+        let mut redactions =
+            secrets.iter().map(|secret| secret.redact_headers(&mut parts.headers)).sum();
         let mut headers = end_to_end(parts.headers)?;
         self.rules.check_headers(Place::ResponseHeaders, &headers)?;
         if !incoming.is_end_stream() {
             self.rules.check_content_type("response", &headers)?;
-            // The body itself now says how long it is.
+            // The reply's body says how long it is, and decoding or redaction may change that.
             headers.remove(header::CONTENT_LENGTH);
         }
-        let size = Bound("max-response-size", policy.max_response_size);
+        let size = SizeLimit("max-response-size", policy.max_response_size);
         size.check(incoming.size_hint().lower())?;
 
         let mut reply = if incoming.is_end_stream() {
             entry.update(|exchange| exchange.complete = true);
-            whole(parts.status, Bytes::new())
+            buffered_reply(parts.status, Bytes::new())
         } else if is_searched {
-            let inspected = Bound("max-inspected-size", policy.max_inspected_size);
-            let bound = if size.1 < inspected.1 { size } else { inspected };
-            let permit = permit(&self.held_responses).await?;
-            let raw = body::hold(incoming, bound).await?;
+            let inspected = SizeLimit("max-inspected-size", policy.max_inspected_size);
+            let limit = if size.1 < inspected.1 { size } else { inspected };
+            let permit = permit(&self.response_buffers).await?;
+            let raw = body::read_whole(incoming, limit).await?;
             // The guest gets the very bytes that were searched, and so no encoding.
-            let mut held = body::decode(&headers, &raw, bound)?.unwrap_or(raw);
+            let mut buffered = body::decode(&headers, &raw, limit)?.unwrap_or(raw);
             headers.remove(header::CONTENT_ENCODING);
-            self.rules.check_text(Place::ResponseBody, &held)?;
-            redactions += secrets.iter().map(|secret| secret.redact(&mut held)).sum::<usize>();
-            entry.update(|it| (it.response_bytes, it.complete) = (held.len() as u64, true));
-            whole(parts.status, Bytes::from_owner(Held(held, permit)))
+            self.rules.check_text(Place::ResponseBody, &buffered)?;
+            redactions += secrets.iter().map(|secret| secret.redact(&mut buffered)).sum::<usize>();
+            entry.update(|exchange| {
+                exchange.response_bytes = buffered.len() as u64;
+                exchange.complete = true;
+            });
+            buffered_reply(parts.status, Bytes::from_owner(BufferedBody(buffered, permit)))
         } else {
             Response::new(
-                Counted {
+                CountedBody {
                     body: incoming,
-                    bound: size,
-                    passed: 0,
+                    limit: size,
+                    passed_bytes: 0,
                     entry: entry.clone(),
                     _connection: server,
                 }
@@ -192,7 +207,8 @@ impl Gateway {
             )
         };
         entry.update(|exchange| exchange.redactions = redactions);
-        (*reply.status_mut(), *reply.headers_mut()) = (parts.status, headers);
+        *reply.status_mut() = parts.status;
+        *reply.headers_mut() = headers;
         Ok(reply)
     }
 }
@@ -201,8 +217,10 @@ async fn permit(permits: &Arc<Semaphore>) -> Result<OwnedSemaphorePermit, Fault>
     permits.clone().acquire_owned().await.map_err(|error| Fault::during("hold the body", &error))
 }
 
+/// Removes the headers that concern one connection, and denies a transfer encoding that would hide
+/// the body.
 fn end_to_end(mut headers: HeaderMap) -> Result<HeaderMap, Denial> {
-    // hyper undoes only this one, so any other would hide the body from every check.
+    // hyper undoes only `chunked`, so any other would hide the body from every check.
     if !items(&headers, header::TRANSFER_ENCODING)
         .iter()
         .map(String::as_str)
@@ -211,29 +229,34 @@ fn end_to_end(mut headers: HeaderMap) -> Result<HeaderMap, Denial> {
         return Err(Denial::new("encoding", "its transfer encoding is not plain `chunked`"));
     }
     // A body keeps the headers that say how to read it, whatever `Connection` names.
-    let named =
-        items(&headers, header::CONNECTION).into_iter().filter(|it| !it.starts_with("content-"));
+    let named = items(&headers, header::CONNECTION)
+        .into_iter()
+        .filter(|name| !name.starts_with("content-"));
     for name in named.chain(HOP_BY_HOP.split_whitespace().map(Into::into)) {
         headers.remove(name);
     }
     Ok(headers)
 }
 
-/// Whole, since a range could cut a match in two; and in an encoding that can be undone.
+/// Changes a request's headers to ask for the whole response, in an encoding that can be undone. A
+/// range could cut a match in two.
 fn ask_for_a_searchable_response(headers: &mut HeaderMap, encodings: &[&str]) {
     for name in ["range", "if-range", "request-range"] {
         headers.remove(name);
     }
     let mut accepted = items(headers, header::ACCEPT_ENCODING);
-    accepted.retain(|it| encodings.contains(&it.as_str()));
-    let accepted = HeaderValue::try_from(accepted.join(", ")).ok().filter(|it| !it.is_empty());
+    accepted.retain(|encoding| encodings.contains(&encoding.as_str()));
+    let accepted =
+        HeaderValue::try_from(accepted.join(", ")).ok().filter(|value| !value.is_empty());
     headers
         .insert(header::ACCEPT_ENCODING, accepted.unwrap_or(HeaderValue::from_static("identity")));
 }
 
-/// A header's comma-separated items, in lower case.
+/// Returns a header's comma-separated items, in lower case.
 fn items(headers: &HeaderMap, name: header::HeaderName) -> Vec<String> {
-    let values =
-        headers.get_all(name).into_iter().flat_map(|it| it.as_bytes().split(|&byte| byte == b','));
+    let values = headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
     values.map(|item| String::from_utf8_lossy(item.trim_ascii()).to_ascii_lowercase()).collect()
 }

@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::LazyConfigAcceptor;
 use url::Host;
 
-use crate::exchange::{Reply, whole};
+use crate::exchange::{Reply, buffered_reply};
 use crate::traffic::{Denial, Entry, Fault};
 use crate::{Gateway, limits};
 
@@ -38,7 +38,9 @@ impl Gateway {
         let opened = Arc::new(Mutex::new(None));
         let slot = opened.clone();
         let answer = service_fn(move |request: Request<_>| {
-            let (gateway, tunnel, slot) = (self.clone(), tunnel.clone(), slot.clone());
+            let gateway = self.clone();
+            let tunnel = tunnel.clone();
+            let slot = slot.clone();
             async move {
                 Ok::<_, Infallible>(match request.method() == Method::CONNECT && tunnel.is_none() {
                     true => gateway.open_tunnel(request, &mut lock(&slot)),
@@ -50,9 +52,9 @@ impl Gateway {
         builder.auto_date_header(false).max_buf_size(limits::HTTP_HEAD.bytes() as usize);
         let connection = builder.serve_connection(TokioIo::new(stream), answer).with_upgrades();
         Box::pin(async move {
-            // hyper answers what is not HTTP by itself.
+            // hyper itself answers whatever is not HTTP.
             let _ = connection.await;
-            // In this same task, so that it ends with its connection.
+            // The tunnel runs in this same task, so that it ends with its connection.
             let opened = lock(&opened).take();
             if let Some(tunnel) = opened {
                 tunnel.await;
@@ -64,7 +66,7 @@ impl Gateway {
         let target = target_of(&request, tunnel.as_ref());
         let url = target
             .as_ref()
-            .map_or_else(|_| as_written(&request, tunnel.as_ref()), Target::to_string);
+            .map_or_else(|_| url_as_written(&request, tunnel.as_ref()), Target::to_string);
         let (entry, counted) = self.begin(request.method(), &url);
         let exchange = async {
             let target = target?;
@@ -79,7 +81,9 @@ impl Gateway {
         reply
     }
 
-    /// Only a tunnel that fails is listed. In one that opens, each request is.
+    /// Answers a `CONNECT`, and puts the task that serves its tunnel in `opened`.
+    ///
+    /// Only a tunnel that fails is listed in the traffic. In one that opens, each request is.
     fn open_tunnel(
         self: Arc<Self>,
         request: Request<Incoming>,
@@ -99,11 +103,12 @@ impl Gateway {
                     let served = self.clone().intercept(hyper::upgrade::on(request), origin).await;
                     served.unwrap_or_else(|fault| drop(refuse(&self, fault)));
                 }));
-                whole(StatusCode::OK, Bytes::new())
+                buffered_reply(StatusCode::OK, Bytes::new())
             }
         }
     }
 
+    /// Answers the tool's TLS handshake as `origin`, and serves the requests inside the tunnel.
     async fn intercept(self: Arc<Self>, upgrade: OnUpgrade, origin: Origin) -> Result<(), Fault> {
         let stream = upgrade.await.map_err(|error| Fault::during("open the tunnel", &error))?;
         let hello = LazyConfigAcceptor::new(Default::default(), TokioIo::new(stream)).await;
@@ -117,7 +122,7 @@ impl Gateway {
         let named = hello
             .client_hello()
             .server_name()
-            .map(|it| it.trim_end_matches('.').to_ascii_lowercase());
+            .map(|name| name.trim_end_matches('.').to_ascii_lowercase());
         if named.as_deref() != expected {
             let named = named.map_or("no server".into(), excerpt);
             return Err(disagreement(format!(
@@ -131,25 +136,30 @@ impl Gateway {
         Ok(())
     }
 
-    /// Lists a request, and counts it against the limits.
+    /// Lists a request in the traffic, and counts it against the limits.
     fn begin(&self, method: &Method, url: &str) -> (Entry, Result<(), Denial>) {
-        let (most, rate) =
-            (self.rules.policy.max_requests.get(), self.rules.policy.max_requests_a_second.get());
-        let (entry, is_within) = self.traffic.begin(excerpt(method.as_str()), excerpt(url), most);
+        let max_requests = self.rules.policy.max_requests.get();
+        let rate = self.rules.policy.max_requests_a_second.get();
+        let (entry, is_within) =
+            self.traffic.begin(excerpt(method.as_str()), excerpt(url), max_requests);
         if !is_within {
-            return (entry, Err(Denial::over("max-requests", "it, like any later one, is", most)));
+            return (
+                entry,
+                Err(Denial::over_limit("max-requests", "it, like any later one, is", max_requests)),
+            );
         }
-        let mut recent = lock(&self.recent);
-        recent.retain(|then| then.elapsed() < Duration::from_secs(1));
-        if recent.len() >= rate as usize {
-            return (entry, Err(Denial::over(RATE_RULE, "this second's requests are", rate)));
+        let mut recent_requests = lock(&self.recent_requests);
+        recent_requests.retain(|then| then.elapsed() < Duration::from_secs(1));
+        if recent_requests.len() >= rate as usize {
+            return (entry, Err(Denial::over_limit(RATE_RULE, "this second's requests are", rate)));
         }
-        recent.push(Instant::now());
+        recent_requests.push(Instant::now());
         (entry, Ok(()))
     }
 }
 
-/// The tunnel, the request line and the `Host` header must all name one origin.
+/// Returns where a request goes. The tunnel, the request line and the `Host` header must all name
+/// one origin.
 fn target_of(request: &Request<Incoming>, tunnel: Option<&Origin>) -> Result<Target, Denial> {
     let is_absolute = request.uri().scheme().is_some();
     let is_path = tunnel.is_some()
@@ -162,9 +172,9 @@ fn target_of(request: &Request<Incoming>, tunnel: Option<&Origin>) -> Result<Tar
         return Err(malformed("HTTP/1.0 could not tell a cut response from a whole one"));
     }
     let target: Target =
-        as_written(request, tunnel).parse().map_err(|error| malformed(&format!("{error}")))?;
+        url_as_written(request, tunnel).parse().map_err(|error| malformed(&format!("{error}")))?;
     let origin = &target.origin;
-    if let Some(tunnel) = tunnel.filter(|it| *it != origin) {
+    if let Some(tunnel) = tunnel.filter(|tunnel| *tunnel != origin) {
         return Err(disagreement(format!("it is for {origin}, but the tunnel leads to {tunnel}")));
     }
     let hosts = Vec::from_iter(request.headers().get_all(header::HOST));
@@ -180,7 +190,8 @@ fn target_of(request: &Request<Incoming>, tunnel: Option<&Origin>) -> Result<Tar
     }
 }
 
-fn as_written(request: &Request<Incoming>, tunnel: Option<&Origin>) -> String {
+/// Returns a request's URL as the tool wrote it, after the tunnel's origin if it has no scheme.
+fn url_as_written(request: &Request<Incoming>, tunnel: Option<&Origin>) -> String {
     match tunnel.filter(|_| request.uri().scheme().is_none()) {
         Some(origin) => format!("{origin}{}", request.uri()),
         None => request.uri().to_string(),
@@ -195,6 +206,8 @@ fn disagreement(reason: String) -> Denial {
     Denial::new("agreement", reason)
 }
 
+/// Records `fault`, and returns the reply that tells the guest of it.
+///
 /// The guest learns only the rule's name. Addresses, patterns and remedies are for the caller.
 fn refusal(entry: &Entry, fault: &Fault) -> Reply {
     entry.record(fault);
@@ -207,7 +220,7 @@ fn refusal(entry: &Entry, fault: &Fault) -> Reply {
             (StatusCode::BAD_GATEWAY, "Ampoule's gateway got no answer from the server.\n".into())
         }
     };
-    let mut reply = whole(status, text.into());
+    let mut reply = buffered_reply(status, text.into());
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain"));
     reply
 }

@@ -26,15 +26,15 @@ pub struct Gateway {
     pub(crate) authority: Authority,
     pub(crate) upstream: Upstream,
     pub(crate) traffic: Traffic,
-    /// When the last second's requests came.
-    pub(crate) recent: Mutex<Vec<Instant>>,
-    /// Each connection holds a clone, until the last of its tasks is gone.
+    /// The times at which the last second's requests came.
+    pub(crate) recent_requests: Mutex<Vec<Instant>>,
+    /// Counts the connections: each holds a clone, until the last of its tasks is gone.
     pub(crate) connections: Arc<()>,
-    pub(crate) held_requests: Arc<Semaphore>,
-    pub(crate) held_responses: Arc<Semaphore>,
+    pub(crate) request_buffers: Arc<Semaphore>,
+    pub(crate) response_buffers: Arc<Semaphore>,
 }
 
-/// What leads a tool to the gateway, as `NAME=value`.
+/// Returns the environment variables that lead a tool to the gateway, as `NAME=value`.
 pub fn environment() -> impl Iterator<Item = String> {
     let proxies = PROXY_VARIABLES.map(|name| format!("{name}=http://{PROXY_ADDRESS}"));
     proxies
@@ -43,14 +43,16 @@ pub fn environment() -> impl Iterator<Item = String> {
 }
 
 impl Gateway {
-    /// `None` for an image that has no network.
+    /// Makes the gateway of one call, or returns `None` for an image that has no network.
+    ///
+    /// `allowed` holds the call's own egress rules, and each request is recorded in `traffic`.
     pub fn new(
         image: &VerifiedImage,
         allowed: Vec<EgressRule>,
         traffic: Traffic,
     ) -> Result<Option<Self>, GatewayError> {
-        let (tool, ceiling) =
-            (&image.manifest().tool.name, image.manifest().capabilities.egress.clone());
+        let tool = &image.manifest().tool.name;
+        let ceiling = image.manifest().capabilities.egress.clone();
         if ceiling.is_empty() || image.manifest().protocol == 1 {
             return match allowed.is_empty() {
                 true => Ok(None),
@@ -61,14 +63,14 @@ impl Gateway {
         let rules = Rules { ceiling, call: allowed, policy: policy.clone() };
         // A secret that this call could not use is not even read.
         let secrets = policy.secrets.iter().filter(|secret| {
-            secret.tools.as_ref().is_none_or(|it| it.contains(tool))
+            secret.tools.as_ref().is_none_or(|tools| tools.contains(tool))
                 && rules.check_origin(&secret.origin).is_ok()
         });
         let secrets = secrets.map(LoadedSecret::load).collect::<Result<_, _>>()?;
-        Self::with(rules, secrets, traffic).map(Some)
+        Self::from_parts(rules, secrets, traffic).map(Some)
     }
 
-    pub(crate) fn with(
+    pub(crate) fn from_parts(
         rules: Rules,
         secrets: Vec<LoadedSecret>,
         traffic: Traffic,
@@ -79,10 +81,10 @@ impl Gateway {
             rules,
             secrets,
             traffic,
-            recent: Mutex::default(),
+            recent_requests: Mutex::default(),
             connections: Arc::default(),
-            held_requests: Semaphore::new(limits::HELD_BODIES).into(),
-            held_responses: Semaphore::new(limits::HELD_BODIES).into(),
+            request_buffers: Semaphore::new(limits::HELD_BODIES).into(),
+            response_buffers: Semaphore::new(limits::HELD_BODIES).into(),
         })
     }
 
@@ -90,6 +92,7 @@ impl Gateway {
         Arc::strong_count(&self.connections) - 1
     }
 
+    /// Returns, in PEM, the certificate of this call's authority, which the guest must trust.
     pub fn certificate(&self) -> String {
         self.authority.pem()
     }

@@ -4,6 +4,7 @@
 //! A request passes through the modules in this order: `tunnels` takes connections off the guest's
 //! channel, `front` speaks proxy and TLS on them, `exchange` inspects the request and its response
 //! by `rules`, and `upstream` reaches the real server.
+#![deny(missing_docs)]
 
 mod address;
 mod authority;

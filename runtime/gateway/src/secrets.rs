@@ -1,4 +1,4 @@
-//! Headers that the guest never holds.
+//! Loads the secret headers that the guest never holds, and redacts their echoes from responses.
 
 use std::os::unix::ffi::OsStringExt;
 
@@ -12,15 +12,17 @@ use crate::{GatewayError, SecretFault, limits};
 
 const REDACTED: &[u8] = b"[redacted]";
 
-/// A shorter word is a label, such as `Bearer`, and would be found everywhere.
+/// The length of the shortest word of a secret that is redacted on its own. A shorter word is a
+/// label, such as `Bearer`, and would be found everywhere.
 const SHORTEST_WORD: usize = 8;
 
-/// Deliberately not `Debug`.
+/// A secret's header, ready to add to requests. It is deliberately not `Debug`.
 pub(crate) struct LoadedSecret {
     pub origin: Origin,
     pub name: HeaderName,
     pub header: HeaderValue,
-    /// The value without its prefix, and then its longer words: a file may hold `Bearer abc`.
+    /// The texts to redact: the value without its prefix, and then its longer words, since a file
+    /// may hold `Bearer abc`.
     needles: Vec<Vec<u8>>,
 }
 
@@ -43,28 +45,31 @@ impl LoadedSecret {
         };
         header.set_sensitive(true);
         let words =
-            value.split(|byte| b" ;,\"".contains(byte)).filter(|it| it.len() >= SHORTEST_WORD);
+            value.split(|byte| b" ;,\"".contains(byte)).filter(|word| word.len() >= SHORTEST_WORD);
         let mut needles: Vec<Vec<u8>> = words.chain([&value[..]]).map(Into::into).collect();
-        needles.sort_by_key(|it| std::cmp::Reverse(it.len()));
+        needles.sort_by_key(|needle| std::cmp::Reverse(needle.len()));
         Ok(Self { origin: secret.origin.clone(), name, header, needles })
     }
 
-    /// Replaces each literal echo, and returns how many there were.
+    /// Replaces each literal echo of the secret in `text`, and returns how many there were.
     pub fn redact(&self, text: &mut Vec<u8>) -> usize {
         self.needles.iter().map(|needle| replace_all(text, needle)).sum()
     }
 
-    /// A header whose very name echoes it is dropped.
+    /// Redacts the secret from `headers`, and returns how many echoes there were. A header whose
+    /// name echoes the secret is dropped.
     pub fn redact_headers(&self, headers: &mut HeaderMap) -> usize {
-        let is_in = |name: &[u8]| {
-            self.needles.iter().any(|it| memmem::find(name, &it.to_ascii_lowercase()).is_some())
+        let echoes_secret = |name: &[u8]| {
+            self.needles
+                .iter()
+                .any(|needle| memmem::find(name, &needle.to_ascii_lowercase()).is_some())
         };
         let mut count = 0;
         for (name, value) in &std::mem::take(headers) {
             let mut text = value.as_bytes().to_vec();
             count += self.redact(&mut text);
             match HeaderValue::from_bytes(&text) {
-                Ok(value) if !is_in(name.as_ref()) => _ = headers.append(name, value),
+                Ok(value) if !echoes_secret(name.as_ref()) => _ = headers.append(name, value),
                 _ => count += 1,
             }
         }
@@ -73,10 +78,13 @@ impl LoadedSecret {
 }
 
 fn replace_all(text: &mut Vec<u8>, needle: &[u8]) -> usize {
-    let (mut clean, mut copied, mut count) = (Vec::new(), 0, 0);
+    let mut clean = Vec::new();
+    let mut copied = 0;
+    let mut count = 0;
     for start in memmem::find_iter(text, needle) {
         clean.extend([&text[copied..start], REDACTED].concat());
-        (copied, count) = (start + needle.len(), count + 1);
+        copied = start + needle.len();
+        count += 1;
     }
     if count > 0 {
         clean.extend(&text[copied..]);

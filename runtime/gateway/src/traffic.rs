@@ -11,30 +11,37 @@ use serde::Serialize;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Exchange {
+    /// The request's method.
     pub method: String,
+    /// The request's URL, or a tunnel's `HOST:PORT`. A long one is cut short.
     pub url: String,
-    /// The one that was checked, and then connected to.
+    /// The server's address, which was checked and then connected to.
     pub address: Option<SocketAddr>,
-    /// The server's.
+    /// The status that the server answered with.
     pub status: Option<u16>,
+    /// The length of the request's body.
     pub request_bytes: u64,
+    /// The length of the response's body, as far as it was passed to the guest.
     pub response_bytes: u64,
     /// The names of the headers that the gateway added.
     pub secrets: Vec<String>,
     /// How often a secret was cut out of the response.
     pub redactions: usize,
-    /// The whole response was passed on.
+    /// Whether the whole response was passed on.
     pub complete: bool,
+    /// Why the gateway denied the request or its response, if it did.
     pub denied: Option<Denial>,
     /// Why a request that was allowed got no whole answer.
     pub error: Option<String>,
 }
 
+/// Why the gateway denied a request or a response.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Denial {
-    /// A stable name for programs.
+    /// The name of the rule that denied it. The name is stable, so programs can match on it.
     pub rule: &'static str,
+    /// What broke the rule, in words for a person.
     pub reason: String,
     /// The flag or policy line that would allow it, where one would.
     pub remedy: Option<String>,
@@ -45,13 +52,13 @@ impl Denial {
         Self { rule, reason: reason.into(), remedy: None }
     }
 
-    pub(crate) fn unless(self, remedy: impl Into<String>) -> Self {
+    pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {
         Self { remedy: Some(remedy.into()), ..self }
     }
 
-    pub(crate) fn over(rule: &'static str, what: &str, limit: impl fmt::Display) -> Self {
+    pub(crate) fn over_limit(rule: &'static str, what: &str, limit: impl fmt::Display) -> Self {
         Self::new(rule, format!("{what} over the limit of {limit}"))
-            .unless(format!("raise `{rule}` in the policy's [egress]"))
+            .with_remedy(format!("raise `{rule}` in the policy's [egress]"))
     }
 }
 
@@ -71,7 +78,8 @@ impl From<Denial> for Fault {
 }
 
 impl Fault {
-    /// With every cause, since an outer error often says only that there was one.
+    /// Returns the failure of `activity`. Its text has every cause, since an outer error often says
+    /// only that there was one.
     pub fn during(activity: &str, error: &(dyn std::error::Error + 'static)) -> Self {
         let causes = std::iter::successors(Some(error), |error| error.source());
         let text =
@@ -84,21 +92,24 @@ impl Fault {
 #[derive(Debug, Clone, Default)]
 pub struct Traffic(Arc<Mutex<Vec<Exchange>>>);
 
-/// One line of the [`Traffic`], or with no index a request past its limit.
+/// A handle on one exchange in the [`Traffic`]. It has no index if the request is past the limit
+/// and so is not listed.
 #[derive(Clone)]
 pub(crate) struct Entry(Traffic, Option<usize>);
 
 impl Traffic {
+    /// Returns a copy of the exchanges so far.
     pub fn exchanges(&self) -> Vec<Exchange> {
         lock(&self.0).clone()
     }
 
-    /// Also says whether it is within `limit`. The first that is not is listed, and no later one.
+    /// Lists a request, and says whether it is within `limit`. The first request that is not is
+    /// listed, and no later one.
     pub(crate) fn begin(&self, method: String, url: String, limit: u32) -> (Entry, bool) {
-        let mut all = lock(&self.0);
-        let index = Some(all.len()).filter(|index| *index <= limit as usize);
-        all.extend(index.map(|_| Exchange { method, url, ..Exchange::default() }));
-        (Entry(self.clone(), index), all.len() <= limit as usize)
+        let mut exchanges = lock(&self.0);
+        let index = Some(exchanges.len()).filter(|index| *index <= limit as usize);
+        exchanges.extend(index.map(|_| Exchange { method, url, ..Exchange::default() }));
+        (Entry(self.clone(), index), exchanges.len() <= limit as usize)
     }
 }
 
@@ -123,13 +134,13 @@ impl Entry {
 }
 
 impl Exchange {
-    /// What a person should be told, if the request did not go through.
+    /// Returns what a person should be told, if the request did not go through.
     pub fn explanation(&self) -> Option<String> {
         let Self { method, url, .. } = self;
         let Some(Denial { rule, reason, remedy }) = &self.denied else {
             return self.error.as_ref().map(|error| format!("{method} {url} failed: {error}"));
         };
-        let hint = remedy.as_ref().map(|it| format!("\n  hint: to allow it, {it}"));
+        let hint = remedy.as_ref().map(|remedy| format!("\n  hint: to allow it, {remedy}"));
         Some(format!("denied {method} {url} ({rule}): {reason}{}", hint.unwrap_or_default()))
     }
 }

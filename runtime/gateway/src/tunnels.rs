@@ -18,30 +18,34 @@ use tokio::task::JoinSet;
 
 use crate::Gateway;
 
-/// Only the gateway's thread can free a forgotten connection, and the guest can stall that thread.
+/// The most connections that may exist, counting those that the guest has forgotten. Only the
+/// gateway's thread can free a forgotten connection, and the guest can stall that thread.
 const MAX_LINGERING: usize = 16 * MAX_TUNNELS;
-/// For the gateway's thread to stop, once the call is over.
-const WIND_DOWN: Duration = Duration::from_millis(200);
+/// How long to wait for the gateway's thread to stop, once the call is over.
+const STOP_TIMEOUT: Duration = Duration::from_millis(200);
 
-type Reply = Arc<dyn Fn(u32, Flow) + Send + Sync>;
+type SendToGuest = Arc<dyn Fn(u32, Flow) + Send + Sync>;
 
+/// A running gateway, and the guest's connections to it.
+///
 /// Dropping it ends the gateway, and every connection that it has open.
 pub struct Tunnels {
     gateway: Arc<Gateway>,
     runtime: Handle,
-    reply: Reply,
+    reply: SendToGuest,
     open: BTreeMap<u32, Tunnel>,
     running: Option<oneshot::Sender<()>>,
     stopped: mpsc::Receiver<()>,
 }
 
 struct Tunnel {
-    state: Arc<State>,
+    state: Arc<TunnelState>,
     _tasks: JoinSet<()>,
 }
 
-struct State {
-    /// From the guest, and whether that is all. Bytes, since tiny frames must cost no more.
+struct TunnelState {
+    /// The bytes from the guest, and whether it has sent its last. They are not kept as frames,
+    /// since tiny frames must cost no more memory.
     inbox: std::sync::Mutex<(Vec<u8>, bool)>,
     arrived: Notify,
     unacknowledged: AtomicUsize,
@@ -51,13 +55,17 @@ struct State {
 }
 
 impl Tunnels {
-    /// `reply` may block: only this call's gateway then waits.
+    /// Starts `gateway` on a thread of its own.
+    ///
+    /// `reply` sends the guest a frame of the numbered connection. It may block: only this call's
+    /// gateway then waits.
     pub fn start(
         gateway: Gateway,
         reply: impl Fn(u32, Flow) + Send + Sync + 'static,
     ) -> io::Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(4).build()?;
-        let (handle, (running, dropped)) = (runtime.handle().clone(), oneshot::channel());
+        let handle = runtime.handle().clone();
+        let (running, dropped) = oneshot::channel();
         let (stopping, stopped) = mpsc::channel();
         thread::Builder::new().name("gateway".into()).spawn(move || {
             let _ = runtime.block_on(dropped);
@@ -65,7 +73,8 @@ impl Tunnels {
             runtime.shutdown_background();
             drop(stopping);
         })?;
-        let (gateway, reply) = (gateway.into(), Arc::new(reply));
+        let gateway = gateway.into();
+        let reply = Arc::new(reply);
         Ok(Self {
             gateway,
             runtime: handle,
@@ -76,7 +85,8 @@ impl Tunnels {
         })
     }
 
-    /// Never blocks. An error is the guest's breach of the protocol.
+    /// Handles a frame that the guest sent on connection `number`, without ever blocking. An error
+    /// is the guest's breach of the protocol.
     pub fn receive(&mut self, number: u32, flow: Flow) -> Result<(), &'static str> {
         let state = match (self.open.get(&number), &flow) {
             (None, Flow::Open)
@@ -112,18 +122,19 @@ impl Tunnels {
     }
 
     fn connect(&self, number: u32) -> Tunnel {
-        let state = Arc::new(State {
+        let state = Arc::new(TunnelState {
             inbox: Default::default(),
             arrived: Notify::new(),
             unacknowledged: AtomicUsize::new(0),
             credit: Semaphore::new(TUNNEL_WINDOW),
             _counted: self.gateway.connections.clone(),
         });
-        let (ours, gateways) = tokio::io::duplex(MAX_CHUNK);
-        let (reader, writer) = tokio::io::split(ours);
-        let (reply, mut tasks) = (self.reply.clone(), JoinSet::new());
+        let (guest_end, gateway_end) = tokio::io::duplex(MAX_CHUNK);
+        let (reader, writer) = tokio::io::split(guest_end);
+        let reply = self.reply.clone();
+        let mut tasks = JoinSet::new();
         let reply = move |flow| reply(number, flow);
-        tasks.spawn_on(self.gateway.clone().serve(gateways, None), &self.runtime);
+        tasks.spawn_on(self.gateway.clone().serve(gateway_end, None), &self.runtime);
         tasks.spawn_on(to_gateway(state.clone(), writer, reply.clone()), &self.runtime);
         tasks.spawn_on(to_guest(state.clone(), reader, reply), &self.runtime);
         Tunnel { state, _tasks: tasks }
@@ -133,11 +144,15 @@ impl Tunnels {
 impl Drop for Tunnels {
     fn drop(&mut self) {
         self.running = None;
-        let _ = self.stopped.recv_timeout(WIND_DOWN);
+        let _ = self.stopped.recv_timeout(STOP_TIMEOUT);
     }
 }
 
-async fn to_gateway(state: Arc<State>, mut gateway: WriteHalf<DuplexStream>, reply: impl Fn(Flow)) {
+async fn to_gateway(
+    state: Arc<TunnelState>,
+    mut gateway: WriteHalf<DuplexStream>,
+    reply: impl Fn(Flow),
+) {
     loop {
         state.arrived.notified().await;
         let (data, has_ended) = {
@@ -156,7 +171,11 @@ async fn to_gateway(state: Arc<State>, mut gateway: WriteHalf<DuplexStream>, rep
     }
 }
 
-async fn to_guest(state: Arc<State>, mut gateway: ReadHalf<DuplexStream>, reply: impl Fn(Flow)) {
+async fn to_guest(
+    state: Arc<TunnelState>,
+    mut gateway: ReadHalf<DuplexStream>,
+    reply: impl Fn(Flow),
+) {
     let mut buffer = vec![0; MAX_CHUNK];
     while let Ok(length @ 1..) = gateway.read(&mut buffer).await
         && let Ok(room) = state.credit.acquire_many(length as u32).await
@@ -176,7 +195,7 @@ mod tests {
 
     fn refusal(frames: impl IntoIterator<Item = (u32, Flow)>) -> Option<&'static str> {
         let rules = Rules { ceiling: vec![], call: vec![], policy: EgressPolicy::default().into() };
-        let gateway = Gateway::with(rules, Vec::new(), Default::default()).unwrap();
+        let gateway = Gateway::from_parts(rules, Vec::new(), Default::default()).unwrap();
         // A gateway that is stuck in its first reply acknowledges nothing more.
         let (_release, stuck) = mpsc::channel::<()>();
         let stuck = std::sync::Mutex::new(stuck);
@@ -187,7 +206,7 @@ mod tests {
     #[test]
     fn a_guest_is_held_to_its_connections_and_their_windows() {
         let after_opening =
-            |flows: Vec<Flow>| refusal([Flow::Open].into_iter().chain(flows).map(|it| (1, it)));
+            |flows: Vec<Flow>| refusal([Flow::Open].into_iter().chain(flows).map(|flow| (1, flow)));
         let chunk = Flow::Data(Bytes::from(vec![0; MAX_CHUNK]));
         assert_eq!(after_opening(vec![chunk.clone(); 4]), None);
         assert_eq!(after_opening(vec![chunk; 9]), Some("it sent more than a connection's window"));
@@ -200,7 +219,8 @@ mod tests {
             .flat_map(|number| [(number, Flow::Open), (number, Flow::End), (number, Flow::Forget)]);
         let stalling = [(0, Flow::Open), (0, Flow::Data(Bytes::from(*b"x")))];
         assert!(
-            refusal(stalling.into_iter().chain(churn)).is_some_and(|it| it.contains("too many"))
+            refusal(stalling.into_iter().chain(churn))
+                .is_some_and(|reason| reason.contains("too many"))
         );
         let opening = |count| refusal((0..count).map(|number| (number, Flow::Open)));
         assert_eq!(

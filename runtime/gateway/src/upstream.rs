@@ -27,7 +27,7 @@ use tokio_rustls::TlsConnector;
 use url::Host;
 
 use crate::address::{barred_as, destination};
-use crate::authority::bare;
+use crate::authority::unbracketed;
 use crate::traffic::{Denial, Fault};
 use crate::{GatewayError, limits};
 
@@ -40,7 +40,7 @@ static HOST_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// Dropping it closes the connection, whatever is still unsent.
+/// An HTTP connection to a server. Dropping it closes the connection, whatever is still unsent.
 pub(crate) struct Connection {
     pub sender: SendRequest<Full<Bytes>>,
     _driver: JoinSet<hyper::Result<()>>,
@@ -48,12 +48,12 @@ pub(crate) struct Connection {
 
 pub(crate) struct Upstream {
     policy: Arc<EgressPolicy>,
-    own_roots: RootCertStore,
+    policy_roots: RootCertStore,
 }
 
 impl Upstream {
     pub fn new(policy: Arc<EgressPolicy>) -> Result<Self, GatewayError> {
-        let mut own_roots = RootCertStore::empty();
+        let mut policy_roots = RootCertStore::empty();
         for path in &policy.roots {
             let text = files::read_text(path, ampoule_admission::limits::TRUSTED_ROOT);
             let text = text.map_err(|source| GatewayError::UnreadableRoots { source })?;
@@ -61,63 +61,67 @@ impl Upstream {
             let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
             let certificates =
                 certificates.map(|block| CertificateDer::from(block.into_contents()));
-            if !matches!(own_roots.add_parsable_certificates(certificates), (1.., 0)) {
+            if !matches!(policy_roots.add_parsable_certificates(certificates), (1.., 0)) {
                 return Err(GatewayError::NotCertificates { path: path.clone() });
             }
         }
-        Ok(Self { policy, own_roots })
+        Ok(Self { policy, policy_roots })
     }
 
+    /// Connects to `origin`, and also returns the address that was dialled.
+    ///
     /// Each request gets a connection of its own, so none can be mistaken for part of another.
     pub async fn connect(&self, origin: &Origin) -> Result<(Connection, SocketAddr), Fault> {
         let look_up = |name: String| async move {
-            Ok(tokio::net::lookup_host((name, 0)).await?.map(|it| it.ip()).collect())
+            Ok(tokio::net::lookup_host((name, 0)).await?.map(|address| address.ip()).collect())
         };
         let (mut stream, address) = dial(&self.policy, origin, look_up).await?;
         if origin.is_tls {
             let secured = self.secure(&origin.host, stream).await;
-            stream = secured.map_err(|error| match error.get_ref().and_then(|it| it.downcast_ref()) {
+            stream = secured.map_err(|error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(cause)) => {
                     let reason = format!("the server's certificate is not valid: {cause}");
                     let denial = Denial::new("certificate", ampoule_base::text::excerpt(reason));
-                    denial.unless("have the server mended, or add its CA to `roots` in the policy's [egress]").into()
+                    denial.with_remedy("have the server mended, or add its CA to `roots` in the policy's [egress]").into()
                 }
                 _ => Fault::during("start TLS with the server", &error),
             })?;
         }
         Ok((
-            speak_http(stream).await.map_err(|it| Fault::during("reach the server", &it))?,
+            speak_http(stream).await.map_err(|error| Fault::during("reach the server", &error))?,
             address,
         ))
     }
 
     async fn secure(&self, host: &Host, stream: Box<dyn Stream>) -> io::Result<Box<dyn Stream>> {
         let mut roots = HOST_ROOTS.clone();
-        roots.extend(self.own_roots.roots.iter().cloned());
+        roots.extend(self.policy_roots.roots.iter().cloned());
         let mut config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()
             .map_err(io::Error::other)?
             .with_root_certificates(roots)
             .with_no_client_auth();
         config.alpn_protocols = vec![b"http/1.1".into()];
-        let name = ServerName::try_from(bare(host)).map_err(io::Error::other)?;
+        let name = ServerName::try_from(unbracketed(host)).map_err(io::Error::other)?;
         Ok(Box::new(TlsConnector::from(Arc::new(config)).connect(name, stream).await?))
     }
 }
 
+/// Connects to the first of `origin`'s addresses that the policy allows and that answers.
 async fn dial<F: Future<Output = io::Result<Vec<IpAddr>>>>(
     policy: &EgressPolicy,
     origin: &Origin,
     look_up: impl FnOnce(String) -> F,
 ) -> Result<(Box<dyn Stream>, SocketAddr), Fault> {
     let addresses = match &origin.host {
-        Host::Domain(name) => {
-            look_up(name.clone()).await.map_err(|it| Fault::during("look up the name", &it))?
-        }
+        Host::Domain(name) => look_up(name.clone())
+            .await
+            .map_err(|error| Fault::during("look up the name", &error))?,
         Host::Ipv4(address) => vec![(*address).into()],
         Host::Ipv6(address) => vec![(*address).into()],
     };
-    let (mut denial, mut failure) = (None, None);
+    let mut denial = None;
+    let mut failure = None;
     for address in addresses {
         if let Some(class) = barred_as(address, &policy.allow_addresses) {
             let remedy = format!(
@@ -125,7 +129,7 @@ async fn dial<F: Future<Output = io::Result<Vec<IpAddr>>>>(
                 destination(address)
             );
             denial.get_or_insert(
-                Denial::new("address", format!("{address} is {class}")).unless(remedy),
+                Denial::new("address", format!("{address} is {class}")).with_remedy(remedy),
             );
             continue;
         }
@@ -142,6 +146,8 @@ async fn dial<F: Future<Output = io::Result<Vec<IpAddr>>>>(
         .unwrap_or(Fault::Failed("the name has no address".into())))
 }
 
+/// Opens a stream to `address`, through `proxy` if there is one.
+///
 /// A proxy too is given the address, so that it cannot come to another by a second look-up.
 async fn open(proxy: Option<&UpstreamProxy>, address: SocketAddr) -> io::Result<Box<dyn Stream>> {
     let Some(UpstreamProxy(proxy)) = proxy else {
@@ -149,8 +155,8 @@ async fn open(proxy: Option<&UpstreamProxy>, address: SocketAddr) -> io::Result<
         return stream.set_nodelay(true).map(|()| Box::new(stream) as _);
     };
     let through_proxy = async {
-        let (host, port) =
-            (proxy.host().map(|it| bare(&it.to_owned())), proxy.port().unwrap_or(80));
+        let host = proxy.host().map(|host| unbracketed(&host.to_owned()));
+        let port = proxy.port().unwrap_or(80);
         let stream = TcpStream::connect((host.unwrap_or_default(), port)).await?;
         let mut request = Request::connect(address.to_string()).header(HOST, address.to_string());
         if !proxy.username().is_empty() {
@@ -165,8 +171,9 @@ async fn open(proxy: Option<&UpstreamProxy>, address: SocketAddr) -> io::Result<
         }
         Ok::<_, Box<dyn std::error::Error>>(TokioIo::new(hyper::upgrade::on(response).await?))
     };
-    let tunnel =
-        through_proxy.await.map_err(|it| io::Error::other(format!("the policy's proxy: {it}")));
+    let tunnel = through_proxy
+        .await
+        .map_err(|error| io::Error::other(format!("the policy's proxy: {error}")));
     Ok(Box::new(tunnel?))
 }
 
@@ -197,7 +204,7 @@ mod tests {
         let origin = format!("http://changing.test:{port}").parse().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let dial_with = |answer: &[&str]| {
-            let answer = answer.iter().map(|it| it.parse().unwrap()).collect();
+            let answer = answer.iter().map(|address| address.parse().unwrap()).collect();
             runtime
                 .block_on(dial(&policy, &origin, |_| async { Ok(answer) }))
                 .map(|(_, address)| address)

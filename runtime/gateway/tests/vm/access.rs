@@ -1,4 +1,4 @@
-//! Where a request may go.
+//! Tests where a request may go.
 
 use std::net::TcpStream;
 use std::sync::{Arc, Mutex};
@@ -54,10 +54,8 @@ fn curl_gives_what_it_gives_outside_a_vm() {
 
 #[test]
 fn more_connections_than_the_channel_carries_take_turns() {
-    let (host, server) = (
-        Egress::with(""),
-        Server::http(|request| response("200 OK", format!("{}\n", request.path()))),
-    );
+    let host = Egress::with("");
+    let server = Server::http(|request| response("200 OK", format!("{}\n", request.path())));
     let arguments = ["--parallel", "--parallel-immediate", &server.url("/[10-49]")];
     let fetched = host.curl(&[&server.authority], &arguments).went(&["ok"; 40]);
     let mut lines: Vec<_> = fetched.ran.text().lines().collect();
@@ -67,13 +65,15 @@ fn more_connections_than_the_channel_carries_take_turns() {
 
 #[test]
 fn nothing_is_reachable_by_default_and_the_flag_is_named() {
-    let (host, secure, plain) = (Egress::with(""), Server::https(hello), Server::http(hello));
+    let host = Egress::with("");
+    let secure = Server::https(hello);
+    let plain = Server::http(hello);
     for server in [&secure, &plain] {
         let flag = format!("pass `--allow-host {}`", server.authority);
         host.curl(&[], &[&server.url("/")]).went(&["call"]).said(&flag);
-        // Another port, and so another server.
+        // Another port is another server.
         host.curl(&["localhost", "localhost:1"], &[&server.url("/")]).went(&["call"]);
-        // Round the proxy there is only the guest's own loopback.
+        // A request that skips the proxy reaches only the guest's own loopback.
         assert_eq!(
             host.curl(&[&server.authority], &["--noproxy", "*", &server.url("/")])
                 .went(&[])
@@ -101,27 +101,32 @@ fn an_empty_allow_list_allows_nothing() {
 #[test]
 fn a_request_must_fit_the_image_the_policy_and_the_call() {
     let server = Server::https(hello);
-    let (at, url) = (&server.authority, |path| server.url(path));
-    let host = Egress::with(&format!("allow = ['{at}/v1', 'GET {at}/v2']"));
+    let authority = &server.authority;
+    let url = |path| server.url(path);
+    let host = Egress::with(&format!("allow = ['{authority}/v1', 'GET {authority}/v2']"));
     let paths =
         ["/v1/a", "/v1/b", "/v2/a", "/v3", "/v1/a/../../v3", "/v1/a/%2e%2e%2f%2e%2e%2fv3"].map(url);
     let arguments = [&["--path-as-is"][..], &paths.each_ref().map(String::as_str)].concat();
-    host.curl(&[&format!("{at}/v1/a"), &format!("{at}/v2")], &arguments)
+    host.curl(&[&format!("{authority}/v1/a"), &format!("{authority}/v2")], &arguments)
         .went(&["ok", "call", "ok", "policy", "policy", "policy"])
-        .said(&format!("pass `--allow-host 'GET {at}/v1/b'`"))
-        .said(&format!("add \"GET {at}/v3\" to `allow` in the policy's [egress]"));
+        .said(&format!("pass `--allow-host 'GET {authority}/v1/b'`"))
+        .said(&format!("add \"GET {authority}/v3\" to `allow` in the policy's [egress]"));
     let smuggling = ["-X", "GET", "-d", "DELETE /v2/a HTTP/1.1\r\n\r\n", &url("/v2/a")];
-    host.curl(&[at], &smuggling).went(&["protocol"]).said("takes no body");
-    host.curl(&[at], &["--http1.0", &url("/v2/a")]).went(&["protocol"]).said("HTTP/1.0");
-    host.curl(&[at], &["-X", "DELETE", &url("/v2/a")]).went(&["policy"]);
-    host.curl(&[at], &["-H", "X-HTTP-Method-Override: DELETE", &url("/v2/a")]).went(&["ok"]);
-    assert!(server.received().iter().all(|it| it.header("x-http-method-override").is_none()));
+    host.curl(&[authority], &smuggling).went(&["protocol"]).said("takes no body");
+    host.curl(&[authority], &["--http1.0", &url("/v2/a")]).went(&["protocol"]).said("HTTP/1.0");
+    host.curl(&[authority], &["-X", "DELETE", &url("/v2/a")]).went(&["policy"]);
+    host.curl(&[authority], &["-H", "X-HTTP-Method-Override: DELETE", &url("/v2/a")]).went(&["ok"]);
+    assert!(
+        server.received().iter().all(|request| request.header("x-http-method-override").is_none())
+    );
     assert_eq!(server.received().len(), 3);
 
     host.0.copy(SHARED.stock("curl"), "narrow");
-    host.0.repack("narrow", "manifest.json", |it| replace(it, "\"*:*\"", "\"*.example.org\""));
+    host.0.repack("narrow", "manifest.json", |manifest| {
+        replace(manifest, "\"*:*\"", "\"*.example.org\"")
+    });
     host.0.vouch_for("narrow");
-    let options = format!("--report report.json --allow-host {at}");
+    let options = format!("--report report.json --allow-host {authority}");
     host.fetched(host.0.run("./narrow", &options, &[&url("/v1/a")]).ran())
         .went(&["image"])
         .said("in the recipe");
@@ -130,7 +135,8 @@ fn a_request_must_fit_the_image_the_policy_and_the_call() {
 
 #[test]
 fn loopback_is_denied_until_the_policy_names_it() {
-    let (host, server) = (Egress::with(""), Server::http(hello));
+    let host = Egress::with("");
+    let server = Server::http(hello);
     host.0.edit("home/policy.toml", "allow-addresses = ['127.0.0.1']", "");
     let number = server.url("/").replace("localhost", "2130706433");
     let fetched = host.curl(&["*:*"], &[&number, &server.url("/")]).went(&["address"; 2]);
@@ -141,8 +147,9 @@ fn loopback_is_denied_until_the_policy_names_it() {
 
 #[test]
 fn the_real_servers_certificate_is_verified() {
-    let (host, server, impostor) =
-        (Egress::with(""), Server::https(hello), Server::start(Some(&["other.test"]), hello));
+    let host = Egress::with("");
+    let server = Server::https(hello);
+    let impostor = Server::start(Some(&["other.test"]), hello);
     // `--insecure` concerns only the gateway's own certificate.
     host.curl(&["localhost:*"], &["--insecure", &impostor.url("/")])
         .went(&["certificate"])
@@ -153,7 +160,7 @@ fn the_real_servers_certificate_is_verified() {
         .said("add its CA to `roots`");
     assert!(server.received().is_empty() && impostor.received().is_empty());
 
-    // Among the host's own roots, it needs no word in the policy.
+    // A CA among the host's own roots need not be named in the policy.
     let ran = host
         .command(&["localhost:*"], &[&server.url("/")])
         .env("SSL_CERT_FILE", host.0.path("home/tests.pem"))
@@ -163,7 +170,9 @@ fn the_real_servers_certificate_is_verified() {
 
 #[test]
 fn the_tunnel_the_tls_name_and_the_host_header_must_agree() {
-    let (host, secure, plain) = (Egress::with(""), Server::https(hello), Server::http(hello));
+    let host = Egress::with("");
+    let secure = Server::https(hello);
+    let plain = Server::http(hello);
     for server in [&secure, &plain] {
         let fronted = ["-H", "Host: hidden.test", &server.url("/")];
         host.curl(&["*:*"], &fronted)
@@ -184,14 +193,17 @@ fn the_tunnel_the_tls_name_and_the_host_header_must_agree() {
 
 #[test]
 fn an_upstream_proxy_is_given_the_address_that_was_checked() {
-    let (server, heard) = (Server::https(hello), Arc::new(Mutex::new(String::new())));
-    let (address, log) = (server.authority.replace("localhost", "127.0.0.1"), heard.clone());
+    let server = Server::https(hello);
+    let heard = Arc::new(Mutex::new(String::new()));
+    let address = server.authority.replace("localhost", "127.0.0.1");
+    let log = heard.clone();
     let only_destination = address.clone();
     let proxy = serve(move |head, client| {
         *log.lock().unwrap() = head.into();
         let server = TcpStream::connect(&only_destination).unwrap();
         std::io::Write::write_all(client, b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
-        let (mut from, mut to) = (client.try_clone().unwrap(), server.try_clone().unwrap());
+        let mut from = client.try_clone().unwrap();
+        let mut to = server.try_clone().unwrap();
         std::thread::spawn(move || std::io::copy(&mut from, &mut to));
         let _ = std::io::copy(&mut &server, client);
     });

@@ -1,17 +1,16 @@
-//! What a request or a response may hold.
+//! Tests what a request or a response may hold.
 
 use ampoule_test_support::host::*;
 
 #[test]
 fn a_pattern_stops_a_request_before_the_server_sees_it() {
     let places = "['url', 'request-headers', 'request-body']";
-    let (host, server) = (
-        Egress::with(&format!(
-            "[[egress.deny]]\npattern = 'top secret|/admin/keys|^AKIA'\nin = {places}"
-        )),
-        Server::https(hello),
-    );
-    let (allowed, url) = (&[&*server.authority], server.url("/"));
+    let host = Egress::with(&format!(
+        "[[egress.deny]]\npattern = 'top secret|/admin/keys|^AKIA'\nin = {places}"
+    ));
+    let server = Server::https(hello);
+    let allowed = &[&*server.authority];
+    let url = server.url("/");
     host.curl(allowed, &[&server.url("/?q=top+s%65cret")])
         .went(&["pattern"])
         .said("the URL matches deny pattern 1");
@@ -87,8 +86,8 @@ fn only_the_listed_content_types_pass() {
         "/both" => response("200 OK\r\nContent-Type: text/plain\r\nContent-Type: image/png", "x"),
         path => response(&format!("200 OK\r\nContent-Type: {}; charset=utf-8", &path[1..]), "x"),
     });
-    let (host, allowed) =
-        (Egress::with("content-types = ['application/json', 'text/*']"), &[&*server.authority]);
+    let host = Egress::with("content-types = ['application/json', 'text/*']");
+    let allowed = &[&*server.authority];
     host.curl(
         allowed,
         &[&server.url("/{Application/JSON,text/csv,empty,image/png,none,both,list}")],
@@ -106,8 +105,8 @@ fn sizes_are_limited_and_a_cut_response_is_not_a_success() {
         "/unstated" => [&b"HTTP/1.1 200 OK\r\n\r\n"[..], &[b'x'; 3_000_000]].concat(),
         path => response("200 OK", vec![b'x'; path[1..].parse().unwrap()]),
     });
-    let (host, allowed) =
-        (Egress::with("max-request-size = '5B'\nmax-response-size = '1MB'"), &[&*server.authority]);
+    let host = Egress::with("max-request-size = '5B'\nmax-response-size = '1MB'");
+    let allowed = &[&*server.authority];
     host.curl(allowed, &[&server.url("/{1000000,1000001}")])
         .went(&["ok", "max-response-size"])
         .said("raise `max-response-size`");
@@ -121,7 +120,8 @@ fn sizes_are_limited_and_a_cut_response_is_not_a_success() {
 #[test]
 fn count_and_rate_are_limited() {
     let server = Server::http(hello);
-    let (allowed, url) = (&[&*server.authority], server.url("/[1-50]"));
+    let allowed = &[&*server.authority];
+    let url = server.url("/[1-50]");
     Egress::with("max-requests = 2").curl(allowed, &[&url]).went(&["ok", "ok", "max-requests"]);
     assert_eq!(server.received().len(), 2);
 

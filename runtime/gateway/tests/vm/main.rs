@@ -1,5 +1,5 @@
-//! Real curl in a real VM, against servers on loopback.
-//! They need images and programs that `cargo xtask test` builds and installs.
+//! Tests the gateway with real curl in a real VM, against servers on loopback. The tests need
+//! images and programs that `cargo xtask test` builds and installs.
 #![allow(clippy::unwrap_used)]
 
 mod access;

@@ -1,4 +1,4 @@
-//! Secrets reach one origin, and nothing else.
+//! Tests that a secret reaches one origin, and nothing else.
 
 use ampoule_test_support::host::*;
 
@@ -51,7 +51,8 @@ fn a_redirect_takes_no_secret_along_and_cannot_leave_the_list() {
     let elsewhere = Server::https(hello);
     let location = format!("302 Found\r\nLocation: {}", elsewhere.url("/"));
     let server = Server::https(move |_| response(&location, ""));
-    let (host, url) = (with_secret_for(&server, ""), server.url("/"));
+    let host = with_secret_for(&server, "");
+    let url = server.url("/");
     let arguments = ["--location-trusted", &url];
     host.curl(&[&server.authority], &arguments).went(&["ok", "call"]);
     assert!(elsewhere.received().is_empty());
@@ -62,8 +63,10 @@ fn a_redirect_takes_no_secret_along_and_cannot_leave_the_list() {
 #[test]
 fn a_secret_can_come_from_a_variable_and_be_kept_from_a_tool() {
     let server = Server::https(hello);
-    let (host, url) = (with_secret_for(&server, "tools = ['curl']"), server.url("/"));
-    let (allowed, arguments) = ([&*server.authority], [&*url]);
+    let host = with_secret_for(&server, "tools = ['curl']");
+    let url = server.url("/");
+    let allowed = [&*server.authority];
+    let arguments = [&*url];
     host.0.edit("home/policy.toml", "file = 'token'", "variable = 'API_TOKEN'");
     host.command(&allowed, &arguments).fails(125, "is unusable: set the variable API_TOKEN");
     let ran = host
@@ -74,8 +77,9 @@ fn a_secret_can_come_from_a_variable_and_be_kept_from_a_tool() {
     host.command(&allowed, &arguments).env("API_TOKEN", TOKEN).passes();
     host.0.edit("home/policy.toml", "['curl']", "['wget']");
     host.command(&allowed, &arguments).passes();
-    let had_it = server.received().iter().map(|it| it.head.contains(TOKEN)).collect::<Vec<_>>();
-    assert_eq!(had_it, [true, false]);
+    let had_token =
+        server.received().iter().map(|request| request.head.contains(TOKEN)).collect::<Vec<_>>();
+    assert_eq!(had_token, [true, false]);
 }
 
 #[test]

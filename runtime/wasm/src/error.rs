@@ -40,7 +40,7 @@ pub enum WasmError {
     MisplacedFile {
         /// Its path in the image.
         path: String,
-        /// The file system's complaint.
+        /// The file system's reason for refusing it.
         reason: &'static str,
     },
     /// The image's root could not be unpacked.

@@ -13,7 +13,7 @@ pub(crate) enum Stop {
     Abandoned,
 }
 
-/// A function's failure: one that the module is told of, or one that ends it.
+/// A WASI function's failure: one that the module is told of, or one that ends it.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
     Error(Errno),

@@ -14,7 +14,7 @@ use crate::wasi::{FUNCTIONS, Process};
 
 const AREA_BYTES: u64 = 16 << 10;
 const MEMORY_BYTES: usize = 8 << 10;
-/// These are at the start of the module's memory, so that random calls often name a real file.
+/// The paths at the start of the module's memory, so that random calls often name a real file.
 const PATHS: [&str; 12] = [
     "tmp",
     "output",
@@ -30,7 +30,8 @@ const PATHS: [&str; 12] = [
     "dev/zero",
 ];
 const PATH_SLOT: usize = 16;
-/// Buffers for reads and writes follow the paths, as pairs of an address and a length.
+/// The buffers for reads and writes, as pairs of an address and a length. They follow the paths in
+/// the module's memory.
 const BUFFERS: [u32; 8] = [1024, 1, 1024, 100, 1024, 5000, 8000, 193];
 const READ_ONLY: [(&str, &[u8]); 2] = [("data", b"the image's"), ("input/given", b"the caller's")];
 
@@ -51,7 +52,7 @@ pub fn replay_wasi_calls(script: &[u8]) -> u64 {
 
     let tree = &process.tree;
     for (path, expected) in READ_ONLY {
-        let found = tree.locate(ROOT, path.as_bytes()).ok().and_then(|place| place.found);
+        let found = tree.locate(ROOT, path.as_bytes()).ok().and_then(|location| location.found);
         let Some(Kind::File(contents)) =
             found.and_then(|id| tree.node(id).ok()).map(|node| &node.kind)
         else {
@@ -73,12 +74,13 @@ pub fn replay_wasi_calls(script: &[u8]) -> u64 {
 
 struct Script<'a> {
     bytes: std::slice::Iter<'a, u8>,
-    /// A path's length always follows its address.
+    /// The next argument, if the last was a path's address: a path's length always follows it.
     path_length: Option<u64>,
 }
 
 impl Script<'_> {
-    /// Most bytes stand for a value that a real module would pass, and some for an extreme one.
+    /// Decodes the next argument. Most bytes stand for a value that a real module would pass, and
+    /// some for an extreme one.
     fn next_argument(&mut self) -> u64 {
         if let Some(length) = self.path_length.take() {
             return length;
@@ -122,7 +124,7 @@ fn new_process() -> Process {
         links: 1,
         contents: image_bytes.into(),
     };
-    let mut tree = Tree::of_image(vec![file]).expect("the image is one plain file");
+    let mut tree = Tree::from_image(vec![file]).expect("the image is one plain file");
     tree.limit_memory(1 << 20);
     tree.limit(Area::Tmp, AREA_BYTES);
     tree.limit(Area::Output, AREA_BYTES);

@@ -1,4 +1,4 @@
-//! Does for a module what `tool_runner` does in a machine.
+//! Serves the guest's side of one call, as `tool_runner` does in a microVM.
 
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -17,7 +17,7 @@ use crate::streams::Streams;
 use crate::tree::{Area, Tree};
 use crate::wasi::Process;
 
-/// What one instance may use.
+/// The limits on what one instance may use.
 #[derive(Debug, Clone, Copy)]
 pub struct InstanceLimits {
     memory_bytes: u64,
@@ -116,15 +116,16 @@ impl Guest {
         }
     }
 
-    /// Returns how many files stayed behind.
+    /// Sends the files in `/output` if they are `wanted`, and returns how many stayed behind.
     fn send_outputs(&self, tree: &Tree, wanted: bool) -> io::Result<u32> {
         let files = tree.outputs(self.limits.path_bytes);
         if !wanted {
             return Ok(files.len() as u32);
         }
         for (path, contents) in files {
-            // The host then ends the call at its limit, as it would for a machine.
-            let size = contents.map_or(u64::MAX, |it| it.length());
+            // A file with no contents claims the largest size. The host then ends the call at its
+            // limit, as it would for a microVM.
+            let size = contents.map_or(u64::MAX, |contents| contents.length());
             self.send(FromGuest::OutputFile { path: path.into(), size })?;
             let Some(contents) = contents else { break };
             for at in (0..contents.length()).step_by(MAX_CHUNK) {
@@ -141,7 +142,7 @@ impl Guest {
     }
 }
 
-/// What the same fault would be under Linux.
+/// Returns the signal that the same fault would raise under Linux.
 fn signal_for(trap: Trap) -> i32 {
     match trap {
         Trap::UnreachableCodeReached => libc::SIGABRT,

@@ -13,9 +13,10 @@ use wasmtime::Engine;
 use crate::guest::{Guest, InstanceLimits};
 use crate::modules::{LoadedModule, MODULE_STACK};
 
-/// Beyond what the module may use, for Wasmtime's frames and ours.
+/// The stack for Wasmtime's frames and the host's, beyond what the module may use.
 const HOST_STACK: usize = 1 << 20;
-const WIND_DOWN: Duration = Duration::from_secs(5);
+/// How long dropping an instance waits for its thread to end.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A module that is ready for one call. Dropping it stops the module and frees its memory.
 pub struct Instance {
@@ -24,7 +25,7 @@ pub struct Instance {
     guest_end: Arc<UnixStream>,
     is_killed: Arc<AtomicBool>,
     /// Disconnects once the thread has freed the instance's memory.
-    gone: mpsc::Receiver<()>,
+    stopped: mpsc::Receiver<()>,
 }
 
 impl Instance {
@@ -42,13 +43,13 @@ impl Instance {
             channel: guest_end.clone(),
             is_killed: is_killed.clone(),
         };
-        let (running, gone) = mpsc::channel();
+        let (running, stopped) = mpsc::channel();
         let stack = MODULE_STACK.bytes() as usize + HOST_STACK;
         thread::Builder::new().name("wasm".into()).stack_size(stack).spawn(move || {
             let _running = running;
             guest.serve();
         })?;
-        Ok(Self { channel, engine, guest_end, is_killed, gone })
+        Ok(Self { channel, engine, guest_end, is_killed, stopped })
     }
 
     /// Returns the host's end of the channel, on which the guest protocol is spoken.
@@ -56,10 +57,13 @@ impl Instance {
         &self.channel
     }
 
+    /// Returns whether the instance's thread is still running.
     pub fn is_alive(&self) -> bool {
-        self.gone.try_recv() == Err(mpsc::TryRecvError::Empty)
+        self.stopped.try_recv() == Err(mpsc::TryRecvError::Empty)
     }
 
+    /// Tells the module to stop, and returns at once.
+    ///
     /// Closing the channel wakes a guest that waits, and a new epoch stops one that computes.
     pub fn kill_without_waiting(&self) {
         self.is_killed.store(true, Ordering::SeqCst);
@@ -73,9 +77,9 @@ impl Drop for Instance {
         // An epoch is missed if it comes just as the guest is setting its next deadline. And code
         // with no loop and no call sees none, so the thread may have to be left to end by itself.
         let started = Instant::now();
-        while self.is_alive() && started.elapsed() < WIND_DOWN {
+        while self.is_alive() && started.elapsed() < STOP_TIMEOUT {
             self.kill_without_waiting();
-            let _ = self.gone.recv_timeout(Duration::from_millis(10));
+            let _ = self.stopped.recv_timeout(Duration::from_millis(10));
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::WasmError;
 use crate::tree::Tree;
 use crate::wasi::{self, Process};
 
-/// A module's own call stack.
+/// The size of a module's own call stack.
 pub(crate) const MODULE_STACK: Size = Size::mib(8);
 
 static ENGINE: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
@@ -46,13 +46,14 @@ pub unsafe trait CodeCache {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CodeSource {
-    /// It was compiled just now.
+    /// It was compiled by this load.
     Compiled,
     /// It was in memory already, or in the [`CodeCache`].
     Reused,
 }
 
-/// An image's compiled module and its files. Every call starts from these, and none can change them.
+/// An image's compiled module and its files. Every call starts from these, and none can change
+/// them.
 #[derive(Clone)]
 pub struct LoadedModule(pub(crate) Arc<ModuleAndRoot>);
 
@@ -61,13 +62,14 @@ pub(crate) struct ModuleAndRoot {
     pub root: Tree,
 }
 
-/// Whoever holds its lock is compiling, and others who want the same image wait.
+/// The place for one image's module. Whoever holds its lock is compiling, and others who want the
+/// same image wait.
 type Slot = Arc<Mutex<Option<LoadedModule>>>;
 
 /// The modules that this process has loaded most recently.
 pub struct Modules {
     capacity: usize,
-    /// The most recently used comes first.
+    /// Each image's slot by its measurement, with the most recently used first.
     slots: Mutex<VecDeque<(Digest, Slot)>>,
 }
 
@@ -139,7 +141,7 @@ fn prepare(
     let linked = wasi::linker(engine)
         .and_then(|linker| linker.instantiate_pre(&module))
         .map_err(unusable)?;
-    let root = Tree::of_image(entries)?;
+    let root = Tree::from_image(entries)?;
     Ok((LoadedModule(Arc::new(ModuleAndRoot { linked, root })), source))
 }
 
@@ -149,6 +151,8 @@ fn compile(engine: &Engine, program: &[u8]) -> wasmtime::Result<Module> {
         .unwrap_or_else(|_| Err(wasmtime::Error::msg("the compiler panicked")))
 }
 
+/// Returns the number that identifies this compiler in a [`CodeCache`].
+///
 /// Wasmtime checks its version, its settings and the processor again on loading, so this number
 /// only has to keep their files apart.
 fn fingerprint(engine: &Engine) -> u64 {

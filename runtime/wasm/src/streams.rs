@@ -1,4 +1,5 @@
-//! A module's standard streams, and the only places where it can wait. Each wait ends with the call.
+//! A module's standard streams, and the only places where it can wait. Each wait ends with the
+//! call.
 
 use std::collections::VecDeque;
 use std::io::Read;
@@ -16,7 +17,7 @@ use crate::fault::Stop;
 pub(crate) struct Streams {
     channel: Arc<UnixStream>,
     is_killed: Arc<AtomicBool>,
-    /// At most one frame's worth.
+    /// The input that has arrived and is not yet read, which is at most one frame's worth.
     stdin: VecDeque<u8>,
     stdin_has_ended: bool,
 }
@@ -45,12 +46,12 @@ impl Streams {
         self.stdin.read(buffer).map_err(|_| Stop::Abandoned)
     }
 
-    /// `frame` says which stream it is.
+    /// Sends `data` to the host. `frame` says which stream it belongs to.
     pub fn write(&self, frame: fn(Bytes) -> FromGuest, data: &[u8]) -> Result<(), Stop> {
         data.chunks(MAX_CHUNK).try_for_each(|chunk| self.send(frame(Bytes::from(chunk))))
     }
 
-    /// Whether a read would return at once.
+    /// Returns whether a read of stdin would return at once.
     pub fn has_stdin(&self) -> bool {
         !self.stdin.is_empty() || self.stdin_has_ended
     }

@@ -1,4 +1,5 @@
-//! WASI under calls that no real module would make. The `wasi` fuzz target does this at length.
+//! Tests WASI under calls that no real module would make. The `wasi` fuzz target does this at
+//! length.
 
 use ampoule_wasm::fuzzing::replay_wasi_calls;
 use proptest::prelude::*;
@@ -10,7 +11,7 @@ fn a_script_can_create_and_fill_an_output_file_up_to_the_limit() {
     let open = [30, 3, 0, 138, 1, 224, 0, 0, 0, 208];
     let write = [26, 4, 194, 1, 208];
     assert_eq!(replay_wasi_calls(&[&open[..], &write].concat()), 5000);
-    // A file that met the limit is cut, and so is not handed over at all.
+    // A file that met the limit is incomplete, and so is not handed over at all.
     assert_eq!(replay_wasi_calls(&[&open[..], &write.repeat(4)].concat()), 0);
 }
 

@@ -1,5 +1,7 @@
-//! What is the WebAssembly tier's own. The engine's `heavy::tiers` runs the conformance suite on it.
-//! They need images and programs that `cargo xtask test` builds and installs.
+//! Tests what is particular to the WebAssembly tier. The engine's `heavy::tiers` runs the
+//! conformance suite on it.
+//!
+//! These tests need images and programs that `cargo xtask test` builds and installs.
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
@@ -150,9 +152,11 @@ fn the_time_limit_stops_a_module_that_sleeps_or_waits_for_stdin() {
 
 #[test]
 fn a_hostile_module_ends_with_the_right_status() {
-    let (host, bad_address, invalid) = (Host::trusting(), 21, 28);
+    let host = Host::trusting();
+    let bad_address = 21;
+    let invalid = 28;
     let forever = "(loop (br 0))";
-    for (fields, body, status, said) in [
+    for (fields, body, status, message) in [
         ("", forever, 124, "time limit"),
         (&*format!("(func $early {forever}) (start $early)"), "", 124, "time limit"),
         (
@@ -198,9 +202,9 @@ fn a_hostile_module_ends_with_the_right_status() {
         ),
     ] {
         module(&host, &program(fields, body));
-        let time = if said == "time limit" { "1s" } else { "1m" };
+        let time = if message == "time limit" { "1s" } else { "1m" };
         wasm(&host, "./module", &format!("--cold --timeout {time} --memory 48MiB"), &[])
-            .fails(status, said);
+            .fails(status, message);
     }
     module(&host, r#"(module (import "env" "system" (func)))"#);
     wasm(&host, "./module", "--cold", &[]).fails(125, "unknown import");
@@ -210,7 +214,7 @@ fn a_hostile_module_ends_with_the_right_status() {
 fn a_tampered_image_is_refused_before_any_of_it_is_compiled() {
     let host = Host::trusting();
     host.copy(SHARED.stock("jq-wasm"), "jq");
-    host.repack("jq", "initrd", |it| replace(it, "Usage:", "usage:"));
+    host.repack("jq", "initrd", |initrd| replace(initrd, "Usage:", "usage:"));
     let mut call = wasm(&host, "./jq", "--backend wasm", &["-n", "1"]);
     call.env("AMPOULE_CACHE", host.path("cache"));
     let traced = wrapped(&["strace", "-fo", "trace", "-e", "trace=clone,clone3,mprotect"], &call)
@@ -223,7 +227,8 @@ fn a_tampered_image_is_refused_before_any_of_it_is_compiled() {
 
 #[test]
 fn compiled_code_that_is_changed_cut_or_foreign_is_never_loaded() {
-    let (host, stranger) = (Host::trusting(), Host::trusting());
+    let host = Host::trusting();
+    let stranger = Host::trusting();
     let only_file = |host: &Host| {
         let [name] = &host.names_in("cache/snapshots")[..] else {
             panic!("one image has one file")
@@ -240,10 +245,11 @@ fn compiled_code_that_is_changed_cut_or_foreign_is_never_loaded() {
 
     module(&host, &program("", ""));
     assert_eq!(
-        ["--cold", "", ""].map(|it| code_source(&host, "./module", it)),
+        ["--cold", "", ""].map(|options| code_source(&host, "./module", options)),
         ["cold", "new-snapshot", "snapshot"]
     );
-    let (file, good) = (only_file(&host), fs::read(only_file(&host)).unwrap());
+    let file = only_file(&host);
+    let good = fs::read(only_file(&host)).unwrap();
     let mut changed = good.clone();
     changed[4096] ^= 1;
     let other_key = fs::read(only_file(&stranger)).unwrap();
@@ -264,9 +270,9 @@ fn the_policy_allows_webassembly_separately_and_by_default() {
         let ran = wasm(&host, SHARED.stock(tool), flags, &["-n", "1"]).ran();
         // A refusal that the policy causes, and not a flag, is `verify`'s too.
         if flags.is_empty() {
-            let verdict =
+            let report =
                 host.ampoule("verify --json").arg(SHARED.stock(tool)).fails(ran.status, "").json();
-            assert_eq!(verdict["refusal"]["code"] == "isolation-floor", ran.status != 0);
+            assert_eq!(report["refusal"]["code"] == "isolation-floor", ran.status != 0);
         }
         ran
     };
@@ -325,25 +331,25 @@ fn its_evidence_names_the_toolchain_and_its_audit_reads_the_module() {
 #[test]
 fn a_recipe_or_manifest_that_mixes_the_platforms_is_refused() {
     let host = Host::trusting();
-    for (addition, complaint) in [
+    for (addition, message) in [
         ("egress = ['*']", "has no `syscalls`, `egress` or `shares`"),
         ("isolation = 'microvm'", "is for the platform wasi/p1"),
         ("executables = ['/bin/second']", "builds one program"),
     ] {
         host.copy(checkout().join("tool-recipes/jq-wasm/."), "mine");
         host.edit("mine/recipe.toml", "platform =", &format!("{addition}\nplatform ="));
-        host.xtask("build-image mine/").fails(1, complaint);
+        host.xtask("build-image mine/").fails(1, message);
     }
     host.xtask("learn jq-wasm").fails(1, "none to learn");
-    for (tool, member, old, new, complaint) in [
+    for (tool, member, old, new, message) in [
         ("jq", "manifest.json", "\"gvisor\"", "\"wasm\"", "is for the platform wasi/p1"),
         ("jq-wasm", "manifest.json", "wasi/p1", "linux/amd64", "needs `boot`"),
         ("jq-wasm", "kernel", "", "a kernel", "unknown member, `kernel`"),
     ] {
         host.copy(SHARED.stock(tool).join("."), "mixed");
-        host.repack("mixed", member, |it| replace(it, old, new));
+        host.repack("mixed", member, |bytes| replace(bytes, old, new));
         host.vouch_for("mixed");
-        host.ampoule("verify ./mixed").fails(126, complaint);
+        host.ampoule("verify ./mixed").fails(126, message);
     }
 }
 

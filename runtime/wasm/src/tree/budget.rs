@@ -6,7 +6,7 @@ use super::contents::PAGE;
 use crate::fault::{Fault, Stop};
 
 const MAX_ENTRIES: u32 = 16_384;
-/// More than a node and the longest name take.
+/// The memory that is charged for each entry. It is more than a node and the longest name take.
 const ENTRY_COST: u64 = 1024;
 
 /// A folder that can be written.
@@ -27,7 +27,7 @@ pub(super) struct Quota {
     pub limit: u64,
     pub used: u64,
     pub entries: u32,
-    /// Something did not fit, and nothing has been freed since.
+    /// Whether something did not fit, and nothing has been freed since.
     pub is_full: bool,
 }
 
@@ -45,13 +45,15 @@ impl Budget {
     }
 
     pub fn remove_entry(&mut self, area: Area, length: u64) {
-        self.release(area, in_pages(length));
+        self.release(area, round_up_to_page(length));
         self.areas[area as usize].entries -= 1;
         self.memory_left += ENTRY_COST;
     }
 
     pub fn resize(&mut self, area: Area, old: u64, new: u64) -> Result<(), Fault> {
-        let (old, new, quota) = (in_pages(old), in_pages(new), &self.areas[area as usize]);
+        let old = round_up_to_page(old);
+        let new = round_up_to_page(new);
+        let quota = &self.areas[area as usize];
         if new < old {
             self.release(area, old - new);
         } else {
@@ -64,7 +66,8 @@ impl Budget {
 
     fn release(&mut self, area: Area, bytes: u64) {
         let quota = &mut self.areas[area as usize];
-        (quota.used, quota.is_full) = (quota.used - bytes, false);
+        quota.used -= bytes;
+        quota.is_full = false;
         self.memory_left += bytes;
     }
 
@@ -74,6 +77,7 @@ impl Budget {
     }
 }
 
-fn in_pages(length: u64) -> u64 {
+/// Rounds a length in bytes up to whole pages.
+fn round_up_to_page(length: u64) -> u64 {
     length.checked_next_multiple_of(PAGE as u64).unwrap_or(u64::MAX)
 }

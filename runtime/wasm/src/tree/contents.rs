@@ -1,12 +1,12 @@
-//! A file's bytes, in pages. With buffers of any size, a module could leave holes in the host's heap
-//! that nothing fits again, and that no limit counts.
+//! Stores a file's bytes in pages. With buffers of any size, a module could leave holes in the
+//! host's heap that nothing fits again, and that no limit counts.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub(super) const PAGE: usize = 4096;
 
-/// A page that was never written is absent, and reads as zeros.
+/// A file's bytes. A page that was never written is absent, and reads as zeros.
 #[derive(Clone, Default)]
 pub struct Contents {
     pages: BTreeMap<usize, Box<[u8; PAGE]>>,
@@ -18,7 +18,7 @@ impl Contents {
         self.length as u64
     }
 
-    /// Returns how much of `buffer` it filled.
+    /// Reads from offset `at` into `buffer`, and returns how much of it was filled.
     pub fn read(&self, at: u64, buffer: &mut [u8]) -> usize {
         let length = buffer.len().min(self.length.saturating_sub(at as usize));
         for (page, within, part) in pieces(at as usize, length) {
@@ -58,11 +58,14 @@ impl From<&[u8]> for Contents {
     }
 }
 
-/// Cuts a span at page ends: each page's number, the part of it, and the same part of the span.
+/// Cuts a span of a file at page ends. Each piece is a page's number, the range within that page,
+/// and the same range within the span.
 fn pieces(at: usize, length: usize) -> impl Iterator<Item = (usize, Range<usize>, Range<usize>)> {
     let mut done = 0;
     std::iter::from_fn(move || {
-        let (start, page, offset) = (done, (at + done) / PAGE, (at + done) % PAGE);
+        let start = done;
+        let page = (at + done) / PAGE;
+        let offset = (at + done) % PAGE;
         done = length.min(start + PAGE - offset);
         (start < length).then(|| (page, offset..offset + done - start, start..done))
     })

@@ -20,10 +20,12 @@ use self::budget::Budget;
 pub(crate) use self::contents::Contents;
 use crate::fault::{Fault, Stop};
 
-/// Never used twice, so it also serves as an inode number and as a place in a listing.
+/// A node's number. None is used twice, so it also serves as an inode number and as a position in a
+/// listing.
 pub(crate) type Id = u64;
 
-/// A listing's first two places are `.` and `..`.
+/// The root folder's number. Lower ones are taken: a listing's first two positions are `.` and
+/// `..`.
 pub(crate) const ROOT: Id = 2;
 const MAX_NAME: usize = 255;
 const MAX_PATH: usize = 4096;
@@ -38,20 +40,21 @@ pub(crate) struct Tree {
 #[derive(Clone)]
 pub(crate) struct Node {
     pub kind: Kind,
-    /// In nanoseconds since 1970.
+    /// The time of the last change, in nanoseconds since 1970.
     pub modified: u64,
-    /// `None` once it has lost its name. The root is its own parent.
+    /// The folder that holds it, or `None` once it has been removed. The root is its own parent.
     parent: Option<Id>,
-    /// `None` where nothing may be written.
+    /// The writable area that it is in, or `None` where nothing may be written.
     area: Option<Area>,
+    /// How many descriptors have it open.
     open: u32,
-    /// The last attempt to make it larger did not fit.
-    is_cut: bool,
+    /// Whether the last attempt to make it larger did not fit.
+    is_incomplete: bool,
 }
 
 #[derive(Clone)]
 pub(crate) enum Kind {
-    /// Shared with other calls only where it is the image's, and so read-only.
+    /// A plain file. It is shared with other calls only where it is the image's, and so read-only.
     File(Arc<Contents>),
     Folder(BTreeMap<Vec<u8>, Id>),
     Device(Device),
@@ -67,8 +70,8 @@ pub(crate) enum Device {
     Random,
 }
 
-/// Where a path's last name is, or would be.
-pub(crate) struct Place<'a> {
+/// The location where a path's last name is, or would be.
+pub(crate) struct Location<'a> {
     folder: Id,
     name: &'a [u8],
     must_be_folder: bool,
@@ -91,18 +94,19 @@ impl Tree {
         self.node(id)?.parent.ok_or(ERRNO_NOENT)
     }
 
-    pub fn locate<'a>(&self, start: Id, path: &'a [u8]) -> Result<Place<'a>, Errno> {
+    pub fn locate<'a>(&self, start: Id, path: &'a [u8]) -> Result<Location<'a>, Errno> {
         match path.len() {
             0 => return Err(ERRNO_NOENT),
             MAX_PATH.. => return Err(ERRNO_NAMETOOLONG),
             _ => {}
         }
-        let (folder, must_be_folder) =
-            (if path[0] == b'/' { ROOT } else { start }, path.ends_with(b"/"));
-        let mut place = Place { folder, name: b".", must_be_folder, found: Some(folder) };
+        let folder = if path[0] == b'/' { ROOT } else { start };
+        let must_be_folder = path.ends_with(b"/");
+        let mut location = Location { folder, name: b".", must_be_folder, found: Some(folder) };
         for name in path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
-            let folder = place.found.ok_or(ERRNO_NOENT)?;
-            let (children, parent) = (self.children(folder)?, self.parent(folder)?);
+            let folder = location.found.ok_or(ERRNO_NOENT)?;
+            let children = self.children(folder)?;
+            let parent = self.parent(folder)?;
             let found = match name {
                 b"." => Some(folder),
                 b".." => Some(parent),
@@ -110,39 +114,39 @@ impl Tree {
                 _ if name.contains(&0) => return Err(ERRNO_INVAL),
                 _ => children.get(name).copied(),
             };
-            place = Place { folder, name, must_be_folder, found };
+            location = Location { folder, name, must_be_folder, found };
         }
-        place.found.filter(|_| must_be_folder).map(|id| self.children(id)).transpose()?;
-        Ok(place)
+        location.found.filter(|_| must_be_folder).map(|id| self.children(id)).transpose()?;
+        Ok(location)
     }
 
-    pub fn create(&mut self, place: &Place<'_>, kind: Kind) -> Result<Id, Fault> {
-        if place.found.is_some() {
+    pub fn create(&mut self, location: &Location<'_>, kind: Kind) -> Result<Id, Fault> {
+        if location.found.is_some() {
             return Err(ERRNO_EXIST.into());
         }
-        if place.must_be_folder && !matches!(kind, Kind::Folder(_)) {
+        if location.must_be_folder && !matches!(kind, Kind::Folder(_)) {
             return Err(ERRNO_ISDIR.into());
         }
-        let area = self.writable(place.folder)?;
+        let area = self.writable(location.folder)?;
         self.budget.add_entry(area)?;
-        Ok(self.insert(place, kind, Some(area))?)
+        Ok(self.insert(location, kind, Some(area))?)
     }
 
-    pub fn remove(&mut self, place: &Place<'_>, is_folder: bool) -> Result<(), Errno> {
-        let id = self.movable(place)?;
+    pub fn remove(&mut self, location: &Location<'_>, is_folder: bool) -> Result<(), Errno> {
+        let id = self.movable(location)?;
         match (self.children(id), is_folder) {
             (Ok(_), false) => return Err(ERRNO_ISDIR),
             (Ok(children), true) if !children.is_empty() => return Err(ERRNO_NOTEMPTY),
             (Err(error), true) => return Err(error),
             _ => {}
         }
-        self.children_mut(place.folder)?.remove(place.name);
+        self.children_mut(location.folder)?.remove(location.name);
         self.node_mut(id)?.parent = None;
         self.free_if_unused(id);
         Ok(())
     }
 
-    pub fn rename(&mut self, from: &Place<'_>, to: &Place<'_>) -> Result<(), Errno> {
+    pub fn rename(&mut self, from: &Location<'_>, to: &Location<'_>) -> Result<(), Errno> {
         if self.node(from.folder)?.area != self.node(to.folder)?.area {
             return Err(ERRNO_XDEV);
         }
@@ -172,13 +176,14 @@ impl Tree {
         Ok(())
     }
 
-    /// The only way in which a module changes a file.
+    /// Sets a file's length within the budget, and returns its contents to write to. This is the
+    /// only way in which a module changes a file.
     pub fn resize(&mut self, file: Id, length: u64) -> Result<&mut Contents, Fault> {
         let area = self.writable(file)?;
         let node = self.nodes.get_mut(&file).ok_or(ERRNO_NOENT)?;
         let Kind::File(contents) = &mut node.kind else { return Err(ERRNO_INVAL.into()) };
         let fits = self.budget.resize(area, contents.length(), length);
-        node.is_cut = fits.is_err();
+        node.is_incomplete = fits.is_err();
         fits?;
         let contents = Arc::make_mut(contents);
         contents.resize(length as usize);
@@ -191,11 +196,13 @@ impl Tree {
         self.node_mut(id).map(|node| node.modified = time)
     }
 
+    /// Returns the area that a node is in, or fails if the node is read-only.
     pub fn writable(&self, id: Id) -> Result<Area, Errno> {
         self.node(id)?.area.ok_or(ERRNO_ROFS)
     }
 
-    /// It keeps its contents, and their cost, until [`Self::close`].
+    /// Marks a node as open. Even if it is removed, it keeps its contents, and their cost, until
+    /// [`Self::close`].
     pub fn open(&mut self, id: Id) -> Result<(), Errno> {
         self.node_mut(id).map(|node| node.open += 1)
     }
@@ -205,25 +212,39 @@ impl Tree {
         self.free_if_unused(id);
     }
 
-    /// Files share the call's memory with the module's own.
+    /// Charges for the module's own memory, which shares the call's limit with the files.
     pub fn claim_memory(&mut self, bytes: u64) -> Result<(), Stop> {
         self.budget.claim(bytes)
     }
 
-    fn movable(&self, place: &Place<'_>) -> Result<Id, Errno> {
-        self.writable(place.folder)?;
-        match place.name {
+    /// Returns the node at `location`, if it may be removed or renamed.
+    fn movable(&self, location: &Location<'_>) -> Result<Id, Errno> {
+        self.writable(location.folder)?;
+        match location.name {
             b"." | b".." => Err(ERRNO_INVAL),
-            _ => place.found.ok_or(ERRNO_NOENT),
+            _ => location.found.ok_or(ERRNO_NOENT),
         }
     }
 
-    fn insert(&mut self, place: &Place<'_>, kind: Kind, area: Option<Area>) -> Result<Id, Errno> {
-        let (id, modified) = (self.next, area.map_or(0, |_| now()));
-        self.children_mut(place.folder)?.insert(place.name.into(), id);
+    fn insert(
+        &mut self,
+        location: &Location<'_>,
+        kind: Kind,
+        area: Option<Area>,
+    ) -> Result<Id, Errno> {
+        let id = self.next;
+        let modified = area.map_or(0, |_| now());
+        self.children_mut(location.folder)?.insert(location.name.into(), id);
         self.nodes.insert(
             id,
-            Node { kind, modified, parent: Some(place.folder), area, open: 0, is_cut: false },
+            Node {
+                kind,
+                modified,
+                parent: Some(location.folder),
+                area,
+                open: 0,
+                is_incomplete: false,
+            },
         );
         self.next += 1;
         Ok(id)
@@ -244,7 +265,7 @@ impl Tree {
     fn children_mut(&mut self, folder: Id) -> Result<&mut BTreeMap<Vec<u8>, Id>, Errno> {
         let node = self.node_mut(folder)?;
         if node.area.is_some() {
-            // Always another time, since CPython lists a folder again only then.
+            // The time must always change, since CPython lists a folder again only then.
             node.modified = now().max(node.modified.saturating_add(CLOCK_STEP));
         }
         match &mut node.kind {
@@ -273,7 +294,8 @@ impl Kind {
     }
 }
 
-/// A finer clock would help a module to time the processor's caches, which it shares with us.
+/// The resolution of a module's clocks, in nanoseconds. A finer clock would help a module to time
+/// the processor's caches, which it shares with the host.
 pub(crate) const CLOCK_STEP: u64 = 100_000;
 
 pub(crate) fn now() -> u64 {

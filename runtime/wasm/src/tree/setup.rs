@@ -24,15 +24,16 @@ const DEVICES: [(&str, Device); 7] = [
 ];
 
 impl Tree {
-    /// The image's files, read-only. It has no room for anything else until the limits are set.
-    pub fn of_image(entries: Vec<Entry>) -> Result<Self, WasmError> {
+    /// Makes a tree of the image's files, read-only. It has no room for anything else until the
+    /// limits are set.
+    pub fn from_image(entries: Vec<Entry>) -> Result<Self, WasmError> {
         let root = Node {
             kind: Kind::folder(),
             modified: 0,
             parent: Some(ROOT),
             area: None,
             open: 0,
-            is_cut: false,
+            is_incomplete: false,
         };
         let mut tree =
             Self { nodes: [(ROOT, root)].into(), next: ROOT + 1, budget: Budget::default() };
@@ -81,7 +82,7 @@ impl Tree {
     }
 
     pub fn add_input_file(&mut self, path: &[u8]) -> io::Result<Id> {
-        // What its last page wastes.
+        // This pays for the unused part of the file's last page.
         self.budget.claim(PAGE as u64).map_err(io::Error::other)?;
         self.add_input(path, Kind::file())
     }
@@ -95,17 +96,19 @@ impl Tree {
         Ok(())
     }
 
-    /// The files in `/output`. One that is cut has no contents, nor has a folder whose path is over
-    /// the limit.
+    /// Lists the files in `/output`. An incomplete file is listed with no contents, and so is a
+    /// folder whose path is longer than `max_path_bytes`.
     pub fn outputs(&self, max_path_bytes: usize) -> Vec<(Vec<u8>, Option<&Contents>)> {
-        let top = self.locate(ROOT, b"output").and_then(|place| place.found.ok_or(ERRNO_NOENT));
-        let (mut files, mut folders) = (Vec::new(), Vec::from_iter(top.map(|id| (Vec::new(), id))));
+        let top =
+            self.locate(ROOT, b"output").and_then(|location| location.found.ok_or(ERRNO_NOENT));
+        let mut files = Vec::new();
+        let mut folders = Vec::from_iter(top.map(|id| (Vec::new(), id)));
         while let Some((prefix, folder)) = folders.pop() {
             for (name, &id) in self.children(folder).into_iter().flatten() {
                 let path = [&prefix[..], name].concat();
                 match self.node(id) {
-                    Ok(Node { kind: Kind::File(contents), is_cut, .. }) => {
-                        files.push((path, (!is_cut).then_some(&**contents)))
+                    Ok(Node { kind: Kind::File(contents), is_incomplete, .. }) => {
+                        files.push((path, (!is_incomplete).then_some(&**contents)))
                     }
                     _ if path.len() > max_path_bytes => files.push((path, None)),
                     _ => folders.push(([&path[..], b"/"].concat(), id)),
@@ -122,7 +125,7 @@ impl Tree {
 
     fn add(&mut self, path: &[u8], kind: Kind, area: Option<Area>) -> Result<Id, Errno> {
         match self.locate(ROOT, path)? {
-            place if place.found.is_none() => self.insert(&place, kind, area),
+            location if location.found.is_none() => self.insert(&location, kind, area),
             _ => Err(ERRNO_EXIST),
         }
     }

@@ -15,7 +15,7 @@ fn tree() -> Tree {
         links: 1,
         contents: b"image".into(),
     };
-    let mut tree = Tree::of_image(vec![file]).unwrap();
+    let mut tree = Tree::from_image(vec![file]).unwrap();
     tree.limit_memory(MEMORY);
     tree.limit(Area::Tmp, ROOM);
     tree.limit(Area::Output, ROOM);
@@ -45,13 +45,13 @@ fn apply(
     step: &(u8, String, String, u64),
 ) -> Result<(), Fault> {
     let (action, one, other, length) = step;
-    let place = tree.locate(ROOT, one.as_bytes())?;
-    let target = place.found.or(open.last().copied()).ok_or(ERRNO_NOENT);
+    let location = tree.locate(ROOT, one.as_bytes())?;
+    let target = location.found.or(open.last().copied()).ok_or(ERRNO_NOENT);
     match action {
-        0 => tree.create(&place, Kind::file()).map(drop),
-        1 => tree.create(&place, Kind::folder()).map(drop),
-        2 => Ok(tree.remove(&place, length % 2 == 0)?),
-        3 => Ok(tree.rename(&place, &tree.locate(ROOT, other.as_bytes())?)?),
+        0 => tree.create(&location, Kind::file()).map(drop),
+        1 => tree.create(&location, Kind::folder()).map(drop),
+        2 => Ok(tree.remove(&location, length % 2 == 0)?),
+        3 => Ok(tree.rename(&location, &tree.locate(ROOT, other.as_bytes())?)?),
         4 => tree.write(target?, *length, b"written"),
         5 => tree.resize(target?, *length).map(drop),
         6 => Ok(target.and_then(|id| tree.open(id).map(|()| open.push(id)))?),
@@ -66,13 +66,14 @@ proptest! {
     fn no_sequence_of_changes_escapes_the_quotas_or_touches_what_is_read_only(
         steps in prop::collection::vec((0..8u8, path(), path(), length()), 0..120),
     ) {
-        let (mut tree, mut open) = (tree(), Vec::new());
+        let mut tree = tree();
+        let mut open = Vec::new();
         let fixed = tree.nodes.len();
         for step in &steps {
             let _ = apply(&mut tree, &mut open, step);
             for area in [Area::Tmp, Area::Output] {
-                let held = tree.nodes.values().filter(|node| node.area == Some(area));
-                let bytes: u64 = held.map(|node| node.length().next_multiple_of(4096)).sum();
+                let nodes = tree.nodes.values().filter(|node| node.area == Some(area));
+                let bytes: u64 = nodes.map(|node| node.length().next_multiple_of(4096)).sum();
                 prop_assert!(bytes <= ROOM && bytes == tree.budget.areas[area as usize].used);
             }
         }
@@ -87,13 +88,14 @@ proptest! {
         prop_assert_eq!(tree.nodes.values().filter(|node| node.area.is_none()).count(), fixed - 2);
         let image_file = tree.node(tree.locate(ROOT, b"a").unwrap().found.unwrap()).unwrap();
         prop_assert!(matches!(&image_file.kind, Kind::File(contents) if bytes_of(contents) == b"image"));
-        let used: u64 = tree.budget.areas.iter().map(|it| it.used + 1024 * u64::from(it.entries)).sum();
+        let used: u64 = tree.budget.areas.iter().map(|quota| quota.used + 1024 * u64::from(quota.entries)).sum();
         prop_assert_eq!(tree.budget.memory_left + used, MEMORY);
     }
 
     #[test]
     fn pages_behave_as_one_buffer(steps in prop::collection::vec((0..13_000usize, 0..5000usize, any::<u8>()), 0..12)) {
-        let (mut contents, mut plain) = (Contents::default(), Vec::new());
+        let mut contents = Contents::default();
+        let mut plain = Vec::new();
         for (at, length, byte) in steps {
             if byte % 2 == 0 {
                 contents.resize(at);

@@ -9,7 +9,7 @@ use wasip1::{
     RIGHTS_FD_TELL, RIGHTS_FD_WRITE, WHENCE_CUR, WHENCE_END, WHENCE_SET,
 };
 
-use super::{Answer, Process, Wasi};
+use super::{Process, Wasi, WasiResult};
 use crate::tree;
 use crate::tree::{Device, Id, Kind, ROOT, Tree};
 
@@ -27,6 +27,7 @@ pub(super) struct Descriptor {
     pub flags: u16,
 }
 
+/// Opens the descriptors that every module starts with: the standard streams and the root folder.
 pub(super) fn standard(tree: &mut Tree) -> BTreeMap<u32, Descriptor> {
     let wanted =
         [("/dev/stdin", false), ("/dev/stdout", true), ("/dev/stderr", true), ("/", false)];
@@ -51,7 +52,7 @@ impl Process {
         (0..MAX_OPEN).find(|fd| !self.descriptors.contains_key(fd)).ok_or(ERRNO_MFILE)
     }
 
-    pub(super) fn set_times(&mut self, node: Id, modified: u64, flags: u32) -> Answer {
+    pub(super) fn set_times(&mut self, node: Id, modified: u64, flags: u32) -> WasiResult {
         let time = match flags as u16 {
             flags if flags & FSTFLAGS_MTIM_NOW != 0 => tree::now(),
             flags if flags & FSTFLAGS_MTIM != 0 => modified,
@@ -60,19 +61,21 @@ impl Process {
         Ok(self.tree.set_modified(node, time)?)
     }
 
-    fn written(&self, fd: u32) -> Result<Id, Errno> {
-        self.descriptor(fd).and_then(|it| it.writes.then_some(it.node).ok_or(ERRNO_BADF))
+    /// Returns the node of a descriptor that is open for writing.
+    fn node_for_writing(&self, fd: u32) -> Result<Id, Errno> {
+        self.descriptor(fd)
+            .and_then(|descriptor| descriptor.writes.then_some(descriptor.node).ok_or(ERRNO_BADF))
     }
 }
 
 impl Wasi<'_> {
-    pub fn fd_close(&mut self, fd: u32) -> Answer {
+    pub fn fd_close(&mut self, fd: u32) -> WasiResult {
         let closed = self.process.descriptors.remove(&fd).ok_or(ERRNO_BADF)?;
         self.process.tree.close(closed.node);
         Ok(())
     }
 
-    pub fn fd_renumber(&mut self, from: u32, to: u32) -> Answer {
+    pub fn fd_renumber(&mut self, from: u32, to: u32) -> WasiResult {
         let moved = self.process.descriptor(from)?;
         if from != to {
             self.fd_close(to)?;
@@ -82,25 +85,25 @@ impl Wasi<'_> {
         Ok(())
     }
 
-    pub fn fd_sync(&mut self, fd: u32) -> Answer {
+    pub fn fd_sync(&mut self, fd: u32) -> WasiResult {
         Ok(self.process.descriptor(fd).map(drop)?)
     }
 
-    pub fn fd_datasync(&mut self, fd: u32) -> Answer {
+    pub fn fd_datasync(&mut self, fd: u32) -> WasiResult {
         self.fd_sync(fd)
     }
 
-    pub fn fd_prestat_get(&mut self, fd: u32, result: u32) -> Answer {
+    pub fn fd_prestat_get(&mut self, fd: u32, result: u32) -> WasiResult {
         self.require_root(fd)?;
         Ok(self.memory.put_words(result, &[("/".len() as u64) << 32])?)
     }
 
-    pub fn fd_prestat_dir_name(&mut self, fd: u32, buffer: u32, length: u32) -> Answer {
+    pub fn fd_prestat_dir_name(&mut self, fd: u32, buffer: u32, length: u32) -> WasiResult {
         self.require_root(fd)?;
         Ok(self.memory.put(buffer, &b"/"[..length.min(1) as usize])?)
     }
 
-    pub fn fd_fdstat_get(&mut self, fd: u32, result: u32) -> Answer {
+    pub fn fd_fdstat_get(&mut self, fd: u32, result: u32) -> WasiResult {
         let Descriptor { node, reads, writes, flags, .. } = self.process.descriptor(fd)?;
         let kind = &self.process.tree.node(node)?.kind;
         let lacks = [
@@ -108,27 +111,30 @@ impl Wasi<'_> {
             (!writes, RIGHTS_FD_WRITE),
             (is_pipe(kind), RIGHTS_FD_SEEK | RIGHTS_FD_TELL),
         ];
-        let rights = lacks.iter().filter(|it| it.0).fold(ALL_RIGHTS, |rights, it| rights & !it.1);
+        let rights = lacks
+            .iter()
+            .filter(|(is_lacking, _)| *is_lacking)
+            .fold(ALL_RIGHTS, |rights, (_, lacked)| rights & !lacked);
         Ok(self
             .memory
             .put_words(result, &[type_of(kind) | u64::from(flags) << 16, rights, ALL_RIGHTS])?)
     }
 
-    pub fn fd_fdstat_set_flags(&mut self, fd: u32, flags: u32) -> Answer {
+    pub fn fd_fdstat_set_flags(&mut self, fd: u32, flags: u32) -> WasiResult {
         self.process.descriptor_mut(fd)?.flags = flags as u16;
         Ok(())
     }
 
-    pub fn fd_filestat_get(&mut self, fd: u32, result: u32) -> Answer {
+    pub fn fd_filestat_get(&mut self, fd: u32, result: u32) -> WasiResult {
         self.put_status(self.process.descriptor(fd)?.node, result)
     }
 
-    pub fn fd_filestat_set_size(&mut self, fd: u32, size: u64) -> Answer {
-        self.process.tree.resize(self.process.written(fd)?, size).map(drop)
+    pub fn fd_filestat_set_size(&mut self, fd: u32, size: u64) -> WasiResult {
+        self.process.tree.resize(self.process.node_for_writing(fd)?, size).map(drop)
     }
 
-    pub fn fd_allocate(&mut self, fd: u32, offset: u64, length: u64) -> Answer {
-        let present = self.process.tree.node(self.process.written(fd)?)?.length();
+    pub fn fd_allocate(&mut self, fd: u32, offset: u64, length: u64) -> WasiResult {
+        let present = self.process.tree.node(self.process.node_for_writing(fd)?)?.length();
         self.fd_filestat_set_size(fd, offset.checked_add(length).ok_or(ERRNO_FBIG)?.max(present))
     }
 
@@ -138,11 +144,11 @@ impl Wasi<'_> {
         _accessed: u64,
         modified: u64,
         flags: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         self.process.set_times(self.process.descriptor(fd)?.node, modified, flags)
     }
 
-    pub fn fd_seek(&mut self, fd: u32, offset: i64, whence: u32, result: u32) -> Answer {
+    pub fn fd_seek(&mut self, fd: u32, offset: i64, whence: u32, result: u32) -> WasiResult {
         let descriptor = self.process.descriptor(fd)?;
         let node = self.process.tree.node(descriptor.node)?;
         let start = match whence {
@@ -152,16 +158,18 @@ impl Wasi<'_> {
             _ if whence == u32::from(WHENCE_END.raw()) => node.length(),
             _ => return Err(ERRNO_INVAL.into()),
         };
-        let position = start.checked_add_signed(offset).filter(|it| i64::try_from(*it).is_ok());
+        let position =
+            start.checked_add_signed(offset).filter(|position| i64::try_from(*position).is_ok());
         self.process.descriptor_mut(fd)?.position = position.ok_or(ERRNO_INVAL)?;
         Ok(self.memory.put_words(result, position.as_slice())?)
     }
 
-    pub fn fd_tell(&mut self, fd: u32, result: u32) -> Answer {
+    pub fn fd_tell(&mut self, fd: u32, result: u32) -> WasiResult {
         self.fd_seek(fd, 0, WHENCE_CUR.raw().into(), result)
     }
 
-    /// In the order of creation, so that removing entries in mid-listing makes it skip none.
+    /// Lists a folder in the order of creation, so that removing entries in mid-listing makes it
+    /// skip none.
     pub fn fd_readdir(
         &mut self,
         fd: u32,
@@ -169,20 +177,21 @@ impl Wasi<'_> {
         length: u32,
         cookie: u64,
         result: u32,
-    ) -> Answer {
-        let (tree, folder) = (&self.process.tree, self.process.descriptor(fd)?.node);
+    ) -> WasiResult {
+        let tree = &self.process.tree;
+        let folder = self.process.descriptor(fd)?.node;
         let children = tree.children(folder)?.iter().map(|(name, &id)| (id, &name[..], id));
         let dots = [(0, &b"."[..], folder), (1, b"..", tree.parent(folder)?)];
         let mut entries: Vec<_> =
-            dots.into_iter().chain(children).filter(|it| it.0 >= cookie).collect();
+            dots.into_iter().chain(children).filter(|(position, ..)| *position >= cookie).collect();
         entries.sort_unstable();
 
         let mut listing = Vec::new();
-        for (place, name, id) in entries {
+        for (position, name, id) in entries {
             if listing.len() >= length as usize {
                 break;
             }
-            let head = [place + 1, id, name.len() as u64 | type_of(&tree.node(id)?.kind) << 32];
+            let head = [position + 1, id, name.len() as u64 | type_of(&tree.node(id)?.kind) << 32];
             listing.extend(head.map(u64::to_le_bytes).as_flattened().iter().chain(name));
         }
         listing.truncate(length as usize);
@@ -190,9 +199,11 @@ impl Wasi<'_> {
         Ok(self.memory.put(result, &(listing.len() as u32).to_le_bytes())?)
     }
 
-    pub(super) fn put_status(&mut self, id: Id, result: u32) -> Answer {
+    pub(super) fn put_status(&mut self, id: Id, result: u32) -> WasiResult {
         let node = self.process.tree.node(id)?;
-        let (device, links, time) = (1, 1, node.modified);
+        let device = 1;
+        let links = 1;
+        let time = node.modified;
         let status = [device, id, type_of(&node.kind), links, node.length(), time, time, time];
         Ok(self.memory.put_words(result, &status)?)
     }

@@ -1,4 +1,4 @@
-//! Arguments, variables, clocks, waiting and randomness.
+//! The WASI functions for arguments, variables, clocks, waiting and randomness.
 
 use std::time::Duration;
 
@@ -9,46 +9,47 @@ use wasip1::{
 };
 
 use super::memory::Memory;
-use super::{Answer, Fault, Process, Wasi};
+use super::{Fault, Process, Wasi, WasiResult};
 use crate::tree;
 use crate::tree::{CLOCK_STEP, Device, Kind};
 
-/// When something that the module awaits has come about.
+/// What one subscription of `poll_oneoff` waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Awaited {
-    /// On the monotonic clock.
+    /// It waits until this time on the monotonic clock.
     Time(u64),
     Stdin,
+    /// It is ready at once, with this result.
     Now(Errno),
 }
 
 impl Wasi<'_> {
-    pub fn args_get(&mut self, pointers: u32, text: u32) -> Answer {
+    pub fn args_get(&mut self, pointers: u32, text: u32) -> WasiResult {
         put_strings(&mut self.memory, &self.process.arguments, pointers, text)
     }
 
-    pub fn args_sizes_get(&mut self, count: u32, size: u32) -> Answer {
+    pub fn args_sizes_get(&mut self, count: u32, size: u32) -> WasiResult {
         put_sizes(&mut self.memory, &self.process.arguments, count, size)
     }
 
-    pub fn environ_get(&mut self, pointers: u32, text: u32) -> Answer {
+    pub fn environ_get(&mut self, pointers: u32, text: u32) -> WasiResult {
         put_strings(&mut self.memory, &self.process.environment, pointers, text)
     }
 
-    pub fn environ_sizes_get(&mut self, count: u32, size: u32) -> Answer {
+    pub fn environ_sizes_get(&mut self, count: u32, size: u32) -> WasiResult {
         put_sizes(&mut self.memory, &self.process.environment, count, size)
     }
 
-    pub fn clock_res_get(&mut self, clock: u32, result: u32) -> Answer {
+    pub fn clock_res_get(&mut self, clock: u32, result: u32) -> WasiResult {
         self.process.time(clock)?;
         Ok(self.memory.put_words(result, &[CLOCK_STEP])?)
     }
 
-    pub fn clock_time_get(&mut self, clock: u32, _precision: u64, result: u32) -> Answer {
+    pub fn clock_time_get(&mut self, clock: u32, _precision: u64, result: u32) -> WasiResult {
         Ok(self.memory.put_words(result, &[self.process.time(clock)?])?)
     }
 
-    pub fn random_get(&mut self, buffer: u32, length: u32) -> Answer {
+    pub fn random_get(&mut self, buffer: u32, length: u32) -> WasiResult {
         self.process.fill_randomly(self.memory.bytes_mut(buffer, length)?)
     }
 
@@ -58,15 +59,18 @@ impl Wasi<'_> {
         events: u32,
         count: u32,
         result: u32,
-    ) -> Answer {
-        let (process, subscriptions) = (&*self.process, self.memory.words(subscriptions, count)?);
-        let awaited: Vec<_> = subscriptions.iter().map(|it| process.awaited(it)).collect();
-        let first = awaited.iter().map(|it| match it {
+    ) -> WasiResult {
+        let process = &*self.process;
+        let subscriptions = self.memory.words(subscriptions, count)?;
+        let awaited: Vec<_> =
+            subscriptions.iter().map(|subscription| process.awaited(subscription)).collect();
+        let first = awaited.iter().map(|event| match event {
             Awaited::Time(time) => *time,
             Awaited::Stdin => u64::MAX,
             Awaited::Now(_) => 0,
         });
-        let (first, mut has_stdin) = (first.min().ok_or(ERRNO_INVAL)?, false);
+        let first = first.min().ok_or(ERRNO_INVAL)?;
+        let mut has_stdin = false;
         let now = loop {
             let left = Duration::from_nanos(first.saturating_sub(process.uptime()));
             has_stdin |= process.streams.wait(left, awaited.contains(&Awaited::Stdin))?;
@@ -91,7 +95,7 @@ impl Wasi<'_> {
 }
 
 impl Process {
-    pub(super) fn fill_randomly(&self, mut buffer: &mut [u8]) -> Answer {
+    pub(super) fn fill_randomly(&self, mut buffer: &mut [u8]) -> WasiResult {
         while !buffer.is_empty() {
             // A gigabyte takes seconds, and the call may end meanwhile.
             self.streams.check()?;
@@ -136,14 +140,20 @@ impl Process {
     }
 }
 
-fn put_sizes(memory: &mut Memory<'_>, strings: &[Vec<u8>], count: u32, size: u32) -> Answer {
+fn put_sizes(memory: &mut Memory<'_>, strings: &[Vec<u8>], count: u32, size: u32) -> WasiResult {
     memory.put(count, &(strings.len() as u32).to_le_bytes())?;
     let total: usize = strings.iter().map(|string| string.len() + 1).sum();
     Ok(memory.put(size, &(total as u32).to_le_bytes())?)
 }
 
-fn put_strings(memory: &mut Memory<'_>, strings: &[Vec<u8>], pointers: u32, text: u32) -> Answer {
-    let (mut starts, mut joined) = (Vec::new(), Vec::new());
+fn put_strings(
+    memory: &mut Memory<'_>,
+    strings: &[Vec<u8>],
+    pointers: u32,
+    text: u32,
+) -> WasiResult {
+    let mut starts = Vec::new();
+    let mut joined = Vec::new();
     for string in strings {
         starts.extend(
             text.checked_add(joined.len() as u32).ok_or(Fault::Error(ERRNO_FAULT))?.to_le_bytes(),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use wasip1::{ERRNO_FAULT, ERRNO_INVAL, Errno};
 
-/// Of buffers in one read or write, and of things awaited at once.
+/// The most buffers in one read or write, and the most things awaited at once.
 pub(super) const MAX_VECTOR: u32 = 1024;
 
 pub(super) struct Memory<'a>(pub &'a mut [u8]);
@@ -36,9 +36,11 @@ impl Memory<'_> {
         Ok(words.as_chunks::<N>().0.iter().map(|fields| fields.map(u64::from_le_bytes)).collect())
     }
 
-    /// The non-empty buffers of a read or a write, as address and length. All lie in this memory.
+    /// Returns the non-empty buffers of a read or a write, as address and length. All lie in this
+    /// memory.
     pub fn buffers(&self, at: u32, count: u32) -> Result<Vec<(u32, u32)>, Errno> {
-        let pairs = self.words(at, count)?.into_iter().map(|[it]| (it as u32, (it >> 32) as u32));
+        let pairs =
+            self.words(at, count)?.into_iter().map(|[pair]| (pair as u32, (pair >> 32) as u32));
         let buffers: Vec<_> = pairs.filter(|(_, length)| *length > 0).collect();
         buffers.iter().try_fold(0u32, |total, &(at, length)| {
             self.bytes(at, length).and(total.checked_add(length).ok_or(ERRNO_INVAL))

@@ -25,7 +25,7 @@ use crate::tree::Tree;
 
 const MODULE: &str = "wasi_snapshot_preview1";
 
-/// All that one instance has.
+/// The state of one instance: its files, memory, streams, arguments and environment.
 pub(crate) struct Process {
     pub tree: Tree,
     pub memory: Option<wasmtime::Memory>,
@@ -36,7 +36,7 @@ pub(crate) struct Process {
     started: Instant,
 }
 
-type Answer = Result<(), Fault>;
+type WasiResult = Result<(), Fault>;
 
 /// One call from the module, with a view of its memory.
 struct Wasi<'a> {
@@ -63,19 +63,21 @@ impl Process {
         }
     }
 
-    /// Past the module's own maximum, it is told so. Past the call's limit it is ended, as a
-    /// kernel's out-of-memory killer would end it.
+    /// Decides whether a memory or a table may grow to `wanted` elements of `unit` bytes.
+    ///
+    /// Past the module's own maximum, the module is told so. Past the call's limit it is ended, as
+    /// a kernel's out-of-memory killer would end it.
     fn grow(
         &mut self,
-        now: usize,
+        current: usize,
         wanted: usize,
-        most: Option<usize>,
+        maximum: Option<usize>,
         unit: usize,
     ) -> wasmtime::Result<bool> {
-        if most.is_some_and(|most| wanted > most) {
+        if maximum.is_some_and(|maximum| wanted > maximum) {
             return Ok(false);
         }
-        self.tree.claim_memory(wanted.saturating_sub(now).saturating_mul(unit) as u64)?;
+        self.tree.claim_memory(wanted.saturating_sub(current).saturating_mul(unit) as u64)?;
         Ok(true)
     }
 }
@@ -83,20 +85,20 @@ impl Process {
 impl ResourceLimiter for Process {
     fn memory_growing(
         &mut self,
-        now: usize,
+        current: usize,
         wanted: usize,
-        most: Option<usize>,
+        maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        self.grow(now, wanted, most, 1)
+        self.grow(current, wanted, maximum, 1)
     }
 
     fn table_growing(
         &mut self,
-        now: usize,
+        current: usize,
         wanted: usize,
-        most: Option<usize>,
+        maximum: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        self.grow(now, wanted, most, size_of::<usize>())
+        self.grow(current, wanted, maximum, size_of::<usize>())
     }
 }
 
@@ -110,14 +112,15 @@ macro_rules! functions {
             Ok(())
         }
 
-        /// Each takes its arguments from the closure that it is given.
+        /// Every function, for the fuzzer. Each takes its arguments from the closure that it is
+        /// given.
         pub(crate) const FUNCTIONS: &[DirectCall] = &[$(|process, memory, next| {
             Wasi { memory: Memory(memory), process }.$name($({ let $argument: $type = next() as _; $argument }),*)
         }),+];
     };
 }
 
-type DirectCall = fn(&mut Process, &mut [u8], &mut dyn FnMut() -> u64) -> Answer;
+type DirectCall = fn(&mut Process, &mut [u8], &mut dyn FnMut() -> u64) -> WasiResult;
 
 functions! {
     args_get(pointers: u32, text: u32);
@@ -183,9 +186,10 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Process>> {
     Ok(linker)
 }
 
+/// Runs one WASI function for the module, and turns its result into an error number or a stop.
 fn enter(
     mut caller: Caller<'_, Process>,
-    function: impl FnOnce(&mut Wasi<'_>) -> Answer,
+    function: impl FnOnce(&mut Wasi<'_>) -> WasiResult,
 ) -> wasmtime::Result<u32> {
     // Wasmtime looks at the epoch only in loops and on entering a function of the module's own.
     caller.data().streams.check()?;

@@ -8,8 +8,8 @@ use wasip1::{
 
 use super::descriptors::Descriptor;
 use super::memory::Memory;
-use super::{Answer, Process, Wasi};
-use crate::tree::{Id, Kind, Place};
+use super::{Process, Wasi, WasiResult};
+use crate::tree::{Id, Kind, Location};
 
 impl Wasi<'_> {
     pub fn path_open(
@@ -23,19 +23,19 @@ impl Wasi<'_> {
         _inherited: u64,
         flags: u32,
         result: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         let asks = |flag: u16| how as u16 & flag == flag;
         let reads = rights & (RIGHTS_FD_READ | RIGHTS_FD_READDIR) != 0;
         let writes = rights & RIGHTS_FD_WRITE != 0;
         let number = self.process.free_number()?;
         self.memory.bytes(result, 4)?;
 
-        let place = locate(&self.memory, self.process, fd, path, length)?;
+        let location = locate(&self.memory, self.process, fd, path, length)?;
         let tree = &mut self.process.tree;
-        let node = match place.found {
+        let node = match location.found {
             _ if asks(OFLAGS_CREAT | OFLAGS_DIRECTORY) => return Err(ERRNO_INVAL.into()),
             Some(node) if !asks(OFLAGS_CREAT | OFLAGS_EXCL) => node,
-            _ if asks(OFLAGS_CREAT) => tree.create(&place, Kind::file())?,
+            _ if asks(OFLAGS_CREAT) => tree.create(&location, Kind::file())?,
             _ => return Err(ERRNO_NOENT.into()),
         };
         match tree.node(node)?.kind {
@@ -52,19 +52,19 @@ impl Wasi<'_> {
         Ok(self.memory.put(result, &number.to_le_bytes())?)
     }
 
-    pub fn path_create_directory(&mut self, fd: u32, path: u32, length: u32) -> Answer {
-        let place = locate(&self.memory, self.process, fd, path, length)?;
-        self.process.tree.create(&place, Kind::folder()).map(drop)
+    pub fn path_create_directory(&mut self, fd: u32, path: u32, length: u32) -> WasiResult {
+        let location = locate(&self.memory, self.process, fd, path, length)?;
+        self.process.tree.create(&location, Kind::folder()).map(drop)
     }
 
-    pub fn path_remove_directory(&mut self, fd: u32, path: u32, length: u32) -> Answer {
-        let place = locate(&self.memory, self.process, fd, path, length)?;
-        Ok(self.process.tree.remove(&place, true)?)
+    pub fn path_remove_directory(&mut self, fd: u32, path: u32, length: u32) -> WasiResult {
+        let location = locate(&self.memory, self.process, fd, path, length)?;
+        Ok(self.process.tree.remove(&location, true)?)
     }
 
-    pub fn path_unlink_file(&mut self, fd: u32, path: u32, length: u32) -> Answer {
-        let place = locate(&self.memory, self.process, fd, path, length)?;
-        Ok(self.process.tree.remove(&place, false)?)
+    pub fn path_unlink_file(&mut self, fd: u32, path: u32, length: u32) -> WasiResult {
+        let location = locate(&self.memory, self.process, fd, path, length)?;
+        Ok(self.process.tree.remove(&location, false)?)
     }
 
     pub fn path_rename(
@@ -75,7 +75,7 @@ impl Wasi<'_> {
         new_fd: u32,
         new_path: u32,
         new_length: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         let from = locate(&self.memory, self.process, fd, path, length)?;
         let to = locate(&self.memory, self.process, new_fd, new_path, new_length)?;
         Ok(self.process.tree.rename(&from, &to)?)
@@ -88,7 +88,7 @@ impl Wasi<'_> {
         path: u32,
         length: u32,
         result: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         self.put_status(self.existing(fd, path, length)?, result)
     }
 
@@ -101,7 +101,7 @@ impl Wasi<'_> {
         _accessed: u64,
         modified: u64,
         flags: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         self.process.set_times(self.existing(fd, path, length)?, modified, flags)
     }
 
@@ -113,7 +113,7 @@ impl Wasi<'_> {
         _: u32,
         _: u32,
         _: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         self.existing(fd, path, length)?;
         Err(ERRNO_INVAL.into())
     }
@@ -129,6 +129,6 @@ fn locate<'a>(
     fd: u32,
     path: u32,
     length: u32,
-) -> Result<Place<'a>, Errno> {
+) -> Result<Location<'a>, Errno> {
     process.tree.locate(process.descriptor(fd)?.node, memory.bytes(path, length)?)
 }

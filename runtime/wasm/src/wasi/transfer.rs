@@ -1,16 +1,19 @@
-//! Reading and writing.
+//! The WASI functions that read and write.
 
 use ampoule_protocol::{FromGuest, MAX_CHUNK};
 use wasip1::{ERRNO_BADF, ERRNO_ISDIR, ERRNO_SPIPE, FDFLAGS_APPEND};
 
 use super::descriptors::{Descriptor, is_pipe};
-use super::{Answer, Fault, Process, Wasi};
+use super::{Fault, Process, Wasi, WasiResult};
 use crate::tree::{Device, Id, Kind};
 
 impl Wasi<'_> {
-    pub fn fd_read(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> Answer {
+    pub fn fd_read(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> WasiResult {
         let end = self.read(self.process.descriptor(fd)?, vectors, count, result)?;
-        self.process.descriptor_mut(fd).map(|it| it.position = end).map_err(Fault::from)
+        self.process
+            .descriptor_mut(fd)
+            .map(|descriptor| descriptor.position = end)
+            .map_err(Fault::from)
     }
 
     pub fn fd_pread(
@@ -20,13 +23,16 @@ impl Wasi<'_> {
         count: u32,
         offset: u64,
         result: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         self.read(self.positioned(fd, offset)?, vectors, count, result).map(drop)
     }
 
-    pub fn fd_write(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> Answer {
+    pub fn fd_write(&mut self, fd: u32, vectors: u32, count: u32, result: u32) -> WasiResult {
         let end = self.write(self.process.descriptor(fd)?, vectors, count, result)?;
-        self.process.descriptor_mut(fd).map(|it| it.position = end).map_err(Fault::from)
+        self.process
+            .descriptor_mut(fd)
+            .map(|descriptor| descriptor.position = end)
+            .map_err(Fault::from)
     }
 
     pub fn fd_pwrite(
@@ -36,18 +42,20 @@ impl Wasi<'_> {
         count: u32,
         offset: u64,
         result: u32,
-    ) -> Answer {
+    ) -> WasiResult {
         self.write(self.positioned(fd, offset)?, vectors, count, result).map(drop)
     }
 
     fn positioned(&self, fd: u32, position: u64) -> Result<Descriptor, Fault> {
         match self.process.descriptor(fd)? {
-            it if is_pipe(&self.process.tree.node(it.node)?.kind) => Err(ERRNO_SPIPE.into()),
-            it => Ok(Descriptor { position, ..it }),
+            descriptor if is_pipe(&self.process.tree.node(descriptor.node)?.kind) => {
+                Err(ERRNO_SPIPE.into())
+            }
+            descriptor => Ok(Descriptor { position, ..descriptor }),
         }
     }
 
-    /// Returns the position after it.
+    /// Reads into the module's buffers, and returns the position after the last byte read.
     fn read(
         &mut self,
         from: Descriptor,
@@ -58,7 +66,8 @@ impl Wasi<'_> {
         if !from.reads {
             return Err(ERRNO_BADF.into());
         }
-        let (is_stdin, mut total) = (is_pipe(&self.process.tree.node(from.node)?.kind), 0u32);
+        let is_stdin = is_pipe(&self.process.tree.node(from.node)?.kind);
+        let mut total = 0u32;
         for (at, length) in self.memory.buffers(vectors, count)? {
             // What has arrived must not wait for more.
             if is_stdin && total > 0 && !self.process.streams.has_stdin() {
@@ -66,7 +75,7 @@ impl Wasi<'_> {
             }
             let position = from.position.saturating_add(total.into());
             let filled =
-                self.process.fill(from.node, position, self.memory.bytes_mut(at, length)?)?;
+                self.process.read_node(from.node, position, self.memory.bytes_mut(at, length)?)?;
             total += filled as u32;
             if filled < length as usize {
                 break;
@@ -76,7 +85,7 @@ impl Wasi<'_> {
         Ok(from.position.saturating_add(total.into()))
     }
 
-    /// Returns the position after it.
+    /// Writes from the module's buffers, and returns the position after the last byte written.
     fn write(
         &mut self,
         to: Descriptor,
@@ -101,7 +110,7 @@ impl Wasi<'_> {
 
         let mut total = 0u32;
         for part in parts {
-            match self.process.drain(to.node, start.saturating_add(total.into()), part) {
+            match self.process.write_node(to.node, start.saturating_add(total.into()), part) {
                 Err(Fault::Error(_)) if total > 0 => break,
                 written => written?,
             }
@@ -113,7 +122,7 @@ impl Wasi<'_> {
 }
 
 impl Process {
-    fn fill(&mut self, node: Id, position: u64, buffer: &mut [u8]) -> Result<usize, Fault> {
+    fn read_node(&mut self, node: Id, position: u64, buffer: &mut [u8]) -> Result<usize, Fault> {
         match &self.tree.node(node)?.kind {
             Kind::File(contents) => Ok(contents.read(position, buffer)),
             Kind::Folder(_) => Err(ERRNO_ISDIR.into()),
@@ -128,7 +137,7 @@ impl Process {
         }
     }
 
-    fn drain(&mut self, node: Id, position: u64, data: &[u8]) -> Answer {
+    fn write_node(&mut self, node: Id, position: u64, data: &[u8]) -> WasiResult {
         match self.tree.node(node)?.kind {
             Kind::Device(Device::Stdout) => Ok(self.streams.write(FromGuest::Stdout, data)?),
             Kind::Device(Device::Stderr) => Ok(self.streams.write(FromGuest::Stderr, data)?),

@@ -72,7 +72,7 @@ pub enum ServerError {
     /// What came on stdin was not the start of an MCP conversation.
     #[error("this command is for an MCP client to start: {source}")]
     NotAnMcpClient {
-        /// The MCP library's complaint.
+        /// The MCP library's error.
         source: Escaped,
     },
     /// An operation on the host failed.

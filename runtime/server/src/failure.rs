@@ -53,7 +53,8 @@ pub(crate) enum Failure {
     File { name: String, source: FileFault },
     #[error("cannot upload `{}`: {source}", excerpt(name))]
     Upload { name: String, source: FileFault },
-    /// The engine's complaint, with the caller's names for files in place of the server's.
+    /// The engine rejected the request. The message has the caller's names for files in place of
+    /// the server's.
     #[error("{message}")]
     Request { message: String },
 

@@ -15,9 +15,11 @@ use rustix::io::Errno;
 use crate::ServerError;
 use crate::failure::{Failure, FileFault};
 
-/// Each is a descriptor for as long as its call waits and runs. A folder counts once.
-pub const MAX_NAMED: usize = 64;
+/// The most files that one call may name or upload. Each is a descriptor for as long as its call
+/// waits and runs. A folder counts once.
+pub const MAX_NAMED_FILES: usize = 64;
 
+/// The folders that hold the files which callers may name, with every link resolved.
 pub struct FileRoots {
     pub input: Option<PathBuf>,
     pub output: Option<PathBuf>,
@@ -42,7 +44,8 @@ impl FileRoots {
 
     /// Fails if a caller could name `secret`, or something in it.
     pub fn require_outside(&self, secret: &Path) -> Result<(), ServerError> {
-        let (Some(root), secret) = (&self.input, real_once_made(secret)?) else { return Ok(()) };
+        let secret = resolve_links(secret)?;
+        let Some(root) = &self.input else { return Ok(()) };
         if secret.starts_with(root) || root.starts_with(&secret) {
             return Err(ServerError::ExposedSecret { input_root: root.clone(), secret });
         }
@@ -51,7 +54,7 @@ impl FileRoots {
 
     /// Fails if one caller could name the folder that holds every other's output.
     pub fn require_private_output(&self) -> Result<(), ServerError> {
-        let output = real_once_made(&self.output.clone().unwrap_or_else(std::env::temp_dir))?;
+        let output = resolve_links(&self.output.clone().unwrap_or_else(std::env::temp_dir))?;
         if self.input.as_ref().is_some_and(|root| output.starts_with(root)) {
             return Err(ServerError::ExposedOutput { output });
         }
@@ -63,8 +66,8 @@ impl FileRoots {
         names: &[String],
         uploads: Vec<(String, Vec<u8>)>,
     ) -> Result<OpenInputs, Failure> {
-        if names.len() + uploads.len() > MAX_NAMED {
-            return Err(Failure::TooManyFiles { limit: MAX_NAMED });
+        if names.len() + uploads.len() > MAX_NAMED_FILES {
+            return Err(Failure::TooManyFiles { limit: MAX_NAMED_FILES });
         }
         let mut opened = OpenInputs::default();
         for name in names {
@@ -86,8 +89,8 @@ impl FileRoots {
             (Some(_), None) => return Err(FileFault::NoInputRoot),
             (None, None) => return Err(FileFault::NoRoots),
         };
-        let (root, flags) =
-            (File::open(root).map_err(FileFault::Server)?, OFlags::PATH | OFlags::CLOEXEC);
+        let root = File::open(root).map_err(FileFault::Server)?;
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
         // The kernel follows the links, and lets none lead out.
         let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
         let file = match openat2(root, path, flags, Mode::empty(), resolve) {
@@ -112,10 +115,11 @@ impl OpenInputs {
         self.0.iter().map(input).collect()
     }
 
-    /// Puts the caller's names back into a message that has our descriptors'.
-    pub fn in_callers_terms(&self, message: &str) -> String {
+    /// Puts the caller's names for files back into a message that has the paths of their
+    /// descriptors.
+    pub fn restore_file_names(&self, message: &str) -> String {
         let mut files: Vec<_> = self.0.iter().collect();
-        // Or 1 would match the start of 12.
+        // The highest goes first, or descriptor 1 would match the start of 12.
         files.sort_by_key(|(_, file)| -file.as_raw_fd());
         files.iter().fold(message.into(), |text, (name, file)| {
             text.replace(&path_of(file), &printable_path(name))
@@ -123,8 +127,8 @@ impl OpenInputs {
     }
 }
 
-/// With every link resolved, even if its end does not exist yet.
-fn real_once_made(path: &Path) -> io::Result<PathBuf> {
+/// Returns `path` with every link resolved, even if its end does not exist yet.
+fn resolve_links(path: &Path) -> io::Result<PathBuf> {
     let path = std::path::absolute(path)?;
     let real = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
     Ok(path.ancestors().find_map(real).unwrap_or(path.clone()))
@@ -141,13 +145,13 @@ fn in_memory(contents: &[u8]) -> io::Result<OwnedFd> {
 
 fn relative_path(name: &str) -> Result<PathBuf, FileFault> {
     let path: PathBuf =
-        Path::new(name).components().filter(|it| *it != Component::CurDir).collect();
-    let leads_down = path.components().all(|it| matches!(it, Component::Normal(_)));
+        Path::new(name).components().filter(|component| *component != Component::CurDir).collect();
+    let leads_down = path.components().all(|component| matches!(component, Component::Normal(_)));
     let is_usable = leads_down && path.file_name().is_some() && !name.contains('\0');
     is_usable.then_some(path).ok_or(FileFault::BadName)
 }
 
 fn is_an_output(path: &Path) -> bool {
     let id = path.iter().next().and_then(|first| first.to_str()?.strip_prefix("call-"));
-    id.is_some_and(|id| id.len() == 16 && id.bytes().all(|it| it.is_ascii_hexdigit()))
+    id.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }

@@ -14,6 +14,7 @@
 //! service.run_to_end(server.serve(never_stop))?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+#![deny(missing_docs)]
 
 mod error;
 mod failure;

@@ -22,7 +22,7 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new() -> Self {
-        let mut all = Self {
+        let mut metrics = Self {
             registry: Registry::with_prefix("ampoule"),
             calls: Family::default(),
             seconds: Family::new_with_constructor(|| {
@@ -31,30 +31,31 @@ impl Metrics {
             responses: Family::default(),
             pool: Default::default(),
         };
-        let (registry, [running, queued, ready]) = (&mut all.registry, all.pool.clone());
-        registry.register("calls", "Calls, by how they ended", all.calls.clone());
+        let registry = &mut metrics.registry;
+        let [running, queued, ready] = metrics.pool.clone();
+        registry.register("calls", "Calls, by how they ended", metrics.calls.clone());
         registry.register(
             "call_seconds",
             "How long calls took, with their wait",
-            all.seconds.clone(),
+            metrics.seconds.clone(),
         );
-        registry.register("http_responses", "Responses, by status", all.responses.clone());
+        registry.register("http_responses", "Responses, by status", metrics.responses.clone());
         registry.register("calls_running", "Calls that are running", running);
         registry.register("calls_queued", "Calls that wait for their turn", queued);
         registry.register("sandboxes_ready", "Unused sandboxes in the pool", ready);
-        all
+        metrics
     }
 
     pub fn count_call(&self, entry: &LogEntry, result: Result<&Outcome, &Failure>) {
         let tool =
-            ("tool", entry.record().facts().tool.map(|it| it.to_string()).unwrap_or_default());
+            ("tool", entry.record().facts().tool.map(|name| name.to_string()).unwrap_or_default());
         let (ending, code) = match result {
             Ok(outcome) => {
                 let labels = [tool.clone()];
                 self.seconds.get_or_create(&labels).observe(entry.elapsed().as_secs_f64());
                 let ending = serde_json::json!(outcome.ending);
                 ["kind", "limit"]
-                    .map(|it| ending[it].as_str().unwrap_or_default().to_owned())
+                    .map(|field| ending[field].as_str().unwrap_or_default().to_owned())
                     .into()
             }
             Err(error) => (error.kind().to_owned(), error.code().to_owned()),

@@ -20,7 +20,8 @@ use crate::files::FileRoots;
 use crate::metrics::Metrics;
 use crate::{ServerError, ServiceOptions};
 
-/// Each call that runs or waits has a thread, so this is more than any queue can hold.
+/// The most threads for blocking work. Each call that runs or waits has a thread, so this is more
+/// than any queue can hold.
 const MAX_THREADS: usize = 1024;
 
 /// A host's tools, ready to be offered over MCP or HTTP.
@@ -35,11 +36,12 @@ pub struct Service {
     pub(crate) max_text: Size,
     policy_path: Option<PathBuf>,
     log: CallLog,
-    /// Every call holds this for reading, until it is logged.
-    calls_in_hand: Arc<RwLock<()>>,
-    /// Work that no queue bounds, such as listing the tools, holds this.
+    /// A lock that every call holds for reading until it is logged, so that shutting down can wait
+    /// for them.
+    calls_in_progress: Arc<RwLock<()>>,
+    /// A lock for work that no queue bounds, such as listing the tools.
     one_at_a_time: Arc<tokio::sync::Mutex<()>>,
-    told_of_fallback: Once,
+    fallback_warning: Once,
     on_notice: Box<dyn Fn(Notice) + Send + Sync>,
 }
 
@@ -84,7 +86,8 @@ pub(crate) struct FinishedCall {
     pub outcome: Outcome,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
-    /// With an output folder, each is under the name that a later call can use.
+    /// The files that the tool wrote. With an output folder, each is under the name that a later
+    /// call can use.
     pub files: Vec<(String, Vec<u8>)>,
 }
 
@@ -119,9 +122,9 @@ impl Service {
             pool: Pool::new(home.clone(), pool)?,
             home,
             log,
-            calls_in_hand: Arc::default(),
+            calls_in_progress: Arc::default(),
             one_at_a_time: Arc::default(),
-            told_of_fallback: Once::new(),
+            fallback_warning: Once::new(),
             on_notice: Box::new(on_notice),
         }))
     }
@@ -139,7 +142,7 @@ impl Service {
         let result = runtime.block_on(server);
         // Dropping the runtime would wait for a read of stdin.
         runtime.shutdown_background();
-        drop(self.calls_in_hand.blocking_write());
+        drop(self.calls_in_progress.blocking_write());
         result
     }
 
@@ -190,18 +193,18 @@ impl Service {
         self: &Arc<Self>,
         caller: &Caller,
         tool: &str,
-        asked: Result<CallRequest, Failure>,
+        call_request: Result<CallRequest, Failure>,
     ) -> Result<FinishedCall, LoggedFailure> {
         let mut request = Request::default();
         let entry =
             LogEntry::new(Some(&caller.0), tool, &mut request.record).map_err(Failure::Io)?;
         let _cancel_on_drop = CancelOnDrop(request.cancellation.clone());
-        let in_hand = self.calls_in_hand.clone().read_owned().await;
+        let in_progress = self.calls_in_progress.clone().read_owned().await;
         let tool = tool.to_owned();
         self.on_own_thread(move |service| {
-            let _in_hand = in_hand;
+            let _in_progress = in_progress;
             let result =
-                service.log.run(&entry, || service.run(entry.id(), &tool, asked?, request));
+                service.log.run(&entry, || service.run(entry.id(), &tool, call_request?, request));
             service.metrics.count_call(&entry, result.as_ref().map(|call| &call.outcome));
             result.map_err(|failure| LoggedFailure {
                 id: Some(entry.id().into()),
@@ -247,15 +250,15 @@ impl Service {
         &self,
         id: &str,
         tool: &str,
-        asked: CallRequest,
+        call_request: CallRequest,
         mut request: Request,
     ) -> Result<FinishedCall, Failure> {
-        request.arguments = asked.args.into_iter().map(Into::into).collect();
+        request.arguments = call_request.args.into_iter().map(Into::into).collect();
         request.record.note_arguments(&request.arguments);
         let Ok(image @ ImageRef::Stored(..)) = tool.parse() else {
             return Err(Failure::NotAToolName { name: tool.into() });
         };
-        let opened = self.roots.open(&asked.files, asked.uploads)?;
+        let opened = self.roots.open(&call_request.files, call_request.uploads)?;
         let scratch;
         let (folder, prefix) = match &self.roots.output {
             Some(root) => (root.join(id), Path::new(id)),
@@ -266,19 +269,19 @@ impl Service {
         };
         request.inputs = opened.inputs();
         request.output_dir = Some(folder.clone());
-        request.timeout = asked.timeout;
+        request.timeout = call_request.timeout;
 
         let stdout = Capture::default();
         let stderr = Capture::default();
-        let stdio = Stdio::new(Cursor::new(asked.stdin), stdout.clone(), stderr.clone());
+        let stdio = Stdio::new(Cursor::new(call_request.stdin), stdout.clone(), stderr.clone());
         let served = self.pool.call(&image, request, stdio).map_err(|error| match error {
             CallError::Run(RunError::Request(mistake)) => {
-                Failure::Request { message: opened.in_callers_terms(&mistake.to_string()) }
+                Failure::Request { message: opened.restore_file_names(&mistake.to_string()) }
             }
             other => other.into(),
         })?;
         if let Some(notice) = &served.outcome.fallback {
-            self.told_of_fallback.call_once(|| self.warn(notice));
+            self.fallback_warning.call_once(|| self.warn(notice));
         }
 
         let read = |name: &PathBuf| {

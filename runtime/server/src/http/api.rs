@@ -111,7 +111,7 @@ pub fn parse_call(body: &[u8]) -> Result<CallRequest, Failure> {
         uploads: uploads.collect::<Result<_, Failure>>()?,
         timeout: call
             .timeout
-            .map(|it| it.parse())
+            .map(|timeout| timeout.parse())
             .transpose()
             .map_err(|source| Failure::MalformedTimeout { source })?,
     })
@@ -123,7 +123,7 @@ impl Content {
             Self::Text(text) => Ok(text.into()),
             Self::Binary { mut base64 } => {
                 // The `base64` command breaks its lines.
-                base64.retain(|it| !it.is_ascii_whitespace());
+                base64.retain(|c| !c.is_ascii_whitespace());
                 BASE64_STANDARD.decode(base64).map_err(|source| Failure::MalformedBase64 { source })
             }
         }
@@ -134,7 +134,10 @@ impl From<Vec<u8>> for Content {
     fn from(bytes: Vec<u8>) -> Self {
         // JSON spends six bytes on each control character.
         let is_plain = |text: &String| {
-            text.bytes().filter(u8::is_ascii_control).filter(|it| !it.is_ascii_whitespace()).count()
+            text.bytes()
+                .filter(u8::is_ascii_control)
+                .filter(|byte| !byte.is_ascii_whitespace())
+                .count()
                 <= 64 + text.len() / 16
         };
         let binary = |bytes: &[u8]| Self::Binary { base64: BASE64_STANDARD.encode(bytes) };
@@ -155,7 +158,7 @@ impl From<FinishedCall> for Outcome {
             ending: json!(outcome.ending),
             explanation: outcome
                 .explanation()
-                .map(|it| format!("{} {it}", image.manifest().tool.name)),
+                .map(|explanation| format!("{} {explanation}", image.manifest().tool.name)),
             complete: outcome.complete,
             stdout: stdout.into(),
             stderr: stderr.into(),
@@ -163,7 +166,7 @@ impl From<FinishedCall> for Outcome {
                 .into_iter()
                 .map(|(name, bytes)| OutputFile { name, content: bytes.into() })
                 .collect(),
-            requests: outcome.requests.iter().map(|it| json!(it)).collect(),
+            requests: outcome.requests.iter().map(|exchange| json!(exchange)).collect(),
             measurement: image.measurement().to_string(),
             backend: outcome.backend.to_string(),
             fallback: outcome.fallback,

@@ -79,9 +79,12 @@ impl AsRef<[u8]> for BytesWithPermit {
     }
 }
 
-/// Roughly, and without building any: the commas and opening brackets outside strings.
+/// Estimates how many values `json` holds, without building any. It counts the commas and opening
+/// brackets outside strings.
 fn count_values(json: &[u8]) -> usize {
-    let (mut bytes, mut is_in_string, mut count) = (json.iter(), false, 0);
+    let mut bytes = json.iter();
+    let mut is_in_string = false;
+    let mut count = 0;
     while let Some(byte) = bytes.next() {
         match byte {
             b'\\' => _ = bytes.next(),

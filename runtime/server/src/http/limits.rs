@@ -5,7 +5,9 @@ use std::time::Duration;
 pub const MAX_CONNECTIONS: usize = 1024;
 /// The largest head of a request, in bytes.
 pub const MAX_HEAD: usize = 32 << 10;
-/// The time for each of a request's head, its body and the response. An idle connection lasts as long.
+/// The time allowed for each of a request's head, its body and the response. An idle connection
+/// lasts as long.
 pub const TRANSFER_TIME: Duration = Duration::from_secs(30);
-/// Once parsed, each JSON value takes many times the two bytes in which it can be written.
+/// The most JSON values in one request. Once parsed, each takes many times the two bytes in which
+/// it can be written.
 pub const MAX_JSON_VALUES: usize = 20_000;

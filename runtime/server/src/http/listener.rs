@@ -1,4 +1,4 @@
-//! A TCP port or a Unix socket.
+//! Listens on a TCP port or a Unix socket.
 
 use std::fs::Permissions;
 use std::net::SocketAddr;
@@ -89,9 +89,11 @@ impl Listener {
     }
 }
 
-/// Nobody can connect before it listens, and by then it is this user's alone.
+/// Listens on a Unix socket that only this user may use, replacing a dead one.
+///
+/// Nobody can connect before it listens, and by then its permissions are set.
 fn bind_privately(path: &Path) -> io::Result<UnixListener> {
-    let is_socket = path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket());
+    let is_socket = path.symlink_metadata().is_ok_and(|metadata| metadata.file_type().is_socket());
     let is_dead = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
     if is_socket && std::os::unix::net::UnixStream::connect(path).is_err_and(is_dead) {
         fs::remove_file(path)?;

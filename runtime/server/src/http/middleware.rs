@@ -15,7 +15,8 @@ use super::state::ServerState;
 use crate::failure::Failure;
 use crate::service::Caller;
 
-/// Every other path needs a caller, whether or not it has a route.
+/// The paths that anybody may ask for. Every other path needs a caller, whether or not it has a
+/// route.
 const PUBLIC_PATHS: [&str; 2] = ["/healthz", "/readyz"];
 
 pub async fn count_response(

@@ -77,7 +77,7 @@ impl HttpServer {
         let tokens = match (&options.token_file, &options.listen) {
             (Some(path), _) => Some(Tokens::open(path.clone())?),
             (None, Address::Tcp(_)) => {
-                let tokens = Tokens::of_home(&service.home)?;
+                let tokens = Tokens::in_home(&service.home)?;
                 service
                     .note(format_args!("the bearer token is in {}", printable_path(tokens.path())));
                 Some(tokens)
@@ -92,8 +92,8 @@ impl HttpServer {
         Ok(Self { state: ServerState::new(service, tokens, options.max_request).into(), options })
     }
 
-    /// Serves until `stop` returns, and then lets the calls in hand finish. It returns at once if
-    /// `stop` returns a second time.
+    /// Serves until `stop` returns, and then lets the calls in progress finish. It returns at once
+    /// if `stop` returns a second time.
     pub async fn serve(self, mut stop: impl AsyncFnMut()) -> Result<(), ServerError> {
         let Self { state, options } = self;
         let service = &state.service;
@@ -162,7 +162,8 @@ fn follow_revocations(service: &Arc<Service>, source: PathBuf) -> io::Result<()>
     Ok(())
 }
 
-/// A list that cannot be had leaves the installed one in force, until that expires.
+/// Installs the revocation list from `source`, or warns that it cannot. A list that cannot be had
+/// leaves the installed one in force, until that expires.
 fn renew_list(service: &Service, source: &Path) {
     let install = || -> Result<_, Box<dyn std::error::Error>> {
         Ok(service.policy()?.install_revocation_list_from(source)?)

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use super::api::Problem;
 use crate::failure::{Failure, LoggedFailure};
 
-/// Ends the body with a line break, for those who call with curl.
+/// Returns a JSON response. Its body ends with a line break, for those who call with curl.
 pub fn json(value: &impl serde::Serialize) -> Response {
     let mut body = serde_json::to_vec(value).expect("the API's maps have text keys");
     body.push(b'\n');

@@ -30,7 +30,7 @@ const FORBIDDEN: &str = "The policy refuses the image, or a web page sent the re
 const SERVER_FAILED: &str = "The server failed";
 const UNAVAILABLE: &str = "The policy is broken, or the host has no sandbox for this tool";
 
-type Shared = State<Arc<ServerState>>;
+type SharedState = State<Arc<ServerState>>;
 
 pub fn router(state: Arc<ServerState>) -> Router {
     let (routes, description) = OpenApiRouter::with_openapi(openapi::outline())
@@ -67,7 +67,7 @@ pub fn router(state: Arc<ServerState>) -> Router {
         (status = 503, body = Problem, description = UNAVAILABLE),
     )
 )]
-async fn list_tools(State(state): Shared) -> Result<Response, Failure> {
+async fn list_tools(State(state): SharedState) -> Result<Response, Failure> {
     Ok(json(&Tools::from(state.service.offered_tools().await?)))
 }
 
@@ -93,18 +93,19 @@ async fn list_tools(State(state): Shared) -> Result<Response, Failure> {
     )
 )]
 async fn call_tool(
-    State(state): Shared,
+    State(state): SharedState,
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Response, LoggedFailure> {
     // axum's `Path` would refuse a name that is not UTF-8 before the call log saw it.
     let tool = request.uri().path().strip_prefix(TOOL_PREFIX).unwrap_or_default();
     let tool = percent_decode_str(tool).decode_utf8_lossy().into_owned();
-    let (permit, asked) = match state.bodies.read(&state.service, request.into_body()).await {
+    let (permit, call_request) = match state.bodies.read(&state.service, request.into_body()).await
+    {
         Ok((permit, body)) => (permit, api::parse_call(&body)),
         Err(failure) => return Err(state.service.log_unread(&caller, &tool, failure).await),
     };
-    let call = state.service.call(&caller, &tool, asked).await?;
+    let call = state.service.call(&caller, &tool, call_request).await?;
     Ok(permit.keep_until_sent(json(&Outcome::from(call))))
 }
 
@@ -131,7 +132,7 @@ async fn health() -> impl IntoResponse {
         (status = 503, body = Problem, description = UNAVAILABLE),
     )
 )]
-async fn readiness(State(state): Shared) -> Result<impl IntoResponse, Failure> {
+async fn readiness(State(state): SharedState) -> Result<impl IntoResponse, Failure> {
     // Anybody may ask, so the answer gives no detail.
     let reason = match state.service.one_at_a_time(Service::check).await {
         Ok(()) if state.has_started.load(Ordering::Relaxed) => {
@@ -154,13 +155,13 @@ async fn readiness(State(state): Shared) -> Result<impl IntoResponse, Failure> {
         (status = 403, body = Problem, description = FORBIDDEN),
     )
 )]
-async fn metrics(State(state): Shared) -> impl IntoResponse {
+async fn metrics(State(state): SharedState) -> impl IntoResponse {
     let text = state.service.metrics.render(state.service.pool.status());
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
 }
 
 async fn mcp(
-    State(state): Shared,
+    State(state): SharedState,
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Response, LoggedFailure> {
@@ -173,8 +174,9 @@ async fn mcp(
     Ok(permit.keep_until_sent(response.into_response()))
 }
 
-/// A tool's name that is empty or has a `/` in it still makes a call, which is refused and logged.
-async fn no_route(state: Shared, caller: Extension<Caller>, request: Request) -> Response {
+/// Answers a path that has no route. A tool's name that is empty or has a `/` in it still makes a
+/// call, which is refused and logged.
+async fn no_route(state: SharedState, caller: Extension<Caller>, request: Request) -> Response {
     match request.uri().path().starts_with(TOOL_PREFIX) {
         true if request.method() == Method::POST => {
             call_tool(state, caller, request).await.into_response()

@@ -15,10 +15,10 @@ use crate::service::Service;
 pub struct ServerState {
     pub service: Arc<Service>,
     pub mcp: StreamableHttpService<mcp::Handler, NeverSessionManager>,
-    /// A server on a Unix socket may have none.
+    /// The bearer tokens. A server on a Unix socket may have none.
     pub tokens: Option<Tokens>,
     pub bodies: BodyReader,
-    /// Set once each tool's first sandboxes are ready.
+    /// Whether each tool's first sandboxes are ready.
     pub has_started: AtomicBool,
 }
 

@@ -1,4 +1,5 @@
-//! Bearer tokens. The file is read for each request, so a token can be changed with no restart.
+//! Checks bearer tokens. The file is read for each request, so a token can be changed with no
+//! restart.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -23,8 +24,8 @@ impl Tokens {
         Ok(tokens)
     }
 
-    /// Makes the file, with one token, if there is none.
-    pub fn of_home(home: &Home) -> Result<Self, ServerError> {
+    /// Opens the home's token file, and makes it with one token if there is none.
+    pub fn in_home(home: &Home) -> Result<Self, ServerError> {
         let path = home.folder().join("tokens");
         let random = random_bytes::<32>()?;
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path);
@@ -41,7 +42,7 @@ impl Tokens {
         &self.0
     }
 
-    /// Whose token an `Authorization` header holds.
+    /// Returns the name of the caller whose token an `Authorization` header holds.
     pub fn holder(&self, header: &str) -> Result<Option<String>, TokenFileError> {
         let given =
             header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));

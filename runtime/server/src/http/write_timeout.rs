@@ -1,4 +1,5 @@
-//! A connection that is given up if its client will not read. hyper times only what it reads itself.
+//! A connection that is given up if its client will not read. hyper times only what it reads
+//! itself.
 
 use std::io;
 use std::io::IoSlice;
@@ -13,7 +14,7 @@ use super::listener::Stream;
 
 pub struct WriteTimeout {
     stream: Box<dyn Stream>,
-    /// Runs from the first write that had to wait, until all is flushed.
+    /// The timer that runs from the first write that had to wait, until all is flushed.
     deadline: Option<Pin<Box<Sleep>>>,
 }
 
@@ -26,47 +27,53 @@ impl WriteTimeout {
 impl AsyncRead for WriteTimeout {
     fn poll_read(
         mut self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(task, buffer)
+        Pin::new(&mut self.stream).poll_read(context, buffer)
     }
 }
 
 impl AsyncWrite for WriteTimeout {
     fn poll_write(
         self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(task, &[IoSlice::new(bytes)])
+        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
-        task: &mut Context<'_>,
+        context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let done @ Poll::Ready(_) = Pin::new(&mut self.stream).poll_write_vectored(task, parts) {
+        if let done @ Poll::Ready(_) =
+            Pin::new(&mut self.stream).poll_write_vectored(context, parts)
+        {
             return done;
         }
         ready!(
-            self.deadline.get_or_insert_with(|| Box::pin(sleep(TRANSFER_TIME))).as_mut().poll(task)
+            self.deadline
+                .get_or_insert_with(|| Box::pin(sleep(TRANSFER_TIME)))
+                .as_mut()
+                .poll(context)
         );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 
-    /// Or hyper would copy each response, and so let go of its place in the queue.
+    /// Returns true. Otherwise hyper would copy each response, and so drop its memory permit
+    /// before it is sent.
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.deadline = None;
-        Pin::new(&mut self.stream).poll_flush(task)
+        Pin::new(&mut self.stream).poll_flush(context)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(task)
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }

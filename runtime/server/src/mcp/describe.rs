@@ -1,17 +1,17 @@
-//! What a model is told of a tool. All that is the tool's own comes from its signed manifest.
+//! Describes a tool to a model. All that is the tool's own comes from its signed manifest.
 
 use ampoule_admission::Manifest;
 use ampoule_base::text::list;
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::json;
 
-use crate::files::MAX_NAMED;
+use crate::files::MAX_NAMED_FILES;
 use crate::service::Service;
 
 pub fn tool(service: &Service, manifest: &Manifest) -> Tool {
     let hosts = &service.granted_hosts;
-    let (has_network, description) =
-        (!manifest.capabilities.egress.is_empty(), &manifest.tool.description);
+    let has_network = !manifest.capabilities.egress.is_empty();
+    let description = &manifest.tool.description;
     let reach = match (has_network, &hosts[..]) {
         (false, _) => String::new(),
         (true, []) => " This server allows no host.".into(),
@@ -30,29 +30,35 @@ pub fn tool(service: &Service, manifest: &Manifest) -> Tool {
 fn schema(service: &Service, manifest: &Manifest) -> JsonObject {
     let usage = manifest.tool.usage.as_ref();
     let strings = |about: &str| json!({ "type": "array", "items": { "type": "string" }, "description": about });
-    let mut args =
-        usage.map_or("The program's arguments", |it| &it.args).trim_end_matches('.').to_owned();
+    let mut args = usage
+        .map_or("The program's arguments", |usage| &usage.args)
+        .trim_end_matches('.')
+        .to_owned();
     args += ". One item for each argument, with no shell quoting.";
-    // In the text, since many clients show a model nothing else.
+    // The examples go in the text, since many clients show a model nothing else.
     args.extend(
-        usage.iter().flat_map(|it| &it.examples).map(|it| format!(" Example: {}", json!(it))),
+        usage
+            .iter()
+            .flat_map(|usage| &usage.examples)
+            .map(|example| format!(" Example: {}", json!(example))),
     );
 
     let mut properties = json!({ "args": strings(&args) });
     if let Some(about) =
-        usage.map_or(Some("The program's standard input"), |it| it.stdin.as_deref())
+        usage.map_or(Some("The program's standard input"), |usage| usage.stdin.as_deref())
     {
         properties["stdin"] = json!({ "type": "string", "description": about });
     }
     let sources =
         [(&service.roots.input, "the input folder"), (&service.roots.output, "an earlier call")];
-    let sources: Vec<_> = sources.iter().filter(|it| it.0.is_some()).map(|it| it.1).collect();
+    let sources: Vec<_> =
+        sources.iter().filter(|(root, _)| root.is_some()).map(|(_, name)| *name).collect();
     if !sources.is_empty() {
         properties["files"] = strings(&format!(
             "Relative names of files or folders from {}. The program sees only these, under the same names.",
             sources.join(" or ")
         ));
-        properties["files"]["maxItems"] = MAX_NAMED.into();
+        properties["files"]["maxItems"] = MAX_NAMED_FILES.into();
     }
     let schema = [
         ("type", "object".into()),

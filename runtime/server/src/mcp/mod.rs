@@ -1,4 +1,4 @@
-//! Each admitted image as an MCP tool.
+//! Offers each admitted image as an MCP tool.
 
 mod describe;
 mod reply;
@@ -61,13 +61,13 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let images = self
+        let tools = self
             .0
             .offered_tools()
             .await
             .map_err(|failure| ErrorData::internal_error(failure.message(), None))?;
         Ok(ListToolsResult::with_all_items(
-            images.iter().map(|it| describe::tool(&self.0, &it.manifest)).collect(),
+            tools.iter().map(|tool| describe::tool(&self.0, &tool.manifest)).collect(),
         ))
     }
 
@@ -77,7 +77,7 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = serde_json::from_value(request.arguments.unwrap_or_default().into());
-        let asked = arguments
+        let call_request = arguments
             .map_err(|error| Failure::MalformedArguments { source: Escaped::new(error) })
             .map(|Arguments { args, stdin, files }| CallRequest {
                 args: args.unwrap_or_default(),
@@ -86,10 +86,11 @@ impl ServerHandler for Handler {
                 ..CallRequest::default()
             });
         // The store's earlier images are not listed, so they are not a model's to choose.
-        let asked = if request.name.contains('@') { Err(Failure::UnlistedImage) } else { asked };
+        let call_request =
+            if request.name.contains('@') { Err(Failure::UnlistedImage) } else { call_request };
         let caller = caller_of(&context);
         let result =
-            context.ct.run_until_cancelled(self.0.call(&caller, &request.name, asked)).await;
+            context.ct.run_until_cancelled(self.0.call(&caller, &request.name, call_request)).await;
         let cancelled = || Failure::from(CallError::Run(RunError::Cancelled)).into();
         match result.unwrap_or_else(|| Err(cancelled())).map_err(|logged| logged.failure) {
             Ok(call) => Ok(reply::to_model(&self.0, call).into()),
@@ -104,13 +105,14 @@ impl ServerHandler for Handler {
     }
 }
 
-/// Over HTTP, whoever was authenticated. On stdio the client is this user's, and names itself.
+/// Returns who made a call. Over HTTP that is whoever was authenticated. On stdio the client is
+/// this user's, and names itself.
 fn caller_of(context: &RequestContext<RoleServer>) -> Caller {
     let request = context.extensions.get::<hyper::http::request::Parts>();
-    match request.and_then(|it| it.extensions.get()) {
+    match request.and_then(|head| head.extensions.get()) {
         Some(caller) => Caller::clone(caller),
         None => {
-            let client = context.client_info().map_or("unnamed".into(), |it| it.name);
+            let client = context.client_info().map_or("unnamed".into(), |client| client.name);
             Caller(format!("uid {} ({client})", rustix::process::getuid().as_raw()))
         }
     }

@@ -1,4 +1,4 @@
-//! The call log, and `ampoule calls`.
+//! Tests the call log, and `ampoule calls`.
 
 use std::fs;
 
@@ -22,12 +22,12 @@ fn a_line_holds_who_ran_what_and_digests_in_place_of_contents() {
     server.call("probe", json!({ "files": ["private"] }));
     assert!(!host.read("home/calls.jsonl").contains("private"));
 
-    let (calls, verdict) =
-        (host.logged_calls(), host.ampoule("verify probe --json").passes().json());
+    let calls = host.logged_calls();
+    let verified = host.ampoule("verify probe --json").passes().json();
     for (field, expected) in [
         ("caller", json!("alice")),
-        ("measurement", verdict["measurement"].clone()),
-        ("policy", verdict["policy"].clone()),
+        ("measurement", verified["measurement"].clone()),
+        ("policy", verified["policy"].clone()),
         ("signers", json!(["release"])),
         ("backend", json!("qemu")),
         ("ending", json!({ "kind": "exited", "code": 0 })),

@@ -1,4 +1,4 @@
-//! The server as a library, in a program of somebody else's.
+//! Tests the server as a library, in somebody else's program.
 
 use std::sync::mpsc;
 use std::thread;

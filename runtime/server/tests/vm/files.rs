@@ -1,4 +1,4 @@
-//! What a caller can name. MCP and the JSON API share this code.
+//! Tests which files a caller can name. MCP and the JSON API share this code.
 
 use std::os::unix::fs::symlink;
 
@@ -31,7 +31,7 @@ fn no_name_or_link_leads_out_of_the_input_root() {
     {
         assert_eq!(read(name, path).1["stdout"], "1\n", "{name}");
     }
-    for (name, complaint) in [
+    for (name, message) in [
         ("../secret", "no `..`"),
         (&absolute, "a relative name"),
         ("", "a relative name"),
@@ -45,7 +45,7 @@ fn no_name_or_link_leads_out_of_the_input_root() {
     ] {
         let (status, problem) = read(name, name);
         assert!(
-            status == 400 && problem["message"].as_str().unwrap().contains(complaint),
+            status == 400 && problem["message"].as_str().unwrap().contains(message),
             "{name}: {problem}"
         );
     }
@@ -73,7 +73,8 @@ fn a_root_that_holds_the_hosts_secrets_is_refused_at_the_start() {
 
 #[test]
 fn bytes_go_in_and_come_out_whole_and_one_calls_output_is_the_nexts_input() {
-    let (host, binary) = (Host::stocked(&["probe"]), json!({ "base64": "AP8K" }));
+    let host = Host::stocked(&["probe"]);
+    let binary = json!({ "base64": "AP8K" });
     let server = host.serve("--accel tcg --output-dir out");
     assert_eq!(
         server.call("probe", json!({ "args": ["cat"], "stdin": binary })).1["stdout"],

@@ -1,4 +1,4 @@
-//! `ampoule serve`.
+//! Tests `ampoule serve`.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -16,7 +16,7 @@ fn one() -> Value {
     json!({ "args": ["-n", "1"] })
 }
 
-/// A call that lasts for as long as its connection.
+/// Starts a call that lasts for as long as its connection.
 fn endless_call(server: &Serving) -> TcpStream {
     let body = json!({ "args": ["-n", "until(false; .)"] }).to_string();
     raw_request(server, &format!("Content-Length: {}\r\n\r\n{body}", body.len()))
@@ -42,7 +42,8 @@ fn status_line(mut stream: impl Read) -> String {
 fn any_tcp_port_needs_a_token_for_all_but_its_probes() {
     let host = Host::stocked(&["jq-wasm"]);
     let server = Serving::start(&mut host.ampoule("serve --listen localhost:0"));
-    let (made, url) = (host.read("home/tokens"), |path| format!("{}{path}", server.url));
+    let made = host.read("home/tokens");
+    let url = |path| format!("{}{path}", server.url);
     assert_eq!(host.path("home/tokens").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     for path in [
         "/v1/tools",
@@ -75,13 +76,13 @@ fn any_tcp_port_needs_a_token_for_all_but_its_probes() {
     assert_eq!([answer_to(list()).0, answer_to(server.get("/v1/tools")).0], [401, 200]);
     host.write("home/tokens", "");
     assert_eq!(answer_to(server.get("/v1/tools")).0, 503);
-    for (text, complaint) in [
+    for (text, message) in [
         ("", "holds no token"),
         ("short", "tokens:1: a token needs 20"),
         ("a b c", "no other space"),
     ] {
         host.write("tokens", text);
-        host.ampoule("serve --token-file tokens").fails(125, complaint);
+        host.ampoule("serve --token-file tokens").fails(125, message);
     }
 }
 
@@ -111,7 +112,7 @@ fn a_unix_socket_is_its_owners_alone_and_needs_no_token() {
 fn each_mistake_has_its_own_status_and_message() {
     let host = Host::stocked(&["jq-wasm"]);
     let server = host.serve("--max-request 1KiB --max-output 1KiB --timeout 30s");
-    for (tool, body, status, said) in [
+    for (tool, body, status, message) in [
         ("jq-wasm", "{", 400, "is not a call"),
         ("jq-wasm", r#"{"arg": []}"#, 400, "unknown field `arg`"),
         ("jq-wasm", r#"{"stdin": 1}"#, 400, "expected a string, or"),
@@ -125,7 +126,7 @@ fn each_mistake_has_its_own_status_and_message() {
         let (found, problem) =
             answer_to(server.post(&format!("/v1/tools/{tool}")).body(body.to_owned()));
         assert!(
-            found == status && problem["message"].as_str().unwrap().contains(said),
+            found == status && problem["message"].as_str().unwrap().contains(message),
             "{body}: {found} {problem}"
         );
         assert_eq!(host.logged_calls().last().unwrap()["id"], problem["id"]);
@@ -171,10 +172,11 @@ fn a_full_queue_answers_429_and_a_caller_that_leaves_frees_its_place() {
         drop(running);
         assert_eq!(queued.join().unwrap().1["stdout"], "1\n");
     });
-    let mut codes = eventually("the log", || Some(host.logged_calls()).filter(|it| it.len() == 4));
+    let mut codes =
+        eventually("the log", || Some(host.logged_calls()).filter(|calls| calls.len() == 4));
     codes.sort_by_key(|call| call["ending"]["code"].to_string());
     assert_eq!(
-        Value::from_iter(codes.iter().map(|it| it["ending"]["code"].clone())),
+        Value::from_iter(codes.iter().map(|call| call["ending"]["code"].clone())),
         json!(["busy", "busy", "cancelled", 0])
     );
 }
@@ -211,7 +213,8 @@ fn a_changed_policy_or_list_takes_effect_at_once_and_a_broken_one_fails_readines
             answer_to(server.get("/readyz")).0,
         )
     };
-    let (good, serving) = (host.read("home/policy.toml"), (200, String::new(), 200));
+    let good = host.read("home/policy.toml");
+    let serving = (200, String::new(), 200);
     assert_eq!(state(), serving);
     for (policy, expected) in [
         (good.clone() + "[isolation]\nallow-wasm = false", (403, "isolation-floor", 200)),
@@ -276,8 +279,8 @@ fn public_validators_accept_its_description_its_answers_and_its_metrics() {
         "Tools": answer_to(server.get("/v1/tools")).1,
     });
     host.write("samples", samples.to_string());
-    ["metrics", "openapi.json"].iter().for_each(|it| {
-        host.write(it, server.get(&format!("/{it}")).send().unwrap().bytes().unwrap())
+    ["metrics", "openapi.json"].iter().for_each(|path| {
+        host.write(path, server.get(&format!("/{path}")).send().unwrap().bytes().unwrap())
     });
     let check = "
 import json, jsonschema, openapi_spec_validator
@@ -286,6 +289,6 @@ description = json.load(open('openapi.json'))
 openapi_spec_validator.validate(description)
 for name, sample in json.load(open('samples')).items():
     jsonschema.validate(sample, {'$ref': '#/components/schemas/' + name, 'components': description['components']})
-print(sum(it.value for family in parse(open('metrics').read()) if family.name == 'ampoule_calls' for it in family.samples))";
+print(sum(sample.value for family in parse(open('metrics').read()) if family.name == 'ampoule_calls' for sample in family.samples))";
     assert_eq!(host.python("-c").arg(check).passes().text(), "2\n");
 }

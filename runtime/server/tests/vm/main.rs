@@ -1,5 +1,5 @@
-//! `ampoule mcp`, `ampoule serve` and their call log, with real clients and real sandboxes.
-//! They need images and programs that `cargo xtask test` builds and installs.
+//! Tests `ampoule mcp`, `ampoule serve` and their call log, with real clients and real sandboxes.
+//! The tests need images and programs that `cargo xtask test` builds and installs.
 #![allow(clippy::unwrap_used)]
 
 mod call_log;

@@ -1,4 +1,4 @@
-//! Many clients on one server, with hostile calls among theirs and VMMs killed at random.
+//! Tests many clients on one server, with hostile calls among theirs and VMMs killed at random.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
@@ -14,11 +14,12 @@ use serde_json::{Value, json};
 
 const CALLS: usize = 2000;
 const CLIENTS: usize = 16;
-/// Between the second quarter of the calls and the last.
+/// How much the server's memory may grow between the second quarter of the calls and the last.
 const ALLOWED_GROWTH_KIB: u64 = 16 << 10;
 const ALLOWED_KIB: u64 = 128 << 10;
 
-/// The tool, the call, and fields of the right answer. Each depends on `number`, or ends differently.
+/// Returns the tool, the call, and fields of the right answer. Each answer depends on `number`, or
+/// ends differently.
 fn case(number: usize) -> (&'static str, Value, Value) {
     let own = format!("call-{number};").repeat(number);
     let limit = |limit| json!({ "status": 124, "ending": { "kind": "limit", "limit": limit } });
@@ -60,7 +61,8 @@ fn case(number: usize) -> (&'static str, Value, Value) {
     }
 }
 
-/// Only the server's own children, and by a handle, so that a reused number can mean no other process.
+/// Kills one of the server's children, chosen by `seed`. It does so by a handle, so that a reused
+/// number can mean no other process.
 fn kill_a_vmm(server: Process, seed: usize) -> Option<()> {
     let children = server.children();
     let vmm = *children.get(
@@ -77,10 +79,14 @@ fn two_thousand_calls_each_get_their_own_answer_or_a_clear_error_in_flat_memory(
     let host = Host::stocked(&["jq", "jq-wasm", "probe"]);
     let mut server = host.serve("--accel tcg --concurrency 4 --ready 1 --max-output 256KiB");
     let process = server.process;
-    let holdings = || ["fd", "task"].map(|kind| process.path(kind).read_dir().unwrap().count());
-    let (before, next, lost, ids) =
-        (holdings(), AtomicUsize::new(0), AtomicUsize::new(0), Mutex::new(BTreeSet::new()));
-    let (mut killed, mut memory) = (0, [const { Vec::new() }; 4]);
+    let resource_counts =
+        || ["fd", "task"].map(|kind| process.path(kind).read_dir().unwrap().count());
+    let before = resource_counts();
+    let next = AtomicUsize::new(0);
+    let lost = AtomicUsize::new(0);
+    let ids = Mutex::new(BTreeSet::new());
+    let mut killed = 0;
+    let mut memory = [const { Vec::new() }; 4];
     let client = || {
         while let number @ ..CALLS = next.fetch_add(1, Relaxed) {
             let (tool, call, expected) = case(number);
@@ -100,7 +106,7 @@ fn two_thousand_calls_each_get_their_own_answer_or_a_clear_error_in_flat_memory(
     };
     thread::scope(|scope| {
         let clients = [(); CLIENTS].map(|()| scope.spawn(client));
-        while !clients.iter().all(|it| it.is_finished()) {
+        while !clients.iter().all(|client| client.is_finished()) {
             thread::sleep(Duration::from_secs(1));
             let reached = next.load(Relaxed).min(CALLS - 1);
             killed += kill_a_vmm(process, reached).iter().count();
@@ -119,10 +125,10 @@ fn two_thousand_calls_each_get_their_own_answer_or_a_clear_error_in_flat_memory(
     assert!((1..=killed).contains(&lost));
     assert!(medians[3] < ALLOWED_KIB.min(medians[1] + ALLOWED_GROWTH_KIB));
     let logged: BTreeSet<_> =
-        host.logged_calls().iter().map(|it| it["id"].as_str().unwrap().to_owned()).collect();
+        host.logged_calls().iter().map(|call| call["id"].as_str().unwrap().to_owned()).collect();
     assert!(logged.len() == CALLS && logged == ids.into_inner().unwrap());
     server.client = reqwest::blocking::Client::new();
     eventually("descriptors and threads to be released", || {
-        holdings().iter().zip(before).all(|(now, then)| *now <= then + 4).then_some(())
+        resource_counts().iter().zip(before).all(|(now, then)| *now <= then + 4).then_some(())
     });
 }

@@ -29,24 +29,40 @@ pub enum AdmitError {
 /// Why the store could not find, add or remove an image.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
+    /// No stored image matches the reference.
     #[error(
         "{image} is not in the store{advice}\n  \
          hint: `ampoule list` shows what is, `ampoule add FOLDER` adds an image, \
          and a folder needs a `/` in its name"
     )]
-    NotFound { image: ImageRef, advice: String },
+    NotFound {
+        /// The reference that was asked for.
+        image: ImageRef,
+        /// A suggestion of a similar name, worded to end the message, or else empty.
+        advice: String,
+    },
+    /// The tool has images, but its bare name points at none of them.
     #[error("{0} points at no image\n  hint: choose one with `ampoule use {0}@VERSION`")]
     NoCurrent(ToolName),
+    /// Several images match the reference, and none of them is the current one.
     #[error("{image} could mean several images; name one of {}", list(matches))]
-    Ambiguous { image: ImageRef, matches: Vec<Digest> },
+    Ambiguous {
+        /// The reference that was asked for.
+        image: ImageRef,
+        /// The measurements of the images that match.
+        matches: Vec<Digest>,
+    },
+    /// The list of a tool's images, at this path, is damaged or from a later release.
     #[error(
         "{} is damaged or from a later release\n  \
          hint: upgrade Ampoule, or delete it and add the tool's images again",
         printable_path(.0)
     )]
     Damaged(PathBuf),
+    /// The list of a tool's images cannot be read.
     #[error(transparent)]
     Unreadable(#[from] ReadError),
+    /// The store cannot be locked, listed or changed.
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -48,7 +48,8 @@ pub fn is_bundle_name(name: &OsStr) -> bool {
     name.as_encoded_bytes().ends_with(BUNDLE_SUFFIX.as_bytes())
 }
 
-/// Stops one past the limit, so that a huge folder costs no more memory than a full one.
+/// Lists the bundles in `folder`. It stops one past the limit, so that a huge folder costs no more
+/// memory than a full one.
 fn bundle_paths(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = fs::read_dir(folder)?
         .filter(|entry| entry.as_ref().map_or(true, |entry| is_bundle_name(&entry.file_name())))

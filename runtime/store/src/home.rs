@@ -11,7 +11,8 @@ use crate::{
     AdmitError, HostPolicy, ImageRef, PolicyError, Store, StoreError, StoredImage, folder,
 };
 
-/// `AMPOULE_HOME`: what a host cannot make again.
+/// The folder that holds what a host cannot make again, such as its policy and its store.
+/// `AMPOULE_HOME` names it.
 #[derive(Debug, Clone)]
 pub struct Home(PathBuf);
 
@@ -19,23 +20,29 @@ pub struct Home(PathBuf);
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct StoredInventory {
+    /// The store's entry for the image.
     pub image: StoredImage,
+    /// What the image holds, or why that is not known.
     pub inventory: Result<Inventory, AdmitError>,
 }
 
 impl Home {
+    /// Returns the home in `folder`, which need not exist yet.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
         Self(folder.into())
     }
 
+    /// Returns the home that `AMPOULE_HOME` names, or else `ampoule` in the XDG data folder.
     pub fn from_environment() -> io::Result<Self> {
         folder_from("AMPOULE_HOME", Xdg::data_dir).map(Self)
     }
 
+    /// Returns the home's folder.
     pub fn folder(&self) -> &Path {
         &self.0
     }
 
+    /// Returns the path of this host's policy file.
     pub fn policy_path(&self) -> PathBuf {
         self.0.join("policy.toml")
     }
@@ -47,6 +54,7 @@ impl Home {
         Ok(policy.with_list_folder(self.0.clone()))
     }
 
+    /// Returns this host's store of images.
     pub fn store(&self) -> Store {
         Store::at(self.0.join("store"))
     }
@@ -67,8 +75,8 @@ impl Home {
         }
     }
 
-    /// What each stored image holds, whether or not the policy's rules admit it. One that cannot
-    /// be read, or that no trusted party has signed, comes with the reason instead.
+    /// Returns what each stored image holds, whether or not the policy's rules admit it. One that
+    /// cannot be read, or that no trusted party has signed, comes with the reason instead.
     pub fn inventories(&self, policy: &HostPolicy) -> Result<Vec<StoredInventory>, StoreError> {
         let examine = |image: StoredImage| {
             let inventory = self.read(&image.reference()).and_then(|(candidate, expected)| {
@@ -91,7 +99,8 @@ impl Home {
     }
 }
 
-/// `AMPOULE_CACHE`: what can be made again.
+/// Returns the folder for what a host can make again: the one that `AMPOULE_CACHE` names, or else
+/// `ampoule` in the XDG cache folder.
 pub fn cache_folder() -> io::Result<PathBuf> {
     folder_from("AMPOULE_CACHE", Xdg::cache_dir)
 }

@@ -4,6 +4,7 @@
 //! Start at [`Home`]. Its [`HostPolicy`] gives `ampoule-admission` the files and the time that
 //! admission needs. The store is never a reason to trust an image: each is admitted afresh
 //! whenever it is read.
+#![deny(missing_docs)]
 
 pub mod diff;
 #[cfg(feature = "remote")]

@@ -9,22 +9,29 @@ use ampoule_admission::{ToolName, Version};
 use ampoule_base::text::printable_path;
 use ampoule_base::{Digest, InvalidValue};
 
-/// A folder if it has a `/` in it, and otherwise `NAME[@VERSION|@sha256:…]` in the store.
+/// A reference to an image. As text it is a folder if it has a `/` in it, and otherwise
+/// `NAME[@VERSION|@sha256:…]` in the store.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum ImageRef {
+    /// An image folder, at this path.
     Folder(PathBuf),
+    /// One of this tool's images in the store.
     Stored(ToolName, Selector),
 }
 
+/// Which of a tool's stored images is meant.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Selector {
     /// The image that the name points at.
     Current,
+    /// The image that has this version.
     Version(Version),
+    /// The image that has this measurement.
     Measurement(Digest),
 }
 
 impl ImageRef {
+    /// Parses a reference. A folder's path need not be UTF-8.
     pub fn from_os_str(text: &OsStr) -> Result<Self, InvalidValue> {
         if text.as_encoded_bytes().contains(&b'/') || text == "." {
             return Ok(Self::Folder(text.into()));

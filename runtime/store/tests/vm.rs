@@ -1,5 +1,5 @@
-//! `push` and `pull`, on a real registry and on some that misbehave.
-//! They need images and programs that `cargo xtask test` builds and installs.
+//! Tests `push` and `pull`, on a real registry and on some that misbehave. The tests need images
+//! and programs that `cargo xtask test` builds and installs.
 #![allow(clippy::unwrap_used)]
 
 use std::io::Write;
@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-/// bcrypt of `secret`.
+/// The registry's password file. The hash is bcrypt of `secret`.
 const USERS: &str = "user:$2y$04$X/I7xQjXvkYueMJLY3SSi.8TkR6xaQ29VKRHIJXO/tv4XqIULlP4K";
 
 fn log_in(host: &Host, address: &str, password: &str) {
@@ -21,7 +21,9 @@ fn log_in(host: &Host, address: &str, password: &str) {
 #[test]
 #[ignore = "needs docker-registry"]
 fn an_image_travels_with_its_bundles_and_is_verified_at_both_ends() {
-    let (publisher, operator, stranger) = (Host::trusting(), Host::trusting(), Host::new());
+    let publisher = Host::trusting();
+    let operator = Host::trusting();
+    let stranger = Host::new();
     publisher.write("users", USERS);
     let (address, _registry) =
         start_registry(&publisher, "auth: {htpasswd: {realm: test, path: users}}");
@@ -90,14 +92,14 @@ fn a_registry_cannot_move_a_name_backwards_or_move_another_tools() {
         host.vouch_for(folder);
     }
     host.ampoule("add ./current").passes();
-    for (folder, place, said) in [
+    for (folder, place, message) in [
         ("old", "jq:9", "did not point jq"),
         ("new", "yq:4", "did not point jq"),
         ("new", "jq:10", "jq now means"),
     ] {
         assert!(host.ampoule("verify jq").passes().text().contains("(revision 5)"));
         host.ampoule(&format!("push ./{folder} {address}/{place}")).passes();
-        host.ampoule(&format!("pull {address}/{place}")).fails(0, said);
+        host.ampoule(&format!("pull {address}/{place}")).fails(0, message);
     }
 }
 
@@ -126,7 +128,7 @@ fn a_hostile_registry_is_cut_off_at_a_limit() {
             },
         );
     let host = Host::trusting();
-    for (name, complaint) in [
+    for (name, message) in [
         ("endless", "the manifest: it is over the limit of 256KiB"),
         ("huge", "is over the limit of 128MiB"),
         ("endless-layer", "over the limit of 5B"),
@@ -134,7 +136,7 @@ fn a_hostile_registry_is_cut_off_at_a_limit() {
         (&format!("swapped@{}", Digest::of("")), "a manifest with another digest"),
         ("rude", r"\u{1b}[2J"),
     ] {
-        host.ampoule(&format!("pull {address}/{name}")).fails(125, complaint);
+        host.ampoule(&format!("pull {address}/{name}")).fails(125, message);
     }
     host.ampoule("pull jq:latest").fails(125, "not an address like");
 }
@@ -171,6 +173,6 @@ fn a_token_goes_to_the_registry_and_not_to_where_it_redirects() {
     let host = Host::trusting();
     host.ampoule(&format!("pull {address}/jq")).fails(125, "refused access");
     log_in(&host, &address, "secret");
-    // It got the right bytes, and so as far as the policy.
+    // The pull got the right bytes, and so came as far as the policy.
     host.ampoule(&format!("pull {address}/jq")).fails(126, "the image is unsigned");
 }

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-/// An option with one of these in its name protects the kernel, so losing it is what widens.
+/// The words that mark an option as protecting the kernel. For such an option, losing it is what
+/// widens.
 const DEFENCES: &[&str] = &[
     "CFI",
     "KERNEL_IBT",
@@ -31,11 +32,12 @@ const DEFENCES: &[&str] = &[
     "VSYSCALL_NONE",
 ];
 
-/// These say what the processor or the compiler could do. What uses that has an option of its own.
+/// The prefixes of options that say what the processor or the compiler could do. What uses such an
+/// ability has an option of its own.
 const ABILITIES: [&str; 4] =
     ["CONFIG_ARCH_HAS_", "CONFIG_ARCH_SUPPORTS_", "CONFIG_CC_HAS_", "CONFIG_HAVE_"];
 
-/// The options that are set, with their values.
+/// Returns the options that are set, with their values.
 pub fn parse(config: &str) -> BTreeMap<String, String> {
     let settings = config
         .lines()
@@ -47,10 +49,11 @@ pub fn parse(config: &str) -> BTreeMap<String, String> {
         .collect()
 }
 
-/// Whether the change gives a tool more to attack: a feature that is added, or a defence that is
-/// removed or set otherwise.
+/// Returns whether the change gives a tool more to attack: a feature that is added, or a defence
+/// that is removed or set otherwise.
 pub fn widens(name: &str, was_set: bool) -> bool {
-    // Debugging code and the drivers of random number generators only have such names.
+    // Debugging code and the drivers of random number generators are no defences, though their
+    // names have such words.
     let is_defence = !name.contains("DEBUG")
         && !name.contains("HW_RANDOM")
         && DEFENCES.iter().any(|word| name.contains(word));

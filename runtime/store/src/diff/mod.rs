@@ -15,22 +15,31 @@ use ampoule_base::text::list;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-/// In the order in which they are shown.
+/// The part of an image that a change is in. Sections are shown in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Section {
+    /// The signed rules on where the tool's requests may go.
     Egress,
+    /// Whatever in the manifest has no other section, such as isolation and shares.
     Sandbox,
+    /// The system calls that the tool may make.
     Syscalls,
+    /// The limits on a call's time, memory, sizes and processes.
     Limits,
+    /// The manifest's description of the tool, and its format and protocol versions.
     Tool,
+    /// The packages that the SBOM lists. They are compared only if both images have one.
     Components,
+    /// The options that the kernel was built with.
     KernelOptions,
+    /// The kernel, and the files in the image's root.
     Files,
 }
 
 impl Section {
+    /// Returns the section's heading, for a person to read.
     pub fn title(self) -> &'static str {
         match self {
             Self::Egress => "Egress",
@@ -45,21 +54,29 @@ impl Section {
     }
 }
 
-/// `old` is absent for something that was added, and `new` for something that was removed.
+/// One difference between two images.
 #[derive(Debug, Serialize)]
 #[non_exhaustive]
 pub struct Change {
+    /// The part of the image that it is in.
     pub section: Section,
+    /// What changed, such as a rule, a field, a package or a path.
     pub name: String,
+    /// The old value, or `None` for something that was added. Something that is only present or
+    /// absent has an empty value.
     pub old: Option<String>,
+    /// The new value, or `None` for something that was removed.
     pub new: Option<String>,
+    /// Whether the change may let the tool do more than before.
     pub widens: bool,
 }
 
-/// Values by name. A part that is only present or absent has an empty value.
+/// The values of an image's parts, by name. A part that is only present or absent has an empty
+/// value.
 type Parts = BTreeMap<String, String>;
 
-/// The changes that widen come first, and the rest are in order of section.
+/// Lists the differences between two images. The changes that widen come first, and the rest are in
+/// order of section.
 pub fn images(old: &SignedImage, new: &SignedImage) -> io::Result<Vec<Change>> {
     let mut changes = manifests(&old.contents.manifest, &new.contents.manifest);
     if old.inventory.has_sbom() && new.inventory.has_sbom() {
@@ -69,7 +86,8 @@ pub fn images(old: &SignedImage, new: &SignedImage) -> io::Result<Vec<Change>> {
     changes.extend(compare(Section::KernelOptions, options, |change| {
         kernel_options::widens(&change.name, change.old.is_some())
     }));
-    let ((old_files, old_rights), (new_files, new_rights)) = (files(old)?, files(new)?);
+    let (old_files, old_rights) = files(old)?;
+    let (new_files, new_rights) = files(new)?;
     changes.extend(compare(Section::Files, [old_files, new_files], |change| {
         // A library that was under /usr/lib in Debian 12 is found under /lib in Debian 13.
         let former =
@@ -88,7 +106,8 @@ fn compare(
 ) -> Vec<Change> {
     let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
     let change = |name: &String| {
-        let (old, new) = (old.get(name).cloned(), new.get(name).cloned());
+        let old = old.get(name).cloned();
+        let new = new.get(name).cloned();
         let change = Change { section, name: name.clone(), old, new, widens: false };
         Change { widens: widens(&change), ..change }
     };
@@ -96,7 +115,8 @@ fn compare(
 }
 
 fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
-    let (before, after) = (&old.capabilities, &new.capabilities);
+    let before = &old.capabilities;
+    let after = &new.capabilities;
     let is_added = |change: &Change| change.old.is_none();
     let both = [old, new];
     // Whatever has no section of its own lands here, so that a new field cannot escape a review.
@@ -166,7 +186,7 @@ fn present<T: ToString>(items: impl IntoIterator<Item = T>) -> Parts {
     items.into_iter().map(|item| (item.to_string(), String::new())).collect()
 }
 
-/// The fields of a JSON object, with those of a nested one under dotted names.
+/// Returns the fields of a JSON object, with those of a nested one under dotted names.
 fn flattened(object: Value) -> Parts {
     let mut parts = Parts::new();
     let Value::Object(fields) = object else { return parts };
@@ -183,7 +203,8 @@ fn flattened(object: Value) -> Parts {
     parts
 }
 
-/// Packages are paired by their source, which stays the same when a library's package is renamed.
+/// Returns the versions of each image's packages. Packages are paired by their source, which stays
+/// the same when a library's package is renamed.
 fn components(images: [&SignedImage; 2]) -> [Parts; 2] {
     // An older image may not state the source that the other one gives for the same package.
     let packages = images.iter().flat_map(|image| image.inventory.packages());
@@ -215,20 +236,23 @@ struct Rights {
 }
 
 impl Rights {
-    /// A file that was not there is held against plain data: root's, and read-only.
+    /// Returns whether these rights go beyond `old`. A file that was not there is compared with
+    /// plain data: root's, and read-only.
     fn exceed(&self, old: Option<&Self>) -> bool {
         let old = old.unwrap_or(&Self { mode: 0o100_444, owner: (0, 0) });
         self.mode & !old.mode != 0 || self.owner != old.owner
     }
 }
 
-/// The kernel and what the root holds, and the rights over each of the latter.
+/// Describes the kernel and each file in the image's root, and also returns the rights over each of
+/// those files.
 fn files(image: &SignedImage) -> io::Result<(Parts, BTreeMap<String, Rights>)> {
     let describe = |contents: &[u8]| format!("{} bytes, {}", contents.len(), Digest::of(contents));
     let entries = initrd::entries(&image.contents.initrd.to_vec()?).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot list an image's files: {error}"))
     })?;
-    let (mut files, mut rights) = (Parts::new(), BTreeMap::new());
+    let mut files = Parts::new();
+    let mut rights = BTreeMap::new();
     for entry in entries {
         let Entry { mode, owner, .. } = entry;
         // An ordinary folder says nothing that the files in it do not.

@@ -12,12 +12,12 @@ use reqwest::{Url, redirect};
 pub use self::error::RemoteError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// For a whole request with a small body.
+/// The time allowed for a whole request with a small body.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-/// For a whole image.
+/// The time allowed for transferring a whole image.
 pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_REDIRECTS: usize = 5;
-/// A registry's manifest, token or error.
+/// The largest manifest, token or error that is read from a registry.
 pub(crate) const MAX_DOCUMENT: Size = Size::kib(256);
 
 /// Fetches a small file, such as a revocation list.

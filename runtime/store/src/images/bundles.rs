@@ -14,34 +14,37 @@ use ampoule_base::{Digest, files};
 
 use crate::{HostPolicy, folder};
 
-/// Leaves room for `sign` and `rebuild` to add more.
+/// The most bundles that are usually kept. It leaves room for `sign` and `rebuild` to add more.
 const MAX_KEPT: usize = limits::BUNDLES_PER_IMAGE - 16;
-/// Signed by someone whom a later policy may trust.
+/// The most untrusted bundles that are kept, in case a later policy trusts their signers.
 const MAX_UNTRUSTED: usize = 12;
 
-/// Adds `new`'s bundles to those in `folder`. Names come from contents, so none takes another's.
+/// Adds `new`'s bundles to those in `folder`. Each file is named by its contents, so none
+/// overwrites another.
 pub(super) fn merge(folder: &Path, new: &Candidate, policy: &HostPolicy) -> io::Result<()> {
     let old = folder::read(folder).map_err(io::Error::other)?;
     let all = Candidate::new(new.image().to_vec(), [new.bundles(), old.bundles()].concat());
     let reports = policy.assess(&all, &Expected::default()).bundles;
 
-    let (mut trusted, mut untrusted) = (Vec::<(usize, &Attestation, _)>::new(), Vec::new());
+    let mut trusted = Vec::<(usize, &Attestation, _)>::new();
+    let mut untrusted = Vec::new();
     let mut unread = Vec::new();
     for (bundle, report) in all.bundles().iter().zip(&reports) {
         match (&bundle.contents, &report.outcome) {
-            (Ok(bytes), Ok(this)) => {
+            (Ok(bytes), Ok(attestation)) => {
                 let peers = trusted.iter().map(|(_, peer, _)| *peer);
                 let peers: Vec<_> = peers
-                    .filter(|it| {
-                        it.credential == this.credential
-                            && it.predicate.kind() == this.predicate.kind()
+                    .filter(|peer| {
+                        peer.credential == attestation.credential
+                            && peer.predicate.kind() == attestation.predicate.kind()
                     })
                     .collect();
-                let is_copy = |it: &&Attestation| {
-                    it.statement == this.statement && it.timestamp >= this.timestamp
+                let is_copy = |peer: &&Attestation| {
+                    peer.statement == attestation.statement
+                        && peer.timestamp >= attestation.timestamp
                 };
                 if !peers.iter().any(is_copy) {
-                    trusted.push((peers.len(), this, bytes));
+                    trusted.push((peers.len(), attestation, bytes));
                 }
             }
             (
@@ -93,8 +96,8 @@ pub(super) fn merge(folder: &Path, new: &Candidate, policy: &HostPolicy) -> io::
     Ok(())
 }
 
-/// Those of `bundles` that a trusted party signed for this image. Admission has no use for them,
-/// but another program or a later release may. Those already stored come first.
+/// Returns those of `bundles` that a trusted party signed for this image. Admission has no use for
+/// them, but another program or a later release may. Those already stored come first.
 fn of_other_kinds<'a>(
     bundles: Vec<&'a Vec<u8>>,
     measurement: Digest,

@@ -1,4 +1,4 @@
-//! Images by measurement, and a list for each tool of which one its name points at.
+//! Stores images by measurement, with a list for each tool that says which one its name points at.
 //!
 //! The store is a convenience, never a reason to trust: what is read from it is admitted afresh.
 
@@ -23,21 +23,29 @@ const FORMAT: u32 = 1;
 /// The largest list of one tool's images that the store reads.
 pub const MAX_INDEX: Size = Size::mib(4);
 
+/// A folder of images, in which each tool's name points at no more than one. It is never a reason
+/// to trust an image.
 #[derive(Debug, Clone)]
 pub struct Store(PathBuf);
 
+/// The store's entry for one image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredImage {
+    /// The tool's name.
     pub name: ToolName,
+    /// The tool's version.
     pub version: Version,
+    /// The image's revision of that version.
     pub revision: u32,
+    /// The digest that identifies the image.
     pub measurement: Digest,
+    /// When the image was first added, to the second.
     pub added: Timestamp,
     /// Whether the bare name means this image.
     pub current: bool,
 }
 
-/// `tools/NAME.json`, oldest image first.
+/// The contents of `tools/NAME.json`: one tool's images, oldest first.
 #[derive(Serialize, Deserialize)]
 struct Index {
     format: u32,
@@ -45,10 +53,12 @@ struct Index {
 }
 
 impl Store {
+    /// Returns the store in `folder`, which need not exist yet.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
         Self(folder.into())
     }
 
+    /// Returns the folder in which the image with this measurement is, or would be, kept.
     pub fn folder_of(&self, measurement: Digest) -> PathBuf {
         self.0.join("images").join(measurement.hex())
     }
@@ -62,8 +72,9 @@ impl Store {
         self.add_if(candidate, policy, |_, _| true).map(|(image, _)| image)
     }
 
-    /// As [`Self::add`], but a name in use moves only if `may_replace` says so of the tool's last
-    /// image and the new one. Also returns whether the name now means the new image.
+    /// Does as [`Self::add`], but a name in use moves only if `may_replace` says so of the tool's
+    /// current image (or else its last) and the new one. Also returns whether the name now means
+    /// the new image.
     pub fn add_if(
         &self,
         candidate: &Candidate,
@@ -84,15 +95,16 @@ impl Store {
         may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
     ) -> Result<bool, StoreError> {
         let _lock = self.lock()?;
-        let (tool, measurement) = (&image.manifest().tool, image.measurement());
+        let tool = &image.manifest().tool;
+        let measurement = image.measurement();
         let mut images = self.images_of(&tool.name)?;
         let folder = self.folder_of(measurement);
         files::write_atomically(&folder.join(IMAGE_FILE), new.image())?;
         bundles::merge(&folder, new, policy)?;
 
         let in_use = images.iter().find(|stored| stored.current).or(images.last());
-        let moves = in_use.is_none_or(|it| {
-            (it.current && it.measurement == measurement) || may_replace(it, tool)
+        let moves = in_use.is_none_or(|stored| {
+            (stored.current && stored.measurement == measurement) || may_replace(stored, tool)
         });
         if !images.iter().any(|stored| stored.measurement == measurement) {
             images.push(StoredImage {
@@ -111,7 +123,8 @@ impl Store {
     /// Points the image's name at it. Taking a `VerifiedImage` means that a rollback is checked.
     pub fn make_current(&self, image: &VerifiedImage) -> Result<(), StoreError> {
         let _lock = self.lock()?;
-        let (name, measurement) = (&image.manifest().tool.name, image.measurement());
+        let name = &image.manifest().tool.name;
+        let measurement = image.measurement();
         self.find(name, &Selector::Measurement(measurement))?;
         self.save(name, pointing_at(measurement, self.images_of(name)?))
     }
@@ -144,6 +157,8 @@ impl Store {
         Ok(removed)
     }
 
+    /// Returns the entry of the selected image. If several match, the current one is chosen, and it
+    /// is an error if none of them is current.
     pub fn find(&self, name: &ToolName, selector: &Selector) -> Result<StoredImage, StoreError> {
         let images = self.images_of(name)?;
         let matches: Vec<_> =
@@ -161,7 +176,7 @@ impl Store {
         }
     }
 
-    /// Every image, by name and then oldest first.
+    /// Lists every image, by name and then oldest first.
     pub fn list(&self) -> Result<Vec<StoredImage>, StoreError> {
         let lists = self.names()?.into_iter().map(|name| self.images_of(&name));
         Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
@@ -172,7 +187,8 @@ impl Store {
         files::lock_folder(&self.0)
     }
 
-    /// Keeps writers out. A store that cannot be locked is absent or read-only, and needs no lock.
+    /// Keeps writers out until the result is dropped. A store that cannot be locked is absent or
+    /// read-only, and needs no lock.
     pub(crate) fn lock_shared(&self) -> Option<File> {
         File::open(&self.0).ok().filter(|folder| folder.lock_shared().is_ok())
     }
@@ -223,7 +239,7 @@ impl Store {
 }
 
 impl StoredImage {
-    /// Names exactly this image, whichever one its tool's name points at.
+    /// Returns a reference to exactly this image, whichever one its tool's name points at.
     pub fn reference(&self) -> ImageRef {
         ImageRef::Stored(self.name.clone(), Selector::Measurement(self.measurement))
     }

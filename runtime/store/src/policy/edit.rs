@@ -15,21 +15,28 @@ use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, Val
 use super::HostPolicy;
 use super::error::{EditError, PolicyError};
 
+/// A credential to add to a policy.
 #[derive(Debug, Clone)]
 pub enum NewCredential {
+    /// A public key.
     Key(PublicKey),
+    /// An identity that signs without a key of its own.
     Identity(Identity),
 }
 
+/// What adding a credential did to a policy.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Addition {
+    /// A new signer was added, with this credential.
     NewSigner,
     /// An existing party gained a credential, and still has one vote.
     NewCredential,
+    /// The signer had this credential already, so nothing changed.
     AlreadyTrusted,
 }
 
-/// Holds a lock from reading to saving, so that two edits at once lose neither.
+/// A policy file that is open for one change to its signers. It holds a lock from reading to
+/// saving, so that two edits at once lose neither.
 pub struct PolicyEditor {
     file: TomlFile,
     document: DocumentMut,
@@ -38,7 +45,7 @@ pub struct PolicyEditor {
 }
 
 impl PolicyEditor {
-    /// Starts an empty policy if there is none.
+    /// Locks and reads the policy at `path`, or starts an empty one if there is none.
     pub fn open(path: &Path) -> Result<Self, PolicyError> {
         let absolute = std::path::absolute(path)?;
         let lock = files::lock_folder(absolute.parent().unwrap_or(&absolute))?;
@@ -55,7 +62,12 @@ impl PolicyEditor {
         Ok(Self { file, document, policy, _lock: lock })
     }
 
-    /// With no `name`, the credential keeps its present owner or gets a name from its digest.
+    /// Trusts `credential` as the signer `name`, and saves the policy. Returns the signer's name
+    /// and what changed.
+    ///
+    /// With no `name`, the credential keeps its present owner or gets a name from its digest. A new
+    /// signer is trusted for `tools`, or for every tool if that is empty. For an existing signer,
+    /// `tools` must be empty or what it has already.
     pub fn add(
         mut self,
         credential: &NewCredential,
@@ -94,6 +106,7 @@ impl PolicyEditor {
         Ok((name, position.map_or(Addition::NewSigner, |_| Addition::NewCredential)))
     }
 
+    /// Removes a signer with all its credentials, and saves the policy.
     pub fn remove_signer(mut self, name: &SignerName) -> Result<(), PolicyError> {
         let position = self.position_of(name).ok_or_else(|| {
             let known = self.policy.signers().iter().map(|signer| signer.name.clone()).collect();
@@ -105,22 +118,23 @@ impl PolicyEditor {
 
     /// Removes one key, and its party too if that was its only credential.
     pub fn remove_key(mut self, fingerprint: Digest) -> Result<SignerName, PolicyError> {
-        let is_it = |key: &PublicKey| key.fingerprint() == fingerprint;
+        let is_this_key = |key: &PublicKey| key.fingerprint() == fingerprint;
         let position =
-            self.policy.signers().iter().position(|signer| signer.keys.iter().any(is_it));
+            self.policy.signers().iter().position(|signer| signer.keys.iter().any(is_this_key));
         let position = position.ok_or(EditError::UnknownKey { fingerprint })?;
         let owner = self.policy.signers()[position].clone();
-        if owner.identities.is_empty() && owner.keys.iter().all(is_it) {
+        if owner.identities.is_empty() && owner.keys.iter().all(is_this_key) {
             return self.remove_signer(&owner.name).map(|()| owner.name);
         }
         let signer = tables(self.document.as_table_mut(), "signer").get_mut(position);
         if let Some(keys) = signer.and_then(|signer| signer.get_mut("keys")?.as_array_mut()) {
             let mut parsed = owner.keys.iter();
-            keys.retain(|_| !parsed.next().is_some_and(is_it));
+            keys.retain(|_| !parsed.next().is_some_and(is_this_key));
         }
         self.save().map(|()| owner.name)
     }
 
+    /// Returns whether the policy has a signer of this name.
     pub fn has_signer(&self, name: &SignerName) -> bool {
         self.position_of(name).is_some()
     }
@@ -148,7 +162,9 @@ impl NewCredential {
     fn default_name(&self) -> SignerName {
         let name = match self {
             Self::Key(key) => format!("key-{}", key.fingerprint().short_hex()),
-            Self::Identity(it) => format!("keyless-{}", Digest::of(it.to_string()).short_hex()),
+            Self::Identity(identity) => {
+                format!("keyless-{}", Digest::of(identity.to_string()).short_hex())
+            }
         };
         name.parse().expect("letters, digits and a dash make a name")
     }
@@ -176,7 +192,7 @@ impl NewCredential {
     }
 }
 
-/// The array of tables at `key`, whether it was absent, inline or written with headers.
+/// Returns the array of tables at `key`, whether it was absent, inline or written with headers.
 fn tables<'a>(parent: &'a mut Table, key: &str) -> &'a mut ArrayOfTables {
     let item = parent.entry(key).or_insert(Item::None);
     *item = Item::ArrayOfTables(std::mem::take(item).into_array_of_tables().unwrap_or_default());

@@ -86,7 +86,7 @@ pub enum EditError {
     /// The policy loads, but its text cannot be edited in place.
     #[error("{source}")]
     Uneditable {
-        /// The TOML editor's complaint.
+        /// The TOML editor's error.
         source: Escaped,
     },
 }

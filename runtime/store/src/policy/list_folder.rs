@@ -30,7 +30,8 @@ impl ListFolder {
         files::lock_folder(&self.0).map_err(store_fault)
     }
 
-    /// Fails only if the serials are unusable. A missing or unreadable list is part of the result.
+    /// Reads the installed list and the highest serials seen. It fails only if the serials are
+    /// unusable: a missing or unreadable list is part of the result.
     pub fn read(&self, now: Timestamp) -> Result<HostState, ListFault> {
         let mut host = HostState::at(now);
         // An update writes the serials last, so reading them first never sees a false rollback.

@@ -59,7 +59,7 @@ impl HostPolicy {
         ampoule_admission::admit(candidate, self, expected, &self.host_state())
     }
 
-    /// Judges `candidate` as [`Self::admit`] does, with an account of every bundle and rule.
+    /// Checks `candidate` as [`Self::admit`] does, with an account of every bundle and rule.
     pub fn assess(&self, candidate: &Candidate, expected: &Expected) -> Assessment {
         ampoule_admission::assess(candidate, self, expected, &self.host_state())
     }

@@ -55,7 +55,7 @@ impl Descriptor {
     }
 }
 
-/// `HOST[:PORT]/NAME[:TAG|@sha256:…]`
+/// An image's address in a registry: `HOST[:PORT]/NAME[:TAG|@sha256:…]`.
 #[derive(Debug, Clone)]
 pub struct Address(Reference);
 
@@ -63,7 +63,7 @@ impl FromStr for Address {
     type Err = InvalidValue;
 
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        // With no host, other tools assume a public registry. We send nothing to one unasked.
+        // With no host, other tools assume a public registry. Ampoule sends nothing to one unasked.
         let host = text.trim().split_once('/').map_or("", |(host, _)| host);
         let reference =
             text.trim().parse().ok().filter(|_| host.contains(['.', ':']) || host == "localhost");
@@ -74,7 +74,7 @@ impl FromStr for Address {
 }
 
 impl Address {
-    /// Whether the tool's name is a whole word of the repository or the tag.
+    /// Returns whether the tool's name is a whole word of the repository or the tag.
     pub fn mentions(&self, tool: &ToolName) -> bool {
         let words = |text: &str| format!("-{}-", text.replace(['/', '.', '_'], "-"));
         let place = format!("{}/{}", self.0.repository(), self.0.tag().unwrap_or_default());
@@ -88,13 +88,15 @@ impl fmt::Display for Address {
     }
 }
 
+/// A client of one repository in an OCI registry, for pushing or downloading an image.
 pub struct Registry {
     session: Session,
     reference: Reference,
 }
 
 impl Registry {
-    /// Uses HTTPS, unless `plain_http` or the registry is on this machine.
+    /// Makes a client for `actions` on the address's repository. It uses HTTPS, unless `plain_http`
+    /// is set or the registry is on this machine.
     fn open(
         Address(reference): &Address,
         plain_http: bool,
@@ -117,7 +119,8 @@ impl Registry {
         })
     }
 
-    /// Returns the manifest's digest. `admitted` shows that `candidate` passed the policy.
+    /// Uploads an image and its bundles, and returns the OCI manifest's digest. `admitted` shows
+    /// that `candidate` passed the policy.
     #[tracing::instrument(skip_all, fields(%address))]
     pub fn push(
         address: &Address,
@@ -137,7 +140,8 @@ impl Registry {
             }
         }
         let config = registry.upload(EMPTY_TYPE, None, b"{}")?;
-        let (media_type, artifact_type) = (MANIFEST_TYPE.into(), ARTIFACT_TYPE.into());
+        let media_type = MANIFEST_TYPE.into();
+        let artifact_type = ARTIFACT_TYPE.into();
         let manifest = Manifest { schema_version: 2, media_type, artifact_type, config, layers };
         let json = serde_json::to_vec(&manifest)
             .map_err(|error| RemoteError::Request { source: Escaped::new(error) })?;
@@ -156,7 +160,9 @@ impl Registry {
         let mut registry = Self::open(address, plain_http, "pull")?;
         let url = registry.manifest_url()?;
         let response = successful(
-            registry.session.send(Method::GET, &url, |it| it.header(ACCEPT, MANIFEST_TYPE))?,
+            registry
+                .session
+                .send(Method::GET, &url, |request| request.header(ACCEPT, MANIFEST_TYPE))?,
         )?;
         let json = body(response, MAX_DOCUMENT, "the manifest")?;
         if registry.reference.digest().is_some_and(|wanted| wanted != Digest::of(&json).to_string())
@@ -167,9 +173,11 @@ impl Registry {
         let layers =
             serde_json::from_slice::<Manifest>(&json).map_err(|_| RemoteError::NotAnImage)?.layers;
         // Titles count too, for a folder that `oras push` uploaded.
-        let is_image = |it: &&Descriptor| it.media_type == IMAGE_TYPE || it.title() == IMAGE_FILE;
-        let is_bundle =
-            |it: &&Descriptor| it.media_type == BUNDLE_TYPE || it.title().ends_with(BUNDLE_SUFFIX);
+        let is_image =
+            |layer: &&Descriptor| layer.media_type == IMAGE_TYPE || layer.title() == IMAGE_FILE;
+        let is_bundle = |layer: &&Descriptor| {
+            layer.media_type == BUNDLE_TYPE || layer.title().ends_with(BUNDLE_SUFFIX)
+        };
         let [image] = layers.iter().filter(is_image).collect::<Vec<_>>()[..] else {
             return Err(RemoteError::NotAnImage);
         };
@@ -200,16 +208,17 @@ impl Registry {
         title: Option<&str>,
         contents: &[u8],
     ) -> Result<Descriptor, RemoteError> {
-        let (session, digest) = (&mut self.session, Digest::of(contents));
+        let session = &mut self.session;
+        let digest = Digest::of(contents);
         let is_there = session
-            .send(Method::HEAD, &session.url(&format!("blobs/{digest}"))?, |it| it)?
+            .send(Method::HEAD, &session.url(&format!("blobs/{digest}"))?, |request| request)?
             .status()
             .is_success();
         if !is_there {
             let started = successful(session.send(
                 Method::POST,
                 &session.url("blobs/uploads/")?,
-                |it| it.body(""),
+                |request| request.body(""),
             )?)?;
             let location = started.headers().get(LOCATION).and_then(|value| value.to_str().ok());
             let mut url = session.url(location.ok_or(RemoteError::NoUploadAddress)?)?;
@@ -237,7 +246,8 @@ impl Registry {
         }
         let url = self.session.url(&format!("blobs/{}", layer.digest))?;
         let timeout = if limit == limits::IMAGE { TRANSFER_TIMEOUT } else { REQUEST_TIMEOUT };
-        let response = successful(self.session.send(Method::GET, &url, |it| it.timeout(timeout))?)?;
+        let response =
+            successful(self.session.send(Method::GET, &url, |request| request.timeout(timeout))?)?;
         let contents = body(response, Size::new(layer.size), &what)?;
         if Digest::of(&contents) != layer.digest {
             return Err(RemoteError::WrongLayer { title: layer.title().into() });

@@ -1,4 +1,4 @@
-//! Requests to one repository, logging in when the registry asks.
+//! Sends requests to one repository, and logs in when the registry asks.
 
 use ampoule_base::error::Escaped;
 use docker_credential::{CredentialRetrievalError, DockerCredential};
@@ -11,7 +11,7 @@ use crate::download::{MAX_DOCUMENT, REQUEST_TIMEOUT, RemoteError, body, client};
 
 pub(super) struct Session {
     client: Client,
-    /// Ends in `/v2/NAME/`.
+    /// The repository's URL, which ends in `/v2/NAME/`.
     base: Url,
     /// The name under which Docker keeps this registry's credentials.
     server: String,
@@ -33,7 +33,8 @@ impl Session {
         self.base.join(path).map_err(|_| RemoteError::BadLocation { location: path.into() })
     }
 
-    /// Returns any answer but a demand to log in.
+    /// Sends a request, and logs in and sends it again if the registry asks. Returns any answer but
+    /// a demand to log in.
     pub fn send(
         &mut self,
         method: Method,
@@ -59,14 +60,14 @@ impl Session {
         {
             return Ok(response);
         }
-        self.login = Some(self.answer(&response)?);
+        self.login = Some(self.log_in(&response)?);
         match attempt(self)? {
             response if response.status() == StatusCode::UNAUTHORIZED => Err(self.denied()),
             response => Ok(response),
         }
     }
 
-    fn answer(&self, demand: &Response) -> Result<Login, RemoteError> {
+    fn log_in(&self, demand: &Response) -> Result<Login, RemoteError> {
         let header = demand.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
         let challenges =
             http_auth::parse_challenges(header.unwrap_or_default()).unwrap_or_default();
@@ -146,7 +147,8 @@ impl Session {
     }
 }
 
-/// Turns an error status into the registry's own explanation.
+/// Returns `response` if it is a success, and otherwise an error with the registry's own
+/// explanation.
 pub(super) fn successful(response: Response) -> Result<Response, RemoteError> {
     let status = response.status();
     if status.is_success() {

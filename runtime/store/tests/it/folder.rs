@@ -1,4 +1,4 @@
-//! Reading an image folder.
+//! Tests reading an image folder.
 
 use std::fs;
 
@@ -12,7 +12,9 @@ use serde_json::json;
 
 #[test]
 fn an_sbom_renamed_as_provenance_is_not_provenance() {
-    let (party, image, folder) = (Party::new(), image(), tempfile::tempdir().unwrap());
+    let party = Party::new();
+    let image = image();
+    let folder = tempfile::tempdir().unwrap();
     let sbom = json!({ "bomFormat": "CycloneDX", "specVersion": "1.6", "components": [] });
     fs::write(folder.path().join(IMAGE_FILE), &image).unwrap();
     fs::write(
@@ -31,7 +33,9 @@ fn an_sbom_renamed_as_provenance_is_not_provenance() {
 
 #[test]
 fn stray_files_beside_a_good_bundle_block_nothing() {
-    let (party, image, folder) = (Party::new(), image(), tempfile::tempdir().unwrap());
+    let party = Party::new();
+    let image = image();
+    let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(format!("{name}.sigstore.json"));
     fs::write(folder.path().join(IMAGE_FILE), &image).unwrap();
     fs::write(path("good"), [b"\xef\xbb\xbf".to_vec(), party.vouches(&image)].concat()).unwrap();

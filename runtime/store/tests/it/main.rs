@@ -1,4 +1,4 @@
-//! A host's files, with tiny images and real signatures.
+//! Tests a host's files, with tiny images and real signatures.
 #![allow(clippy::unwrap_used)]
 
 mod folder;

@@ -1,4 +1,4 @@
-//! Loading a policy from a file, and editing it there.
+//! Tests loading a policy from a file, and editing it there.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,7 +9,8 @@ use ampoule_test_support::tiny::*;
 
 #[test]
 fn a_policy_loads_as_people_save_it() {
-    let (party, file) = (Party::new(), tempfile::NamedTempFile::new().unwrap());
+    let party = Party::new();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let text = format!(
         "format = 1 \n[[signer]]\n\tname = ' a '\nkeys = ['''\n{}''']",
         party.0.public_key()
@@ -28,19 +29,19 @@ fn a_policy_loads_as_people_save_it() {
 fn a_policy_that_is_too_new_unversioned_or_too_large_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let too_large = " ".repeat(ampoule_base::toml_file::MAX_SIZE.bytes() as usize + 1);
-    for (text, complaint) in
+    for (text, message) in
         [("format = 2\nnew = 1", "upgrade"), ("", "`format = 1`"), (&too_large, "limit of 1MiB")]
     {
         fs::write(&file, text).unwrap();
         let error = HostPolicy::load(file.path()).unwrap_err().to_string();
-        assert!(error.contains(complaint), "{error}");
+        assert!(error.contains(message), "{error}");
     }
 }
 
 #[test]
 fn edits_keep_comments_and_never_leave_a_broken_policy() {
-    let ([first, second, third], folder) =
-        (std::array::from_fn(|_| Party::new()), tempfile::tempdir().unwrap());
+    let [first, second, third] = std::array::from_fn(|_| Party::new());
+    let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("policy.toml");
     let start = format!(
         "# Ask the security team.\nformat = 1\nsigner = [{{ name = 'a', keys = [{}] }}]\n",
@@ -49,7 +50,7 @@ fn edits_keep_comments_and_never_leave_a_broken_policy() {
     fs::write(&path, start).unwrap();
     let editor = || PolicyEditor::open(&path).unwrap();
     let add = |credential, name: &str| {
-        editor().add(&credential, name.parse().ok(), BTreeSet::new()).map(|it| it.1)
+        editor().add(&credential, name.parse().ok(), BTreeSet::new()).map(|(_, addition)| addition)
     };
     let key = |party: &Party| NewCredential::Key(party.0.public_key().clone());
     let identity =
@@ -63,15 +64,17 @@ fn edits_keep_comments_and_never_leave_a_broken_policy() {
     editor().remove_key(first.fingerprint()).unwrap();
 
     let policy = HostPolicy::load(&path).unwrap();
-    let [a, b] = policy.signers() else { panic!("{policy:?}") };
+    let [signer_a, signer_b] = policy.signers() else { panic!("{policy:?}") };
     assert_eq!(
-        (&a.keys[..], &b.identities[..]),
+        (&signer_a.keys[..], &signer_b.identities[..]),
         (&[second.0.public_key().clone()][..], &[identity][..])
     );
     let text = fs::read_to_string(&path).unwrap() + "[require]\nquorum = 2\n";
     assert!(text.starts_with("# Ask the security team.\n"));
 
     fs::write(&path, &text).unwrap();
-    assert!(editor().remove_signer(&b.name).unwrap_err().to_string().contains("quorum of 2"));
+    assert!(
+        editor().remove_signer(&signer_b.name).unwrap_err().to_string().contains("quorum of 2")
+    );
     assert_eq!(fs::read_to_string(&path).unwrap(), text);
 }

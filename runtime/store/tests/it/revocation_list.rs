@@ -1,4 +1,4 @@
-//! The signed revocation list: installing it, and what its absence or age refuses.
+//! Tests the signed revocation list: installing it, and what its absence or age refuses.
 
 use std::fs;
 
@@ -22,15 +22,16 @@ struct Host {
 }
 
 fn list(party: &Party, serial: u64, hours_left: i64, revoked: Value) -> Vec<u8> {
-    let (issued, revoked) = (Timestamp::now(), serde_json::from_value(revoked).unwrap());
+    let issued = Timestamp::now();
+    let revoked = serde_json::from_value(revoked).unwrap();
     let expires = issued + SignedDuration::from_hours(hours_left);
     party.0.sign(&RevocationList::new(serial, issued, expires, revoked).to_statement()).unwrap()
 }
 
 impl Host {
     fn new() -> Self {
-        let ([release, security, security_next], folder) =
-            (std::array::from_fn(|_| Party::new()), TempDir::new().unwrap());
+        let [release, security, security_next] = std::array::from_fn(|_| Party::new());
+        let folder = TempDir::new().unwrap();
         let text = format!(
             "format = 1\nrevocation-list = {{ signer = 'security', minimum-serial = 5 }}\n{}\
              [[signer]]\nname = 'security'\ntools = []\nkeys = [{}, {}]",
@@ -48,15 +49,15 @@ impl Host {
     }
 
     /// Replaces the installed list without `trust update`.
-    fn plant(&self, bundle: &[u8]) {
+    fn overwrite_list(&self, bundle: &[u8]) {
         fs::write(self.folder.path().join("revocations.sigstore.json"), bundle).unwrap();
     }
 
     fn refusal(&self) -> Option<Refusal> {
-        self.refusal_on_the_word_of(&self.release)
+        self.refusal_when_signed_by(&self.release)
     }
 
-    fn refusal_on_the_word_of(&self, party: &Party) -> Option<Refusal> {
+    fn refusal_when_signed_by(&self, party: &Party) -> Option<Refusal> {
         self.policy
             .admit(&candidate(&image(), &[party.vouches(&image())]), &Expected::default())
             .err()
@@ -102,7 +103,7 @@ fn a_host_never_rolls_back() {
     let too_old = ListFault::TooOld { found: 6, minimum: 7 };
     assert_eq!(host.install(6, json!({})), Err(too_old.clone()));
     assert_eq!(host.install(7, json!({})), Err(ListFault::ReusedSerial(7)));
-    host.plant(&list(&host.security, 6, 1, json!({})));
+    host.overwrite_list(&list(&host.security, 6, 1, json!({})));
     assert_eq!(host.refusal(), Some(Refusal::RevocationList(too_old)));
 }
 
@@ -111,7 +112,7 @@ fn an_expired_list_is_not_installed_and_admits_nothing() {
     let host = Host::new();
     let expired = list(&host.security, 5, -1, json!({}));
     assert!(matches!(host.policy.install_revocation_list(&expired), Err(ListFault::Expired(_))));
-    host.plant(&expired);
+    host.overwrite_list(&expired);
     assert!(matches!(host.refusal(), Some(Refusal::RevocationList(ListFault::Expired(_)))));
 }
 
@@ -124,7 +125,7 @@ fn only_the_named_signer_issues_lists_and_it_approves_no_image() {
     assert!(install(host.security.vouches(&image())).to_string().contains("another type"));
 
     host.install(5, json!({})).unwrap();
-    assert_eq!(host.refusal_on_the_word_of(&host.security).unwrap().code(), "out-of-scope");
+    assert_eq!(host.refusal_when_signed_by(&host.security).unwrap().code(), "out-of-scope");
 }
 
 #[test]
@@ -140,10 +141,10 @@ fn a_revoked_key_cannot_issue_the_list_that_would_pardon_it() {
 fn an_update_names_what_it_no_longer_revokes() {
     let host = Host::new();
     host.install(5, json!({ "components": ["jq < 1.8.1", "musl < 1.2"] })).unwrap();
-    let Ok(ListUpdate { is_new: true, no_longer_revoked: pardoned, .. }) =
+    let Ok(ListUpdate { is_new: true, no_longer_revoked, .. }) =
         host.install(6, json!({ "components": ["musl < 1.2"] }))
     else {
         panic!()
     };
-    assert_eq!(pardoned, ["jq < 1.8.1"]);
+    assert_eq!(no_longer_revoked, ["jq < 1.8.1"]);
 }

@@ -8,19 +8,28 @@ use serde::{Deserialize, Serialize};
 use crate::bundle::CertificateClaims;
 use crate::statement::provenance::Repository;
 
+/// A keyless identity that a policy trusts or revokes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Fields", into = "Fields")]
 pub struct Identity {
+    /// The URL of the OIDC issuer that vouches for the subject.
     pub issuer: String,
+    /// Whom the certificate must name.
     pub subject: Subject,
 }
 
+/// Whom a keyless certificate must name.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Subject {
-    /// The certificate's e-mail address or URI.
+    /// The certificate has exactly this e-mail address or URI.
     Exact(String),
-    /// Any workflow that ran for this repository at this ref.
-    Source { repository: Repository, git_ref: String },
+    /// The certificate is that of any workflow that ran for this repository at this ref.
+    Source {
+        /// The repository that the workflow ran for.
+        repository: Repository,
+        /// The ref in full, such as `refs/heads/main`.
+        git_ref: String,
+    },
 }
 
 /// An identity as a policy or a revocation list writes it.
@@ -57,21 +66,23 @@ impl From<Identity> for Fields {
 }
 
 impl Identity {
+    /// Makes an identity from an issuer and either `identity`, or both `repository` and `git_ref`.
+    /// It fails on any other combination, and on a value that is empty or looks like a pattern.
     pub fn new(
         issuer: &str,
         identity: Option<&str>,
         repository: Option<&str>,
         git_ref: Option<&str>,
     ) -> Result<Self, String> {
-        let issuer = literal("issuer", issuer)?;
+        let issuer = exact_value("issuer", issuer)?;
         if !issuer.starts_with("https://") && !issuer.starts_with("http://") {
             return Err(format!("the issuer `{}` is not a URL", excerpt(&issuer)));
         }
         let subject = match (identity, repository, git_ref) {
-            (Some(identity), None, None) => Subject::Exact(literal("identity", identity)?),
+            (Some(identity), None, None) => Subject::Exact(exact_value("identity", identity)?),
             (None, Some(repository), Some(git_ref)) if git_ref.trim().starts_with("refs/") => {
                 let repository = repository.parse().map_err(|error| format!("{error}"))?;
-                Subject::Source { repository, git_ref: literal("ref", git_ref)? }
+                Subject::Source { repository, git_ref: exact_value("ref", git_ref)? }
             }
             (None, Some(_), Some(_)) => Err("write `ref` in full, like refs/heads/main")?,
             (None, None, None) => Err("an issuer alone would trust everybody who can sign in \
@@ -81,6 +92,7 @@ impl Identity {
         Ok(Self { issuer, subject })
     }
 
+    /// Returns whether a certificate with `claims` has exactly this identity.
     pub fn matches(&self, claims: &CertificateClaims) -> bool {
         self.issuer == claims.issuer
             && match &self.subject {
@@ -92,11 +104,11 @@ impl Identity {
             }
     }
 
-    /// As [`Self::matches`], but blind to case and to a final slash. A revocation uses this,
-    /// since one that missed its mark by spelling would fail open.
+    /// Returns whether `claims` have this identity, ignoring case and any final slash. A revocation
+    /// uses this, since one that missed by a difference in spelling would fail open.
     pub(crate) fn could_match(&self, claims: &CertificateClaims) -> bool {
         let is_same = |ours: &str, theirs: Option<&String>| {
-            theirs.is_some_and(|theirs| fold(ours) == fold(theirs))
+            theirs.is_some_and(|theirs| loose_spelling(ours) == loose_spelling(theirs))
         };
         is_same(&self.issuer, Some(&claims.issuer))
             && match &self.subject {
@@ -108,25 +120,30 @@ impl Identity {
             }
     }
 
-    /// Whether the two could be one holder, however each is spelled.
+    /// Returns whether the two identities could have one holder, however each is spelled.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        fold(&self.issuer) == fold(&other.issuer)
+        loose_spelling(&self.issuer) == loose_spelling(&other.issuer)
             && match (&self.subject, &other.subject) {
                 (Subject::Exact(workflow), Subject::Source { repository, git_ref })
                 | (Subject::Source { repository, git_ref }, Subject::Exact(workflow)) => {
-                    fold(workflow).starts_with(&format!("{}/", fold(&repository.to_string())))
+                    loose_spelling(workflow)
+                        .starts_with(&format!("{}/", loose_spelling(&repository.to_string())))
                         && workflow.ends_with(&format!("@{git_ref}"))
                 }
-                (one, another) => fold(&one.to_string()) == fold(&another.to_string()),
+                (one, another) => {
+                    loose_spelling(&one.to_string()) == loose_spelling(&another.to_string())
+                }
             }
     }
 }
 
-fn fold(text: &str) -> String {
+/// Returns `text` in lower case and with no final slash, for a loose comparison.
+fn loose_spelling(text: &str) -> String {
     text.trim_end_matches('/').to_lowercase()
 }
 
-fn literal(field: &str, text: &str) -> Result<String, String> {
+/// Trims the value of `field`, and fails if it is empty or holds a `*` or a deceptive character.
+fn exact_value(field: &str, text: &str) -> Result<String, String> {
     match text.trim() {
         "" => Err(format!("`{field}` is empty, so it would match nobody")),
         text if text.contains('*') => Err(format!("`{field}` is matched exactly; remove the `*`")),

@@ -1,4 +1,4 @@
-//! Lists an initrd, refusing anything that the kernel would read differently from us.
+//! Lists an initrd, refusing anything that the kernel would read differently.
 
 use std::io;
 use std::io::Read;
@@ -12,27 +12,34 @@ const HEADER_BYTES: usize = 110;
 const NAME_LENGTH_FIELD: std::ops::Range<usize> = 94..102;
 const MAX_NAME_BYTES: usize = 4096;
 
+/// One file, folder or other node in an initrd.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
-    /// As the archive has it, behind a `/`.
+    /// The name that the archive gives it, with a `/` put in front.
     pub path: String,
-    /// Type and permissions, as in `stat`.
+    /// The type and permissions, as in `stat`.
     pub mode: u32,
+    /// The user ID and the group ID.
     pub owner: (u32, u32),
+    /// The number of hard links.
     pub links: u32,
+    /// The file's bytes, or a symbolic link's target.
     pub contents: Vec<u8>,
 }
 
 impl Entry {
+    /// Returns the entry's file type.
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.mode)
     }
 
+    /// Returns whether it is a regular file with any execute bit set.
     pub fn is_executable(&self) -> bool {
         self.kind().is_file() && self.mode & 0o111 != 0
     }
 }
 
+/// Reads every entry of one newc cpio archive, and fails if anything but zeros follows it.
 pub fn entries(mut archive: &[u8]) -> io::Result<Vec<Entry>> {
     let invalid = |cause| io::Error::new(io::ErrorKind::InvalidData, cause);
     let mut entries = Vec::new();
@@ -58,7 +65,7 @@ pub fn entries(mut archive: &[u8]) -> io::Result<Vec<Entry>> {
             // The kernel goes on to unpack a second archive, which could hold anything.
             if header.mode() & !0o777 != 0
                 || !contents.is_empty()
-                || archive.iter().any(|&b| b != 0)
+                || archive.iter().any(|&byte| byte != 0)
             {
                 return Err(invalid("it has data after its trailer"));
             }
@@ -74,7 +81,7 @@ pub fn entries(mut archive: &[u8]) -> io::Result<Vec<Entry>> {
     }
 }
 
-/// The regular files among `entries`, executables first.
+/// Describes the regular files among `entries`, executables first.
 pub fn files(entries: &[Entry]) -> Vec<AuditedFile> {
     let describe = |entry: &Entry| AuditedFile {
         path: entry.path.clone(),
@@ -82,7 +89,8 @@ pub fn files(entries: &[Entry]) -> Vec<AuditedFile> {
         size: entry.contents.len() as u64,
         digest: Digest::of(&entry.contents),
     };
-    let mut files: Vec<_> = entries.iter().filter(|it| it.kind().is_file()).map(describe).collect();
+    let mut files: Vec<_> =
+        entries.iter().filter(|entry| entry.kind().is_file()).map(describe).collect();
     files.sort_by_key(|file| !file.executable);
     files
 }

@@ -9,23 +9,30 @@ use base64::prelude::BASE64_STANDARD;
 use sigstore_verify::crypto::{SigningScheme, VerificationKey, validate_raw_public_key};
 use sigstore_verify::types::DerPublicKey;
 
+/// The only signature scheme that a policy's keys may use.
 pub(crate) const SCHEME: SigningScheme = SigningScheme::EcdsaP256Sha256;
 
+/// Why some text or bytes are not a usable public key.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum KeyError {
+    /// The text holds a private key.
     #[error("this is a private key; give its public half, such as ampoule.pub")]
     Private,
+    /// The text is neither one PEM public key nor base64.
     #[error("this is not one PEM public key, such as `cargo xtask keygen` writes to ampoule.pub")]
     NotPem,
+    /// The key is not ECDSA P-256 with an uncompressed point.
     #[error("this is not an uncompressed ECDSA P-256 key; make one with `cargo xtask keygen`")]
     Unsupported,
 }
 
-/// Only strict DER with an uncompressed point is accepted, so a key has exactly one fingerprint.
+/// An ECDSA P-256 public key. Only strict DER with an uncompressed point is accepted, so a key has
+/// exactly one fingerprint.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PublicKey(DerPublicKey);
 
 impl PublicKey {
+    /// Reads a key from a `SubjectPublicKeyInfo` in DER.
     pub fn from_der(der: Vec<u8>) -> Result<Self, KeyError> {
         let der = DerPublicKey::new(der);
         VerificationKey::from_spki_with_scheme(&der, SCHEME)
@@ -36,15 +43,17 @@ impl PublicKey {
         Ok(Self(der))
     }
 
+    /// Returns the SHA-256 of the key's DER.
     pub fn fingerprint(&self) -> Digest {
         Digest::of(self.0.as_bytes())
     }
 
-    /// How a Sigstore bundle refers to this key.
+    /// Returns the hint by which a Sigstore bundle names this key: its fingerprint in base64.
     pub(crate) fn hint(&self) -> String {
         BASE64_STANDARD.encode(self.fingerprint().as_bytes())
     }
 
+    /// Returns the fingerprint that a bundle's key hint holds, if it holds one.
     pub(crate) fn fingerprint_in_hint(hint: &str) -> Option<Digest> {
         Digest::from_hex(&hex::encode(BASE64_STANDARD.decode(hint).ok()?)).ok()
     }
@@ -62,7 +71,7 @@ impl FromStr for PublicKey {
         if text.contains("PRIVATE KEY") {
             return Err(KeyError::Private);
         }
-        // One line, since the PEM reader would take a blank line for the end of some headers.
+        // The PEM reader would take a blank line for the end of some headers, so it gets one line.
         let words: Vec<_> = text.split_whitespace().collect();
         let line = words.join(" ");
         let is_one_block = line.starts_with("-----BEGIN ") && line.ends_with("KEY-----");

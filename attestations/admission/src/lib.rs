@@ -13,6 +13,7 @@
 //! 3. [`archive`] and [`manifest`], which open the image.
 //! 4. `check/rules.rs`, which has each rule of the policy.
 //! 5. [`policy`], [`identity`] and [`revocations`], which say what the rules are given.
+#![deny(missing_docs)]
 
 pub mod archive;
 pub mod bundle;

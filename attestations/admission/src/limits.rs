@@ -2,16 +2,21 @@
 
 use ampoule_base::Size;
 
+/// The largest image file, before it is unpacked.
 pub const IMAGE: Size = Size::mib(128);
-/// All of an image's members together.
+/// The most that all of an image's members may unpack to together.
 pub const UNPACKED_IMAGE: Size = Size::mib(512);
+/// The largest `manifest.json`.
 pub const MANIFEST: Size = Size::kib(64);
-/// The zstd window, as a power of two: the memory that unpacking needs.
+/// The largest zstd window, as a power of two. It bounds the memory that unpacking needs.
 pub const ZSTD_WINDOW_LOG: u32 = 23;
 
-/// One Sigstore bundle, a revocation list included.
+/// The largest Sigstore bundle. It applies to a revocation list too.
 pub const BUNDLE: Size = Size::mib(1);
+/// The most bundles that one image may have.
 pub const BUNDLES_PER_IMAGE: usize = 64;
 
+/// The largest Sigstore trusted root that a policy may name.
 pub const TRUSTED_ROOT: Size = Size::mib(1);
+/// The largest file that is read as a key.
 pub const KEY_FILE: Size = Size::kib(16);

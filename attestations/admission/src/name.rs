@@ -6,6 +6,7 @@ use std::str::FromStr;
 use ampoule_base::InvalidValue;
 use unicode_normalization::UnicodeNormalization;
 
+/// Defines a name of up to 64 characters that pass `$allowed`. The first is a letter or a digit.
 macro_rules! name {
     ($(#[$doc:meta])* $type:ident, $allowed:expr, $expected:literal) => {
         $(#[$doc])*
@@ -13,6 +14,7 @@ macro_rules! name {
         pub struct $type(String);
 
         impl $type {
+            /// Returns the name as text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }

@@ -10,84 +10,201 @@ use crate::statement::Kind;
 use crate::statement::provenance::Repository;
 use crate::{BundleFault, ComponentRange, SignerName, ToolName};
 
+/// Why the policy refuses an image.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Refusal {
+    /// The image file is over the limit.
     #[error("the image is over the limit of {limit}")]
-    ImageTooLarge { limit: Size },
+    ImageTooLarge {
+        /// The largest image that is read.
+        limit: Size,
+    },
+    /// The folder has too many bundles.
     #[error("the image has more than {limit} bundles")]
-    TooManyBundles { limit: usize },
+    TooManyBundles {
+        /// The most bundles that an image may have.
+        limit: usize,
+    },
+    /// The image came with no bundle.
     #[error("the image is unsigned: its folder has no *.sigstore.json bundle")]
     NoBundle,
+    /// No bundle counts, and this one came closest.
     #[error("no trusted signature covers this image\n  {file}: {fault}")]
-    UnusableBundle { file: String, fault: BundleFault },
+    UnusableBundle {
+        /// The bundle's file name.
+        file: String,
+        /// Why it does not count.
+        fault: BundleFault,
+    },
+    /// A trusted party signed another image than this one.
     #[error(
         "no trusted signature covers this image\n  \
          measured  {measured}\n  signed    {signed} (signer \"{signer}\")"
     )]
-    OtherImage { measured: Digest, signed: Digest, signer: SignerName },
+    OtherImage {
+        /// This image's digest.
+        measured: Digest,
+        /// The digest that was signed.
+        signed: Digest,
+        /// The party that signed the statement.
+        signer: SignerName,
+    },
+    /// The image is signed, but its archive or its manifest is unusable.
     #[error("the image is signed, but {0}")]
     MalformedImage(ArchiveFault),
+    /// The image under a name in the store is another tool.
     #[error("the image under the name {expected} is the tool {found}")]
-    OtherTool { expected: ToolName, found: ToolName },
+    OtherTool {
+        /// The tool that was asked for.
+        expected: ToolName,
+        /// The tool that the manifest names.
+        found: ToolName,
+    },
+    /// The image is not the one whose digest was asked for.
     #[error(
         "this is not the image that was asked for\n  expected  {expected}\n  measured  {measured}"
     )]
-    OtherMeasurement { expected: Digest, measured: Digest },
+    OtherMeasurement {
+        /// The digest that was asked for.
+        expected: Digest,
+        /// This image's digest.
+        measured: Digest,
+    },
+    /// The signer is trusted, but not for this tool.
     #[error("\"{signer}\" signed it, but is not trusted for {tool}")]
-    OutOfScope { signer: SignerName, tool: ToolName },
+    OutOfScope {
+        /// The party that signed the statement.
+        signer: SignerName,
+        /// The tool that the manifest names.
+        tool: ToolName,
+    },
+    /// Too few parties attest to the image.
     #[error(
         "{} of the {needed} parties that the policy needs attest to it{}{}",
-        found.len(), detail("attested by", found), detail("revoked key", revoked)
+        found.len(), signers_line("attested by", found), signers_line("revoked key", revoked)
     )]
-    NoQuorum { needed: usize, found: Vec<SignerName>, revoked: Vec<SignerName> },
+    NoQuorum {
+        /// The policy's quorum.
+        needed: usize,
+        /// The parties whose provenance counts.
+        found: Vec<SignerName>,
+        /// The parties that signed only with a revoked credential.
+        revoked: Vec<SignerName>,
+    },
+    /// No trusted party supplied a statement of this kind.
     #[error("no trusted signer supplied its {0}")]
     MissingAttestation(Kind),
+    /// Too few parties supplied a statement of one kind.
     #[error("its {kind} is signed by {}, and the policy needs {needed} parties", list(found))]
-    TooFewAttestations { kind: Kind, needed: usize, found: Vec<SignerName> },
+    TooFewAttestations {
+        /// The kind of statement.
+        kind: Kind,
+        /// The policy's quorum.
+        needed: usize,
+        /// The parties that supplied one.
+        found: Vec<SignerName>,
+    },
+    /// A signed audit has findings.
     #[error("it failed the audit that \"{signer}\" signed")]
-    FailedAudit { signer: SignerName },
+    FailedAudit {
+        /// The party that signed the statement.
+        signer: SignerName,
+    },
+    /// The image was built from a repository that the policy does not name.
     #[error(
         "\"{signer}\" built it from {}, not from {}", found.as_deref().unwrap_or("an unstated repository"), list(expected)
     )]
-    OtherRepository { signer: SignerName, expected: Vec<Repository>, found: Option<String> },
+    OtherRepository {
+        /// The party that signed the statement.
+        signer: SignerName,
+        /// The repositories that the policy names.
+        expected: Vec<Repository>,
+        /// The repository that the provenance states, if any.
+        found: Option<String>,
+    },
+    /// The image was built from files that were not known to be committed.
     #[error("\"{signer}\" built it from a tree that was not known to be clean")]
-    DirtyTree { signer: SignerName },
+    DirtyTree {
+        /// The party that signed the statement.
+        signer: SignerName,
+    },
+    /// The policy sets a maximum age, and the provenance has no verified time.
     #[error(
         "the policy sets a maximum age, and the provenance of \"{signer}\" has no verified time"
     )]
-    NoTimestamp { signer: SignerName },
+    NoTimestamp {
+        /// The party that signed the statement.
+        signer: SignerName,
+    },
+    /// The provenance is outside the policy's maximum age.
     #[error(
         "the provenance of \"{signer}\" dates from {signed}, outside the maximum age of {max_age}"
     )]
-    TooOld { signer: SignerName, signed: Timestamp, max_age: Span },
+    TooOld {
+        /// The party that signed the statement.
+        signer: SignerName,
+        /// When it was signed.
+        signed: Timestamp,
+        /// The policy's maximum age.
+        max_age: Span,
+    },
+    /// The image with this digest is revoked.
     #[error("the image {0} is revoked")]
     RevokedImage(Digest),
+    /// The image holds a revoked version of a component.
     #[error("it contains {component}, and `{range}` is revoked")]
-    RevokedComponent { component: String, range: ComponentRange },
+    RevokedComponent {
+        /// The component's name and version.
+        component: String,
+        /// The revoked range that covers it.
+        range: ComponentRange,
+    },
+    /// The image holds a component that a revoked range names, and the versions cannot be compared.
     #[error(
         "it contains {component}, which cannot be compared with the revoked `{range}`: {reason}"
     )]
-    UnjudgedComponent { component: String, range: ComponentRange, reason: &'static str },
+    UnjudgedComponent {
+        /// The component's name and version.
+        component: String,
+        /// The revoked range that names it.
+        range: ComponentRange,
+        /// Why the versions cannot be compared.
+        reason: &'static str,
+    },
+    /// No provenance counts, and a revoked keyless identity signed one of the bundles.
     #[error("it is signed by a revoked identity of \"{signer}\", {identity}")]
-    RevokedIdentity { signer: SignerName, identity: String },
+    RevokedIdentity {
+        /// The party that the identity belonged to.
+        signer: SignerName,
+        /// The identity, with its issuer.
+        identity: String,
+    },
+    /// The tool is older than the policy's minimum.
     #[error("it is {found}, and the policy's minimum is {minimum}")]
-    BelowMinimum { found: String, minimum: String },
+    BelowMinimum {
+        /// The tool's name, version and revision.
+        found: String,
+        /// The oldest version that the policy allows.
+        minimum: String,
+    },
+    /// The policy needs a revocation list, and none is usable.
     #[error(transparent)]
     RevocationList(ListFault),
 }
 
-fn detail(label: &str, signers: &[SignerName]) -> String {
+/// Returns a line for a message that lists `signers` after `label`, or nothing if there are none.
+fn signers_line(label: &str, signers: &[SignerName]) -> String {
     if signers.is_empty() { String::new() } else { format!("\n  {label}  {}", list(signers)) }
 }
 
 impl Refusal {
-    /// A stable name for programs.
+    /// Returns the refusal's stable name, for programs.
     pub fn code(&self) -> &'static str {
         self.code_and_hint().0
     }
 
-    /// What to do about it.
+    /// Says what to do about the refusal.
     pub fn hint(&self) -> &'static str {
         self.code_and_hint().1
     }

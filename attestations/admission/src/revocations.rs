@@ -14,10 +14,13 @@ use crate::identity::Identity;
 use crate::statement::{Resource, Statement};
 use crate::{ComponentRange, PublicKey};
 
+/// The predicate type of a revocation list in the first version.
 pub const PREDICATE_TYPE: &str = "urn:ampoule:revocations:v1";
-/// A list has this type only if it revokes a keyless identity, so that older hosts read the rest.
+/// The predicate type of a list that revokes a keyless identity. Any other list keeps the first
+/// version's type, so that older hosts can read it.
 pub const PREDICATE_TYPE_V2: &str = "urn:ampoule:revocations:v2";
-/// A list is about no one file, but a statement needs a subject: these bytes stand in.
+/// The text whose digest is every list's subject. A list is about no one file, but a statement
+/// needs a subject.
 pub const SUBJECT: &str = "ampoule revocation list";
 
 /// A revocation list of either version. Unknown fields are refused, since ignoring a revocation
@@ -26,9 +29,13 @@ pub const SUBJECT: &str = "ampoule revocation list";
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct RevocationList {
+    /// A number that rises with each list. A host never goes back to a lower one.
     pub serial: u64,
+    /// When the list was made.
     pub issued: Timestamp,
+    /// When hosts stop accepting the list.
     pub expires: Timestamp,
+    /// What the list withdraws.
     pub revoked: Revocations,
 }
 
@@ -37,15 +44,19 @@ pub struct RevocationList {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Revocations {
+    /// The images that must not run.
     pub measurements: BTreeSet<Digest>,
+    /// The keys whose signatures no longer count.
     pub keys: BTreeSet<Fingerprint>,
+    /// The keyless identities whose signatures no longer count.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub keyless: Vec<Identity>,
+    /// The versions of components that no image may hold.
     pub components: Vec<ComponentRange>,
 }
 
 impl Revocations {
-    /// Adds those of `more` that are not here yet.
+    /// Adds those entries of `more` that are not here yet.
     pub fn extend(&mut self, more: Self) {
         self.measurements.extend(more.measurements);
         self.keys.extend(more.keys);
@@ -53,7 +64,7 @@ impl Revocations {
         add_new(&mut self.components, more.components);
     }
 
-    /// Whether signatures made with `credential` no longer count.
+    /// Returns whether signatures made with `credential` no longer count.
     pub fn has_credential(&self, credential: &Credential) -> bool {
         match credential {
             Credential::Key(key) => self.keys.contains(&Fingerprint(*key)),
@@ -73,18 +84,19 @@ impl Revocations {
     }
 }
 
+/// Appends each entry of `more` whose text is not in `known` yet.
 fn add_new<T: ToString>(known: &mut Vec<T>, more: Vec<T>) {
     let mut seen: BTreeSet<_> = known.iter().map(T::to_string).collect();
     known.extend(more.into_iter().filter(|entry| seen.insert(entry.to_string())));
 }
 
 impl RevocationList {
-    /// A list that hosts accept from `issued` until `expires`.
+    /// Makes a list that hosts accept until `expires`.
     pub fn new(serial: u64, issued: Timestamp, expires: Timestamp, revoked: Revocations) -> Self {
         Self { serial, issued, expires, revoked }
     }
 
-    /// The statement to sign, in the oldest version that can hold the list.
+    /// Returns the statement to sign, in the oldest version that can hold the list.
     pub fn to_statement(&self) -> Statement {
         let predicate_type =
             if self.revoked.keyless.is_empty() { PREDICATE_TYPE } else { PREDICATE_TYPE_V2 };

@@ -6,32 +6,41 @@ use std::str::FromStr;
 
 use ampoule_base::InvalidValue;
 
-/// Ordered run by run: `1.8rc1 < 1.8 = 1.8.0 < 1.8a < 1.8.1 < 1.10`.
+/// An upstream version number. Versions are compared segment by segment: `1.8rc1 < 1.8 = 1.8.0 <
+/// 1.8a < 1.8.1 < 1.10`.
 #[derive(Debug, Clone)]
 pub struct Version(String);
 
+/// One part of a version. The variants are in ascending order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Run<'a> {
+enum Segment<'a> {
+    /// A tag such as `rc`, as its index in [`PRE_RELEASES`].
     PreRelease(usize),
+    /// The end of the version.
     End,
+    /// Any other letters, which mark a later release.
     Suffix(&'a str),
-    /// Length first, so that numbers of any size compare by value.
+    /// A number without its leading zeros. Its length comes first, so that numbers of any size
+    /// compare by value.
     Number(usize, &'a str),
 }
 
+/// The tags that mark a pre-release, from the earliest to the latest.
 const PRE_RELEASES: [&str; 6] = ["~", "dev", "alpha", "beta", "pre", "rc"];
-const ZERO: Run<'_> = Run::Number(0, "");
+const ZERO: Segment<'_> = Segment::Number(0, "");
 
 impl Version {
+    /// Returns the version as it was written.
     pub fn as_str(&self) -> &str {
         &self.0
     }
 
-    fn runs(&self) -> Vec<Run<'_>> {
+    /// Splits the version into segments, without the zeros that end a series of numbers.
+    fn segments(&self) -> Vec<Segment<'_>> {
         let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_alphabetic(), *byte == b'~');
-        let chunks = self.0.as_bytes().chunk_by(|a, b| class(a) == class(b));
+        let chunks = self.0.as_bytes().chunk_by(|left, right| class(left) == class(right));
         let texts: Vec<_> = chunks.filter_map(|chunk| str::from_utf8(chunk).ok()).collect();
-        let runs = texts.iter().enumerate().filter_map(|(index, &text)| {
+        let segments = texts.iter().enumerate().filter_map(|(index, &text)| {
             // Python's `3.13b1` is a beta, and OpenSSL's `1.1.1b` a later release.
             let is_numbered = texts
                 .get(index + 1)
@@ -42,20 +51,20 @@ impl Version {
                 other => other,
             };
             if let Some(rank) = PRE_RELEASES.iter().position(|tag| tag.eq_ignore_ascii_case(text)) {
-                Some(Run::PreRelease(rank))
+                Some(Segment::PreRelease(rank))
             } else if text.starts_with(|c: char| c.is_ascii_digit()) {
                 let digits = text.trim_start_matches('0');
-                Some(Run::Number(digits.len(), digits))
+                Some(Segment::Number(digits.len(), digits))
             } else {
-                text.starts_with(char::is_alphabetic).then_some(Run::Suffix(text))
+                text.starts_with(char::is_alphabetic).then_some(Segment::Suffix(text))
             }
         });
         let mut significant = Vec::new();
-        for run in runs.chain([Run::End]) {
-            while !matches!(run, Run::Number(..)) && significant.last() == Some(&ZERO) {
+        for segment in segments.chain([Segment::End]) {
+            while !matches!(segment, Segment::Number(..)) && significant.last() == Some(&ZERO) {
                 significant.pop();
             }
-            significant.push(run);
+            significant.push(segment);
         }
         significant
     }
@@ -63,7 +72,7 @@ impl Version {
 
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.runs().cmp(&other.runs())
+        self.segments().cmp(&other.segments())
     }
 }
 
@@ -123,7 +132,7 @@ mod tests {
             "1.10",
         ];
         let versions = ascending.map(|text| text.parse::<Version>().unwrap());
-        assert!(versions.is_sorted_by(|a, b| a < b));
+        assert!(versions.is_sorted_by(|earlier, later| earlier < later));
         assert_eq!("1.8.0".parse::<Version>(), "1.08".parse());
     }
 }

@@ -1,4 +1,5 @@
-//! Reads a run of zstd frames as one stream. Seeking passes over whole frames without decoding them.
+//! Reads a series of zstd frames as one stream. Seeking passes over whole frames without decoding
+//! them.
 
 use std::io;
 use std::io::{Read, Seek, SeekFrom};
@@ -7,9 +8,13 @@ use zstd::zstd_safe::{find_frame_compressed_size, get_error_name, get_frame_cont
 
 use crate::limits;
 
+/// A reader of the decompressed bytes of consecutive zstd frames.
 pub(super) struct Frames<'a> {
+    /// The decoder of the frame that is being read.
     open: Option<zstd::Decoder<'static, &'a [u8]>>,
+    /// The frames that follow the open one.
     unopened: &'a [u8],
+    /// How many decompressed bytes have been read or skipped.
     position: u64,
 }
 
@@ -18,6 +23,8 @@ impl<'a> Frames<'a> {
         Self { open: None, unopened: compressed, position: 0 }
     }
 
+    /// Moves `count` bytes forwards. A frame that lies wholly within them is not decoded, and the
+    /// size that it declares is believed.
     pub fn skip(&mut self, count: u64) -> io::Result<()> {
         let end = self.position.saturating_add(count);
         while let missing @ 1.. = end - self.position {
@@ -66,7 +73,7 @@ impl Read for Frames<'_> {
     }
 }
 
-/// Only forwards, which is all that a tar reader asks for.
+/// Seeks only forwards, which is all that a tar reader asks for.
 impl Seek for Frames<'_> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let SeekFrom::Current(count @ 0..) = to else {

@@ -1,4 +1,5 @@
-//! One file of an image. It stays packed until somebody wants it: a restore never does.
+//! One file of an image. It stays packed until it is needed, and restoring a snapshot never needs
+//! it.
 
 use std::io::Read;
 use std::sync::{Arc, OnceLock};
@@ -9,50 +10,55 @@ use ampoule_base::SealedBytes;
 use super::frames::Frames;
 use crate::limits;
 
-/// The very bytes that were measured.
-pub(super) struct Packed {
+/// The very bytes that were measured, which all of an image's members share.
+pub(super) struct PackedImage {
     pub bytes: Arc<Vec<u8>>,
-    pub is_sound: OnceLock<()>,
+    /// A mark that is set once every frame has been decoded without error.
+    pub frames_checked: OnceLock<()>,
 }
 
-impl Packed {
-    /// Decodes every frame, once. Otherwise one that lied about its size could show us other
-    /// members than `tar` sees.
-    pub fn check(&self) -> io::Result<()> {
-        if self.is_sound.get().is_none() {
-            // With room for headers and padding. Admission has bounded what the frames declare.
+impl PackedImage {
+    /// Decodes every frame, once. Otherwise a frame that lied about its size could show this reader
+    /// other members than `tar` sees.
+    pub fn check_frames(&self) -> io::Result<()> {
+        if self.frames_checked.get().is_none() {
+            // Twice the limit leaves room for headers and padding. Admission has already bounded
+            // what the frames declare.
             let mut all = Frames::new(&self.bytes).take(2 * limits::UNPACKED_IMAGE.bytes());
             io::copy(&mut all, &mut io::sink())?;
             if all.limit() == 0 {
                 return Err(io::Error::other("a frame is larger than it says"));
             }
-            self.is_sound.get_or_init(|| ());
+            self.frames_checked.get_or_init(|| ());
         }
         Ok(())
     }
 }
 
+/// One file of an image, which is unpacked on demand.
 pub struct Member {
     pub(super) name: &'static str,
-    pub(super) image: Arc<Packed>,
-    /// In the tar.
+    pub(super) image: Arc<PackedImage>,
+    /// Where the contents start in the decompressed tar.
     pub(super) offset: u64,
     pub(super) length: u64,
     pub(super) sealed: OnceLock<SealedBytes>,
 }
 
 impl Member {
+    /// Returns the size of the contents in bytes, as the tar's header states it.
     pub fn length(&self) -> u64 {
         self.length
     }
 
+    /// Unpacks the contents into memory.
     pub fn to_vec(&self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.length as usize];
         self.unpack(|contents| contents.read_exact(&mut bytes))?;
         Ok(bytes)
     }
 
-    /// The contents, in a form that a VMM can be handed.
+    /// Returns the contents as a sealed file that a VMM can be handed. They are unpacked only once.
     pub fn sealed(&self) -> io::Result<&SealedBytes> {
         if let Some(sealed) = self.sealed.get() {
             return Ok(sealed);
@@ -65,10 +71,11 @@ impl Member {
         Ok(self.sealed.get_or_init(|| sealed))
     }
 
+    /// Checks every frame of the image, and then lets `read` read this member's contents.
     fn unpack<T>(&self, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
         let mut frames = Frames::new(&self.image.bytes);
         self.image
-            .check()
+            .check_frames()
             .and_then(|()| frames.skip(self.offset))
             .and_then(|()| read(&mut frames.take(self.length)))
             .map_err(|error| {

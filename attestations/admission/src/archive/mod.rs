@@ -12,41 +12,54 @@ use ampoule_base::text::excerpt;
 
 use self::frames::Frames;
 pub use self::member::Member;
-use self::member::Packed;
+use self::member::PackedImage;
 use crate::{Manifest, limits};
 
-/// In packing order. A WebAssembly image has only the first and the last.
+/// The names of an image's members, in packing order. A WebAssembly image has only the first and
+/// the last.
 pub const MEMBERS: [&str; 4] = ["manifest.json", "kernel", "kernel.config", "initrd"];
-/// Tar programs pad the end of an archive to a whole record.
+/// The bound on the zeros after an archive's end. Tar programs pad it to a whole record.
 const MAX_PADDING: u64 = 64 << 10;
 
 /// What an image holds. Having this proves nothing: a back end wants a [`crate::VerifiedImage`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Contents {
+    /// What the image is, and the most that its tool may do.
     pub manifest: Manifest,
-    /// These two are present exactly if the manifest has `boot`.
+    /// The kernel, which is present exactly if the manifest has `boot`.
     pub kernel: Option<Member>,
+    /// The kernel's configuration, which is present exactly if the kernel is.
     pub kernel_config: Option<Member>,
+    /// The guest's root, as a cpio archive.
     pub initrd: Member,
 }
 
+/// Why some bytes are not a well-formed image.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ArchiveFault {
+    /// The bytes cannot be read as a zstd-compressed tar, for this reason.
     #[error("it is not a whole zstd-compressed tar: {0}")]
     Corrupt(String),
+    /// The archive has a member of this name, which such an image may not have.
     #[error("it has an unknown member, `{0}`")]
     UnknownMember(String),
+    /// The archive holds this member twice.
     #[error("it holds {0} twice")]
     RepeatedMember(&'static str),
+    /// The archive lacks this member.
     #[error("it lacks {0}")]
     MissingMember(&'static str),
+    /// This member is not a regular file.
     #[error("its {0} is not a regular file")]
     NotAFile(&'static str),
+    /// Something other than a little padding follows the last member.
     #[error("it has data after its last member")]
     TrailingData,
+    /// The manifest or the whole archive, as the text says, unpacks to more than this limit.
     #[error("{0} unpacks to more than the limit of {1}")]
     TooLarge(&'static str, Size),
+    /// The manifest is invalid, for this reason.
     #[error("its manifest is invalid: {0}")]
     Manifest(String),
 }
@@ -57,11 +70,11 @@ impl From<io::Error> for ArchiveFault {
     }
 }
 
-/// For the builder, whose audit must read an image before anyone has signed it.
+/// Opens an image that nobody has signed yet, as the builder's audit must.
 #[cfg(feature = "sign")]
 pub fn unpack_unverified(image: &[u8]) -> Result<Contents, ArchiveFault> {
     let contents = unpack(&Arc::new(image.to_vec()))?;
-    contents.initrd.image.check()?;
+    contents.initrd.image.check_frames()?;
     Ok(contents)
 }
 
@@ -69,17 +82,18 @@ pub fn unpack_unverified(image: &[u8]) -> Result<Contents, ArchiveFault> {
 pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
     let mut archive = tar::Archive::new(Frames::new(image));
     let mut members: [Option<Member>; 4] = Default::default();
-    let packed = Arc::new(Packed { bytes: image.clone(), is_sound: OnceLock::new() });
+    let packed = Arc::new(PackedImage { bytes: image.clone(), frames_checked: OnceLock::new() });
     let mut manifest = Vec::new();
     let mut room = limits::UNPACKED_IMAGE.bytes();
 
-    // Raw, so that a long-name or pax header is an unknown member and is never interpreted.
+    // Entries are read raw, so a long-name or pax header is an unknown member and is never obeyed.
     for entry in archive.entries_with_seek()?.raw(true) {
         let mut entry = entry?;
         let path = entry.path_bytes().into_owned();
         let index = MEMBERS.iter().position(|name| name.as_bytes() == path);
         let index = index.ok_or_else(|| ArchiveFault::UnknownMember(excerpt(&path)))?;
-        let (name, size) = (MEMBERS[index], entry.size());
+        let name = MEMBERS[index];
+        let size = entry.size();
         if !entry.header().entry_type().is_file() {
             return Err(ArchiveFault::NotAFile(name));
         }
@@ -94,7 +108,8 @@ pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
         if index == 0 {
             entry.read_to_end(&mut manifest)?;
         }
-        let (image, offset) = (packed.clone(), entry.raw_file_position());
+        let image = packed.clone();
+        let offset = entry.raw_file_position();
         members[index] =
             Some(Member { name, image, offset, length: size, sealed: OnceLock::new() });
     }
@@ -114,6 +129,7 @@ pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
         (Ok(_), None) => Err(ArchiveFault::UnknownMember(MEMBERS[index].into())),
         (Err(_), None) => Ok(None),
     };
-    let (kernel, kernel_config) = (for_linux(1)?, for_linux(2)?);
+    let kernel = for_linux(1)?;
+    let kernel_config = for_linux(2)?;
     Ok(Contents { manifest, kernel, kernel_config, initrd: take(3)? })
 }

@@ -1,5 +1,5 @@
-//! The cryptographic layer: is a Sigstore bundle's signature good, and whose is it?
-//! Whether that signer is trusted is the policy's question. Nothing here uses the network.
+//! Checks whether a Sigstore bundle's signature is good, and whose it is. The policy decides
+//! whether that signer is trusted. Nothing here uses the network.
 
 mod fault;
 
@@ -27,11 +27,13 @@ use crate::{PublicKey, limits};
 pub struct SigstoreRoot(OnceLock<Result<Verifier, String>>);
 
 impl SigstoreRoot {
+    /// Reads a Sigstore trusted root, such as that of a private instance.
     pub fn from_json(json: &str) -> Result<Self, String> {
         Ok(Self(OnceLock::from(Ok(verifier_for(json)?))))
     }
 
-    /// Loaded on first use, since a host that trusts only keys never needs it.
+    /// Returns the verifier. The default is loaded on first use, since a host that trusts only keys
+    /// never needs it.
     fn verifier(&self) -> Result<&Verifier, BundleFault> {
         let loaded = self.0.get_or_init(|| verifier_for(SIGSTORE_PRODUCTION_TRUSTED_ROOT));
         loaded.as_ref().map_err(|cause| BundleFault::Sigstore(cause.clone()))
@@ -57,15 +59,22 @@ pub struct Bundle(types::Bundle);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Credential {
+    /// The key with this fingerprint made it.
     Key(Digest),
+    /// The holder of a keyless certificate with these claims made it.
     Certificate(CertificateClaims),
 }
 
+/// What a keyless certificate says about its holder.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct CertificateClaims {
+    /// The URL of the OIDC issuer that vouched for the holder.
     pub issuer: String,
+    /// The holder's e-mail address or URI.
     pub identity: String,
+    /// The repository that the holder ran for, if it is a CI workflow.
     pub repository: Option<String>,
+    /// The ref that the holder ran at, if it is a CI workflow.
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
 }
@@ -84,6 +93,7 @@ impl fmt::Display for Credential {
 /// A signature that verified.
 #[derive(Debug, Clone)]
 pub struct Signed<'a> {
+    /// Who made it.
     pub credential: Credential,
     /// The earliest time that a trusted log or timestamp authority vouches for.
     pub timestamp: Option<Timestamp>,
@@ -92,6 +102,7 @@ pub struct Signed<'a> {
 }
 
 impl Bundle {
+    /// Reads a bundle's JSON, and checks no signature.
     pub fn parse(bytes: &[u8]) -> Result<Self, BundleFault> {
         if bytes.len() as u64 > limits::BUNDLE.bytes() {
             return Err(BundleFault::Unreadable(format!(
@@ -102,18 +113,19 @@ impl Bundle {
         let json = text::decode(bytes).ok_or(BundleFault::Malformed("it is not text".into()))?;
         match types::Bundle::from_json(&json) {
             Ok(bundle) => Ok(Self(bundle)),
-            // cosign's older format for `sign-blob`.
+            // This is cosign's older format for `sign-blob`.
             Err(_) if json.contains("\"base64Signature\"") => Err(BundleFault::PlainSignature),
             Err(error) => Err(BundleFault::Malformed(excerpt(error.to_string()))),
         }
     }
 
+    /// Returns whether it holds a statement, as opposed to a plain signature.
     pub fn is_attestation(&self) -> bool {
         matches!(self.0.content, SignatureContent::DsseEnvelope(_))
     }
 
-    /// The digest of what was signed, which is the same for every copy of one statement.
-    /// A plain signature has none.
+    /// Returns the digest of what was signed, which is the same for every copy of one statement. A
+    /// plain signature has none.
     pub fn payload_digest(&self) -> Option<Digest> {
         match &self.0.content {
             SignatureContent::DsseEnvelope(envelope) => Some(Digest::of(envelope.pae())),
@@ -141,14 +153,16 @@ impl Bundle {
                 // A key needs no log entry or timestamp, but one that is present must verify.
                 let timestamp = match (material.tlog_entries.is_empty(), is_stamped) {
                     (true, false) => None,
-                    (true, true) => self.check(artifact, root, &policy.skip_tlog_unsafe())?.1,
-                    (false, _) => self.check(artifact, root, &policy)?.1,
+                    (true, true) => {
+                        self.verify_with_sigstore(artifact, root, &policy.skip_tlog_unsafe())?.1
+                    }
+                    (false, _) => self.verify_with_sigstore(artifact, root, &policy)?.1,
                 };
                 (Credential::Key(key.fingerprint()), timestamp)
             }
             _ => {
                 let (claims, timestamp) =
-                    self.check(artifact, root, &VerificationPolicy::any_identity())?;
+                    self.verify_with_sigstore(artifact, root, &VerificationPolicy::any_identity())?;
                 let nameless = || BundleFault::Sigstore("the certificate names nobody".into());
                 (Credential::Certificate(claims.ok_or_else(nameless)?), timestamp)
             }
@@ -156,7 +170,8 @@ impl Bundle {
         Ok(Signed { credential, timestamp, bundle: self, artifact })
     }
 
-    /// The hint only improves the message: every key is tried, whatever it says.
+    /// Returns the first of `keys` under which the signature verifies. Every key is tried whatever
+    /// `hint` says, which only improves the message.
     fn find_key<'k>(
         &self,
         artifact: Digest,
@@ -192,7 +207,7 @@ impl Bundle {
     }
 
     /// Runs Sigstore's whole procedure: chain, SCT, inclusion proof, timestamps and signature.
-    fn check(
+    fn verify_with_sigstore(
         &self,
         artifact: Digest,
         root: &SigstoreRoot,
@@ -206,6 +221,7 @@ impl Bundle {
         Ok((claims, result.verified_timestamps().iter().min().copied()))
     }
 
+    /// Reads the statement in the bundle, and checks no signature.
     fn statement(&self) -> Result<Statement, BundleFault> {
         let SignatureContent::DsseEnvelope(envelope) = &self.0.content else {
             return Err(BundleFault::PlainSignature);
@@ -216,7 +232,8 @@ impl Bundle {
         Statement::from_json(envelope.payload.as_bytes()).ok_or(BundleFault::NotAStatement)
     }
 
-    /// For the builder, which learns its own keyless identity from a bundle that it has just made.
+    /// Returns the identity that the certificate claims, without verifying it. The builder learns
+    /// its own keyless identity this way, from a bundle that it has just made.
     #[cfg(feature = "sign")]
     pub fn unverified_identity(&self) -> Option<Credential> {
         let certificate =
@@ -224,7 +241,8 @@ impl Bundle {
         claims_of(&certificate.ok()?).map(Credential::Certificate)
     }
 
-    /// For the builder, which compares its own build with what an image claims.
+    /// Returns the statement that the bundle claims, without checking its signature. The builder
+    /// compares its own build with it.
     #[cfg(feature = "sign")]
     pub fn unverified_statement(&self) -> Result<Statement, BundleFault> {
         self.statement()
@@ -241,13 +259,15 @@ fn claims_of(certificate: &CertificateInfo) -> Option<CertificateClaims> {
 }
 
 impl Signed<'_> {
+    /// Returns the statement that was signed.
     pub fn statement(&self) -> Result<Statement, BundleFault> {
         self.bundle.statement()
     }
 
-    /// Whether what was signed is the artifact, or a statement about it.
+    /// Returns whether what was signed is the artifact, or a statement about it.
     pub fn covers(&self) -> bool {
-        let is_subject = |statement: Statement| statement.subjects().any(|it| it == self.artifact);
+        let is_subject =
+            |statement: Statement| statement.subjects().any(|subject| subject == self.artifact);
         !self.bundle.is_attestation() || self.statement().is_ok_and(is_subject)
     }
 }

@@ -16,24 +16,32 @@ use crate::{BundleFault, Candidate, Policy, Refusal, SignerName, ToolName};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Attestation {
+    /// The party that signed it.
     pub signer: SignerName,
+    /// The key or the certificate that it was signed with.
     pub credential: Credential,
+    /// The earliest time that a trusted log or timestamp authority vouches for.
     pub timestamp: Option<Timestamp>,
+    /// The statement as it was signed.
     pub statement: Statement,
+    /// What the statement says.
     pub predicate: Predicate,
 }
 
 impl Attestation {
-    /// Whether the policy trusts its signer for `tool`.
+    /// Returns whether the policy trusts the statement's signer for `tool`.
     pub(super) fn is_in_scope(&self, policy: &Policy, tool: &ToolName) -> bool {
         policy.signer_of(&self.credential).is_some_and(|signer| signer.may_sign(tool))
     }
 }
 
+/// What one bundle turned out to be.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct BundleReport {
+    /// The bundle's file name.
     pub file: String,
+    /// Its statement, or why it does not count.
     pub outcome: Result<Attestation, BundleFault>,
 }
 
@@ -45,6 +53,8 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
+    /// Verifies each of the candidate's bundles. One that a revoked credential signed does not
+    /// count.
     pub fn examine(candidate: &Candidate, policy: &Policy, revoked: &Revocations) -> Self {
         let mut revoked_identities = Vec::new();
         let mut check_credential = |signer: &SignerName, credential: &Credential| match credential {
@@ -63,12 +73,12 @@ impl Evidence {
         Self { bundles, revoked_identities }
     }
 
-    /// The statements of trusted parties.
+    /// Returns the statements of trusted parties, whichever tools those parties are trusted for.
     pub fn trusted(&self) -> impl Iterator<Item = &Attestation> {
         self.bundles.iter().flat_map(|bundle| &bundle.outcome)
     }
 
-    /// The parties that signed with a credential which has since been revoked.
+    /// Returns the parties that signed with a credential which has since been revoked.
     pub fn revoked_signers(&self) -> BTreeSet<&SignerName> {
         let by_key = self.bundles.iter().filter_map(|bundle| match &bundle.outcome {
             Err(BundleFault::RevokedKey { signer, .. }) => Some(signer),
@@ -77,8 +87,8 @@ impl Evidence {
         by_key.chain(self.revoked_identities.iter().map(|(signer, _)| signer)).collect()
     }
 
-    /// The most specific reason why no provenance counts.
-    pub fn why_uncovered(&self, measured: Digest) -> Refusal {
+    /// Returns the most specific reason why no provenance counts.
+    pub fn why_no_provenance(&self, measured: Digest) -> Refusal {
         if let Some((signer, identity)) = self.revoked_identities.first() {
             return Refusal::RevokedIdentity {
                 signer: signer.clone(),
@@ -101,6 +111,8 @@ impl Evidence {
     }
 }
 
+/// Returns the statement in `file`, if a party in the policy signed it, `check_credential` accepts
+/// the credential, and the statement is about `measurement`.
 fn attestation_in(
     file: &BundleFile,
     measurement: Digest,
@@ -127,6 +139,7 @@ fn attestation_in(
     let predicate = Predicate::parse(kind, &statement.predicate).map_err(|error| {
         BundleFault::MalformedPredicate { kind, cause: excerpt(error.to_string()) }
     })?;
-    let (credential, timestamp) = (signed.credential, signed.timestamp);
+    let credential = signed.credential;
+    let timestamp = signed.timestamp;
     Ok(Attestation { signer, credential, timestamp, statement, predicate })
 }

@@ -28,38 +28,43 @@ pub struct VerifiedImage {
 }
 
 impl VerifiedImage {
+    /// Returns the SHA-256 of the image's bytes.
     pub fn measurement(&self) -> Digest {
         self.measurement
     }
 
+    /// Returns what the image is, and the most that its tool may do.
     pub fn manifest(&self) -> &Manifest {
         &self.contents.manifest
     }
 
-    /// A WebAssembly image has none.
+    /// Returns the kernel, which a WebAssembly image lacks.
     pub fn kernel(&self) -> Option<&Member> {
         self.contents.kernel.as_ref()
     }
 
+    /// Returns the kernel's configuration, which a WebAssembly image lacks.
     pub fn kernel_config(&self) -> Option<&Member> {
         self.contents.kernel_config.as_ref()
     }
 
+    /// Returns the guest's root, as a cpio archive.
     pub fn initrd(&self) -> &Member {
         &self.contents.initrd
     }
 
-    /// The parties whose provenance counted towards the quorum.
+    /// Returns the parties whose provenance counted towards the quorum.
     pub fn signers(&self) -> &[SignerName] {
         &self.signers
     }
 
-    /// From the policy that admitted it, so that no call can be made under other rules.
+    /// Returns the egress rules of the policy that admitted the image. They stay with the image, so
+    /// that no call can be made under other rules.
     pub fn egress_policy(&self) -> &Arc<EgressPolicy> {
         &self.egress
     }
 
-    /// The statements that counted.
+    /// Returns the statements that counted.
     pub fn attestations(&self) -> &[Attestation] {
         &self.attestations
     }
@@ -68,7 +73,9 @@ impl VerifiedImage {
 /// What the caller asked for by name. A valid image of something else must not answer for it.
 #[derive(Debug, Clone, Default)]
 pub struct Expected {
+    /// The tool that the manifest must name, if the caller asked for one.
     pub name: Option<ToolName>,
+    /// The digest that the image must have, if the caller asked for one.
     pub measurement: Option<Digest>,
 }
 
@@ -76,19 +83,22 @@ pub struct Expected {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Assessment {
+    /// The SHA-256 of the image's bytes.
     pub measurement: Digest,
-    /// Present once a trusted signature has made the image safe to open.
+    /// The manifest, once a trusted signature has made the image safe to open.
     pub manifest: Option<Manifest>,
+    /// What each bundle turned out to be.
     pub bundles: Vec<BundleReport>,
     /// The rules that applied, in order.
     pub checks: Vec<Check>,
-    /// The image, or the first rule that failed.
+    /// The admitted image, or the reason to refuse it. A missing signature or a malformed image
+    /// comes first, and then the first rule that failed.
     pub verdict: Result<VerifiedImage, Refusal>,
 }
 
 impl Assessment {
-    /// What the image holds, even if a rule refuses it. It is `None` until a trusted signature
-    /// has made the image safe to open.
+    /// Returns what the image holds, even if a rule refuses it. It is `None` unless a trusted
+    /// signature made the image safe to open.
     pub fn inventory(&self, policy: &Policy) -> Option<Inventory> {
         let tool = &self.manifest.as_ref()?.tool;
         let trusted = self.bundles.iter().flat_map(|bundle| &bundle.outcome);
@@ -102,14 +112,18 @@ impl Assessment {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct SignedImage {
+    /// The SHA-256 of the image's bytes.
     pub measurement: Digest,
+    /// The image's manifest and its other members.
     pub contents: Contents,
+    /// The packages that the image holds, according to trusted statements.
     pub inventory: Inventory,
     /// The first rule that it fails, if any.
     pub refusal: Option<Refusal>,
 }
 
-/// Opens an image for review. A revoked image opens too, and one with no trusted signature does not.
+/// Opens an image for review. A revoked image opens too, but one with no trusted signature does
+/// not.
 pub fn open_signed(
     candidate: &Candidate,
     policy: &Policy,
@@ -138,7 +152,7 @@ pub fn admit(
     assess(candidate, policy, expected, host).verdict
 }
 
-/// [`admit`], with an account of every bundle and rule.
+/// Judges `candidate` as [`admit`] does, with an account of every bundle and rule.
 pub fn assess(
     candidate: &Candidate,
     policy: &Policy,
@@ -151,7 +165,7 @@ pub fn assess(
     let evidence = Evidence::examine(candidate, policy, &revoked);
     let mut manifest = None;
 
-    let verdict = open(candidate, &evidence, &mut checks).and_then(|contents| {
+    let verdict = unpack_if_signed(candidate, &evidence, &mut checks).and_then(|contents| {
         manifest = Some(contents.manifest.clone());
         let context = rules::RuleContext {
             measurement,
@@ -174,7 +188,7 @@ pub fn assess(
 }
 
 /// Unpacks the image if, and only if, a trusted party's provenance covers its bytes.
-fn open(
+fn unpack_if_signed(
     candidate: &Candidate,
     evidence: &Evidence,
     checks: &mut Vec<Check>,
@@ -191,7 +205,7 @@ fn open(
             Err(fault) => (Rule::Format, Refusal::MalformedImage(fault)),
         }
     } else {
-        (Rule::Signature, evidence.why_uncovered(candidate.measurement()))
+        (Rule::Signature, evidence.why_no_provenance(candidate.measurement()))
     };
     checks.push(Check { rule, outcome: Err(refusal.clone()) });
     Err(refusal)

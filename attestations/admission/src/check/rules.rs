@@ -1,4 +1,6 @@
-//! The policy's rules. One whose evidence is missing fails.
+//! The policy's rules. A rule fails if the evidence that it needs is missing.
+//!
+//! A party's provenance for an image is its vote, and the quorum is the number of votes needed.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -16,20 +18,33 @@ use crate::statement::provenance::Repository;
 use crate::statement::{Kind, Predicate, Provenance};
 use crate::{HostState, Manifest, Policy, Refusal, SignerName};
 
+/// A rule of admission.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rule {
+    /// The revocation list that the policy needs is installed and current.
     RevocationList,
+    /// A trusted party's provenance covers the image's bytes.
     Signature,
+    /// The archive and its manifest are well formed.
     Format,
+    /// The image is the tool and the digest that were asked for.
     Requested,
+    /// The image itself is not revoked.
     RevokedMeasurements,
+    /// Enough parties attest to the image.
     Quorum,
+    /// The image was built from a repository that the policy names.
     SourceRepository,
+    /// The image was built from committed files alone.
     CleanTree,
+    /// The image's provenance is recent enough.
     MaxAge,
+    /// The image has the kinds of statement that the policy requires, and passed a required audit.
     Attestations,
+    /// The image holds no revoked component.
     RevokedComponents,
+    /// The tool is at least the policy's minimum version.
     Minimum,
 }
 
@@ -55,10 +70,13 @@ impl fmt::Display for Rule {
 /// Why a rule passed, or why it failed.
 type Outcome = Result<String, Refusal>;
 
+/// How one rule judged an image.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Check {
+    /// The rule that was applied.
     pub rule: Rule,
+    /// Why it passed, or why it failed.
     pub outcome: Outcome,
 }
 
@@ -68,7 +86,8 @@ impl Check {
     }
 }
 
-/// The policy's own revocations and the list's together.
+/// Returns what the policy and the host's list revoke together. If the policy needs a list, this
+/// records a check, which fails if that list is unusable.
 pub(super) fn revocations_in_force(
     policy: &Policy,
     host: &HostState,
@@ -85,14 +104,16 @@ pub(super) fn revocations_in_force(
     revoked
 }
 
-/// The distinct parties with provenance among `attestations`.
+/// Returns the distinct parties with provenance among `attestations`.
 pub(super) fn voters(attestations: &[Attestation]) -> Vec<SignerName> {
     parties(attestations, Kind::Provenance)
 }
 
+/// Returns the distinct parties with a statement of `kind` among `attestations`.
 fn parties(attestations: &[Attestation], kind: Kind) -> Vec<SignerName> {
-    let of_kind = attestations.iter().filter(|it| it.predicate.kind() == kind);
-    of_kind.map(|it| it.signer.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    let of_kind = attestations.iter().filter(|attestation| attestation.predicate.kind() == kind);
+    let signers: BTreeSet<_> = of_kind.map(|attestation| attestation.signer.clone()).collect();
+    signers.into_iter().collect()
 }
 
 /// All that a rule may look at. The image's signature has been checked already.
@@ -115,49 +136,50 @@ impl RuleContext<'_> {
         let mut record = |rule, outcome| checks.push(Check { rule, outcome });
         let require = &self.policy.require;
         if expected.name.is_some() || expected.measurement.is_some() {
-            record(Rule::Requested, self.is_requested(expected));
+            record(Rule::Requested, self.check_requested(expected));
         }
         if !self.revoked.measurements.is_empty() {
-            record(Rule::RevokedMeasurements, self.is_not_revoked());
+            record(Rule::RevokedMeasurements, self.check_not_revoked());
         }
 
         let trusted = evidence.trusted().cloned();
         let (mut counted, out_of_scope): (Vec<_>, Vec<_>) = trusted.partition(|attestation| {
             attestation.is_in_scope(self.policy, &self.manifest.tool.name)
         });
-        record(Rule::Quorum, self.has_quorum(&counted, &out_of_scope, evidence));
+        record(Rule::Quorum, self.check_quorum(&counted, &out_of_scope, evidence));
         if let Some(allowed) = &require.source_repositories {
-            let kept = self.keep_votes(&mut counted, |vote, build| is_from(allowed, vote, build));
+            let kept =
+                self.keep_votes(&mut counted, |vote, build| check_repository(allowed, vote, build));
             record(Rule::SourceRepository, kept.map(|()| format!("built from {}", list(allowed))));
         }
         if require.clean_tree {
-            let kept = self.keep_votes(&mut counted, is_clean);
+            let kept = self.keep_votes(&mut counted, check_clean_tree);
             record(Rule::CleanTree, kept.map(|()| "built from committed files alone".into()));
         }
         if let Some(max_age) = require.max_age {
             let kept = self
-                .keep_votes(&mut counted, |vote, build| is_recent(max_age, self.now, vote, build));
+                .keep_votes(&mut counted, |vote, build| check_age(max_age, self.now, vote, build));
             record(Rule::MaxAge, kept.map(|()| format!("signed within {max_age}")));
         }
 
         if !require.attestations.is_empty() {
-            record(Rule::Attestations, self.has_attestations(&counted));
+            record(Rule::Attestations, self.check_attestations(&counted));
         }
         if !self.revoked.components.is_empty() {
-            record(Rule::RevokedComponents, self.has_no_revoked_component(&counted));
+            record(Rule::RevokedComponents, self.check_components(&counted));
         }
-        if let Some(outcome) = self.meets_minimum() {
+        if let Some(outcome) = self.check_minimum() {
             record(Rule::Minimum, outcome);
         }
         counted
     }
 
-    fn is_requested(&self, expected: &Expected) -> Outcome {
+    fn check_requested(&self, expected: &Expected) -> Outcome {
         let found = &self.manifest.tool.name;
         if let Some(expected) = expected.name.clone().filter(|name| name != found) {
             return Err(Refusal::OtherTool { expected, found: found.clone() });
         }
-        match expected.measurement.filter(|&it| it != self.measurement) {
+        match expected.measurement.filter(|&digest| digest != self.measurement) {
             Some(expected) => {
                 Err(Refusal::OtherMeasurement { expected, measured: self.measurement })
             }
@@ -165,20 +187,23 @@ impl RuleContext<'_> {
         }
     }
 
-    fn is_not_revoked(&self) -> Outcome {
+    fn check_not_revoked(&self) -> Outcome {
         if self.revoked.measurements.contains(&self.measurement) {
             return Err(Refusal::RevokedImage(self.measurement));
         }
         Ok("this measurement is not revoked".into())
     }
 
-    fn has_quorum(
+    /// Checks that enough parties vote for the image. `out_of_scope` and `evidence` only serve to
+    /// explain a refusal.
+    fn check_quorum(
         &self,
         counted: &[Attestation],
         out_of_scope: &[Attestation],
         evidence: &Evidence,
     ) -> Outcome {
-        let (found, needed) = (voters(counted), self.policy.require.quorum);
+        let found = voters(counted);
+        let needed = self.policy.require.quorum;
         if found.len() >= needed {
             return Ok(format!("attested by {} ({needed} needed)", list(&found)));
         }
@@ -202,9 +227,11 @@ impl RuleContext<'_> {
             Predicate::Provenance(build) => test(attestation, build).err(),
             _ => None,
         };
-        let kept: Vec<_> = counted.iter().filter(|it| fault(it).is_none()).cloned().collect();
+        let kept: Vec<_> =
+            counted.iter().filter(|attestation| fault(attestation).is_none()).cloned().collect();
         let still_voting = voters(&kept);
-        let mut lost = counted.iter().filter(|it| !still_voting.contains(&it.signer));
+        let mut lost =
+            counted.iter().filter(|attestation| !still_voting.contains(&attestation.signer));
         match lost.find_map(fault) {
             Some(refusal) if still_voting.len() < self.policy.require.quorum => Err(refusal),
             _ => {
@@ -214,9 +241,9 @@ impl RuleContext<'_> {
         }
     }
 
-    /// Evidence needs a quorum too. Otherwise one party could write a flattering SBOM or audit,
-    /// and leave the others' out.
-    fn has_evidence(&self, kind: Kind, counted: &[Attestation]) -> Result<(), Refusal> {
+    /// Checks that a quorum of parties signed a statement of `kind`. Otherwise one party could
+    /// write a flattering SBOM or audit, and leave the others' out.
+    fn check_statement_quorum(&self, kind: Kind, counted: &[Attestation]) -> Result<(), Refusal> {
         match (parties(counted, kind), self.policy.require.quorum) {
             (found, _) if found.is_empty() => Err(Refusal::MissingAttestation(kind)),
             (found, needed) if found.len() < needed => {
@@ -226,25 +253,33 @@ impl RuleContext<'_> {
         }
     }
 
-    fn has_attestations(&self, counted: &[Attestation]) -> Outcome {
+    /// Checks that each required kind of statement has a quorum. If audits are required, every one
+    /// that counts must also have passed.
+    fn check_attestations(&self, counted: &[Attestation]) -> Outcome {
         let required = &self.policy.require.attestations;
-        required.iter().try_for_each(|&kind| self.has_evidence(kind, counted))?;
-        let failed =
-            |it: &&Attestation| matches!(&it.predicate, Predicate::Audit(audit) if !audit.passed());
+        required.iter().try_for_each(|&kind| self.check_statement_quorum(kind, counted))?;
+        let failed = |attestation: &&Attestation| match &attestation.predicate {
+            Predicate::Audit(audit) => !audit.passed(),
+            _ => false,
+        };
         match counted.iter().find(failed).filter(|_| required.contains(&Kind::Audit)) {
             Some(audit) => Err(Refusal::FailedAudit { signer: audit.signer.clone() }),
             None => Ok(format!("signed: {}", list(required))),
         }
     }
 
-    fn has_no_revoked_component(&self, counted: &[Attestation]) -> Outcome {
-        self.has_evidence(Kind::Sbom, counted)?;
+    /// Checks that a quorum signed SBOMs, and that the image holds nothing in a revoked range. A
+    /// version that cannot be compared refuses the image too, but a certain match is reported
+    /// first.
+    fn check_components(&self, counted: &[Attestation]) -> Outcome {
+        self.check_statement_quorum(Kind::Sbom, counted)?;
         let statements = counted.iter().map(|attestation| &attestation.predicate);
         let inventory = Inventory::new(&self.manifest.tool, statements);
         let mut unjudged = None;
         for range in &self.revoked.components {
             for Finding { package, doubt } in inventory.findings(range) {
-                let (component, range) = (package.to_string(), range.clone());
+                let component = package.to_string();
+                let range = range.clone();
                 let Some(reason) = doubt else {
                     return Err(Refusal::RevokedComponent { component, range });
                 };
@@ -255,7 +290,8 @@ impl RuleContext<'_> {
         Ok("no trusted SBOM lists a revoked component".into())
     }
 
-    fn meets_minimum(&self) -> Option<Outcome> {
+    /// Checks the tool's version and revision, or returns `None` if the policy sets no minimum.
+    fn check_minimum(&self) -> Option<Outcome> {
         let tool = &self.manifest.tool;
         let minimum = self.policy.minimums.get(&tool.name)?;
         let wanted = match minimum.revision {
@@ -270,10 +306,17 @@ impl RuleContext<'_> {
     }
 }
 
-/// A recipe kept elsewhere has a checkout of its own, and the kernel still comes from the builder's.
-fn is_from(allowed: &[Repository], vote: &Attestation, build: &Provenance) -> Result<(), Refusal> {
+/// Checks that every checkout, and any repository that the builder states, is in `allowed`. A
+/// recipe kept elsewhere has a checkout of its own, and the kernel still comes from the builder's.
+fn check_repository(
+    allowed: &[Repository],
+    vote: &Attestation,
+    build: &Provenance,
+) -> Result<(), Refusal> {
     let is_allowed = |found: &Option<&str>| {
-        found.and_then(|it| it.parse().ok()).is_some_and(|it| allowed.contains(&it))
+        found
+            .and_then(|text| text.parse().ok())
+            .is_some_and(|repository| allowed.contains(&repository))
     };
     let checkouts = build.checkouts().map(|checkout| checkout.repository.as_deref());
     match checkouts.chain(build.builder_repository().map(Some)).find(|found| !is_allowed(found)) {
@@ -286,7 +329,8 @@ fn is_from(allowed: &[Repository], vote: &Attestation, build: &Provenance) -> Re
     }
 }
 
-fn is_clean(vote: &Attestation, build: &Provenance) -> Result<(), Refusal> {
+/// Checks that every checkout is known to be clean, and that the builder is not marked as dirty.
+fn check_clean_tree(vote: &Attestation, build: &Provenance) -> Result<(), Refusal> {
     if build.checkouts().all(|checkout| checkout.dirty == Some(false)) && !build.has_dirty_builder()
     {
         return Ok(());
@@ -294,7 +338,8 @@ fn is_clean(vote: &Attestation, build: &Provenance) -> Result<(), Refusal> {
     Err(Refusal::DirtyTree { signer: vote.signer.clone() })
 }
 
-fn is_recent(
+/// Checks that the provenance has a verified time within `max_age` of `now`, before it or after it.
+fn check_age(
     max_age: Span,
     now: Timestamp,
     vote: &Attestation,
@@ -303,10 +348,12 @@ fn is_recent(
     let signed = match vote.credential {
         // The timestamp had to fall within the certificate's few minutes.
         Credential::Certificate(_) => vote.timestamp,
-        // Anyone can get a fresh timestamp for an old signature, so the signer's own date binds too.
-        Credential::Key(_) => {
-            vote.timestamp.zip(build.run_details.metadata.finished_on).map(|(a, b)| a.min(b))
-        }
+        // Anyone can get a fresh timestamp for an old signature, so the earlier of that and the
+        // signer's own date counts.
+        Credential::Key(_) => vote
+            .timestamp
+            .zip(build.run_details.metadata.finished_on)
+            .map(|(stamped, finished)| stamped.min(finished)),
     };
     let signer = vote.signer.clone();
     let Some(signed) = signed else { return Err(Refusal::NoTimestamp { signer }) };

@@ -13,45 +13,45 @@ const RELEASES: [(&str, &str); 6] = [
     ("duke", "15"),
 ];
 
-/// Debian adds these to a version when it has repacked upstream's tarball, or rebuilt a package
-/// that has no revision.
+/// Matches what Debian adds to a version when it has repacked upstream's tarball, or rebuilt a
+/// package that has no revision.
 static MARKS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"([.+~]?(dfsg|repack(ed)?)|[.+~]ds|[+~](deb[0-9]+u|debian|nmu))(\.?[0-9]+)?\b")
         .expect("the pattern is valid")
 });
 
-/// The upstream release inside a Debian version: `1.3.1` for `1:1.3.dfsg+really1.3.1-1`.
+/// Returns the upstream release inside a Debian version: `1.3.1` for `1:1.3.dfsg+really1.3.1-1`.
 pub fn upstream_version(version: &str) -> String {
     let version = without_epoch(without_rebuild(version));
     without_marks(version.rsplit_once('-').map_or(version, |(upstream, _revision)| upstream))
 }
 
-/// The upstream release in a version that has neither an epoch nor a revision.
+/// Returns the upstream release in a version that has neither an epoch nor a revision.
 pub fn without_marks(version: &str) -> String {
     // Debian cannot lower a version, so it goes back to an older release by adding `really`.
     let real = version.rsplit_once("really").map_or(version, |(_, real)| real);
     MARKS.replace_all(real.trim_start_matches(['.', '+', '~', '-']), "").into_owned()
 }
 
-/// The version as file names have it.
+/// Returns the version without its epoch, as file names have it.
 pub fn without_epoch(version: &str) -> &str {
     version.split_once(':').map_or(version, |(_epoch, rest)| rest)
 }
 
-/// The version without the `+b1` that marks a rebuild of unchanged source.
+/// Returns the version without the `+b1` that marks a rebuild of unchanged source.
 pub fn without_rebuild(version: &str) -> &str {
     let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
     version.rsplit_once("+b").filter(|(_, count)| is_number(count)).map_or(version, |parts| parts.0)
 }
 
-/// The number of the release that `suite` names: `13` for `trixie`, `debian-13` or `13.2`.
+/// Returns the number of the release that `suite` names: `13` for `trixie`, `debian-13` or `13.2`.
 pub fn release_number(suite: &str) -> Option<&str> {
     let name = suite.strip_prefix("debian-").unwrap_or(suite).split(['-', '.']).next()?;
     let known = RELEASES.iter().find(|(code_name, _)| *code_name == name);
     known.map(|(_, number)| *number).or(name.parse::<u8>().is_ok().then_some(name))
 }
 
-/// The source package that a file in Debian's pool belongs to, which is the folder that holds it.
+/// Returns the source package of a file in Debian's pool, which is the folder that holds it.
 pub fn source_of_location(location: &str) -> Option<&str> {
     let (archive, path) = location.split_once(':')?;
     let parts: Vec<_> = path.split('/').collect();
@@ -61,7 +61,7 @@ pub fn source_of_location(location: &str) -> Option<&str> {
     }
 }
 
-/// The upstream release that the name of a tarball in Debian's pool gives.
+/// Returns the upstream release that the name of a tarball in Debian's pool gives.
 pub fn release_of_location(location: &str) -> Option<String> {
     let (_name, rest) = location.rsplit('/').next()?.split_once('_')?;
     Some(without_marks(rest.split_once(".orig.tar.")?.0))

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::debian;
 use super::package::{Ecosystem, Locations, Package, property};
-use super::range::{ComponentRange, Verdict};
+use super::range::{ComponentRange, Membership};
 use crate::manifest::Tool;
 use crate::statement::sbom::Component;
 use crate::statement::{Predicate, Provenance};
 
-/// What an image holds, according to its manifest and to the statements that trusted parties signed.
+/// What an image holds, according to its manifest and to the statements of trusted parties.
 #[derive(Debug, Clone)]
 pub struct Inventory {
     packages: Vec<Package>,
@@ -20,12 +20,14 @@ pub struct Inventory {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Finding<'a> {
+    /// The package that the range names.
     pub package: &'a Package,
     /// Why its version could not be compared with the range, if it could not.
     pub doubt: Option<&'static str>,
 }
 
 impl Inventory {
+    /// Lists the tool itself, and the components of every SBOM among `statements`.
     pub(crate) fn new<'a>(
         tool: &Tool,
         statements: impl Iterator<Item = &'a Predicate> + Clone,
@@ -69,46 +71,47 @@ impl Inventory {
         Self { packages: packages.into_iter().collect(), has_sbom }
     }
 
-    /// Without an SBOM, an inventory knows of the tool alone.
+    /// Returns whether a trusted party signed an SBOM. Without one, only the tool itself is listed.
     pub fn has_sbom(&self) -> bool {
         self.has_sbom
     }
 
-    /// Every package, in order of name.
+    /// Returns every package, in order of name.
     pub fn packages(&self) -> &[Package] {
         &self.packages
     }
 
-    /// The packages that are in `range`, and those that cannot be shown to be outside it.
+    /// Returns the packages that are in `range`, and those that cannot be shown to be outside it.
     pub fn findings(&self, range: &ComponentRange) -> Vec<Finding<'_>> {
         let mut named: Vec<_> =
             self.packages.iter().filter(|package| range.names(package)).collect();
-        // The tool's own version shows no patch level, so a Debian package of that release speaks for it.
-        let is_debians =
-            |package: &&&Package| matches!(package.ecosystem, Ecosystem::Debian { .. });
-        let patched = named.iter().filter(is_debians).filter(|_| range.has_debian_bound());
+        // The tool's own version shows no patch level. Against a Debian bound, a Debian package of
+        // the same release is therefore compared in its place.
+        let is_debian = |package: &&&Package| matches!(package.ecosystem, Ecosystem::Debian { .. });
+        let patched = named.iter().filter(is_debian).filter(|_| range.has_debian_bound());
         let releases: Vec<_> =
             patched.filter_map(|package| package.version()).map(debian::upstream_version).collect();
         named.retain(|package| {
-            let is_spoken_for =
+            let has_debian_package =
                 |version| releases.iter().any(|release| release.starts_with(version));
-            !(package.is_image() && package.version().is_some_and(is_spoken_for))
+            !(package.is_image() && package.version().is_some_and(has_debian_package))
         });
         named.sort_by_key(|package| package.is_image());
-        let finding = |package| match range.judge(package) {
-            Verdict::Outside => None,
-            Verdict::Inside => Some(Finding { package, doubt: None }),
-            Verdict::Doubtful(reason) => Some(Finding { package, doubt: Some(reason) }),
+        let finding = |package| match range.membership_of(package) {
+            Membership::Outside => None,
+            Membership::Inside => Some(Finding { package, doubt: None }),
+            Membership::Doubtful(reason) => Some(Finding { package, doubt: Some(reason) }),
         };
         named.into_iter().filter_map(finding).collect()
     }
 }
 
-/// Where in Debian's pool each input was, by its name, according to each provenance. The first
-/// SBOMs name no source package, but provenance has always given these places.
+/// Returns, for each provenance, where each input was in Debian's pool. The earliest SBOMs name no
+/// source package, but every provenance gives these places.
 fn pool_locations<'a>(statements: impl Iterator<Item = &'a Predicate>) -> Vec<Locations<'a>> {
     let of_build = |provenance: &'a Provenance| {
-        // The last one stays, so they are reversed: an image's own inputs precede the compilers.
+        // The map keeps the last input of each name. Reversing them makes the image's own inputs
+        // win, since those precede the compilers.
         let inputs = provenance.build_definition.resolved_dependencies.iter().rev();
         let in_pool = inputs.filter(|input| debian::source_of_location(&input.uri).is_some());
         in_pool.map(|input| (&*input.name, &*input.uri)).collect()

@@ -6,11 +6,11 @@
 pub mod debian;
 mod inventory;
 mod names;
-mod order;
 mod package;
 mod range;
-mod subject;
+mod selector;
 mod unmatched;
+mod version_order;
 
 pub use self::inventory::{Finding, Inventory};
 pub use self::names::synonyms_of;

@@ -43,21 +43,22 @@ const PROJECTS: &[Project] = &[
 /// These are other projects than the same names without their digit.
 const NUMBERED_PROJECTS: [&str; 3] = ["libidn2", "libssh2", "pcre2"];
 
+/// The most forms of one source package's name that are tried, counting the name itself.
 const MAX_STEMS: usize = 4;
 
-/// Every name in the table, for suggestions.
+/// Returns every name in the table, for suggestions.
 pub(super) fn well_known() -> impl Iterator<Item = &'static str> {
     PROJECTS.iter().flat_map(|(names, _)| names.split(' '))
 }
 
-/// Every name that the table has for the project called `name`, that one included.
+/// Returns every name that the table has for the project called `name`, that one included.
 pub fn synonyms_of(name: &str) -> impl Iterator<Item = &'static str> {
     let mut rows = PROJECTS.iter().map(|(names, _)| names.split(' '));
     rows.find(|row| row.clone().any(|known| known == name)).into_iter().flatten()
 }
 
-/// What upstream is likely to call a Debian source package. Debian appends the branch or the
-/// library's version, as in `libpng1.6` and `gnutls28`, and is free with `lib`, as in `tiff`.
+/// Guesses what upstream calls a Debian source package. Debian appends the branch or the library's
+/// version, as in `libpng1.6` and `gnutls28`, and may add or drop `lib`, as in `tiff`.
 pub(super) fn upstream_names_of(source: &str) -> Vec<String> {
     let mut stems = vec![source];
     // Each number comes off in turn, since one may be upstream's, as in `libtasn1-6`.

@@ -7,8 +7,8 @@ use std::str::FromStr;
 use ampoule_base::text::excerpt;
 use packageurl::PackageUrl;
 
-use super::order::{Order, is_debian_version};
-use super::subject::{Cpe, NATIVE_PURL_TYPES, Subject, normalised, registry_name};
+use super::selector::{Cpe, NATIVE_PURL_TYPES, PackageSelector, normalised, registry_name};
+use super::version_order::{VersionOrder, is_debian_version};
 use super::{debian, names};
 use crate::statement::sbom::Component;
 
@@ -35,28 +35,30 @@ pub struct Package {
     pub(super) ecosystem: Ecosystem,
     /// Every name that it goes by, in lower case.
     pub(super) names: BTreeSet<String>,
-    /// Each is `vendor:product`.
+    /// Its CPEs, each as `vendor:product`.
     pub(super) cpes: BTreeSet<String>,
     /// Its purl's type, and its name as that registry compares names.
     pub(super) registry_name: Option<(String, String)>,
+    /// The name of its Debian source package, if one is known.
     source_name: Option<String>,
-    /// Set for a Debian binary package whose source package has another version.
+    /// The version of a Debian binary package's source package, if that differs from its own.
     source_version: Option<String>,
-    /// Set for a Debian package whose patches were applied to another release than its own.
+    /// The release that a Debian package's patches were applied to, if that is not its own.
     upstream_version: Option<String>,
     /// How Debian spells an upstream release's version, if the tarball came from its pool.
     version_in_pool: Option<String>,
 }
 
+/// Where a package comes from, which decides how its names and versions are read.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ecosystem {
     /// The image as a whole, under the name and version that its recipe gave it.
     Image,
-    /// Built from a release as upstream made it.
+    /// A package that was built from a release as upstream made it.
     Upstream,
-    /// With the release's number, where the SBOM states it.
+    /// A Debian package, with the number of Debian's release where the SBOM states it.
     Debian { release: Option<String> },
-    /// With the type of its purl.
+    /// A package from any other registry, with the type of its purl.
     Registry(String),
 }
 
@@ -64,6 +66,7 @@ pub(super) enum Ecosystem {
 pub(super) type Locations<'a> = BTreeMap<&'a str, &'a str>;
 
 impl Package {
+    /// Describes the image as a whole, under its tool's name and version.
     pub(super) fn image(name: &str, version: Option<&str>) -> Self {
         Self {
             name: name.into(),
@@ -80,6 +83,8 @@ impl Package {
         }
     }
 
+    /// Describes an SBOM's component, under every name that it, `locations` and the table of
+    /// synonyms give it.
     pub(super) fn of(component: &Component, locations: &[Locations<'_>]) -> Self {
         let purl = component.purl.as_deref().and_then(|text| PackageUrl::from_str(text).ok());
         let qualifier = |key| purl.as_ref()?.qualifiers().get(key).map(|value| &**value);
@@ -130,50 +135,50 @@ impl Package {
         package
     }
 
-    /// The name that the SBOM gives it. It is the signer's text, and is not escaped.
+    /// Returns the name that the SBOM gives it. It is the signer's text, and is not escaped.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The version that the SBOM gives it, which for a Debian package is the whole Debian version.
+    /// Returns the version that the SBOM gives it. A Debian package has its whole Debian version.
     pub fn version(&self) -> Option<&str> {
         self.version.as_deref()
     }
 
-    /// Its package URL, if the SBOM gives one.
+    /// Returns its package URL, if the SBOM gives one.
     pub fn purl(&self) -> Option<&str> {
         self.purl.as_deref()
     }
 
-    /// The Debian source package that it comes from or corresponds to, if one is known.
+    /// Returns the Debian source package that it comes from or corresponds to, if one is known.
     pub fn debian_source(&self) -> Option<&str> {
         self.source_name.as_deref()
     }
 
-    /// Whether this stands for the image's tool as a whole, and not for something inside it.
+    /// Returns whether this stands for the image's tool as a whole, and not for something in it.
     pub fn is_image(&self) -> bool {
         self.ecosystem == Ecosystem::Image
     }
 
-    /// Returns whether `subject` means this package, whatever its version.
-    pub(super) fn is_named_by(&self, subject: &Subject) -> bool {
+    /// Returns whether `selector` means this package, whatever its version.
+    pub(super) fn is_named_by(&self, selector: &PackageSelector) -> bool {
         let in_registry = self.registry_name.as_ref();
-        match (subject, &self.ecosystem) {
-            (Subject::Name(name), _) => {
+        match (selector, &self.ecosystem) {
+            (PackageSelector::Name(name), _) => {
                 self.names.contains(name)
                     || in_registry
                         .is_some_and(|(purl_type, own)| normalised(purl_type, name) == *own)
             }
-            (Subject::Registry { purl_type, name }, _) => {
+            (PackageSelector::Registry { purl_type, name }, _) => {
                 in_registry.is_some_and(|(own_type, own)| (purl_type, name) == (own_type, own))
             }
-            (Subject::Native { .. }, Ecosystem::Registry(_)) => false,
+            (PackageSelector::Native { .. }, Ecosystem::Registry(_)) => false,
             (
-                Subject::Native { debian_release: Some(wanted), .. },
+                PackageSelector::Native { debian_release: Some(wanted), .. },
                 Ecosystem::Debian { release: Some(own) },
             ) if wanted != own => false,
-            (Subject::Native { name, .. }, _) => self.names.contains(name),
-            (Subject::Cpe { vendor, product }, _) => {
+            (PackageSelector::Native { name, .. }, _) => self.names.contains(name),
+            (PackageSelector::Cpe { vendor, product }, _) => {
                 let ending = format!(":{product}");
                 let mut vendors =
                     self.cpes.iter().filter_map(|cpe| cpe.strip_suffix(&ending)).peekable();
@@ -189,19 +194,19 @@ impl Package {
         }
     }
 
-    pub(super) fn order(&self) -> Order {
+    pub(super) fn version_order(&self) -> VersionOrder {
         match &self.ecosystem {
-            Ecosystem::Image | Ecosystem::Upstream => Order::Upstream,
-            Ecosystem::Debian { .. } => Order::Debian,
+            Ecosystem::Image | Ecosystem::Upstream => VersionOrder::Upstream,
+            Ecosystem::Debian { .. } => VersionOrder::Debian,
             Ecosystem::Registry(purl_type) => match purl_type.as_str() {
-                "cargo" | "npm" => Order::Semver,
-                "pypi" => Order::Pep440,
-                _ => Order::Plain,
+                "cargo" | "npm" => VersionOrder::Semver,
+                "pypi" => VersionOrder::Pep440,
+                _ => VersionOrder::Plain,
             },
         }
     }
 
-    /// The version that is meant by a range which calls the package `name` and has this bound.
+    /// Returns the version to compare with `bound`, for a range that calls the package `name`.
     pub(super) fn version_for(&self, name: &str, bound: &str) -> Option<&str> {
         let is_binary_name = self.name.eq_ignore_ascii_case(name);
         let other = match (&self.ecosystem, is_debian_version(bound)) {
@@ -217,7 +222,7 @@ impl Package {
     }
 }
 
-/// The name and version, escaped for a terminal.
+/// Shows the name and version, escaped for a terminal.
 impl fmt::Display for Package {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let version = self.version().unwrap_or("of no stated version");

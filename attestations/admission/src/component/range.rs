@@ -7,18 +7,18 @@ use std::str::FromStr;
 use ampoule_base::InvalidValue;
 
 use super::debian;
-use super::order::{Order, Position, is_debian_version};
 use super::package::Package;
-use super::subject::Subject;
+use super::selector::PackageSelector;
+use super::version_order::{Position, VersionOrder, is_debian_version};
 use crate::Version;
 
-/// The longer operators come first, so that they are tried first.
+/// The operators that a bound may have. The longer ones come first, so that they are tried first.
 const OPERATORS: [&str; 5] = ["<=", ">=", "<", ">", "="];
 const MAX_NAME_BYTES: usize = 512;
 
-const WITH_A_NAME: &str = "a component range such as `jq < 1.8.1`: start with a name, a purl \
+const EXPECTED_NAME: &str = "a component range such as `jq < 1.8.1`: start with a name, a purl \
     (`pkg:TYPE/NAME`) or a CPE (`cpe:2.3:a:VENDOR:PRODUCT`)";
-const WITH_BOUNDS: &str = "a component range such as `jq >= 1.7, < 1.8.1`: each bound is <, <=, =, \
+const EXPECTED_BOUNDS: &str = "a component range such as `jq >= 1.7, < 1.8.1`: each bound is <, <=, =, \
     >= or > and then a version that starts with a digit, and a comma separates two";
 
 /// Some versions of one component: `jq`, `jq >= 1.7, < 1.8.1`, `zlib1g < 1:1.2.13.dfsg-2`,
@@ -27,12 +27,13 @@ const WITH_BOUNDS: &str = "a component range such as `jq >= 1.7, < 1.8.1`: each 
 pub struct ComponentRange {
     /// The name, purl or CPE as it was written.
     pub(super) text: String,
-    pub(super) subject: Box<Subject>,
+    pub(super) selector: Box<PackageSelector>,
     bounds: Vec<Bound>,
     /// Whether the only bound is the version inside a purl or a CPE, and so is part of `text`.
     has_version_in_text: bool,
 }
 
+/// One comparison in a range, such as `< 1.8.1`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Bound {
     operator: &'static str,
@@ -41,58 +42,60 @@ struct Bound {
 
 /// Whether a version is in a range.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Membership {
     Inside,
     Outside,
-    /// It cannot be told, for this reason.
+    /// The version cannot be placed, for this reason.
     Doubtful(&'static str),
 }
 
 impl ComponentRange {
-    /// Judges one name and version alone. [`super::Inventory::findings`] also knows a package's other
-    /// names and its ecosystem, and is what admission uses.
+    /// Returns whether one name and version are in the range. Admission uses
+    /// [`super::Inventory::findings`], which also knows a package's other names and its ecosystem.
     ///
     /// A version that is absent or unreadable counts as inside, since nothing shows it safe.
     pub fn contains(&self, name: &str, version: Option<&str>) -> bool {
-        self.subject.name().eq_ignore_ascii_case(name)
-            && self.judge_with(Order::Plain, |_| version) != Verdict::Outside
+        self.selector.name().eq_ignore_ascii_case(name)
+            && self.membership_in_order(VersionOrder::Plain, |_| version) != Membership::Outside
     }
 
-    /// Whether the range is about `package`, whatever its version.
+    /// Returns whether the range is about `package`, whatever its version.
     pub fn names(&self, package: &Package) -> bool {
-        package.is_named_by(&self.subject)
+        package.is_named_by(&self.selector)
     }
 
     pub(super) fn has_debian_bound(&self) -> bool {
         self.bounds.iter().any(|bound| is_debian_version(&bound.version))
     }
 
-    /// The package must be one that the range names.
-    pub(super) fn judge(&self, package: &Package) -> Verdict {
-        self.judge_with(package.order(), |bound| package.version_for(self.subject.name(), bound))
+    /// Returns whether the version of `package` is in the range, which must name that package.
+    pub(super) fn membership_of(&self, package: &Package) -> Membership {
+        self.membership_in_order(package.version_order(), |bound| {
+            package.version_for(self.selector.name(), bound)
+        })
     }
 
-    /// `version_for` gives the version that a bound is to be compared with.
-    fn judge_with<'a>(
+    /// Applies every bound in `order`. `version_for` gives the version to compare a bound with.
+    fn membership_in_order<'a>(
         &self,
-        order: Order,
+        order: VersionOrder,
         version_for: impl Fn(&str) -> Option<&'a str>,
-    ) -> Verdict {
-        let mut verdict = Verdict::Inside;
+    ) -> Membership {
+        let mut membership = Membership::Inside;
         for bound in &self.bounds {
             let Some(version) = version_for(&bound.version) else {
-                return Verdict::Doubtful("it states no version");
+                return Membership::Doubtful("it states no version");
             };
-            match bound.judge(order.position(version, &bound.version)) {
-                Verdict::Outside => return Verdict::Outside,
-                Verdict::Inside => {}
-                doubt => verdict = doubt,
+            match bound.membership_at(order.position(version, &bound.version)) {
+                Membership::Outside => return Membership::Outside,
+                Membership::Inside => {}
+                doubt => membership = doubt,
             }
         }
-        verdict
+        membership
     }
 
-    /// True only if a lower bound is above an upper one in every order that can compare them.
+    /// Returns whether a lower bound is above an upper one in every order that can compare them.
     fn is_empty(&self) -> bool {
         let starting_with = |symbols: [char; 2]| {
             self.bounds.iter().filter(move |bound| bound.operator.starts_with(symbols))
@@ -119,46 +122,50 @@ impl Bound {
         OPERATORS.into_iter().find_map(with)
     }
 
-    fn judge(&self, position: Position) -> Verdict {
-        let verdict_at = |ordering| {
+    /// Returns whether a version at `position` satisfies this bound.
+    fn membership_at(&self, position: Position) -> Membership {
+        let for_ordering = |ordering| {
             let symbol = match ordering {
                 Ordering::Less => '<',
                 Ordering::Equal => '=',
                 Ordering::Greater => '>',
             };
-            if self.operator.contains(symbol) { Verdict::Inside } else { Verdict::Outside }
+            if self.operator.contains(symbol) { Membership::Inside } else { Membership::Outside }
         };
         match position {
-            Position::Known(ordering) => verdict_at(ordering),
-            Position::Readings(all, _)
-                if all.iter().all(|&one| verdict_at(one) == verdict_at(all[0])) =>
+            Position::Known(ordering) => for_ordering(ordering),
+            Position::Ambiguous(all, _)
+                if all.iter().all(|&one| for_ordering(one) == for_ordering(all[0])) =>
             {
-                verdict_at(all[0])
+                for_ordering(all[0])
             }
-            Position::Unpatched if self.operator.starts_with('<') => Verdict::Inside,
+            Position::Unpatched if self.operator.starts_with('<') => Membership::Inside,
             Position::Unpatched => {
-                Verdict::Doubtful("it is upstream's own release, which has no Debian revision")
+                Membership::Doubtful("it is upstream's own release, which has no Debian revision")
             }
-            Position::InSeries if self.operator.contains('=') => Verdict::Inside,
+            Position::InSeries if self.operator.contains('=') => Membership::Inside,
             Position::InSeries => {
-                Verdict::Doubtful("the bound does not say which release of its series it means")
+                Membership::Doubtful("the bound does not say which release of its series it means")
             }
-            Position::Readings(_, reason) | Position::Unknown(reason) => Verdict::Doubtful(reason),
+            Position::Ambiguous(_, reason) | Position::Unknown(reason) => {
+                Membership::Doubtful(reason)
+            }
         }
     }
 
-    /// Whether, in some order, a version could be above this bound and below `upper`.
+    /// Returns whether, in some order, a version could be above this bound and below `upper`.
     fn leaves_room_below(&self, upper: &Self) -> bool {
         let may_touch = self.operator.contains('=') && upper.operator.contains('=');
         let is_room = |ordering: Ordering| ordering.is_lt() || (ordering.is_eq() && may_touch);
         // A Debian version may be paired with an upstream one, in either place.
         let lower_release = debian::upstream_version(&self.version);
-        let positions = Order::ALL.map(|order| order.position(&self.version, &upper.version));
-        let of_release = Order::Upstream.position(&lower_release, &upper.version);
+        let positions =
+            VersionOrder::ALL.map(|order| order.position(&self.version, &upper.version));
+        let of_release = VersionOrder::Upstream.position(&lower_release, &upper.version);
         let is_mixed = is_debian_version(&self.version) != is_debian_version(&upper.version);
         positions.into_iter().chain(is_mixed.then_some(of_release)).any(|position| match position {
             Position::Known(ordering) => is_room(ordering),
-            Position::Readings(orderings, _) => orderings.into_iter().any(is_room),
+            Position::Ambiguous(orderings, _) => orderings.into_iter().any(is_room),
             Position::Unpatched | Position::InSeries => true,
             Position::Unknown(_) => false,
         })
@@ -178,9 +185,9 @@ impl FromStr for ComponentRange {
         let end = trimmed.char_indices().find(ends_name).map_or(trimmed.len(), |(index, _)| index);
         let (text, bounds) = trimmed.split_at(end);
 
-        let parsed = Subject::parse(text).filter(|_| text.len() <= MAX_NAME_BYTES);
-        let (subject, stated_version) =
-            parsed.ok_or_else(|| InvalidValue::new(whole, WITH_A_NAME))?;
+        let parsed = PackageSelector::parse(text).filter(|_| text.len() <= MAX_NAME_BYTES);
+        let (selector, stated_version) =
+            parsed.ok_or_else(|| InvalidValue::new(whole, EXPECTED_NAME))?;
         let bounds = match (&stated_version, bounds) {
             (None, bounds) => bounds.split_terminator(',').map(Bound::parse).collect(),
             (Some(version), "") => Bound::new("=", version).map(|bound| vec![bound]),
@@ -193,8 +200,8 @@ impl FromStr for ComponentRange {
         };
         let range = Self {
             text: text.into(),
-            subject: subject.into(),
-            bounds: bounds.ok_or_else(|| InvalidValue::new(whole, WITH_BOUNDS))?,
+            selector: selector.into(),
+            bounds: bounds.ok_or_else(|| InvalidValue::new(whole, EXPECTED_BOUNDS))?,
             has_version_in_text: stated_version.is_some(),
         };
         if range.is_empty() {
@@ -222,9 +229,9 @@ mod tests {
     fn a_range_holds_what_its_bounds_say_and_what_is_unknown() {
         let range: ComponentRange = "jq>=1.7 , <1.8.1".parse().unwrap();
         assert_eq!(range.to_string(), "jq >= 1.7, < 1.8.1");
-        let held = [Some("1.6"), Some("1.7"), Some("1.8.0"), Some("1.8.1"), Some("tip"), None]
+        let inside = [Some("1.6"), Some("1.7"), Some("1.8.0"), Some("1.8.1"), Some("tip"), None]
             .map(|version| range.contains("JQ", version));
-        assert_eq!(held, [false, true, true, false, true, true]);
+        assert_eq!(inside, [false, true, true, false, true, true]);
         assert!(!range.contains("yq", Some("1.7")));
     }
 

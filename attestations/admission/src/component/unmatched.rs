@@ -6,14 +6,14 @@ use super::{ComponentRange, Inventory, Package, names};
 use crate::Version;
 
 impl ComponentRange {
-    /// A warning if the range names no package in `images`, at whatever version. It says what is
-    /// near, since the usual cause is a misspelling.
+    /// Returns a warning if the range names no package in `images`, at whatever version. It
+    /// suggests a similar name, since the usual cause is a misspelling.
     pub fn warning_if_unmatched(&self, images: &[Inventory]) -> Option<String> {
         let packages = || images.iter().flat_map(Inventory::packages);
         if packages().any(|package| self.names(package)) {
             return None;
         }
-        let name = self.subject.name();
+        let name = self.selector.name();
         // The name itself is there, so the type, namespace, release or vendor beside it differs.
         let last_part = name.rsplit('/').next().unwrap_or(name);
         let namesakes = packages().filter(|package| package.names.contains(last_part));

@@ -1,4 +1,4 @@
-//! `[METHOD,… ][SCHEME://]HOST[:PORT][/PATH]`
+//! Reads egress rules, and matches requests against them.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -10,35 +10,37 @@ use url::Host;
 use super::target::parse_host;
 use super::{Origin, Target};
 
+/// A set of HTTP requests to allow, written as `[METHOD,… ][SCHEME://]HOST[:PORT][/PATH]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EgressRule {
-    /// Empty means any.
+    /// The allowed methods. An empty set allows any.
     methods: BTreeSet<String>,
+    /// Whether the scheme must be `https` or `http`. `None` allows both.
     is_tls: Option<bool>,
     hosts: Hosts,
     ports: Ports,
-    /// With no final `/`, so empty means any.
+    /// The allowed prefix of the path, with no final `/`. An empty one allows any path.
     path: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Hosts {
     Any,
-    /// Names below this one, at any depth, and not the name itself.
+    /// The names below this one, at any depth, and not the name itself.
     Below(String),
     One(Host),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Ports {
-    /// 443 with TLS, and 80 without.
+    /// The scheme's own port, which is 443 with TLS and 80 without.
     Usual,
     Any,
     One(u16),
 }
 
 impl EgressRule {
-    /// Whether some request to `origin` could fit.
+    /// Returns whether the rule could allow some request to `origin`.
     pub fn reaches(&self, origin: &Origin) -> bool {
         let has_host = match (&self.hosts, &origin.host) {
             (Hosts::Any, _) => true,
@@ -56,7 +58,8 @@ impl EgressRule {
         has_host && has_port && self.is_tls.is_none_or(|is_tls| is_tls == origin.is_tls)
     }
 
-    /// A path matches in whole segments.
+    /// Returns whether the rule allows a request. A path matches in whole segments, and one that
+    /// [`Target::may_climb`] matches only a rule that has no path.
     pub fn allows(&self, method: &str, target: &Target) -> bool {
         let rest = target.path.strip_prefix(&self.path);
         let is_below = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
@@ -89,7 +92,9 @@ impl EgressRule {
             None => Hosts::One(parse_host(host)?),
         };
         let target: Target = format!("http://host{path}").parse().ok()?;
-        let is_word = |it: &String| !it.is_empty() && it.bytes().all(|it| it.is_ascii_alphabetic());
+        let is_word = |method: &String| {
+            !method.is_empty() && method.bytes().all(|byte| byte.is_ascii_alphabetic())
+        };
         let is_plain =
             methods.iter().all(is_word) && !path.contains(['?', '#', '*']) && !target.may_climb();
         let path = target.path.trim_end_matches('/').into();

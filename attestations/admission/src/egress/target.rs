@@ -1,4 +1,4 @@
-//! Where a request goes, in one spelling. What is checked is this, and so is what is sent.
+//! Where a request goes, in one normal spelling. That spelling is both checked and sent.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,26 +7,34 @@ use ampoule_base::InvalidValue;
 use percent_encoding::percent_decode;
 use url::{Host, Url};
 
+/// The scheme, host and port that a request goes to.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Origin {
+    /// Whether the scheme is `https`, as opposed to `http`.
     pub is_tls: bool,
+    /// The host's address, or its name in lower-case ASCII with no final dot.
     pub host: Host,
+    /// The port, even if it is the scheme's usual one.
     pub port: u16,
 }
 
+/// The URL of a request, in normal form.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Target {
+    /// The scheme, host and port.
     pub origin: Origin,
-    /// With no dot segments, and no escape that changes nothing.
+    /// The path, with no dot segments and no escape that changes nothing.
     pub path: String,
+    /// The query, without its `?`.
     pub query: Option<String>,
 }
 
-/// Lower case, ASCII, and with no final dot. Every spelling of an IPv4 address becomes that address.
+/// Reads a host. A name comes back in lower-case ASCII with no final dot, and every spelling of an
+/// IPv4 address becomes that address.
 pub(super) fn parse_host(text: &str) -> Option<Host> {
     let is_label = |label: &str| {
         !label.is_empty()
-            && label.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_".contains(&it))
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
     };
     match Host::parse(text).ok()? {
         Host::Domain(name) => {
@@ -37,21 +45,21 @@ pub(super) fn parse_host(text: &str) -> Option<Host> {
     }
 }
 
-/// RFC 3986's normal form for escapes.
+/// Returns `path` with its percent escapes in RFC 3986's normal form.
 fn normalise_escapes(path: &str) -> String {
     let mut pieces = path.split('%');
     let mut normal = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let escape = piece
             .split_at_checked(2)
-            .filter(|(hex, _)| hex.bytes().all(|it| it.is_ascii_hexdigit()));
+            .filter(|(hex, _)| hex.bytes().all(|byte| byte.is_ascii_hexdigit()));
         normal +=
             &match escape.and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))) {
                 Some((byte, rest)) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
                     format!("{}{rest}", byte as char)
                 }
                 Some((byte, rest)) => format!("%{byte:02X}{rest}"),
-                // Left bare, it could form a new escape with what follows.
+                // A `%` that was left bare could form a new escape with what follows.
                 None => format!("%25{piece}"),
             };
     }
@@ -59,17 +67,19 @@ fn normalise_escapes(path: &str) -> String {
 }
 
 impl Origin {
+    /// Returns the port that a URL means when it states none.
     pub fn usual_port(is_tls: bool) -> u16 {
         if is_tls { 443 } else { 80 }
     }
 
-    /// From `HOST[:PORT]`, as in a `Host` header.
+    /// Reads `HOST[:PORT]`, as in a `Host` header.
     pub fn from_authority(is_tls: bool, authority: &str) -> Option<Self> {
         let scheme = if is_tls { "https" } else { "http" };
         let is_bare = !authority.contains(['/', '\\', '?', '#', '@']);
         format!("{scheme}://{authority}").parse().ok().filter(|_| is_bare)
     }
 
+    /// Returns `HOST[:PORT]`, with the port only if it is not the usual one.
     pub fn authority(&self) -> String {
         match self.port == Self::usual_port(self.is_tls) {
             true => self.host.to_string(),
@@ -79,25 +89,26 @@ impl Origin {
 }
 
 impl Target {
+    /// Returns the path and the query, as a request line has them.
     pub fn path_and_query(&self) -> String {
         self.query.as_ref().map_or(self.path.clone(), |query| format!("{}?{query}", self.path))
     }
 
-    /// Whether some server might still read a step upwards in the path: through an escaped slash,
-    /// a second decoding, a `;` parameter, or padding.
+    /// Returns whether some server might still read a `..` in the path: through an escaped slash, a
+    /// second decoding, a `;` parameter, or padding.
     pub fn may_climb(&self) -> bool {
         let mut path = self.path.as_bytes().to_vec();
         for _ in 0..4 {
             path = percent_decode(&path).collect();
         }
         let climbs = |segment: &[u8]| {
-            let name = segment.split(|it| b";?#\0".contains(it)).next().unwrap_or_default();
-            let visible: Vec<_> = name.iter().filter(|&&it| it > b' ').collect();
-            visible.len() >= 2 && visible.iter().all(|&&it| it == b'.')
+            let name = segment.split(|byte| b";?#\0".contains(byte)).next().unwrap_or_default();
+            let visible: Vec<_> = name.iter().filter(|&&byte| byte > b' ').collect();
+            visible.len() >= 2 && visible.iter().all(|&&byte| byte == b'.')
         };
         percent_decode(&path).ne(path.iter().copied())
             || str::from_utf8(&path).is_err()
-            || path.split(|it| b"/\\".contains(it)).any(climbs)
+            || path.split(|byte| b"/\\".contains(byte)).any(climbs)
     }
 }
 
@@ -109,7 +120,8 @@ impl FromStr for Target {
             let url = Url::parse(text).ok()?;
             let is_tls = url.scheme() == "https";
             let is_plain = url.username().is_empty() && url.password().is_none();
-            let (host, port) = (parse_host(url.host_str()?)?, url.port_or_known_default()?);
+            let host = parse_host(url.host_str()?)?;
+            let port = url.port_or_known_default()?;
             (is_plain && (is_tls || url.scheme() == "http")).then(|| Self {
                 origin: Origin { is_tls, host, port },
                 path: normalise_escapes(url.path()),
@@ -125,10 +137,10 @@ impl FromStr for Origin {
     type Err = InvalidValue;
 
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
-        let target = text.parse::<Target>().ok().filter(|it| it.path_and_query() == "/");
+        let target = text.parse::<Target>().ok().filter(|target| target.path_and_query() == "/");
         let invalid =
             || InvalidValue::new(text, "an origin with no path, like https://api.example.org");
-        target.map(|it| it.origin).ok_or_else(invalid)
+        target.map(|target| target.origin).ok_or_else(invalid)
     }
 }
 

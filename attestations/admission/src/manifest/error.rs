@@ -11,7 +11,7 @@ pub enum ManifestError {
     /// It is not JSON of a manifest's shape.
     #[error("{source}")]
     Malformed {
-        /// The JSON reader's complaint.
+        /// The JSON reader's error.
         source: Escaped,
     },
     /// It is in a format that this release does not read.

@@ -18,39 +18,52 @@ pub use self::syscall::{Syscall, UnknownSyscall};
 use crate::egress::EgressRule;
 use crate::{ToolName, Version};
 
-/// What this release writes. It reads every earlier format too, each being a subset of the next.
+/// The manifest format that this release writes. It reads every earlier format too, each being a
+/// subset of the next.
 pub const FORMAT: u32 = 3;
 /// The least memory in which a guest boots and starts a tool.
 pub const MINIMUM_MEMORY: Size = Size::mib(48);
 
+/// What an image is, and the most that its tool may do.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Manifest {
+    /// The version of the manifest's format.
     pub format: u32,
     /// The version of the frames that the guest speaks.
     pub protocol: u32,
+    /// What the image is built for.
     pub platform: Platform,
+    /// The program that a call runs.
     pub tool: Tool,
-    /// Present exactly if the platform has a kernel.
+    /// How to start the kernel. It is present exactly if the platform has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot: Option<Boot>,
+    /// The most that the tool may do.
     pub capabilities: Capabilities,
 }
 
+/// The program that an image runs, and how it is started.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tool {
+    /// The name by which the tool is stored and called.
     pub name: ToolName,
+    /// The tool's upstream version.
     pub version: Version,
-    /// Counts changes to the recipe within one upstream version.
+    /// A number that counts changes to the recipe within one upstream version.
     pub revision: u32,
+    /// A short account of what the tool does.
     pub description: String,
-    /// An absolute path in the initrd.
+    /// The program's absolute path in the initrd.
     pub program: String,
+    /// The environment variables that the program starts with.
     pub environment: BTreeMap<String, String>,
+    /// The call that warms a pooled sandbox up, if any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warm_up: Option<WarmUp>,
+    /// What a model is told about calling the tool, if anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Usage>,
 }
@@ -59,46 +72,57 @@ pub struct Tool {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Usage {
+    /// A description of the tool's arguments.
     pub args: String,
-    /// Absent for a tool that has no use for stdin.
+    /// A description of what the tool reads from stdin. It is absent if the tool reads nothing.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stdin: Option<String>,
-    /// Each is a whole list of arguments.
+    /// Example calls, each a whole list of arguments.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub examples: Vec<Vec<String>>,
 }
 
-/// A fixed call that a pooled machine makes before it is offered, so that the real one runs warm.
+/// A fixed call that a pooled sandbox makes before it is offered, so that the real one runs warm.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct WarmUp {
+    /// The call's arguments.
     pub args: Vec<String>,
+    /// The text that the call gets on stdin.
     pub stdin: String,
 }
 
+/// How to start an image's kernel.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Boot {
+    /// How the VMM enters the kernel and describes the machine to it.
     pub method: BootMethod,
+    /// The kernel's command line.
     pub command_line: String,
 }
 
+/// How a VMM enters a kernel and describes the machine to it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum BootMethod {
-    /// PVH entry, MP tables, and virtio devices named on the command line; no ACPI.
+    /// The VMM uses the PVH entry and MP tables, and the command line names the virtio devices.
+    /// There is no ACPI.
     #[serde(rename = "pvh-mptable")]
     PvhMpTable,
 }
 
+/// The most that a tool may do.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Capabilities {
+    /// The system calls that the tool may make.
     pub syscalls: BTreeSet<Syscall>,
+    /// The most time, memory and space that a call may have.
     pub limits: Limits,
-    /// The hosts that a call may be allowed to reach. Empty means none.
+    /// The hosts that a call may be allowed to reach. An empty list allows none.
     pub egress: Vec<EgressRule>,
     /// Whether a call may share host folders with the guest, which then has 9p.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -107,29 +131,34 @@ pub struct Capabilities {
     pub isolation: Isolation,
 }
 
-/// Each is both the default and the ceiling: a caller can only lower it.
+/// The resources that one call may use. Each limit is both the default and the ceiling, so a caller
+/// can only lower it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Limits {
-    /// Wall-clock time, from the end of the boot.
+    /// The wall-clock time, from the end of the boot.
     pub time: Span,
-    /// The whole guest: kernel, tool and files.
+    /// The memory of the whole guest: its kernel, its tool and its files.
     pub memory: Size,
-    /// All input files together. Stdin is streamed, and does not count.
+    /// The size of all input files together. Stdin is streamed, and does not count.
     pub input: Size,
-    /// Stdout, stderr and output files together.
+    /// The size of stdout, stderr and the output files together.
     pub output: Size,
+    /// The size of the guest's `/tmp`.
     pub tmp: Size,
-    /// Processes and threads at once.
+    /// The number of processes and threads at once.
     pub processes: u32,
 }
 
-/// Weakest first.
+/// What separates a tool from the host. The variants go from the weakest to the strongest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Isolation {
+    /// The tool runs in a WebAssembly runtime.
     Wasm,
+    /// The tool runs on gVisor's kernel in user space.
     Gvisor,
+    /// The tool runs in a virtual machine with a kernel of its own.
     Microvm,
 }
 
@@ -164,12 +193,14 @@ impl Manifest {
         Ok(manifest)
     }
 
+    /// Writes the manifest as an image holds it.
     pub fn to_json(&self) -> Vec<u8> {
         ampoule_base::json::pretty(self)
     }
 }
 
 impl Tool {
+    /// Checks that the program, the warm-up call and the environment could be passed to `execve`.
     pub fn check(&self) -> Result<(), String> {
         if !self.program.starts_with('/') || self.program.contains(is_deceptive) {
             return Err(format!(
@@ -232,6 +263,7 @@ impl Capabilities {
 }
 
 impl Limits {
+    /// Checks that a guest could start a tool within these limits.
     pub fn check(&self) -> Result<(), String> {
         if self.memory < MINIMUM_MEMORY {
             return Err(format!("a guest needs at least {MINIMUM_MEMORY} of memory"));

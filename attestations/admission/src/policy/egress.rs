@@ -15,25 +15,34 @@ use url::Url;
 use crate::ToolName;
 use crate::egress::{EgressRule, Origin};
 
+/// The policy's `[egress]` section, which bounds the HTTP requests of every call.
 #[derive(Debug, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct EgressPolicy {
-    /// `None` leaves the choice to each call. An empty list allows nothing.
+    /// The requests that any call may be allowed. `None` leaves the choice to each call, and an
+    /// empty list allows nothing.
     pub allow: Option<Vec<EgressRule>>,
     /// The private and special ranges that may be reached all the same.
     pub allow_addresses: Vec<AddressRange>,
+    /// The proxy through which the gateway sends requests, if any.
     pub proxy: Option<UpstreamProxy>,
-    /// Files of certificates, trusted beside the host's own.
+    /// The files of root certificates that are trusted beside the host's own.
     pub roots: Vec<PathBuf>,
-    /// `None` allows any.
+    /// The content types that the body of a request or a response may have. `None` allows any.
     pub content_types: Option<Vec<MediaRange>>,
+    /// The most requests that one call may make.
     pub max_requests: NonZero<u32>,
+    /// The most requests that one call may make in a second.
     pub max_requests_a_second: NonZero<u32>,
+    /// The largest body of a request.
     pub max_request_size: Size,
+    /// The largest body of a response.
     pub max_response_size: Size,
-    /// Of a body that must be searched, both as sent and decoded.
+    /// The largest body that can be searched, both as sent and once decoded.
     pub max_inspected_size: Size,
+    /// The patterns that stop a request or a response.
     pub deny: Vec<DenyRule>,
+    /// The headers that the gateway adds to requests.
     #[serde(rename = "secret")]
     pub secrets: Vec<Secret>,
 }
@@ -58,7 +67,7 @@ impl Default for EgressPolicy {
 }
 
 impl EgressPolicy {
-    /// Makes its paths relative to the policy's own folder.
+    /// Resolves the section's relative paths against `folder`, which holds the policy.
     pub(super) fn located_in(mut self, folder: &Path) -> Self {
         let secrets = self.secrets.iter_mut().filter_map(|secret| match &mut secret.source {
             SecretSource::File(path) => Some(path),
@@ -69,6 +78,7 @@ impl EgressPolicy {
     }
 }
 
+/// One IP address, or a range such as `10.1.0.0/16`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct AddressRange(pub IpNet);
@@ -84,7 +94,7 @@ impl TryFrom<String> for AddressRange {
     }
 }
 
-/// Not `Debug` in full, since it may hold a password.
+/// The URL of an HTTP proxy. `Debug` shows only its origin, since the URL may hold a password.
 #[derive(Deserialize)]
 #[serde(try_from = "String")]
 pub struct UpstreamProxy(pub Url);
@@ -105,7 +115,7 @@ impl std::fmt::Debug for UpstreamProxy {
     }
 }
 
-/// `text/plain` or `text/*`.
+/// One content type such as `text/plain`, or a family of them such as `text/*`.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
 pub struct MediaRange(String);
@@ -115,8 +125,9 @@ impl TryFrom<String> for MediaRange {
 
     fn try_from(text: String) -> Result<Self, InvalidValue> {
         let range = text.trim().to_ascii_lowercase();
-        let is_token = |it: &str| {
-            !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
+        let is_token = |text: &str| {
+            !text.is_empty()
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
         };
         let parts = range.split_once('/');
         let is_valid =
@@ -128,26 +139,35 @@ impl TryFrom<String> for MediaRange {
 }
 
 impl MediaRange {
-    /// `essence` is in lower case, and has no parameters.
+    /// Returns whether the range covers `essence`, a content type in lower case with no parameters.
     pub fn contains(&self, essence: &str) -> bool {
         self.0.strip_suffix('*').map_or(essence == self.0, |kind| essence.starts_with(kind))
     }
 }
 
+/// A pattern that stops any request or response in which it is found.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "RawDenyRule")]
 pub struct DenyRule {
+    /// The regular expression to search for.
     pub pattern: Regex,
+    /// Where to search. There is at least one place.
     pub places: BTreeSet<Place>,
 }
 
+/// A part of a request or a response that a [`DenyRule`] can search.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Place {
+    /// The request's URL.
     Url,
+    /// The request's headers.
     RequestHeaders,
+    /// The request's body.
     RequestBody,
+    /// The response's headers.
     ResponseHeaders,
+    /// The response's body.
     ResponseBody,
 }
 
@@ -178,18 +198,24 @@ impl TryFrom<RawDenyRule> for DenyRule {
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "RawSecret")]
 pub struct Secret {
+    /// The only origin whose requests get the header.
     pub origin: Origin,
+    /// The header's name, in lower case.
     pub header: String,
-    /// Text before the value that is no secret, such as `Bearer `.
+    /// The text that goes before the value and is no secret, such as `Bearer `.
     pub prefix: String,
+    /// Where the value is read from.
     pub source: SecretSource,
-    /// `None` means every tool.
+    /// The tools whose requests get the header. `None` means every tool.
     pub tools: Option<BTreeSet<ToolName>>,
 }
 
+/// Where the gateway reads a secret's value.
 #[derive(Debug)]
 pub enum SecretSource {
+    /// The value is in this file.
     File(PathBuf),
+    /// The value is in this environment variable.
     Variable(String),
 }
 

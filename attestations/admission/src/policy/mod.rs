@@ -22,6 +22,7 @@ use crate::statement::Kind;
 use crate::statement::provenance::Repository;
 use crate::{PublicKey, SignerName, ToolName, Version};
 
+/// The version of `policy.toml`'s format that this release reads.
 pub const FORMAT: u32 = 1;
 
 /// A policy that has been checked. It cannot be changed, only read.
@@ -38,16 +39,20 @@ pub struct Policy {
     pub(crate) egress: Arc<egress::EgressPolicy>,
 }
 
-/// A party. However many credentials it has, it has one vote.
+/// A party that the policy trusts. However many credentials it has, it has one vote.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Signer {
+    /// The party's name, which is unique in the policy.
     pub name: SignerName,
+    /// The keys that it signs with.
     pub keys: Vec<PublicKey>,
+    /// The keyless identities that it signs under.
     pub identities: Vec<Identity>,
-    /// `None` means every tool.
+    /// The tools that it is trusted for. `None` means every tool.
     pub tools: Option<BTreeSet<ToolName>>,
 }
 
+/// The policy's `[require]` section, once it has been checked.
 #[derive(Debug, Clone)]
 pub(crate) struct Requirements {
     pub quorum: usize,
@@ -57,15 +62,17 @@ pub(crate) struct Requirements {
     pub max_age: Option<Span>,
 }
 
+/// The oldest release of one tool that the policy allows.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Minimum {
     pub version: Version,
-    /// Applies at exactly `version`: a later version starts counting again.
+    /// The lowest revision of exactly `version`. A later version starts counting again.
     #[serde(default)]
     pub revision: u32,
 }
 
+/// The policy's `[revocation-list]` section: who must sign the list, and its lowest serial.
 #[derive(Debug, Clone)]
 struct ListRule {
     signer: SignerName,
@@ -76,20 +83,21 @@ struct ListRule {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct IsolationRules {
-    /// Use emulation, which is not a security boundary, where KVM does not work.
+    /// Whether emulation, which is not a security boundary, may be used where KVM does not work.
     pub allow_emulation: bool,
     /// Whether WebAssembly images may run, which they may unless this says otherwise.
     pub allow_wasm: Option<bool>,
-    /// Raises the weakest isolation that any Linux image may run in.
+    /// The weakest isolation that any Linux image may run in. It can only raise an image's own.
     pub minimum: Option<Isolation>,
-    /// Raises it for one tool, of either platform.
+    /// The weakest isolation for each named tool, of either platform. It too can only raise it.
     pub tools: BTreeMap<ToolName, Isolation>,
-    /// Use no snapshot, so that no two guests' kernels share a secret.
+    /// Whether snapshots are forbidden, so that no two guests' kernels share a secret.
     pub cold_boot: bool,
+    /// The only VMM executables that may be started. `None` allows any.
     pub vmm_digests: Option<VmmDigests>,
 }
 
-/// The only VMM executables that may be started.
+/// The digests of the only VMM executables that may be started.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "BTreeSet<Digest>")]
 pub struct VmmDigests(BTreeSet<Digest>);
@@ -100,6 +108,7 @@ impl VmmDigests {
         self.0.clone()
     }
 
+    /// Returns whether the executable with `digest` may be started.
     pub fn contains(&self, digest: Digest) -> bool {
         self.0.contains(&digest)
     }
@@ -127,35 +136,38 @@ impl Policy {
         parse::policy(file, read_file)
     }
 
-    /// The digest of the policy's text, for logs.
+    /// Returns the digest of the policy's text, for logs.
     pub fn digest(&self) -> Digest {
         self.digest
     }
 
+    /// Returns the parties that the policy trusts.
     pub fn signers(&self) -> &[Signer] {
         &self.signers
     }
 
+    /// Returns how many parties must attest to an image.
     pub fn quorum(&self) -> usize {
         self.require.quorum
     }
 
+    /// Returns the rules on what an admitted image may run in.
     pub fn isolation(&self) -> &IsolationRules {
         &self.isolation
     }
 
-    /// Whether `identity` is, or could be, one that a signer is trusted under.
+    /// Returns whether `identity` is, or could be, one that a signer is trusted under.
     pub fn trusts_identity(&self, identity: &Identity) -> bool {
         self.signers.iter().flat_map(|signer| &signer.identities).any(|own| own.overlaps(identity))
     }
 
-    /// The tools for which the policy has a rule of their own.
+    /// Returns the tools that have a minimum version or an isolation of their own in the policy.
     pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
         self.minimums.keys().chain(self.isolation.tools.keys()).collect()
     }
 
-    /// Whose signature over `measurement` this bundle holds, if the policy trusts them. The bundle
-    /// may be of any kind, and this does not ask whether the credential is revoked.
+    /// Returns the credential with which `bundle` signs `measurement`, if the policy trusts it. The
+    /// bundle may be of any kind, and this does not ask whether the credential is revoked.
     pub fn trusted_credential(&self, bundle: &Bundle, measurement: Digest) -> Option<Credential> {
         let signed = bundle.verify(measurement, self.keys(), &self.sigstore_root).ok()?;
         let is_trusted = signed.covers() && self.signer_of(&signed.credential).is_some();
@@ -166,13 +178,15 @@ impl Policy {
         self.signers.iter().flat_map(|signer| &signer.keys)
     }
 
-    /// Only the first match counts, so no credential ever votes twice.
+    /// Returns the party that holds `credential`. Only the first match counts, so no credential
+    /// ever votes twice.
     pub(crate) fn signer_of(&self, credential: &Credential) -> Option<&Signer> {
         self.signers.iter().find(|signer| signer.holds(credential))
     }
 }
 
 impl Signer {
+    /// Returns whether this party is trusted for `tool`.
     pub fn may_sign(&self, tool: &ToolName) -> bool {
         self.tools.as_ref().is_none_or(|tools| tools.contains(tool))
     }
@@ -180,7 +194,9 @@ impl Signer {
     fn holds(&self, credential: &Credential) -> bool {
         match credential {
             Credential::Key(id) => self.keys.iter().any(|key| key.fingerprint() == *id),
-            Credential::Certificate(claims) => self.identities.iter().any(|it| it.matches(claims)),
+            Credential::Certificate(claims) => {
+                self.identities.iter().any(|identity| identity.matches(claims))
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! `policy.toml` → [`Policy`]. No field is ignored, and no entry trusts nobody or everybody.
+//! Reads `policy.toml` into a [`Policy`]. No field is ignored, and no entry may trust nobody or
+//! everybody.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -19,6 +20,7 @@ use crate::statement::Kind;
 use crate::statement::provenance::Repository;
 use crate::{PublicKey, SignerName, ToolName};
 
+/// A policy as it is written, before the checks that involve more than one field.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct RawPolicy {
@@ -103,6 +105,7 @@ pub(super) fn policy(
     })
 }
 
+/// Checks one `[[signer]]` entry, which must share no name or credential with an `earlier` one.
 fn signer(
     file: &TomlFile,
     raw: RawSigner,
@@ -142,8 +145,9 @@ fn signer(
     let mut identities = Vec::new();
     for entry in &raw.keyless {
         let identity = entry.get_ref().clone();
-        let has_it = |signer: &&Signer| signer.identities.iter().any(|it| it.overlaps(&identity));
-        if let Some(owner) = earlier.iter().find(has_it) {
+        let shares_identity =
+            |signer: &&Signer| signer.identities.iter().any(|own| own.overlaps(&identity));
+        if let Some(owner) = earlier.iter().find(shares_identity) {
             return shared(entry.span(), owner);
         }
         identities.push(identity);
@@ -156,6 +160,7 @@ fn signer(
     })
 }
 
+/// Checks the `[require]` section. The quorum must be one that `signers` can reach.
 fn requirements(
     file: &TomlFile,
     raw: RawRequirements,
@@ -176,11 +181,12 @@ fn requirements(
         Some((_, quorum)) => quorum,
     };
     let RawRequirements { attestations, source_repository, clean_tree, max_age, .. } = raw;
-    let source_repositories = source_repository.map(|it| repositories(file, it)).transpose()?;
+    let source_repositories =
+        source_repository.map(|value| repositories(file, value)).transpose()?;
     Ok(Requirements { quorum, attestations, source_repositories, clean_tree, max_age })
 }
 
-/// One repository, or a list of them.
+/// Reads `source-repository`, which is one repository or a list of them.
 fn repositories(file: &TomlFile, raw: Spanned<toml::Value>) -> Result<Vec<Repository>, LineError> {
     let items = raw.get_ref().as_array().map_or(std::slice::from_ref(raw.get_ref()), Vec::as_slice);
     if items.is_empty() {
@@ -193,9 +199,10 @@ fn repositories(file: &TomlFile, raw: Spanned<toml::Value>) -> Result<Vec<Reposi
         .iter()
         .map(parse)
         .collect::<Result<_, _>>()
-        .map_err(|it| file.error_at(raw.span(), it.to_string()))
+        .map_err(|error| file.error_at(raw.span(), error.to_string()))
 }
 
+/// Checks that the `[revocation-list]` section names one of `signers`.
 fn list_rule(file: &TomlFile, raw: RawListRule, signers: &[Signer]) -> Result<ListRule, LineError> {
     let name = raw.signer.get_ref();
     if !signers.iter().any(|signer| signer.name == *name) {
@@ -207,6 +214,7 @@ fn list_rule(file: &TomlFile, raw: RawListRule, signers: &[Signer]) -> Result<Li
     Ok(ListRule { signer: name.clone(), minimum_serial: raw.minimum_serial })
 }
 
+/// Loads the trusted root that the `[sigstore]` section names, relative to the policy's folder.
 fn sigstore_root(
     file: &TomlFile,
     raw: RawSigstore,

@@ -36,26 +36,45 @@ impl HostState {
 /// Why a revocation list cannot be used or installed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum ListFault {
+    /// The policy does not say who signs a list.
     #[error(
         "the policy has no [revocation-list] section to say who signs one; add it, with `signer = \"NAME\"`"
     )]
     NotConfigured,
+    /// The policy needs a list, and none is installed.
     #[error("the policy requires a revocation list, and none is installed")]
     Missing,
+    /// The bundle does not hold a list with a trusted signature, for this reason.
     #[error("the revocation list is invalid: {0}")]
     Invalid(String),
+    /// The list is signed by a trusted party, but not by the one that the policy names for it.
     #[error("the revocation list is signed by \"{found}\", not by \"{expected}\"")]
-    WrongSigner { expected: SignerName, found: SignerName },
+    WrongSigner {
+        /// The party that must sign the list.
+        expected: SignerName,
+        /// The party that signed it.
+        found: SignerName,
+    },
+    /// The list is signed by the revoked key with this fingerprint.
     #[error("the revocation list is signed by a revoked key, {0}")]
     RevokedKey(Digest),
+    /// The list's serial is below the policy's minimum, or below one that the host has installed.
     #[error("the revocation list has serial {found}, and this host needs at least {minimum}")]
-    TooOld { found: u64, minimum: u64 },
+    TooOld {
+        /// The list's serial.
+        found: u64,
+        /// The lowest serial that the host accepts.
+        minimum: u64,
+    },
+    /// A different list with this serial is installed already.
     #[error(
         "a different revocation list with serial {0} is already installed; extend that one, or issue a higher serial"
     )]
     ReusedSerial(u64),
+    /// The list expired at this time.
     #[error("the revocation list expired at {0}")]
     Expired(Timestamp),
+    /// The host could not read or save the list, for this reason.
     #[error("{0}")]
     Store(String),
 }
@@ -132,6 +151,8 @@ impl Policy {
         Ok(ListUpdate { list, signer: rule.signer.clone(), is_new, no_longer_revoked })
     }
 
+    /// Verifies that `rule`'s signer signed the list in `bytes`, with a credential that the policy
+    /// itself does not revoke. It checks neither the serial nor the expiry date.
     fn authenticate(
         &self,
         rule: &ListRule,
@@ -164,6 +185,7 @@ fn signed_by_revoked(credential: &Credential) -> ListFault {
     }
 }
 
+/// Checks that `list` has not expired, and that its serial would not roll `host` back.
 fn check_is_current(
     list: &RevocationList,
     rule: &ListRule,

@@ -10,6 +10,7 @@ pub use self::pack::{COMPRESSOR, compress, pieces, tar};
 use crate::candidate::BUNDLE_SUFFIX;
 use crate::statement::Kind;
 
+/// Returns the file name for a statement of `kind` by `signer`, such as
 /// `provenance.<id>.sigstore.json`. The id only keeps different signers' files apart.
 pub fn bundle_name(kind: Kind, signer: Digest) -> String {
     format!("{kind}.{}{BUNDLE_SUFFIX}", signer.short_hex())

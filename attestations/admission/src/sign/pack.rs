@@ -1,4 +1,4 @@
-//! The packer. Its bytes are the measurement, so a golden test pins them.
+//! Packs images. The bytes decide the measurement, so a golden test pins them.
 
 use std::io;
 use std::io::Write;
@@ -6,7 +6,8 @@ use std::io::Write;
 use crate::limits;
 
 const LEVEL: i32 = 19;
-/// Everything but the input that decides what [`compress`] returns.
+/// The version of zstd and the compression level. With the input, they decide what [`compress`]
+/// returns.
 pub const COMPRESSOR: (u32, u32, u32, i32) = (
     zstd::zstd_safe::VERSION_MAJOR,
     zstd::zstd_safe::VERSION_MINOR,
@@ -14,7 +15,7 @@ pub const COMPRESSOR: (u32, u32, u32, i32) = (
     LEVEL,
 );
 
-/// An archive of `members` in the order given, with no owner and no time.
+/// Makes a tar of `members` in the order given, with no owner and no time.
 pub fn tar<'a>(members: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> io::Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     for (name, contents) in members {
@@ -30,8 +31,9 @@ pub fn tar<'a>(members: impl IntoIterator<Item = (&'a str, &'a [u8])>) -> io::Re
     archive.into_inner()
 }
 
-/// The [`tar`] of `members`, cut where each one's contents start and end. An image is these pieces,
-/// each through [`compress`], so that a reader can walk the headers and leave the contents packed.
+/// Returns the [`tar`] of `members`, cut where each one's contents start and end. An image is these
+/// pieces, each through [`compress`], so that a reader can walk the headers and leave the contents
+/// packed.
 pub fn pieces(members: &[(&str, &[u8])]) -> io::Result<Vec<Vec<u8>>> {
     const BLOCK: usize = 512;
     let whole = tar(members.iter().copied())?;
@@ -43,7 +45,7 @@ pub fn pieces(members: &[(&str, &[u8])]) -> io::Result<Vec<Vec<u8>>> {
     Ok(pieces.into_iter().map(<[u8]>::to_vec).collect())
 }
 
-/// One zstd frame, which states its own size.
+/// Compresses `tar` as one zstd frame, which states its own size.
 pub fn compress(tar: &[u8]) -> io::Result<Vec<u8>> {
     let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
     encoder.window_log(limits::ZSTD_WINDOW_LOG)?;

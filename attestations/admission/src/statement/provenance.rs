@@ -10,30 +10,40 @@ use serde::{Deserialize, Serialize};
 
 use super::Resource;
 
-/// Defined in docs/formats.md.
+/// The SLSA build type of Ampoule's builder, which docs/formats.md defines.
 pub const BUILD_TYPE: &str = "urn:ampoule:build:v1";
 
+/// A SLSA v1 provenance predicate, which says how an image was built.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Provenance {
+    /// What went into the build.
     pub build_definition: BuildDefinition,
+    /// Which builder ran it, and when.
     pub run_details: RunDetails,
 }
 
+/// What went into a build.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct BuildDefinition {
+    /// The URI that says how to read the parameters. Ampoule's builder writes [`BUILD_TYPE`].
     pub build_type: String,
+    /// What the builder was asked to build.
     pub external_parameters: ExternalParameters,
+    /// How the builder built it.
     #[serde(default)]
     pub internal_parameters: InternalParameters,
+    /// The inputs of the build, such as sources, patches and the toolchain's packages.
     #[serde(default)]
     pub resolved_dependencies: Vec<Resource>,
 }
 
+/// What a builder was asked to build.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ExternalParameters {
+    /// The tool's name.
     pub tool: String,
     /// The builder's checkout.
     pub source: Checkout,
@@ -42,63 +52,76 @@ pub struct ExternalParameters {
     pub recipe_source: Option<Checkout>,
 }
 
-/// A field is absent where git could not tell.
+/// The state of a git checkout. A field is absent where git could not tell.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkout {
+    /// The address of the repository that it was cloned from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
+    /// The commit that was checked out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// Whether it had changes that were not committed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dirty: Option<bool>,
 }
 
+/// How a builder built an image.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct InternalParameters {
-    /// Compiler flags, by what they compile.
+    /// The compiler flags, by what they compile.
     pub flags: BTreeMap<String, String>,
     /// Each step's script and environment, by step.
     pub steps: BTreeMap<String, String>,
 }
 
+/// Which builder ran a build, and when.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RunDetails {
+    /// The program that built the image.
     pub builder: Builder,
+    /// When the build ran.
     #[serde(default)]
     pub metadata: Metadata,
 }
 
+/// The program that built an image.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Builder {
+    /// The URI that identifies the builder.
     pub id: String,
+    /// Facts about the builder's own build. Admission reads `commit` and `repository`.
     #[serde(default)]
     pub version: BTreeMap<String, String>,
 }
 
+/// When a build ran, by the builder's own clock.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Metadata {
+    /// When the build started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started_on: Option<Timestamp>,
+    /// When the build finished.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finished_on: Option<Timestamp>,
 }
 
 impl Provenance {
-    /// Every checkout that the image was built from.
+    /// Returns every checkout that the image was built from.
     pub fn checkouts(&self) -> impl Iterator<Item = &Checkout> {
         let parameters = &self.build_definition.external_parameters;
         [&parameters.source].into_iter().chain(&parameters.recipe_source)
     }
 
-    /// Whether the builder was itself compiled from a tree that was not known to be clean.
+    /// Returns whether the builder says that it was compiled from a tree not known to be clean.
     pub fn has_dirty_builder(&self) -> bool {
         let commit = self.run_details.builder.version.get("commit");
         commit.is_some_and(|commit| commit.ends_with("-dirty"))
     }
 
-    /// The repository that an installed builder was compiled from, if it states one.
+    /// Returns the repository that an installed builder was compiled from, if it states one.
     pub fn builder_repository(&self) -> Option<&str> {
         self.run_details.builder.version.get("repository").map(String::as_str)
     }

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 
 #[test]
 fn a_verified_image_owns_bytes_that_cannot_change() {
-    let (party, image) = (Party::new(), image());
+    let party = Party::new();
+    let image = image();
     let verified =
         verdict(&policy(&party.entry("release")), &image, &[party.vouches(&image)]).unwrap();
     assert_eq!(verified.measurement(), Digest::of(&image));
@@ -24,7 +25,8 @@ fn a_verified_image_owns_bytes_that_cannot_change() {
 
 #[test]
 fn each_unusable_bundle_is_refused_for_its_own_reason() {
-    let (party, image) = (Party::new(), image());
+    let party = Party::new();
+    let image = image();
     let good = statement(&image, Kind::Provenance, provenance(json!({})));
     let altered = |change: fn(&mut Value)| {
         let mut statement = serde_json::to_value(&good).unwrap();
@@ -44,10 +46,16 @@ fn each_unusable_bundle_is_refused_for_its_own_reason() {
         ("bad-signature", forged.to_string().into_bytes()),
         ("payload-type", party.0.sign_envelope("application/json", &good.to_json()).unwrap()),
         ("not-a-statement", party.0.sign_envelope(PAYLOAD_TYPE, b"hello").unwrap()),
-        ("not-a-statement", altered(|it| it["_type"] = json!("https://in-toto.io/Statement/v9"))),
-        ("not-a-statement", altered(|it| it["subject"] = json!([]))),
-        ("predicate-type", altered(|it| it["predicateType"] = json!("https://example.org/review"))),
-        ("malformed-predicate", altered(|it| it["predicate"] = json!({}))),
+        (
+            "not-a-statement",
+            altered(|statement| statement["_type"] = json!("https://in-toto.io/Statement/v9")),
+        ),
+        ("not-a-statement", altered(|statement| statement["subject"] = json!([]))),
+        (
+            "predicate-type",
+            altered(|statement| statement["predicateType"] = json!("https://example.org/review")),
+        ),
+        ("malformed-predicate", altered(|statement| statement["predicate"] = json!({}))),
         ("other-image", party.vouches(b"another image")),
     ] {
         assert_eq!(code(&policy, &image, &[bundle]), expected);
@@ -56,7 +64,8 @@ fn each_unusable_bundle_is_refused_for_its_own_reason() {
 
 #[test]
 fn nothing_is_unpacked_until_a_signature_covers_it() {
-    let (party, garbage) = (Party::new(), b"not even zstd");
+    let party = Party::new();
+    let garbage = b"not even zstd";
     let policy = policy(&party.entry("release"));
     assert_eq!(code(&policy, garbage, &[Party::new().vouches(garbage)]), "untrusted-key");
     assert_eq!(code(&policy, garbage, &[party.vouches(garbage)]), "malformed-image");
@@ -64,16 +73,18 @@ fn nothing_is_unpacked_until_a_signature_covers_it() {
 
 #[test]
 fn of_several_faults_the_most_specific_is_reported() {
-    let (party, image) = (Party::new(), image());
+    let party = Party::new();
+    let image = image();
     let bundles = [b"junk".to_vec(), party.vouches(b"another image"), Party::new().vouches(&image)];
     assert_eq!(code(&policy(&party.entry("release")), &image, &bundles), "other-image");
 }
 
 #[test]
 fn a_valid_image_does_not_answer_for_another() {
-    let (party, image) = (Party::new(), image());
-    let (candidate, policy) =
-        (candidate(&image, &[party.vouches(&image)]), policy(&party.entry("a")));
+    let party = Party::new();
+    let image = image();
+    let candidate = candidate(&image, &[party.vouches(&image)]);
+    let policy = policy(&party.entry("a"));
     let code = |expected| admit(&candidate, &policy, &expected, &now()).unwrap_err().code();
     assert_eq!(code(Expected { name: "jq".parse().ok(), measurement: None }), "other-tool");
     assert_eq!(

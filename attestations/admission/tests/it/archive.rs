@@ -6,6 +6,7 @@ use ampoule_admission::{Manifest, Refusal, limits};
 use ampoule_base::Digest;
 use ampoule_test_support::tiny::*;
 
+/// Signs `image`, and returns why admission finds it malformed.
 fn fault(image: &[u8]) -> ArchiveFault {
     let party = Party::new();
     match verdict(&policy(&party.entry("release")), image, &[party.vouches(image)]) {
@@ -14,6 +15,7 @@ fn fault(image: &[u8]) -> ArchiveFault {
     }
 }
 
+/// Makes an image of one tar header, with no contents after it.
 fn header_alone(name: &str, kind: ::tar::EntryType, size: u64) -> Vec<u8> {
     let mut header = ::tar::Header::new_ustar();
     header.set_path(name).unwrap();
@@ -27,8 +29,8 @@ fn header_alone(name: &str, kind: ::tar::EntryType, size: u64) -> Vec<u8> {
 #[test]
 fn the_packers_bytes_are_pinned() {
     // Long and varied enough to span blocks and to exercise the match finder.
-    let word = |n: u32| {
-        Digest::of((n * 7 % 5003).to_le_bytes()).as_bytes()[..4 + n as usize % 23].to_vec()
+    let word = |index: u32| {
+        Digest::of((index * 7 % 5003).to_le_bytes()).as_bytes()[..4 + index as usize % 23].to_vec()
     };
     let kernel: Vec<u8> = (0..40_000).flat_map(word).collect();
     let mut members = members(MANIFEST);
@@ -42,9 +44,11 @@ fn the_packers_bytes_are_pinned() {
 
 #[test]
 fn members_are_found_wherever_the_frames_are_cut() {
-    let (party, archive) = (Party::new(), tar(members(MANIFEST)).unwrap());
+    let party = Party::new();
+    let archive = tar(members(MANIFEST)).unwrap();
     for length in [100, 511, 512, 1024, archive.len()] {
-        let image: Vec<_> = archive.chunks(length).flat_map(|it| compress(it).unwrap()).collect();
+        let image: Vec<_> =
+            archive.chunks(length).flat_map(|chunk| compress(chunk).unwrap()).collect();
         let verified =
             verdict(&policy(&party.entry("release")), &image, &[party.vouches(&image)]).unwrap();
         assert_eq!(verified.kernel().unwrap().to_vec().unwrap(), b"a kernel");
@@ -61,7 +65,8 @@ fn the_kernel_stays_packed_until_it_is_wanted() {
         pieces(&members).unwrap().iter().map(|piece| compress(piece).unwrap()).collect();
     // A bit stream cannot end in a zero, so this frame keeps its length and no longer decodes.
     *frames[3].last_mut().unwrap() = 0;
-    let (party, image) = (Party::new(), frames.concat());
+    let party = Party::new();
+    let image = frames.concat();
     let verified =
         verdict(&policy(&party.entry("release")), &image, &[party.vouches(&image)]).unwrap();
     let error = verified.kernel().unwrap().sealed().unwrap_err().to_string();
@@ -108,7 +113,8 @@ fn nothing_hides_after_the_end() {
 fn a_decompression_bomb_is_refused_from_its_header() {
     let claiming =
         |name, size: u64| fault(&header_alone(name, ::tar::EntryType::Regular, size + 1));
-    let (unpacked, manifest) = (limits::UNPACKED_IMAGE, limits::MANIFEST);
+    let unpacked = limits::UNPACKED_IMAGE;
+    let manifest = limits::MANIFEST;
     assert_eq!(claiming("initrd", unpacked.bytes()), ArchiveFault::TooLarge("it", unpacked));
     assert_eq!(
         claiming("manifest.json", manifest.bytes()),
@@ -118,7 +124,7 @@ fn a_decompression_bomb_is_refused_from_its_header() {
 
 #[test]
 fn a_manifest_is_read_strictly() {
-    for (old, new, complaint) in [
+    for (old, new, expected) in [
         (r#""protocol""#, r#""debug": true, "protocol""#, "unknown field `debug`"),
         (r#""time""#, r#""disk": "1GiB", "time""#, "unknown field `disk`"),
         (r#""protocol": 1"#, r#""protocol": 1, "protocol": 1"#, "duplicate field"),
@@ -130,6 +136,6 @@ fn a_manifest_is_read_strictly() {
         ("64MiB", "1MiB", "at least 48MiB"),
     ] {
         let message = fault(&pack(members(&MANIFEST.replace(old, new)))).to_string();
-        assert!(message.contains(complaint), "{message}");
+        assert!(message.contains(expected), "{message}");
     }
 }

@@ -10,7 +10,9 @@ struct Image(Party, Candidate);
 
 impl Image {
     fn with(components: &[Value], sources: &[(&str, &str)]) -> Self {
-        let (party, image, mut built) = (Party::new(), image(), provenance(json!({})));
+        let party = Party::new();
+        let image = image();
+        let mut built = provenance(json!({}));
         let input = |(name, source): &(&str, &str)| json!({ "name": name, "uri": format!("debian:pool/main/x/{source}/file") });
         built["buildDefinition"]["resolvedDependencies"] = sources.iter().map(input).collect();
         let sbom =
@@ -22,6 +24,7 @@ impl Image {
         Self(party, candidate(&image, &bundles))
     }
 
+    /// Revokes each range in turn, and asserts that the verdict holds the text that goes with it.
     #[track_caller]
     fn assert_verdicts(&self, verdicts: &[(&str, &[&str])]) {
         for (expected, ranges) in verdicts {
@@ -46,7 +49,7 @@ fn component(purl: &str, version: &str) -> Value {
     json!({ "name": path.rsplit('/').next(), "version": version, "purl": purl.trim_end_matches('?') })
 }
 
-/// As the first release described prebuilt packages: by their binary names alone.
+/// Makes an image whose SBOM, like the first release's, has only the binary names of packages.
 fn first_format() -> Image {
     let packages = [
         ("zlib1g", "zlib", "1:1.2.13.dfsg-1"),
@@ -283,7 +286,8 @@ fn a_component_is_always_found_by_its_own_purl() {
 
 #[test]
 fn a_signer_who_is_not_trusted_for_the_tool_cannot_rename_its_components() {
-    let (Image(party, signed), stranger) = (first_format(), Party::new());
+    let Image(party, signed) = first_format();
+    let stranger = Party::new();
     let mut built = provenance(json!({}));
     built["buildDefinition"]["resolvedDependencies"] =
         json!([{ "name": "libtiff6", "uri": "debian:pool/main/c/curl/file" }]);

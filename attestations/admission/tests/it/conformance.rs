@@ -16,7 +16,7 @@ fn every_sigstore_conformance_case_is_right() {
         std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples/conformance");
     let mut count = 0;
     for case in
-        cases.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|it| it.is_dir())
+        cases.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir())
     {
         let file = |name| Some(case.join(name)).filter(|path| path.exists());
         let mut command = Command::new(&example);

@@ -6,7 +6,7 @@ use ampoule_test_support::tiny::parse_file;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-/// `request` is `METHOD URL`, or a URL to GET.
+/// Returns whether `rule` allows `request`, which is `METHOD URL` or a URL to GET.
 fn allows(rule: &str, request: &str) -> bool {
     let (method, url) = request.split_once(' ').unwrap_or(("GET", request));
     rule.parse::<EgressRule>().unwrap().allows(method, &url.parse().unwrap())
@@ -92,7 +92,7 @@ fn what_is_not_one_rule_is_an_error() {
 
 #[test]
 fn a_mistake_in_the_policys_egress_rules_names_its_line() {
-    for (rules, complaint) in [
+    for (rules, expected) in [
         ("alow = []", "did you mean `allow`"),
         ("allow-addresses = ['localhost']", "not an address or range"),
         ("content-types = ['*/*']", "not a content type"),
@@ -114,7 +114,7 @@ fn a_mistake_in_the_policys_egress_rules_names_its_line() {
         let file = TomlFile { path: "p".into(), text: format!("format = 1\n[egress]\n{rules}") };
         let error = parse_file(&file).unwrap_err().to_string();
         assert!(
-            error.starts_with("p:3: ") && error.contains(complaint) && !error.contains("hunter2"),
+            error.starts_with("p:3: ") && error.contains(expected) && !error.contains("hunter2"),
             "{error}"
         );
     }

@@ -1,4 +1,4 @@
-//! Reading and editing `policy.toml`.
+//! Reading `policy.toml`, and the mistakes that it refuses.
 
 use ampoule_test_support::tiny::*;
 use base64::Engine;
@@ -7,9 +7,9 @@ use base64::prelude::BASE64_STANDARD;
 const ISSUER: &str = "issuer = 'https://ci.example.org'";
 
 #[track_caller]
-fn assert_error(body: &str, line: usize, complaint: &str) {
+fn assert_error(body: &str, line: usize, expected: &str) {
     let error = parse_policy(body).expect_err(body);
-    assert!(error.line == line && error.message.contains(complaint), "{error}\n{body}");
+    assert!(error.line == line && error.message.contains(expected), "{error}\n{body}");
 }
 
 fn keyless(name: &str, fields: &str) -> String {

@@ -27,9 +27,10 @@ enum Change {
 }
 
 impl Change {
-    /// The result always differs from `bytes`.
+    /// Returns `bytes` with this change made. The result always differs from them.
     fn applied_to(&self, bytes: &[u8]) -> Vec<u8> {
-        let (length, mut changed) = (bytes.len(), bytes.to_vec());
+        let length = bytes.len();
+        let mut changed = bytes.to_vec();
         match self {
             Self::Flip(at, mask) => changed[at.index(length)] ^= mask,
             Self::Insert(at, more) => {
@@ -103,10 +104,10 @@ proptest! {
     }
 
     #[test]
-    fn a_bound_splits_versions_in_two(a in "[0-9][0-9a-z.~-]{0,9}", b in "[0-9][0-9a-z.~-]{0,9}") {
-        let holds = |operator| format!("x {operator} {b}").parse::<ComponentRange>().unwrap().contains("x", Some(&a));
+    fn a_bound_splits_versions_in_two(version in "[0-9][0-9a-z.~-]{0,9}", bound in "[0-9][0-9a-z.~-]{0,9}") {
+        let holds = |operator| format!("x {operator} {bound}").parse::<ComponentRange>().unwrap().contains("x", Some(&version));
         prop_assert_ne!(holds("<"), holds(">="));
-        prop_assert_eq!(holds("<"), b.parse::<Version>().unwrap() > a.parse().unwrap());
+        prop_assert_eq!(holds("<"), bound.parse::<Version>().unwrap() > version.parse().unwrap());
     }
 
     #[test]

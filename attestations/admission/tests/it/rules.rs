@@ -6,9 +6,11 @@ use ampoule_base::Digest;
 use ampoule_test_support::tiny::*;
 use serde_json::{Value, json};
 
-/// The verdict under one signer and `rules`, on provenance from `source` and on `more` statements.
-fn under(rules: &str, source: Value, more: &[(Kind, Value)]) -> &'static str {
-    let (party, image) = (Party::new(), image());
+/// Returns the verdict under one signer and `rules`, on provenance from `source` and on `more`
+/// statements.
+fn verdict_under(rules: &str, source: Value, more: &[(Kind, Value)]) -> &'static str {
+    let party = Party::new();
+    let image = image();
     let statements =
         [(Kind::Provenance, provenance(source))].into_iter().chain(more.iter().cloned());
     let bundles: Vec<_> =
@@ -39,13 +41,14 @@ fn a_policy_with_no_signer_admits_nothing() {
 
 #[test]
 fn a_signer_can_be_limited_to_some_tools() {
-    assert_eq!(under("tools = ['tiny', 'jq']", json!({}), &[]), "admitted");
-    assert_eq!(under("tools = ['jq']", json!({}), &[]), "out-of-scope");
+    assert_eq!(verdict_under("tools = ['tiny', 'jq']", json!({}), &[]), "admitted");
+    assert_eq!(verdict_under("tools = ['jq']", json!({}), &[]), "out-of-scope");
 }
 
 #[test]
 fn a_quorum_counts_parties_not_keys_or_bundles() {
-    let ([old, new, second, third], image) = (std::array::from_fn(|_| Party::new()), image());
+    let [old, new, second, third] = std::array::from_fn(|_| Party::new());
+    let image = image();
     let policy = policy(&format!(
         "require.quorum = 2\n[[signer]]\nname = 'first'\nkeys = [{}, {}]\n{}{}",
         old.key(),
@@ -73,7 +76,9 @@ fn a_quorum_counts_parties_not_keys_or_bundles() {
 
 #[test]
 fn a_signer_out_of_scope_gives_neither_a_vote_nor_evidence() {
-    let (general, narrow, image) = (Party::new(), Party::new(), image());
+    let general = Party::new();
+    let narrow = Party::new();
+    let image = image();
     let signers = format!("{}{}tools = ['jq']\n", general.entry("general"), narrow.entry("narrow"));
     let (kind, predicate) = sbom("1.8.2", "6.9.10");
     let bundles =
@@ -85,7 +90,8 @@ fn a_signer_out_of_scope_gives_neither_a_vote_nor_evidence() {
 
 #[test]
 fn required_attestations_must_be_there_and_an_audit_must_have_passed() {
-    let with = |more: &[_]| under("[require]\nattestations = ['sbom', 'audit']", json!({}), more);
+    let with =
+        |more: &[_]| verdict_under("[require]\nattestations = ['sbom', 'audit']", json!({}), more);
     let sbom = sbom("1.8.2", "6.9.10");
     assert_eq!(with(&[sbom.clone(), audit(json!([]))]), "admitted");
     assert_eq!(with(&[audit(json!([]))]), "missing-attestation");
@@ -96,7 +102,11 @@ fn required_attestations_must_be_there_and_an_audit_must_have_passed() {
 #[test]
 fn the_source_repository_must_be_stated_and_match() {
     let from = |source| {
-        under("[require]\nsource-repository = 'https://example.org/team/tools'", source, &[])
+        verdict_under(
+            "[require]\nsource-repository = 'https://example.org/team/tools'",
+            source,
+            &[],
+        )
     };
     assert_eq!(from(json!({ "repository": "git@example.org:team/tools.git" })), "admitted");
     assert_eq!(
@@ -108,7 +118,7 @@ fn the_source_repository_must_be_stated_and_match() {
 
 #[test]
 fn the_tree_must_be_known_to_be_clean() {
-    let from = |source| under("[require]\nclean-tree = true", source, &[]);
+    let from = |source| verdict_under("[require]\nclean-tree = true", source, &[]);
     assert_eq!(from(json!({ "dirty": false })), "admitted");
     assert_eq!(from(json!({ "dirty": true })), "dirty-tree");
     assert_eq!(from(json!({})), "dirty-tree");
@@ -116,7 +126,8 @@ fn the_tree_must_be_known_to_be_clean() {
 
 #[test]
 fn an_installed_builder_must_itself_be_clean_and_from_an_allowed_repository() {
-    let (party, image) = (Party::new(), image());
+    let party = Party::new();
+    let image = image();
     let rules =
         "require = { clean-tree = true, source-repository = 'https://example.org/tools' }\n";
     let with_builder = |version: Value| {
@@ -142,7 +153,9 @@ fn an_installed_builder_must_itself_be_clean_and_from_an_allowed_repository() {
 
 #[test]
 fn a_dirty_build_loses_its_vote_and_vetoes_nothing() {
-    let (clean, dirty, image) = (Party::new(), Party::new(), image());
+    let clean = Party::new();
+    let dirty = Party::new();
+    let image = image();
     let vote = |party: &Party, dirty| {
         party.attests(&image, Kind::Provenance, provenance(json!({ "dirty": dirty })))
     };
@@ -157,7 +170,8 @@ fn a_dirty_build_loses_its_vote_and_vetoes_nothing() {
 
 #[test]
 fn rules_cannot_be_met_piecemeal_by_different_builds() {
-    let (party, image) = (Party::new(), image());
+    let party = Party::new();
+    let image = image();
     let built = |repository, dirty| {
         party.attests(
             &image,
@@ -178,20 +192,22 @@ fn rules_cannot_be_met_piecemeal_by_different_builds() {
 /// Timestamps that do verify need a log, so the builder's keyless tests have those cases.
 #[test]
 fn a_maximum_age_needs_a_verified_timestamp() {
-    assert_eq!(under("[require]\nmax-age = '90d'", json!({}), &[]), "no-timestamp");
+    assert_eq!(verdict_under("[require]\nmax-age = '90d'", json!({}), &[]), "no-timestamp");
 }
 
 #[test]
 fn a_measurement_can_be_revoked() {
     let revoking =
-        |digest| under(&format!("[revoked]\nmeasurements = ['{digest}']"), json!({}), &[]);
+        |digest| verdict_under(&format!("[revoked]\nmeasurements = ['{digest}']"), json!({}), &[]);
     assert_eq!(revoking(Digest::of("another image")), "admitted");
     assert_eq!(revoking(Digest::of(image())), "revoked-image");
 }
 
 #[test]
 fn a_revoked_key_stops_counting_and_its_successor_goes_on() {
-    let (old, new, image) = (Party::new(), Party::new(), image());
+    let old = Party::new();
+    let new = Party::new();
+    let image = image();
     for revoked in [old.key(), format!("'{}'", old.fingerprint())] {
         let keys = format!("{}, {}", old.key(), new.key());
         let policy =
@@ -204,7 +220,11 @@ fn a_revoked_key_stops_counting_and_its_successor_goes_on() {
 #[test]
 fn a_revoked_component_is_found_in_any_sbom_at_any_depth() {
     let with = |more: &[_]| {
-        under("[revoked]\ncomponents = ['jq < 1.8.1', 'oniguruma = 6.9.9']", json!({}), more)
+        verdict_under(
+            "[revoked]\ncomponents = ['jq < 1.8.1', 'oniguruma = 6.9.9']",
+            json!({}),
+            more,
+        )
     };
     assert_eq!(with(&[sbom("1.8.1", "6.9.10")]), "admitted");
     assert_eq!(with(&[sbom("1.8.0", "6.9.10")]), "revoked-component");
@@ -223,13 +243,18 @@ fn a_minimum_covers_the_version_and_then_the_revision() {
         ("tiny = { version = '1.8.2', revision = 3 }", "below-minimum"),
         ("tiny = { version = '1.10' }", "below-minimum"),
     ] {
-        assert_eq!(under(&format!("[minimum]\n{minimum}"), json!({}), &[]), expected, "{minimum}");
+        assert_eq!(
+            verdict_under(&format!("[minimum]\n{minimum}"), json!({}), &[]),
+            expected,
+            "{minimum}"
+        );
     }
 }
 
 #[test]
 fn an_assessment_reports_every_rule_not_only_the_first_to_fail() {
-    let (party, image) = (Party::new(), image());
+    let party = Party::new();
+    let image = image();
     let rules = "require.clean-tree = true\nminimum.tiny.version = '2'\n";
     let policy = policy(&format!("{rules}{}", party.entry("a")));
     let checks =
@@ -249,7 +274,9 @@ fn an_assessment_reports_every_rule_not_only_the_first_to_fail() {
 
 #[test]
 fn one_party_of_a_quorum_cannot_speak_alone_for_the_sbom_or_the_audit() {
-    let (honest, corrupt, image) = (Party::new(), Party::new(), image());
+    let honest = Party::new();
+    let corrupt = Party::new();
+    let image = image();
     let attest = |party: &Party, (kind, predicate)| party.attests(&image, kind, predicate);
     let mut bundles = vec![
         honest.vouches(&image),
@@ -278,7 +305,8 @@ fn one_party_of_a_quorum_cannot_speak_alone_for_the_sbom_or_the_audit() {
 
 #[test]
 fn an_approved_recipe_does_not_excuse_an_unapproved_builder() {
-    let (party, image) = (Party::new(), image());
+    let party = Party::new();
+    let image = image();
     let mut built = provenance(json!({ "repository": "https://example.org/fork" }));
     built["buildDefinition"]["externalParameters"]["recipeSource"] =
         json!({ "repository": "https://example.org/recipes" });

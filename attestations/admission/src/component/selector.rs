@@ -9,29 +9,21 @@ use super::debian;
 /// These purl types name C libraries and programs, whose names do not depend on the type.
 pub(super) const NATIVE_PURL_TYPES: [&str; 4] = ["generic", "github", "gitlab", "conan"];
 
-/// Its names are in lower case.
+/// The packages that a range is about. Every name in it is in lower case.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Subject {
+pub(super) enum PackageSelector {
     /// Any package that goes by this name.
     Name(String),
     /// A C library or a program, and not a crate of the same name.
-    Native {
-        name: String,
-        debian_release: Option<String>,
-    },
+    Native { name: String, debian_release: Option<String> },
     /// A package in a language's registry, or in another distribution.
-    Registry {
-        purl_type: String,
-        name: String,
-    },
-    Cpe {
-        vendor: String,
-        product: String,
-    },
+    Registry { purl_type: String, name: String },
+    /// The product that a CPE names. The vendor may be `*`.
+    Cpe { vendor: String, product: String },
 }
 
-impl Subject {
-    /// Also returns the version that a purl or a CPE holds, if any.
+impl PackageSelector {
+    /// Reads a name, a purl or a CPE. It also returns the version that a purl or a CPE holds.
     pub(super) fn parse(text: &str) -> Option<(Self, Option<String>)> {
         if !text.chars().all(|c| c.is_ascii_graphic()) {
             return None;
@@ -57,7 +49,7 @@ impl Subject {
         Self::Native { name: purl.name().to_lowercase(), debian_release: release.map(String::from) }
     }
 
-    /// The name alone.
+    /// Returns the name alone, without any type, release or vendor.
     pub(super) fn name(&self) -> &str {
         match self {
             Self::Name(name) | Self::Native { name, .. } | Self::Registry { name, .. } => name,
@@ -66,7 +58,7 @@ impl Subject {
     }
 }
 
-/// A purl's namespace and name, spelled as its registry compares them.
+/// Returns a purl's namespace and name, spelled as its registry compares them.
 pub(super) fn registry_name(purl: &PackageUrl<'_>) -> String {
     let namespace = purl.namespace().map(|name| format!("{name}/")).unwrap_or_default();
     normalised(purl.ty(), &(namespace + purl.name()))

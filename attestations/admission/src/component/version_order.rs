@@ -8,7 +8,7 @@ use regex::Regex;
 use super::debian;
 use crate::Version;
 
-/// An epoch, a numbered revision, or the suffix of a stable release's update.
+/// Matches an epoch, a numbered revision, or the suffix of a stable release's update.
 static DEBIAN_FORM: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new("^[0-9]+:|-[0-9][^-]*$|deb[0-9]+u[0-9]").expect("the pattern is valid")
 });
@@ -19,45 +19,52 @@ const DASH_IS_UNCLEAR: &str =
 
 /// How a package's versions are ordered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Order {
-    /// As [`Version`] orders them, whatever the bound looks like.
+pub(super) enum VersionOrder {
+    /// They are ordered as [`Version`] orders them, whatever the bound looks like.
     Plain,
-    /// A release as upstream made it, which a Debian advisory may describe too.
+    /// They are releases as upstream made them, which a Debian advisory may describe too.
     Upstream,
+    /// They are ordered as dpkg orders them, or by their upstream release if the bound is one.
     Debian,
+    /// They follow semantic versioning.
     Semver,
+    /// They follow Python's PEP 440.
     Pep440,
 }
 
 /// Where a version stands in relation to a bound.
 pub(super) enum Position {
+    /// The version compares with the bound in this way.
     Known(Ordering),
     /// The bound can be read in several ways, each with its result. The text says why.
-    Readings(Vec<Ordering>, &'static str),
+    Ambiguous(Vec<Ordering>, &'static str),
     /// The bound is a Debian revision of this very release, which has none of Debian's patches.
     Unpatched,
     /// The bound is a whole series, such as `1.6.x`, and the version is one of it.
     InSeries,
+    /// The two cannot be compared, for this reason.
     Unknown(&'static str),
 }
 
+/// Returns whether `bound` has the form of a Debian version, and not only of an upstream release.
 pub(super) fn is_debian_version(bound: &str) -> bool {
     DEBIAN_FORM.is_match(bound)
 }
 
-impl Order {
+impl VersionOrder {
     pub(super) const ALL: [Self; 5] =
         [Self::Plain, Self::Upstream, Self::Debian, Self::Semver, Self::Pep440];
 
+    /// Compares `version` with `bound` in this order.
     pub(super) fn position(self, version: &str, bound: &str) -> Position {
         match self {
-            Self::Plain => plain(version, bound),
-            Self::Upstream => upstream(version, bound),
-            Self::Debian if is_debian_version(bound) => whole_debian(version, bound),
+            Self::Plain => compare_plain(version, bound),
+            Self::Upstream => compare_upstream(version, bound),
+            Self::Debian if is_debian_version(bound) => compare_debian(version, bound),
             Self::Debian => {
-                plain(&debian::upstream_version(version), &debian::without_marks(bound))
+                compare_plain(&debian::upstream_version(version), &debian::without_marks(bound))
             }
-            Self::Semver => match (semver(version), semver(bound)) {
+            Self::Semver => match (parse_semver(version), parse_semver(bound)) {
                 (Some(version), Some(bound)) => Position::Known(version.cmp_precedence(&bound)),
                 _ => Position::Unknown("its versions follow semver, and one of the two does not"),
             },
@@ -69,11 +76,12 @@ impl Order {
     }
 }
 
-fn plain(version: &str, bound: &str) -> Position {
+/// Compares the two as [`Version`]s. The bound may also be a series, such as `1.6.x`.
+fn compare_plain(version: &str, bound: &str) -> Position {
     if let Some(series) = series_of(bound) {
         let numbers = version.split(|c: char| !c.is_ascii_digit());
         let start: Vec<_> = numbers.take(series.split('.').count()).collect();
-        return match plain(&start.join("."), series) {
+        return match compare_plain(&start.join("."), series) {
             Position::Known(Ordering::Equal) => Position::InSeries,
             position => position,
         };
@@ -85,30 +93,34 @@ fn plain(version: &str, bound: &str) -> Position {
     }
 }
 
-/// Advisories write `1.6.x` for every release that starts with `1.6`.
+/// Returns `1.6` for `1.6.x`, which advisories write for every release that starts with `1.6`.
 fn series_of(bound: &str) -> Option<&str> {
     let (series, rest) = bound.split_at(bound.find(".x").or(bound.find(".X"))?);
     let is_numbers = series.chars().all(|c| c.is_ascii_digit() || c == '.');
     (is_numbers && rest.chars().all(|c| ".xX".contains(c))).then_some(series)
 }
 
-fn upstream(version: &str, bound: &str) -> Position {
+/// Compares an upstream release with a bound that is either a release or a Debian version.
+fn compare_upstream(version: &str, bound: &str) -> Position {
     let release = debian::without_marks(version);
     // A project whose own versions hold a dash, such as 7.1.1-47, is not speaking of Debian.
-    let is_own_form = version.contains('-') && !is_surely_debians(bound);
+    let is_own_form = version.contains('-') && !is_certainly_debian(bound);
     if is_own_form || !is_debian_version(bound) {
-        return plain(&release, &debian::without_marks(bound));
+        return compare_plain(&release, &debian::without_marks(bound));
     }
-    match plain(&release, &debian::upstream_version(bound)) {
+    match compare_plain(&release, &debian::upstream_version(bound)) {
         Position::Known(Ordering::Equal) => Position::Unpatched,
-        Position::Known(as_debians) if let Some(as_upstreams) = with_own_dash(&release, bound) => {
-            Position::Readings(vec![as_debians, as_upstreams], DASH_IS_UNCLEAR)
+        Position::Known(as_debian)
+            if let Some(as_upstream) = compare_with_upstream_dash(&release, bound) =>
+        {
+            Position::Ambiguous(vec![as_debian, as_upstream], DASH_IS_UNCLEAR)
         }
         position => position,
     }
 }
 
-fn whole_debian(version: &str, bound: &str) -> Position {
+/// Compares two whole Debian versions, under each reading of the bound.
+fn compare_debian(version: &str, bound: &str) -> Position {
     // A rebuild has the source, and so the flaws, of the version that it rebuilds.
     let names_a_rebuild = debian::without_rebuild(bound) != bound;
     let version = if names_a_rebuild { version } else { debian::without_rebuild(version) };
@@ -121,31 +133,35 @@ fn whole_debian(version: &str, bound: &str) -> Position {
     let with_its_epoch =
         debversion::Version { epoch: bound.epoch.or(version.epoch), ..bound.clone() };
     let mut readings = vec![version.cmp(&bound), version.cmp(&with_its_epoch)];
-    let as_upstreams =
-        with_own_dash(&debian::upstream_version(&version.to_string()), &bound.to_string());
+    let as_upstream = compare_with_upstream_dash(
+        &debian::upstream_version(&version.to_string()),
+        &bound.to_string(),
+    );
     let has_doubtful_epoch = readings[0] != readings[1];
-    readings.extend(as_upstreams);
-    Position::Readings(
+    readings.extend(as_upstream);
+    Position::Ambiguous(
         readings,
         if has_doubtful_epoch { EPOCH_IS_MISSING } else { DASH_IS_UNCLEAR },
     )
 }
 
+/// Compares `release` with `bound` on the reading that the bound's dash is upstream's own.
+///
 /// Some projects end their own versions as Debian does: ncurses has `6.5-20250329`, which Debian
-/// spells `6.5+20250329`. If `release` goes on where the bound has its dash, the bound may be such
-/// a version, and this is then the result.
-fn with_own_dash(release: &str, bound: &str) -> Option<Ordering> {
-    let start = bound.rsplit_once('-').filter(|_| !is_surely_debians(bound))?.0;
+/// spells `6.5+20250329`. That reading is possible only if `release` goes on where the bound has
+/// its dash, and otherwise this returns `None`.
+fn compare_with_upstream_dash(release: &str, bound: &str) -> Option<Ordering> {
+    let start = bound.rsplit_once('-').filter(|_| !is_certainly_debian(bound))?.0;
     release.strip_prefix(start).filter(|rest| rest.starts_with(['.', '+', '-']))?;
     Some(release.parse::<Version>().ok()?.cmp(&bound.parse().ok()?))
 }
 
-fn is_surely_debians(bound: &str) -> bool {
+fn is_certainly_debian(bound: &str) -> bool {
     [":", "deb", "dfsg", "really"].iter().any(|mark| bound.contains(mark))
 }
 
-/// Advisories write `0.2` for `0.2.0`.
-fn semver(text: &str) -> Option<semver::Version> {
+/// Reads a semantic version, and pads a short one, since advisories write `0.2` for `0.2.0`.
+fn parse_semver(text: &str) -> Option<semver::Version> {
     let (numbers, rest) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
     let padding = ".0".repeat(2_usize.saturating_sub(numbers.matches('.').count()));
     format!("{numbers}{padding}{rest}").parse().ok()

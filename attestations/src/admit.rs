@@ -19,7 +19,7 @@ use crate::{BundleFault, Candidate, Manifest, Policy, Refusal};
 pub struct VerifiedImage {
     image: current::VerifiedImage,
     manifest: Manifest,
-    /// These are copied only if somebody asks, since an SBOM is large.
+    /// The views of the statements. They are made on first use, since an SBOM is large.
     attestations: OnceLock<Vec<Attestation>>,
 }
 
@@ -100,6 +100,7 @@ pub enum Rule {
     Minimum,
 }
 
+/// Each rule of the first release, with its successor.
 const RULES: [(Rule, current::Rule); 12] = [
     (Rule::RevocationList, current::Rule::RevocationList),
     (Rule::Signature, current::Rule::Signature),
@@ -211,7 +212,8 @@ impl AsRef<current::VerifiedImage> for VerifiedImage {
 }
 
 impl Attestation {
-    /// A statement of a later kind is reported as the first release would have reported it.
+    /// Makes the view of an attestation. A statement of a later kind is reported as the first
+    /// release would have reported it.
     fn view_of(attestation: current::Attestation) -> Result<Self, BundleFault> {
         let current::Attestation { signer, credential, timestamp, statement, predicate, .. } =
             attestation;

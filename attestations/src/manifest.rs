@@ -99,7 +99,8 @@ impl Manifest {
     }
 }
 
-/// Goes through JSON, so that any field or variant which is added later fails here by itself.
+/// Makes the view of a manifest. It goes through JSON, so that any field or variant which is added
+/// later fails here by itself.
 fn describe(manifest: &impl Serialize) -> Result<Manifest, String> {
     serde_json::to_value(manifest).and_then(Manifest::deserialize).map_err(|error| {
         let cause = excerpt(error.to_string());

@@ -1,4 +1,4 @@
-//! The reasons to refuse an image. Each takes its message, its code and its hint from its successor.
+//! The reasons to refuse an image. Each takes its message, code and hint from its successor.
 
 use ampoule_admission as current;
 use ampoule_admission::archive::ArchiveFault;

@@ -102,7 +102,7 @@ impl Kind {
         current::Kind::from(self).predicate_type()
     }
 
-    /// Returns `None` for a kind that was added later.
+    /// Returns the view of `kind`, or `None` for a kind that was added after the first release.
     pub(crate) fn view_of(kind: current::Kind) -> Option<Self> {
         Self::ALL.into_iter().find(|&view| current::Kind::from(view) == kind)
     }
@@ -140,7 +140,8 @@ impl Predicate {
         }
     }
 
-    /// Returns `None` for a kind that was added later.
+    /// Returns the view of `predicate`, or `None` for a kind that was added after the first
+    /// release.
     pub(crate) fn view_of(predicate: current::Predicate) -> Option<Self> {
         match predicate {
             current::Predicate::Provenance(provenance) => Some(Self::Provenance(provenance)),

@@ -77,7 +77,8 @@ impl RevocationList {
         Self::whole_of(current::RevocationList::from_statement(&statement.clone().into())?)
     }
 
-    /// For a caller that may sign the list again, and so must not lose an entry.
+    /// Makes the view of `list`, and fails if that would lose an entry. It is for a caller that may
+    /// sign the list again.
     pub(crate) fn whole_of(list: current::RevocationList) -> Result<Self, String> {
         let view = Self::part_of(list.clone());
         if current::RevocationList::from(view.clone()) != list {
@@ -86,7 +87,8 @@ impl RevocationList {
         Ok(view)
     }
 
-    /// For a caller that only looks at a list. The entries that are left out are still enforced.
+    /// Makes the view of `list` without the entries that it cannot hold, which are still enforced.
+    /// It is for a caller that only looks at the list.
     pub(crate) fn part_of(list: current::RevocationList) -> Self {
         let revoked = Revoked::part_of(list.revoked);
         Self { serial: list.serial, issued: list.issued, expires: list.expires, revoked }

@@ -20,7 +20,10 @@ fn the_first_formats_image_bundles_policy_and_list_are_accepted() {
     assert_eq!(image.manifest().tool.to_string(), "tiny 1.8.2 (revision 2)");
     assert_eq!(image.signers().len(), 2);
     for kind in Kind::ALL {
-        assert!(image.attestations().iter().any(|it| it.predicate.kind() == kind), "{kind}");
+        assert!(
+            image.attestations().iter().any(|attestation| attestation.predicate.kind() == kind),
+            "{kind}"
+        );
     }
     assert_eq!(policy.revocation_list().unwrap().unwrap().serial, 1);
 }

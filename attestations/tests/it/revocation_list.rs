@@ -11,7 +11,8 @@ use serde_json::json;
 
 #[test]
 fn only_a_list_that_revokes_an_identity_needs_the_second_version() {
-    let (security, folder) = (Party::new(), tempfile::tempdir().unwrap());
+    let security = Party::new();
+    let folder = tempfile::tempdir().unwrap();
     let text = format!("format = 1\nrevocation-list.signer = 'a'\n{}", security.entry("a"));
     let policy = Policy::parse(&TomlFile { path: "policy.toml".into(), text }).unwrap();
     let policy = policy.with_list_store(ListStore(folder.path().into()));
@@ -39,8 +40,8 @@ fn only_a_list_that_revokes_an_identity_needs_the_second_version() {
     // A program that knows only the first version would drop the identity when it renews the list.
     assert!(matches!(policy.read_revocation_list(&bundle), Err(ListFault::Invalid(_))));
     let next = security.0.sign(&statement(6, json!({}))).unwrap();
-    let Ok(Update::Installed(_, pardoned)) = policy.install_revocation_list(&next) else {
+    let Ok(Update::Installed(_, no_longer_revoked)) = policy.install_revocation_list(&next) else {
         panic!()
     };
-    assert_eq!(pardoned, ["a (issuer https://example.org)"]);
+    assert_eq!(no_longer_revoked, ["a (issuer https://example.org)"]);
 }

@@ -34,9 +34,9 @@ pub struct Request {
     pub memory: Option<Size>,
     /// A lower limit than the image's on stdout, stderr and files together.
     pub max_output: Option<Size>,
-    /// Ends the call from another thread.
+    /// The handle with which another thread can end the call.
     pub cancellation: Cancellation,
-    /// Collects the call's facts, for a log.
+    /// The record that collects the call's facts, for a log.
     pub record: Record,
 }
 
@@ -49,7 +49,8 @@ pub struct Call<'a>(engine::Call<'a>);
 pub struct Outcome {
     /// How the tool ended.
     pub ending: Ending,
-    /// Whether the tool exited by itself, left no process running, and had all its output delivered.
+    /// Whether the tool exited by itself, left no process running, and had all its output
+    /// delivered.
     pub complete: bool,
     /// How many bytes of stdout were delivered.
     pub stdout_bytes: u64,

@@ -125,7 +125,7 @@ impl From<engine::RunError> for RunError {
             Current::Lost(cause) => Self::Lost(cause.to_string()),
             Current::Protocol(cause) => Self::Protocol(cause.to_string()),
             Current::Guest { message } => Self::Guest(excerpt(message)),
-            // With no source, as in the first release, so that a printed chain repeats nothing.
+            // The source is dropped, as in the first release, so a printed chain repeats nothing.
             Current::Io(error) if error.get_ref().is_some() => {
                 Self::Io(io::Error::new(error.kind(), error.to_string()))
             }

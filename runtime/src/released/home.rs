@@ -12,7 +12,7 @@ use ampoule_store::{ImageRef, Selector, StoreError, StoredImage};
 use super::error::AdmitError;
 use super::record::Record;
 
-/// `AMPOULE_HOME`, which holds what a host cannot make again.
+/// The folder `AMPOULE_HOME`, which holds what a host cannot make again.
 #[derive(Debug, Clone)]
 pub struct Home(pub(super) ampoule_store::Home);
 

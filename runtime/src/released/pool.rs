@@ -22,7 +22,7 @@ pub struct PoolOptions {
     pub preferences: Preferences,
     /// How many unused sandboxes to keep for each image.
     pub ready_per_image: usize,
-    /// How many images have sandboxes ready. The least recently called loses its own first.
+    /// How many images have sandboxes ready. The least recently called image loses them first.
     pub images: usize,
     /// How many calls run at once.
     pub concurrency: NonZero<usize>,

@@ -26,6 +26,8 @@ pub struct Options {
     now_refused: bool,
 }
 
+/// Prints the logged calls. The exit status says whether a call's image is now refused, or else
+/// whether a line could not be read.
 pub fn run(host: &Host, mut options: Options) -> Result<u8> {
     let policy = options.now_refused.then(|| host.policy()).transpose()?;
     if options.logs.is_empty() {

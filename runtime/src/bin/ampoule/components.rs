@@ -16,9 +16,12 @@ use crate::printer;
 /// The version of the JSON that `list` prints, with or without `--component`.
 pub const LIST_FORMAT: u32 = 1;
 
-/// Fails if some image could not be searched, since the answer is then incomplete.
+/// Prints the stored images that hold a component in `ranges`. The exit status is a failure if some
+/// image could not be searched, since the answer is then incomplete.
 pub fn list(host: &Host, ranges: &[ComponentRange], as_json: bool) -> Result<u8> {
-    let (mut images, mut inventories, mut unsearched) = (Vec::new(), Vec::new(), Vec::new());
+    let mut images = Vec::new();
+    let mut inventories = Vec::new();
+    let mut unsearched = Vec::new();
     for StoredInventory { image, inventory, .. } in host.home.inventories(&host.policy()?)? {
         let problem = match inventory {
             Ok(inventory) => {
@@ -66,7 +69,8 @@ pub fn list(host: &Host, ranges: &[ComponentRange], as_json: bool) -> Result<u8>
     Ok(if unsearched.is_empty() { 0 } else { FAILED })
 }
 
-/// A mistyped bound is often still a version, so this lets the reader check the answer.
+/// Returns the end of a message that lists the versions which are stored of the named packages. A
+/// mistyped bound is often still a version, so this lets the reader check the answer.
 fn other_versions(inventories: &[Inventory], ranges: &[ComponentRange]) -> String {
     let packages = inventories.iter().flat_map(Inventory::packages);
     let named = packages.filter(|package| ranges.iter().any(|range| range.names(package)));
@@ -78,6 +82,7 @@ fn other_versions(inventories: &[Inventory], ranges: &[ComponentRange]) -> Strin
     }
 }
 
+/// Returns the packages that any of `ranges` covers or may cover, each once.
 fn findings<'a>(inventory: &'a Inventory, ranges: &[ComponentRange]) -> Vec<Finding<'a>> {
     let mut findings: Vec<_> = ranges.iter().flat_map(|range| inventory.findings(range)).collect();
     // The tool is usually listed twice: as the image, and as a package inside it.
@@ -104,7 +109,9 @@ fn to_text(holders: &[(&StoredImage, Vec<Finding<'_>>)]) -> String {
                 format!("\n  holds {}, which may be in the range: {reason}", finding.package)
             }
         });
-        let (reference, version, revision) = (image.reference(), &image.version, image.revision);
+        let reference = image.reference();
+        let version = &image.version;
+        let revision = image.revision;
         format!("{reference}  {version} (revision {revision}){place}{}", lines.collect::<String>())
     };
     holders.iter().map(describe).collect::<Vec<_>>().join("\n")

@@ -10,9 +10,11 @@ use serde_json::{Value, json};
 use crate::host::{Host, image_parser, refusing_to};
 use crate::printer;
 
+/// The version of the JSON that `diff` prints.
 const FORMAT: u32 = 1;
-/// An update of Python changes hundreds of files. Nothing that widens is ever left out.
-const SHOWN_PER_SECTION: usize = 40;
+/// The most changed files that the text lists, since an update of Python changes hundreds. A change
+/// that widens what the tool may do is never left out.
+const FILES_SHOWN: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -29,7 +31,8 @@ pub struct Options {
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
     let policy = host.policy()?;
-    let (old, new) = (open(host, &options.old, &policy)?, open(host, &options.new, &policy)?);
+    let old = open(host, &options.old, &policy)?;
+    let new = open(host, &options.new, &policy)?;
     let changes = ampoule_store::diff::images(&old, &new)?;
     if !options.json {
         return printer::result(to_text(&old, &new, &changes));
@@ -84,10 +87,9 @@ fn to_text(old: &SignedImage, new: &SignedImage, changes: &[Change]) -> String {
     lines.extend(
         widening.iter().map(|change| format!("  {}: {}", change.section.title(), line(change))),
     );
-    for section in others.chunk_by(|a, b| a.section == b.section) {
+    for section in others.chunk_by(|left, right| left.section == right.section) {
         lines.push(format!("\n{}", section[0].section.title()));
-        let most =
-            if section[0].section == Section::Files { SHOWN_PER_SECTION } else { usize::MAX };
+        let most = if section[0].section == Section::Files { FILES_SHOWN } else { usize::MAX };
         lines.extend(section.iter().take(most).map(|change| format!("  {}", line(change))));
         let hidden = section.len().saturating_sub(most);
         lines.extend((hidden > 0).then(|| format!("  and {hidden} more, which --json lists")));
@@ -95,10 +97,12 @@ fn to_text(old: &SignedImage, new: &SignedImage, changes: &[Change]) -> String {
     lines.join("\n")
 }
 
-/// Values are never cut, since the part that was left out could be the one that changed.
+/// Describes one change in a line. Values are never cut, since the part that was left out could be
+/// the one that changed.
 fn line(Change { section, name, old, new, .. }: &Change) -> String {
     let name = excerpt(name);
-    // A file is listed because its digest or mode changed, and the digest itself tells a reader nothing.
+    // A file is listed because its digest or mode changed. The digest itself tells a reader
+    // nothing.
     let shown = |value: &String| match value.split_once(", sha256:") {
         Some((mode_and_size, _digest)) if *section == Section::Files => {
             format!("({mode_and_size})")

@@ -18,6 +18,7 @@ use jiff::Timestamp;
 use crate::host::{Host, image_parser};
 use crate::{failure, printer};
 
+/// How long before the revocation list expires that `doctor` starts to warn.
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
 
 #[derive(clap::Args)]
@@ -34,6 +35,7 @@ enum Health {
     Broken,
 }
 
+/// The rows that `doctor` prints, each with a health, a subject and the details.
 #[derive(Default)]
 struct Findings(Vec<(Health, &'static str, String)>);
 
@@ -133,15 +135,18 @@ fn check_policy(findings: &mut Findings, host: &Host, policy: &HostPolicy) {
     }
 }
 
-/// Returns an admitted image, with a kernel if any has one.
+/// Admits each tool's current image, and returns one of them, with a kernel if any has one.
 fn check_store(findings: &mut Findings, host: &Host, policy: &HostPolicy) -> Option<VerifiedImage> {
     let stored = findings.require("store", host.home.store().list())?;
-    let (mut first, mut admitted) = (None, 0);
+    let mut first = None;
+    let mut admitted = 0;
     for image in stored.into_iter().filter(|image| image.current) {
         match host.admit("boot", &ImageRef::Stored(image.name, Selector::Current), policy) {
             Ok(image) => {
                 admitted += 1;
-                first = first.filter(|it: &VerifiedImage| it.kernel().is_some()).or(Some(image));
+                first = first
+                    .filter(|earlier: &VerifiedImage| earlier.kernel().is_some())
+                    .or(Some(image));
             }
             Err(error) => findings.add(Health::Warning, "store", failure::message(&error)),
         }
@@ -163,7 +168,8 @@ fn check_vmms(
         let subject = backend.name();
         let describe = || {
             let program = Program::open(&backend.locate(architecture)?, pins.clone())?;
-            let (path, digest) = (printable_path(program.path()), program.digest()?);
+            let path = printable_path(program.path());
+            let digest = program.digest()?;
             Ok::<_, RunError>(format!(
                 "{path}: {}\n{digest}",
                 version_in_jail(&program, architecture)?
@@ -213,6 +219,7 @@ fn check_vmms(
     working
 }
 
+/// Checks that `/dev/kvm` opens, which is all that can be tried without a Linux image to boot.
 fn check_kvm_opens(findings: &mut Findings, backends: &[BackendKind]) {
     match open_kvm() {
         Ok(_) => findings.add(
@@ -247,6 +254,7 @@ fn check_without_vm(
     started.is_ok()
 }
 
+/// Starts a WebAssembly image on each back end that can run it.
 fn check_without_kernel(
     findings: &mut Findings,
     host: &Host,
@@ -281,12 +289,13 @@ fn check_snapshots(findings: &mut Findings, host: &Host, policy: &HostPolicy) ->
         findings.add(Health::Good, "snapshots", "the policy forbids them");
         return None;
     }
-    let complain = |error| {
+    let warn = |error| {
         findings.add(Health::Warning, "snapshots", format!("every call boots cold: {error}"))
     };
-    Snapshots::open(&host.home).map_err(complain).ok()
+    Snapshots::open(&host.home).map_err(warn).ok()
 }
 
+/// Starts a Linux image on each of `backends`, and tries emulation if none works under KVM.
 fn check_boot(
     findings: &mut Findings,
     backends: &[BackendKind],
@@ -299,8 +308,9 @@ fn check_boot(
         launcher.try_boot(image)?;
         let booted = format!("{backend} booted {}", image.manifest().tool.name);
         let Some(snapshots) = snapshots else { return Ok(booted) };
-        let launcher =
-            launcher.with_snapshots(snapshots.clone()).on_fallback(|it| printer::warning(it));
+        let launcher = launcher
+            .with_snapshots(snapshots.clone())
+            .on_fallback(|notice| printer::warning(notice));
         let restores = launcher.try_boot(image)? != Boot::Cold;
         Ok::<_, RunError>(
             booted + if restores { ", and restored it" } else { ", but cannot restore it" },

@@ -4,10 +4,11 @@ use ampoule_base::error::{Coded, describe};
 use ampoule_engine::{CallError, RunError};
 use ampoule_store::{AdmitError, PolicyError};
 
-/// Any error that no library has a code for is a mistake in the command line.
-struct Mistake;
+/// The class of any error that no library has a code for. It counts as a mistake in the command
+/// line.
+struct UsageError;
 
-impl Coded for Mistake {
+impl Coded for UsageError {
     fn code(&self) -> &'static str {
         "request"
     }
@@ -21,7 +22,7 @@ pub fn classify(error: &anyhow::Error) -> &dyn Coded {
         error.downcast_ref::<E>().map(|found| found as _)
     }
     let finders = [find::<CallError>, find::<AdmitError>, find::<PolicyError>, find::<RunError>];
-    finders.iter().find_map(|find| find(error)).unwrap_or(&Mistake)
+    finders.iter().find_map(|find| find(error)).unwrap_or(&UsageError)
 }
 
 /// Returns the whole message of `error`, with each cause once.

@@ -15,11 +15,12 @@ pub struct Host {
 }
 
 impl Host {
+    /// Loads the policy that the command line chose.
     pub fn policy(&self) -> Result<HostPolicy, PolicyError> {
         self.home.policy(Some(&self.policy_path))
     }
 
-    /// `verb` completes "refusing to … jq".
+    /// Admits `image` under `policy`. In a refusal, `verb` completes "refusing to … jq".
     pub fn admit(
         &self,
         verb: &str,
@@ -30,6 +31,7 @@ impl Host {
     }
 }
 
+/// Puts "refusing to VERB IMAGE" before a refusal, and leaves any other result as it is.
 pub fn refusing_to<T>(
     verb: &str,
     image: &impl std::fmt::Display,
@@ -41,6 +43,7 @@ pub fn refusing_to<T>(
     }
 }
 
+/// Returns the parser for an argument that names an image, by folder or in the store.
 pub fn image_parser() -> impl TypedValueParser<Value = ImageRef> {
     OsStringValueParser::new().try_map(|text| ImageRef::from_os_str(&text))
 }

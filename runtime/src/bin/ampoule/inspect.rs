@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use crate::host::{Host, image_parser};
 use crate::printer;
 
+/// The version of the JSON that `inspect` prints.
 const FORMAT: u32 = 1;
 const FILES_SHOWN: usize = 6;
 
@@ -28,12 +29,13 @@ pub struct Options {
     json: bool,
 }
 
+/// What `inspect` shows of an image. It has the first statement of each kind.
 struct ImageSummary<'a> {
     image: &'a VerifiedImage,
     provenance: Option<&'a Provenance>,
     sbom: Option<&'a Sbom>,
     audit: Option<&'a Audit>,
-    /// Executables first. `None` if the initrd is not a cpio archive.
+    /// The initrd's regular files, executables first. It is `None` if that is not a cpio archive.
     files: Option<Vec<AuditedFile>>,
     kernel_options: usize,
 }
@@ -50,9 +52,10 @@ pub fn run(host: &Host, options: &Options) -> Result<()> {
 
 impl<'a> ImageSummary<'a> {
     fn of(image: &'a VerifiedImage) -> Result<Self> {
-        let config = image.kernel_config().map(|it| it.to_vec()).transpose()?.unwrap_or_default();
+        let config =
+            image.kernel_config().map(|member| member.to_vec()).transpose()?.unwrap_or_default();
         let kernel_options =
-            String::from_utf8_lossy(&config).lines().filter(|it| it.ends_with("=y")).count();
+            String::from_utf8_lossy(&config).lines().filter(|line| line.ends_with("=y")).count();
         let files =
             initrd::entries(&image.initrd().to_vec()?).ok().map(|entries| initrd::files(&entries));
         let mut summary =
@@ -69,13 +72,13 @@ impl<'a> ImageSummary<'a> {
     }
 
     fn to_json(&self) -> Value {
-        let attestations = self.image.attestations().iter().map(|it| {
+        let attestations = self.image.attestations().iter().map(|attestation| {
             json!({
-                "kind": it.predicate.kind(),
-                "signer": it.signer,
-                "credential": it.credential,
-                "timestamp": it.timestamp,
-                "predicate": it.statement.predicate,
+                "kind": attestation.predicate.kind(),
+                "signer": attestation.signer,
+                "credential": attestation.credential,
+                "timestamp": attestation.timestamp,
+                "predicate": attestation.statement.predicate,
             })
         });
         json!({
@@ -119,9 +122,9 @@ impl<'a> ImageSummary<'a> {
         ]);
         rows.extend(shares.then(|| ("shares", "a call may share host folders, read-only".into())));
         rows.extend(
-            manifest.tool.warm_up.iter().map(|it| ("warm-up", printable(it.args.join(" ")))),
+            manifest.tool.warm_up.iter().map(|call| ("warm-up", printable(call.args.join(" ")))),
         );
-        rows.extend(manifest.tool.usage.iter().map(|it| ("usage", printable(&it.args))));
+        rows.extend(manifest.tool.usage.iter().map(|usage| ("usage", printable(&usage.args))));
         let rows: Vec<_> = rows.into_iter().map(|(label, text)| [label.into(), text]).collect();
         format!(
             "{}: {}\n\n{}",
@@ -131,32 +134,34 @@ impl<'a> ImageSummary<'a> {
         )
     }
 
+    /// Describes each credential that signed, with its party and the kinds of statement.
     fn signers(&self) -> String {
         let all = self.image.attestations();
-        let lines = all.iter().map(|one| {
-            let same = all.iter().filter(|other| other.credential == one.credential);
+        let lines = all.iter().map(|attestation| {
+            let same = all.iter().filter(|other| other.credential == attestation.credential);
             let kinds: BTreeSet<_> = same.map(|other| other.predicate.kind()).collect();
-            format!("{} ({})\n{}", one.signer, list(kinds), one.credential)
+            format!("{} ({})\n{}", attestation.signer, list(kinds), attestation.credential)
         });
         lines.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
     }
 }
 
+/// Returns the table's rows on how the image was built.
 fn build_rows(provenance: &Provenance) -> [(&'static str, String); 4] {
     let definition = &provenance.build_definition;
-    let note = |resource: &Resource, key| {
+    let annotation = |resource: &Resource, key| {
         printable(resource.annotations.get(key).and_then(Value::as_str).unwrap_or(""))
     };
     let with_role = |roles: &'static [&str]| {
         definition
             .resolved_dependencies
             .iter()
-            .filter(move |it| roles.contains(&&*note(it, "role")))
+            .filter(move |input| roles.contains(&&*annotation(input, "role")))
     };
     let sources = with_role(&["source", "patch", "prebuilt"]).map(|source| {
         let digest = source.sha256().as_ref().map(Digest::to_string).unwrap_or_default();
-        let origin = if note(source, "role") == "prebuilt" { " (prebuilt)" } else { "" };
-        format!("{} {}{origin} {digest}", printable(&source.name), note(source, "version"))
+        let origin = if annotation(source, "role") == "prebuilt" { " (prebuilt)" } else { "" };
+        format!("{} {}{origin} {digest}", printable(&source.name), annotation(source, "version"))
     });
     let flags = definition
         .internal_parameters
@@ -185,7 +190,9 @@ fn checkout(Checkout { repository, commit, dirty }: &Checkout) -> String {
 
 fn components(sbom: &Sbom) -> String {
     let all = sbom.all_components().into_iter().skip(sbom.metadata.component.iter().len());
-    printable(list(all.map(|it| format!("{}@{}", it.name, it.version.as_deref().unwrap_or("?")))))
+    printable(list(all.map(|component| {
+        format!("{}@{}", component.name, component.version.as_deref().unwrap_or("?"))
+    })))
 }
 
 fn audit_summary(audit: &Audit) -> String {

@@ -90,7 +90,7 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments,
         Err(error) => {
             let _ = error.print();
-            // Not clap's 2, which a caller would take for the tool's own status.
+            // A caller would take clap's own status, 2, for the tool's.
             return ExitCode::from(if error.use_stderr() { FAILED } else { 0 });
         }
     };
@@ -100,6 +100,7 @@ fn main() -> ExitCode {
     }))
 }
 
+/// Runs the subcommand, and returns the exit status.
 fn dispatch(Arguments { policy, verbose, command }: Arguments) -> Result<u8> {
     ampoule_base::logging::start(verbose)?;
     let home = Home::from_environment()?;

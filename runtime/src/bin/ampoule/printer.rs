@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 const WIDTH: usize = 100;
 
+/// Prints a line to stdout. It is no error if the reader has closed the pipe.
 pub fn result(text: impl Display) -> Result<()> {
     match writeln!(io::stdout(), "{text}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -19,8 +20,9 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
     result(serde_json::to_string_pretty(value)?)
 }
 
+/// Prints a line to stderr.
 pub fn note(text: impl Display) {
-    // With no stderr there is nowhere left to complain.
+    // With no stderr there is nowhere left to report the failure.
     let _ = writeln!(io::stderr(), "{text}");
 }
 

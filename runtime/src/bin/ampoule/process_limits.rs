@@ -1,15 +1,17 @@
-//! Fits the process for a long life with many callers.
+//! Tunes the process for a server, which runs for long and has many callers.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The usual 1,024 would not cover the connections, the sandboxes and the queue's files.
+/// Raises the limit on open files to its maximum. The usual 1,024 would not cover the connections,
+/// the sandboxes and the queue's files.
 pub fn allow_many_descriptors() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
-/// Left alone, glibc raises this threshold to the largest buffer ever freed, such as a snapshot, and
-/// each thread's arena then keeps twice that.
+/// Makes glibc give large freed buffers back to the kernel, by fixing its mmap threshold. Left
+/// alone, glibc raises the threshold to the largest buffer ever freed, such as a snapshot, and each
+/// thread's arena then keeps twice that.
 pub fn return_large_buffers() {
     #[cfg(target_env = "gnu")]
     #[allow(unsafe_code)]

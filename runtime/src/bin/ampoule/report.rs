@@ -14,8 +14,10 @@ use serde_json::{Value, json};
 
 use crate::failure;
 
+/// The version of the report's JSON.
 const FORMAT: u32 = 1;
 
+/// The facts that are collected during a call, so that they can be reported even if it fails.
 #[derive(Default)]
 pub struct Report {
     image: Value,
@@ -24,6 +26,7 @@ pub struct Report {
 }
 
 impl Report {
+    /// Notes the image that was admitted, and the policy that admitted it.
     pub fn admitted(&mut self, image: &VerifiedImage, policy: &HostPolicy) {
         let tool = &image.manifest().tool;
         self.policy = json!(policy.digest());
@@ -36,10 +39,12 @@ impl Report {
         });
     }
 
+    /// Returns the tool's name, which is empty if no image was admitted.
     pub fn tool_name(&self) -> &str {
         self.image["name"].as_str().unwrap_or_default()
     }
 
+    /// Returns the report's JSON for a call that ended with `result`.
     pub fn finish(self, result: &Result<Outcome>) -> Value {
         let mut report = match result {
             Ok(outcome) => json!({
@@ -53,7 +58,7 @@ impl Report {
                 "limits": outcome.limits,
                 "stdout_bytes": outcome.stdout_bytes,
                 "stderr_bytes": outcome.stderr_bytes,
-                "output_files": outcome.output_files.iter().map(|it| it.to_string_lossy()).collect::<Value>(),
+                "output_files": outcome.output_files.iter().map(|path| path.to_string_lossy()).collect::<Value>(),
                 "discarded_files": outcome.discarded_files,
                 "boot_ms": outcome.boot_time.as_millis(),
                 "call_ms": outcome.call_time.as_millis(),
@@ -72,7 +77,7 @@ impl Report {
     }
 }
 
-/// Opened before the call, so that a bad path costs no work.
+/// The file that a report goes to. It is opened before the call, so that a bad path costs no work.
 pub struct ReportFile(File, PathBuf);
 
 impl ReportFile {
@@ -81,6 +86,7 @@ impl ReportFile {
         Ok(Self(file.map_err(|error| failed_to("write the report to", path, &error))?, path.into()))
     }
 
+    /// Replaces the file's contents with `report`, or appends it if the file is a stream.
     pub fn write(mut self, report: &Value) -> Result<()> {
         // /dev/stderr and its like may lead to a log that others have written to.
         let streams = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];

@@ -1,4 +1,4 @@
-//! `ampoule run`: the tool, as if it were in the pipeline itself.
+//! `ampoule run`: runs a tool on this process's own streams, as if it were in the pipeline itself.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -71,12 +71,14 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
         }
         other => other.into(),
     });
-    let (tool, requests) = (report.tool_name().to_owned(), report.traffic.exchanges());
+    let tool = report.tool_name().to_owned();
+    let requests = report.traffic.exchanges();
     if let Some(file) = report_file {
         file.write(&report.finish(&result))?;
     }
     let outcome = result.inspect_err(|_| explain_requests(&requests))?;
-    // The time may have run out because nobody reads stderr, and then one more line would never fit.
+    // The time may have run out because nobody reads stderr, and then one more line would
+    // never fit.
     if outcome.ending != (Ending::Limit { limit: Limit::Time }) || streams::stderr_has_room() {
         explain_requests(&requests);
         explain(&tool, options, &outcome);
@@ -84,6 +86,7 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
     Ok(outcome.ending.status())
 }
 
+/// Makes the call, and adds it to the call log if one was asked for.
 fn logged_call(host: &Host, options: &Options, report: &mut Report) -> Result<Outcome, CallError> {
     let mut record = Record::default();
     let Some(log) = options.call_log.as_ref().map(CallLog::at) else {
@@ -95,6 +98,7 @@ fn logged_call(host: &Host, options: &Options, report: &mut Report) -> Result<Ou
     log.run(&entry, || call(host, options, report, record))
 }
 
+/// Admits the image, and runs its tool once.
 #[tracing::instrument(skip_all, fields(image = %options.image))]
 fn call(
     host: &Host,
@@ -132,17 +136,19 @@ fn call(
     Ok(call.run(&launcher, streams::inherited())?)
 }
 
-/// Also when the call was lost, or a guest could hide its attempts by breaking the protocol.
+/// Warns of requests that were denied or failed. It must run for a lost call too, or a guest could
+/// hide its attempts by breaking the protocol.
 fn explain_requests(requests: &[Exchange]) {
     const SHOWN: usize = 10;
-    let mut troubles: Vec<_> = requests.iter().filter_map(Exchange::explanation).collect();
-    troubles.dedup();
-    troubles.iter().take(SHOWN).for_each(printer::warning);
-    if troubles.len() > SHOWN {
+    let mut warnings: Vec<_> = requests.iter().filter_map(Exchange::explanation).collect();
+    warnings.dedup();
+    warnings.iter().take(SHOWN).for_each(printer::warning);
+    if warnings.len() > SHOWN {
         printer::warning("more requests were denied or failed; `--report` lists them");
     }
 }
 
+/// Prints what the user should know of how the call ended, beyond the tool's own output.
 fn explain(tool: &str, options: &Options, outcome: &Outcome) {
     if let Some(explanation) = outcome.explanation() {
         printer::error(format_args!("{tool} {explanation}"));
@@ -155,8 +161,10 @@ fn explain(tool: &str, options: &Options, outcome: &Outcome) {
         }
         let given = [&options.inputs[..], &options.shares].concat();
         if code != 0
-            && let Some(hint) =
-                options.arguments.iter().find_map(|it| missing_input(it.as_ref(), &given))
+            && let Some(hint) = options
+                .arguments
+                .iter()
+                .find_map(|argument| missing_input_hint(argument.as_ref(), &given))
         {
             printer::hint(hint);
         }
@@ -172,8 +180,8 @@ fn explain(tool: &str, options: &Options, outcome: &Outcome) {
     }
 }
 
-/// Advice, if `argument` names a file on the host that the tool cannot see by that name.
-fn missing_input(argument: &Path, inputs: &[Input]) -> Option<String> {
+/// Returns advice if `argument` names a file on the host that the tool cannot see by that name.
+fn missing_input_hint(argument: &Path, inputs: &[Input]) -> Option<String> {
     let in_guest = argument.strip_prefix(".").unwrap_or(argument);
     let exists_in_guest = inputs.iter().any(|input| in_guest.starts_with(&input.name))
         || ["/dev", "/proc", "/input", "/output"].iter().any(|place| argument.starts_with(place));

@@ -127,11 +127,11 @@ fn start_service(host: &Host, flags: Options) -> Result<Arc<Service>> {
     Ok(Service::start(host.home.clone(), options, print)?)
 }
 
-/// Each call of the result waits for one request to stop.
+/// Returns a function that waits for one SIGTERM, SIGINT or SIGHUP each time that it is called.
 fn stop_signals() -> io::Result<impl AsyncFnMut()> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let (mut interrupt, mut hangup) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hangup = signal(SignalKind::hangup())?;
     Ok(
         async move || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => (), _ = hangup.recv() => () },
     )

@@ -69,6 +69,7 @@ pub fn run(host: &Host, command: Command) -> Result<u8> {
     Ok(0)
 }
 
+/// Tells the user that the tool's name points at `image`.
 pub fn announce(image: &VerifiedImage) {
     let tool = &image.manifest().tool;
     printer::note(format_args!("{} now means {tool}, {}", tool.name, image.measurement()));

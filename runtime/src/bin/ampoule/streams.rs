@@ -13,28 +13,34 @@ use rustix::{process, stdio};
 
 use crate::terminal::Escaping;
 
+/// Returns this process's streams for a call. Output that goes to a terminal is escaped.
 pub fn inherited() -> Stdio {
     let output = |fd| -> Box<dyn Write + Send> {
-        if isatty(fd) { Box::new(Escaping::new(Stream(fd))) } else { Box::new(Stream(fd)) }
+        if isatty(fd) {
+            Box::new(Escaping::new(BlockingStream(fd)))
+        } else {
+            Box::new(BlockingStream(fd))
+        }
     };
-    Stdio::new(Stream(stdio::stdin()), output(stdio::stdout()), output(stdio::stderr()))
+    Stdio::new(BlockingStream(stdio::stdin()), output(stdio::stdout()), output(stdio::stderr()))
 }
 
+/// Returns whether stderr can be written to, after waiting up to two seconds for that.
 pub fn stderr_has_room() -> bool {
-    let patience = Timespec { tv_sec: 2, tv_nsec: 0 };
-    poll(&mut [PollFd::new(&stdio::stderr(), PollFlags::OUT)], Some(&patience)) != Ok(0)
+    let timeout = Timespec { tv_sec: 2, tv_nsec: 0 };
+    poll(&mut [PollFd::new(&stdio::stderr(), PollFlags::OUT)], Some(&timeout)) != Ok(0)
 }
 
-/// Blocks even where the descriptor is non-blocking, as some parents leave it.
-struct Stream(BorrowedFd<'static>);
+/// A standard stream that blocks even if its descriptor is non-blocking, as some parents leave it.
+struct BlockingStream(BorrowedFd<'static>);
 
-impl Stream {
+impl BlockingStream {
     fn wait_until(&self, ready: PollFlags) -> io::Result<()> {
         Ok(poll(&mut [PollFd::new(&self.0, ready)], None).map(drop)?)
     }
 }
 
-impl Read for Stream {
+impl Read for BlockingStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // A background job that reads its terminal is stopped, and this tool may never want input.
         while tcgetpgrp(self.0).is_ok_and(|foreground| foreground != process::getpgrp()) {
@@ -51,7 +57,7 @@ impl Read for Stream {
     }
 }
 
-impl Write for Stream {
+impl Write for BlockingStream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match rustix::io::write(self.0, bytes) {

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use ampoule_base::text::printable;
 
-/// Passes text, tabs and line ends, and spells out every other control character.
+/// A writer that passes text, tabs and line ends, and spells out every other control character.
 pub struct Escaping<W: Write> {
     terminal: W,
     /// The start of a character, or a `\r`, whose meaning depends on the next write.

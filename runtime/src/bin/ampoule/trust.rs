@@ -118,6 +118,7 @@ fn show(host: &Host) -> Result<()> {
     Ok(())
 }
 
+/// Stops trusting `target`, and warns of the stored images that no longer run as a result.
 fn remove(host: &Host, target: &str) -> Result<()> {
     let admitted_before = admitted_images(host);
     remove_from_policy(host, target)?;
@@ -133,7 +134,8 @@ fn remove(host: &Host, target: &str) -> Result<()> {
     Ok(())
 }
 
-/// A store or a policy that cannot be read must not stand in the way of withdrawing trust.
+/// Returns the stored images that the policy admits. It returns none if the store or the policy
+/// cannot be read, since that must not stand in the way of withdrawing trust.
 fn admitted_images(host: &Host) -> Vec<ImageRef> {
     let (Ok(policy), Ok(images)) = (host.policy(), host.home.store().list()) else {
         return Vec::new();
@@ -142,6 +144,7 @@ fn admitted_images(host: &Host) -> Vec<ImageRef> {
     images.filter(|image| host.home.admit(image, &policy).is_ok()).collect()
 }
 
+/// Removes the signer or the key that `target` names. A signer's name wins over a file's.
 fn remove_from_policy(host: &Host, target: &str) -> Result<()> {
     let editor = PolicyEditor::open(&host.policy_path)?;
     let is_signer = |name: &SignerName| editor.has_signer(name) || !Path::new(target).exists();

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use crate::host::{Host, image_parser, refusing_to};
 use crate::{failure, printer};
 
+/// The version of the JSON that `verify` prints.
 const FORMAT: u32 = 1;
 
 #[derive(clap::Args)]
@@ -26,9 +27,10 @@ pub struct Options {
     json: bool,
 }
 
-struct Finding {
+/// The verdict on one image, and how it was reached.
+struct Verification {
     image: ImageRef,
-    /// Absent if the policy or the image could not even be read.
+    /// Admission's account. It is absent if the policy or the image could not even be read.
     assessment: Option<Assessment>,
     rules: Vec<RuleResult>,
     verdict: Result<()>,
@@ -43,37 +45,40 @@ struct RuleResult {
 
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
     let Some(image) = options.image.clone() else { return verify_store(host, options.json) };
-    let (finding, policy) = match host.policy() {
+    let (verification, policy) = match host.policy() {
         Ok(policy) => (examine(host, image, &policy), Some(policy)),
         Err(error) => (
-            Finding { image, assessment: None, rules: Vec::new(), verdict: Err(error.into()) },
+            Verification { image, assessment: None, rules: Vec::new(), verdict: Err(error.into()) },
             None,
         ),
     };
     if options.json {
-        printer::json(&to_json(&finding, policy.as_ref()))?;
-    } else if let Some(assessment) = &finding.assessment {
-        printer::result(to_text(&finding, assessment))?;
+        printer::json(&to_json(&verification, policy.as_ref()))?;
+    } else if let Some(assessment) = &verification.assessment {
+        printer::result(to_text(&verification, assessment))?;
     }
-    finding.verdict.map(|()| 0)
+    verification.verdict.map(|()| 0)
 }
 
+/// Verifies every image in the store, and returns the highest exit status among them.
 fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
     let policy = host.policy()?;
-    let (mut records, mut inventories, mut status) = (Vec::new(), Vec::new(), 0);
+    let mut records = Vec::new();
+    let mut inventories = Vec::new();
+    let mut status = 0;
     let images = host.home.store().list()?;
     for stored in &images {
-        let finding = examine(host, stored.reference(), &policy);
+        let verification = examine(host, stored.reference(), &policy);
         inventories.extend(
-            finding.assessment.as_ref().and_then(|assessment| assessment.inventory(&policy)),
+            verification.assessment.as_ref().and_then(|assessment| assessment.inventory(&policy)),
         );
-        records.push(to_json(&finding, Some(&policy)));
+        records.push(to_json(&verification, Some(&policy)));
         if !as_json {
-            let verdict = if finding.verdict.is_ok() { "admitted" } else { "refused " };
+            let verdict = if verification.verdict.is_ok() { "admitted" } else { "refused " };
             let place = if stored.current { "  (current)" } else { "" };
-            printer::result(format_args!("{verdict}  {}{place}", finding.image))?;
+            printer::result(format_args!("{verdict}  {}{place}", verification.image))?;
         }
-        if let Err(error) = finding.verdict {
+        if let Err(error) = verification.verdict {
             printer::error(failure::message(&error));
             status = failure::classify(&error).status().max(status);
         }
@@ -90,7 +95,8 @@ fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
     Ok(status)
 }
 
-/// A misspelled name in a policy withdraws nothing, and would otherwise pass in silence.
+/// Returns a warning for each revoked range or tool's rule that names nothing in the store. A
+/// misspelled name in a policy withdraws nothing, and would otherwise pass in silence.
 fn entries_that_match_nothing(
     policy: &HostPolicy,
     images: &[StoredImage],
@@ -112,12 +118,13 @@ fn entries_that_match_nothing(
     of_ranges.chain(of_tools).collect()
 }
 
-fn examine(host: &Host, image: ImageRef, policy: &HostPolicy) -> Finding {
+/// Judges `image` by the rules of admission, and then by the policy's isolation rules.
+fn examine(host: &Host, image: ImageRef, policy: &HostPolicy) -> Verification {
     let assessment = match host.home.read(&image) {
         Ok((candidate, expected)) => policy.assess(&candidate, &expected),
         Err(error) => {
             let verdict = refusing_to("admit", &image, Err(error));
-            return Finding { image, assessment: None, rules: Vec::new(), verdict };
+            return Verification { image, assessment: None, rules: Vec::new(), verdict };
         }
     };
     let checks = assessment.checks.iter().map(|check| RuleResult {
@@ -134,19 +141,22 @@ fn examine(host: &Host, image: ImageRef, policy: &HostPolicy) -> Finding {
     let mut verdict = refusing_to("admit", &image, admitted);
 
     // `run` applies the `[isolation]` rules after admission, when it chooses a back end.
-    let obstacle = assessment.manifest.as_ref().and_then(|manifest| {
+    let isolation_error = assessment.manifest.as_ref().and_then(|manifest| {
         let launcher = Launcher::new(policy, Preferences::default());
         launcher.and_then(|launcher| launcher.check_policy(manifest)).err()
     });
-    if let Some(error) = obstacle {
+    if let Some(error) = isolation_error {
         let detail = error.first_line();
         rules.push(RuleResult { rule: "isolation".into(), passed: false, detail });
         verdict = verdict.and(Err(error).context(format!("refusing to admit {image}")));
     }
-    Finding { image, assessment: Some(assessment), rules, verdict }
+    Verification { image, assessment: Some(assessment), rules, verdict }
 }
 
-fn to_text(Finding { image, rules, verdict, .. }: &Finding, assessment: &Assessment) -> String {
+fn to_text(
+    Verification { image, rules, verdict, .. }: &Verification,
+    assessment: &Assessment,
+) -> String {
     let rules = rules.iter().map(|RuleResult { rule, passed, detail }| {
         [if *passed { "  pass" } else { "  FAIL" }.into(), rule.clone(), detail.clone()]
     });
@@ -154,23 +164,28 @@ fn to_text(Finding { image, rules, verdict, .. }: &Finding, assessment: &Assessm
         Some(["  skip".into(), "bundle".into(), format!("{file}: {}", outcome.as_ref().err()?)])
     });
     let verdict = if verdict.is_ok() { "admitted" } else { "refused" };
-    let name = assessment.manifest.as_ref().map_or(image.to_string(), |it| it.tool.to_string());
+    let name = assessment
+        .manifest
+        .as_ref()
+        .map_or(image.to_string(), |manifest| manifest.tool.to_string());
     let table = printer::table(&rules.chain(ignored).collect::<Vec<_>>());
     format!("{verdict}: {name}\n  {}\n{table}", assessment.measurement)
 }
 
-/// docs/formats.md promises this shape. Fields may be added, and never change.
-fn to_json(finding: &Finding, policy: Option<&HostPolicy>) -> Value {
-    let assessment = finding.assessment.as_ref();
-    let tool = assessment.and_then(|it| it.manifest.as_ref()).map(|manifest| &manifest.tool);
+/// Returns the JSON that docs/formats.md promises. Fields may be added, and never change.
+fn to_json(verification: &Verification, policy: Option<&HostPolicy>) -> Value {
+    let assessment = verification.assessment.as_ref();
+    let tool = assessment
+        .and_then(|assessment| assessment.manifest.as_ref())
+        .map(|manifest| &manifest.tool);
     let bundle = |BundleReport { file, outcome, .. }: &BundleReport| match outcome {
-        Ok(it) => json!({
+        Ok(attestation) => json!({
             "file": file,
             "trusted": true,
-            "kind": it.predicate.kind(),
-            "signer": it.signer,
-            "credential": it.credential,
-            "timestamp": it.timestamp,
+            "kind": attestation.predicate.kind(),
+            "signer": attestation.signer,
+            "credential": attestation.credential,
+            "timestamp": attestation.timestamp,
         }),
         Err(fault) => {
             json!({ "file": file, "trusted": false, "code": fault.code(), "detail": fault.to_string() })
@@ -178,18 +193,18 @@ fn to_json(finding: &Finding, policy: Option<&HostPolicy>) -> Value {
     };
     json!({
         "format": FORMAT,
-        "image": finding.image.to_string(),
-        "admitted": finding.verdict.is_ok(),
-        "measurement": assessment.map(|it| it.measurement),
-        "tool": tool.map(|it| json!({ "name": it.name, "version": it.version, "revision": it.revision })),
-        "signers": assessment.and_then(|it| it.verdict.as_ref().ok()).map_or(&[][..], |it| it.signers()),
+        "image": verification.image.to_string(),
+        "admitted": verification.verdict.is_ok(),
+        "measurement": assessment.map(|assessment| assessment.measurement),
+        "tool": tool.map(|tool| json!({ "name": tool.name, "version": tool.version, "revision": tool.revision })),
+        "signers": assessment.and_then(|assessment| assessment.verdict.as_ref().ok()).map_or(&[][..], |image| image.signers()),
         "policy": policy.map(|policy| policy.digest()),
-        "refusal": finding.verdict.as_ref().err().map(|error| {
+        "refusal": verification.verdict.as_ref().err().map(|error| {
             let class = failure::classify(error);
             let code = if class.is_refusal() { class.code() } else { "error" };
             json!({ "code": code, "message": failure::message(error) })
         }),
-        "rules": finding.rules,
-        "bundles": assessment.iter().flat_map(|it| &it.bundles).map(bundle).collect::<Value>(),
+        "rules": verification.rules,
+        "bundles": assessment.iter().flat_map(|assessment| &assessment.bundles).map(bundle).collect::<Value>(),
     })
 }

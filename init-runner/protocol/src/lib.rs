@@ -14,6 +14,7 @@
 //! Version 1 has no `Armed`, nor any frame that is declared after `StdinEnd`. Version 3 differs
 //! from 2 only in that its guest can run under gVisor.
 //! Postcard numbers variants by position, so within a [`VERSION`] new ones go last.
+#![deny(missing_docs)]
 
 use std::io::{self, Read, Write};
 
@@ -21,145 +22,187 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
-/// The version that an image's manifest records and its guest announces.
+/// The protocol version, which an image's manifest records and its guest announces.
 pub const VERSION: u32 = 3;
-/// On the kernel command line, this makes the channel vsock, not a virtio serial port.
+/// The variable on the kernel command line that makes the channel vsock, not a virtio serial port.
 pub const VSOCK_SWITCH: &str = "AMPOULE_VSOCK";
-/// In the environment, this says that the kernel is gVisor's and the channel is stdin. Its value is
-/// the call's memory limit in bytes, which gVisor does not enforce.
+/// The environment variable that says that the kernel is gVisor's and the channel is stdin. Its
+/// value is the call's memory limit in bytes, which gVisor does not enforce.
 pub const GVISOR_SWITCH: &str = "AMPOULE_GVISOR";
-/// The host's port, which accepts one connection.
+/// The host's vsock port, which accepts one connection.
 pub const VSOCK_PORT: u32 = 1024;
-/// The most data in one frame.
+/// The most bytes of data that one frame carries.
 pub const MAX_CHUNK: usize = 64 << 10;
-/// The most stdin that the host sends ahead of [`FromGuest::StdinTaken`].
+/// The most bytes of stdin that the host sends ahead of [`FromGuest::StdinTaken`].
 pub const STDIN_WINDOW: usize = 512 << 10;
-/// The most data that either side sends on one connection ahead of [`Flow::Taken`].
+/// The most bytes that either side sends on one connection ahead of [`Flow::Taken`].
 pub const TUNNEL_WINDOW: usize = 256 << 10;
-/// The most connections at once. Further ones wait in the guest.
+/// The most connections to the proxy that are open at once. Further ones wait in the guest.
 pub const MAX_TUNNELS: usize = 16;
-/// Where the tool finds the proxy, and the certificate behind it.
+/// The address in the guest at which the tool finds the HTTP proxy.
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
+/// The path in the guest of the certificate by which the tool trusts the host's gateway.
 pub const GATEWAY_CERTIFICATE: &str = "/dev/gateway.pem";
 /// The most bytes in all of a call's arguments, counting a terminator and a pointer for each.
 pub const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 
-/// What the host sends.
+/// A message that the host sends to the guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ToGuest {
+    /// Tells the guest which program to run and how to confine it.
     Configure(Confinement),
-    /// A path relative to `/input`.
+    /// Creates a directory at this path, which is relative to `/input`.
     InputDirectory(Bytes),
-    /// A path relative to `/input`. The file's contents follow as `FileData`.
+    /// Creates a file at this path, which is relative to `/input`. Its contents follow as
+    /// `FileData`.
     InputFile(Bytes),
+    /// Carries the next bytes of the latest `InputFile`.
     FileData(Bytes),
+    /// Ends the input files and starts the tool.
     Start(Start),
+    /// Carries the next bytes of the tool's stdin.
     Stdin(Bytes),
+    /// Closes the tool's stdin, once the bytes before it have reached the tool.
     StdinEnd,
     /// Asks a restored guest to say `Armed` again.
     Wake,
-    /// The call that follows is the manifest's warm-up. After it the guest arms itself afresh.
+    /// Says that the call that follows is the manifest's warm-up, after which the guest arms itself
+    /// afresh.
     Rehearse,
-    /// Makes `/output` smaller than the [`Confinement`] said.
+    /// Shrinks `/output` to this many bytes, which is less than the [`Confinement`] said.
     LimitOutput(u64),
     /// Starts the proxy, and has the tool trust this certificate, which is in PEM.
     Gateway(String),
-    /// Mounts the 9p device with this tag at a path relative to `/input`.
+    /// Mounts a folder of the host, read-only, below `/input`.
     Share {
+        /// The mount tag of the 9p device that serves the folder.
         tag: String,
+        /// The mount point, relative to `/input`.
         path: Bytes,
     },
+    /// Carries an event on the proxy connection that has this number.
     Tunnel(u32, Flow),
 }
 
-/// What the tool may do. The host takes it from the signed manifest.
+/// The program to run and the limits on what it may do. The host takes them from the signed
+/// manifest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Confinement {
+    /// The path in the guest of the tool's executable.
     pub program: String,
-    /// `NAME=value` entries: the tool's whole environment.
+    /// The tool's whole environment, as `NAME=value` entries.
     pub environment: Vec<String>,
     /// The numbers of the allowed system calls.
     pub syscalls: Vec<u32>,
+    /// The most processes and threads that the tool may have at once.
     pub max_processes: u32,
+    /// The size of `/tmp`, in bytes.
     pub tmp_bytes: u64,
+    /// The size of `/output`, in bytes.
     pub output_bytes: u64,
 }
 
-/// What belongs to this call alone.
+/// The values that belong to one call alone, and so cannot be in a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Start {
+    /// The tool's arguments, without `argv[0]`.
     pub arguments: Vec<Bytes>,
+    /// The time to set the guest's clock to, in nanoseconds since the Unix epoch.
     pub unix_time_nanos: u64,
+    /// Random bytes that reseed the guest kernel's generator.
     pub entropy: [u8; 32],
     /// Whether to send the files in `/output`, or only count them.
     pub send_output_files: bool,
 }
 
-/// What the guest sends. The host trusts none of it.
+/// A message that the guest sends to the host. The host trusts none of them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FromGuest {
+    /// Says that the guest has booted and waits for [`ToGuest::Configure`].
     Ready {
+        /// The protocol [`VERSION`] that the guest speaks.
         version: u32,
     },
+    /// Carries the next bytes of the tool's stdout.
     Stdout(Bytes),
+    /// Carries the next bytes of the tool's stderr.
     Stderr(Bytes),
-    /// This many bytes of stdin have reached the tool.
+    /// Says that this many more bytes of stdin have reached the tool.
     StdinTaken(u32),
-    /// A path relative to `/output`. Exactly `size` bytes follow as `FileData`.
+    /// Starts a file that the tool left in `/output`.
     OutputFile {
+        /// The file's path, relative to `/output`.
         path: Bytes,
+        /// The exact number of bytes that follow as `FileData`.
         size: u64,
     },
+    /// Carries the next bytes of the latest `OutputFile`.
     FileData(Bytes),
-    /// Always the last frame, so output without it is known to be cut.
+    /// Says how the call ended. It is always a call's last frame, so output without it is known to
+    /// be cut short.
     Ended(Summary),
-    /// `tool_runner` itself could not go on.
+    /// Says why `tool_runner` itself could not go on.
     Failed(String),
-    /// The tool's process is confined, and lacks only its input and its arguments.
+    /// Says that the tool's process is confined, and lacks only its input and its arguments.
     Armed,
+    /// Carries an event on the proxy connection that has this number.
     Tunnel(u32, Flow),
 }
 
-/// One event on a connection to the proxy. The guest numbers these, and uses no number twice.
+/// One event on a connection to the proxy. The guest numbers the connections, and uses no number
+/// twice.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Flow {
-    /// From the guest only, like `Forget`.
+    /// Says that the tool has opened the connection. Only the guest sends it.
     Open,
+    /// Carries the connection's next bytes.
     Data(Bytes),
-    /// This much data has been passed on, so the other side may send as much again.
+    /// Says that this many bytes have been passed on, so the other side may send as many again.
     Taken(u32),
-    /// The sender has no more data.
+    /// Says that the sender has no more data.
     End,
-    /// The connection is over, and no longer counts towards [`MAX_TUNNELS`].
+    /// Says that the connection is over, and no longer counts towards [`MAX_TUNNELS`]. Only the
+    /// guest sends it.
     Forget,
 }
 
-/// How the call went, as the guest saw it.
+/// The guest's account of how a call went.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
+    /// How the tool ended.
     pub exit: Exit,
-    /// The tool ended while other processes ran; they were killed, perhaps in mid-write.
+    /// Whether other processes still ran when the tool ended. They were killed, perhaps in
+    /// mid-write.
     pub killed_stragglers: bool,
-    /// Entries of `/output` that were not sent: unwanted, or not regular files.
+    /// The number of entries of `/output` that were not sent, because they were unwanted or not
+    /// regular files. Directories are not counted.
     pub unsent_files: u32,
+    /// Whether `/tmp` had run out of space or of inodes when the tool ended.
     pub tmp_full: bool,
+    /// Whether `/output` had run out of space or of inodes when the tool ended.
     pub output_full: bool,
 }
 
-/// How the tool ended.
+/// The way in which the tool ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
+    /// The tool exited with this status.
     Status(u8),
+    /// The signal with this number killed the tool.
     Signal(u8),
+    /// The tool was stopped for making the forbidden system call with this number.
     ForbiddenSyscall(u32),
+    /// The tool failed, and a process was killed because the guest ran out of memory.
     OutOfMemory,
 }
 
 /// A message that travels as one frame.
 pub trait Frame: Serialize + DeserializeOwned {
-    /// The longest encoding that a reader accepts.
+    /// The length in bytes of the longest encoding that a reader accepts.
     const MAX_LENGTH: usize;
 
+    /// Writes this message as one frame. One that is longer than [`Self::MAX_LENGTH`] is
+    /// [`io::ErrorKind::InvalidData`].
     fn write_to(&self, channel: &mut impl Write) -> io::Result<()> {
         let mut frame = postcard::to_extend(self, vec![0; 4]).map_err(invalid)?;
         let length = checked_length::<Self>(frame.len() - 4)?;

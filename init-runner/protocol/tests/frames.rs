@@ -1,3 +1,5 @@
+//! Tests how frames are encoded, and which malformed ones are refused.
+
 use std::io::ErrorKind;
 
 use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, MAX_CHUNK, Summary, ToGuest};
@@ -8,7 +10,7 @@ fn encode(frame: &impl Frame) -> Vec<u8> {
     bytes
 }
 
-/// Released images speak these bytes for good.
+/// Released images use these encodings, so they can never change.
 #[test]
 fn version_1_encodings_are_pinned() {
     assert_eq!(encode(&FromGuest::Ready { version: 1 }), [2, 0, 0, 0, 0, 1]);

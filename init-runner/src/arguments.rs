@@ -1,6 +1,6 @@
 //! The tool's argument vector, in memory that its process shares with this one.
 //!
-//! The process calls `execve` before any request exists, and the filter holds the call before the
+//! The process calls `execve` before any request exists, and the filter pauses the call before the
 //! kernel has read a byte of it. So the vector can be written last, and vanishes with the `execve`.
 #![allow(unsafe_code)]
 
@@ -10,19 +10,23 @@ use std::io;
 use ampoule_protocol::MAX_ARGUMENT_BYTES;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 
-/// With room for the program's own name. Pages that are never written cost nothing.
+/// The size of the mapping, which has room for the program's own name too. Pages that are never
+/// written cost nothing.
 const CAPACITY: usize = MAX_ARGUMENT_BYTES + 8192;
 
+/// A mapping that holds an argument vector, and that a forked child shares.
 pub struct SharedArguments(*mut c_void);
 
 impl SharedArguments {
     pub fn new() -> io::Result<Self> {
-        let (anywhere, access) = (std::ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
+        let anywhere = std::ptr::null_mut();
+        let access = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so the mapping overlaps nothing.
         Ok(Self(unsafe { mmap_anonymous(anywhere, CAPACITY, access, MapFlags::SHARED) }?))
     }
 
-    /// Valid at the same address in a forked child. It is an empty vector until it is set.
+    /// Returns the vector's address, which is the same in a forked child. The vector is empty until
+    /// it is set.
     pub fn as_ptr(&self) -> *const *const c_char {
         self.0.cast()
     }
@@ -45,10 +49,11 @@ impl Drop for SharedArguments {
     }
 }
 
-/// The pointers, a null one, and then the strings, as they must be at address `base`.
+/// Returns the pointers, a null pointer and then the strings, as they must be at address `base`.
 fn lay_out(base: usize, arguments: &[&[u8]]) -> Vec<u8> {
     let first_string = base + (arguments.len() + 1) * size_of::<usize>();
-    let (mut pointers, mut strings) = (Vec::new(), Vec::new());
+    let mut pointers = Vec::new();
+    let mut strings = Vec::new();
     for argument in arguments {
         pointers.extend((first_string + strings.len()).to_ne_bytes());
         strings.extend_from_slice(argument);

@@ -10,6 +10,7 @@ use crate::sys;
 
 const SERIAL_PORT: &str = "/dev/vport0p1";
 
+/// Connects to the host, over vsock or the virtio serial port.
 pub fn open() -> io::Result<File> {
     if is_vsock() {
         return sys::connect_to_host(VSOCK_PORT);
@@ -25,7 +26,8 @@ pub fn open() -> io::Result<File> {
     }
 }
 
-/// Says that the guest is armed, and returns a call's first frame. A snapshot is taken in here.
+/// Says that the guest is armed, and returns a call's first frame. The host takes its snapshot
+/// during this wait.
 pub fn await_call(channel: &mut File) -> io::Result<ToGuest> {
     FromGuest::Armed.write_to(channel)?;
     loop {
@@ -40,7 +42,8 @@ pub fn await_call(channel: &mut File) -> io::Result<ToGuest> {
     }
 }
 
-/// The kernel hands PID 1 the arguments that it does not know, as its environment.
+/// Returns whether the kernel command line asks for vsock. The kernel hands PID 1 the arguments
+/// that it does not know, as its environment.
 fn is_vsock() -> bool {
     std::env::var_os(VSOCK_SWITCH).is_some()
 }

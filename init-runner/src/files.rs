@@ -11,14 +11,15 @@ use crate::mounts::OUTPUT;
 
 /// Sends the regular files if they are `wanted`, and returns how many entries stayed behind.
 ///
-/// Every other process is dead by now, so nothing changes between a look and an open.
+/// Every other process must be dead, so that no entry changes between its check and its opening.
 pub fn send_outputs(channel: &mut File, wanted: bool) -> io::Result<u32> {
     let mut unsent = 0;
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {
         for entry in fs::read_dir(Path::new(OUTPUT).join(&folder))? {
             let entry = entry?;
-            let (path, kind) = (folder.join(entry.file_name()), entry.file_type()?);
+            let path = folder.join(entry.file_name());
+            let kind = entry.file_type()?;
             if kind.is_dir() {
                 folders.push(path);
             } else if kind.is_file() && wanted {

@@ -11,15 +11,16 @@ use ampoule_protocol::GVISOR_SWITCH;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitStatus};
 
-use crate::filter::Judge;
-use crate::mounts::{INERT, INPUT};
+use crate::filter::SyscallPolicy;
+use crate::mounts::{DATA_ONLY, INPUT};
 use crate::sys::{self, Trace};
 
-const MEMORY_CHECK: Duration = Duration::from_millis(10);
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
+/// Whether [`enforce_memory_limit`] has killed the tool.
 pub static RAN_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
 
-/// `None` in a VM.
+/// The call's memory limit in bytes under gVisor, or `None` in a VM.
 pub static MEMORY_LIMIT: LazyLock<Option<u64>> =
     LazyLock::new(|| std::env::var(GVISOR_SWITCH).ok()?.parse().ok());
 
@@ -27,25 +28,27 @@ pub fn is_in_use() -> bool {
     MEMORY_LIMIT.is_some()
 }
 
-/// Kills every other process once memory is over the limit. It has a thread of its own, since the
-/// tool can make the relay wait. No process is forked after this.
-pub fn watch_memory(limit: u64) -> io::Result<()> {
-    let watch = move || loop {
-        thread::sleep(MEMORY_CHECK);
+/// Starts a thread that kills every other process once memory is over `limit`. It needs a thread of
+/// its own, since the tool can make the relay wait. No process may be forked after this.
+pub fn enforce_memory_limit(limit: u64) -> io::Result<()> {
+    let check_forever = move || loop {
+        thread::sleep(MEMORY_CHECK_INTERVAL);
         let memory = rustix::system::sysinfo();
         if memory.totalram - memory.freeram > limit {
             RAN_OUT_OF_MEMORY.store(true, Ordering::SeqCst);
             sys::kill_all_others();
         }
     };
-    thread::Builder::new().spawn(watch).map(drop)
+    thread::Builder::new().spawn(check_forever).map(drop)
 }
 
-/// Takes the channel from stdin. gVisor would let the tool reopen any pipe that was left here.
+/// Takes the channel from stdin, and points stdout and stderr at `/dev/null`. gVisor would let the
+/// tool reopen any pipe that was left there.
 pub fn take_channel() -> io::Result<File> {
-    let (channel, nothing) = (io::stdin().as_fd().try_clone_to_owned()?, File::open("/dev/null")?);
-    rustix::stdio::dup2_stdout(&nothing)?;
-    rustix::stdio::dup2_stderr(&nothing)?;
+    let channel = io::stdin().as_fd().try_clone_to_owned()?;
+    let dev_null = File::open("/dev/null")?;
+    rustix::stdio::dup2_stdout(&dev_null)?;
+    rustix::stdio::dup2_stderr(&dev_null)?;
     Ok(channel.into())
 }
 
@@ -57,7 +60,7 @@ pub fn make_input_read_only() -> io::Result<()> {
     fs::create_dir("/input/none")?;
     std::env::set_current_dir("/input/files")?;
     let layers = c"lowerdir=/input/files:/input/none";
-    Ok(mount("overlay", INPUT, "overlay", INERT | MountFlags::RDONLY, layers)?)
+    Ok(mount("overlay", INPUT, "overlay", DATA_ONLY | MountFlags::RDONLY, layers)?)
 }
 
 /// Waits for the tool's process to stop itself, and then traces all that it will start.
@@ -66,17 +69,18 @@ pub fn start_tracing(tool: Pid) -> io::Result<()> {
     sys::trace(tool, Trace::FollowAll).map(drop)
 }
 
-/// Lets a traced thread go on, unless it has stopped for a forbidden call, whose number this returns.
-/// A thread that escaped tracing would get ENOSYS for such a call, so nothing rests on this.
-pub fn resume(thread: Pid, status: WaitStatus, judge: &mut Judge) -> Option<u32> {
+/// Lets a traced thread go on, unless it has stopped for a forbidden call, whose number this
+/// returns. A thread that escaped tracing would get ENOSYS for such a call, so confinement does not
+/// depend on this.
+pub fn resume(thread: Pid, status: WaitStatus, policy: &mut SyscallPolicy) -> Option<u32> {
     let signal = match (status.as_raw() >> 16, status.stopping_signal()?) {
         (libc::PTRACE_EVENT_SECCOMP, _) => {
             match sys::trace(thread, Trace::ReadCallNumber).ok()? as u32 {
-                number if judge.allows(number) => 0,
+                number if policy.allows(number) => 0,
                 number => return Some(number),
             }
         }
-        // An event, or the stop with which each new thread starts.
+        // No signal is due after a ptrace event, or after the stop that starts each new thread.
         (1.., _) | (_, libc::SIGSTOP) => 0,
         (_, signal) => signal,
     };

@@ -1,7 +1,8 @@
 //! PID 1 of an Ampoule guest. It serves one call, and then the host destroys the machine.
 
+mod architecture;
 mod arguments;
-mod briefing;
+mod call_input;
 mod channel;
 mod files;
 mod filter;
@@ -44,6 +45,7 @@ fn main() -> io::Result<()> {
     }
 }
 
+/// Sets up the guest, runs any warm-up that the host asks for, and then runs the one real call.
 fn serve(channel: &mut File, mut kernel_log: Option<File>) -> io::Result<Summary> {
     mounts::prepare_root().during("preparing the root")?;
     FromGuest::Ready { version: VERSION }.write_to(channel)?;
@@ -55,26 +57,28 @@ fn serve(channel: &mut File, mut kernel_log: Option<File>) -> io::Result<Summary
         let tool = tool::spawn(&confinement).during("starting the tool")?;
         match channel::await_call(channel)? {
             ToGuest::Rehearse => {
-                let first = ToGuest::read_from(channel)?;
-                FromGuest::Ended(call(channel, first, tool, &mut kernel_log)?).write_to(channel)?;
+                let first_frame = ToGuest::read_from(channel)?;
+                FromGuest::Ended(run_call(channel, first_frame, tool, &mut kernel_log)?)
+                    .write_to(channel)?;
                 mounts::discard_work_areas().during("clearing up after the warm-up")?;
             }
-            first => return call(channel, first, tool, &mut kernel_log),
+            first_frame => return run_call(channel, first_frame, tool, &mut kernel_log),
         }
     }
 }
 
-fn call(
+/// Receives a call's input, runs the tool to its end, and sends its output.
+fn run_call(
     channel: &mut File,
-    first: ToGuest,
+    first_frame: ToGuest,
     mut tool: Tool,
     kernel_log: &mut Option<File>,
 ) -> io::Result<Summary> {
-    let (start, proxy) = briefing::receive(channel, first).during("receiving the input")?;
+    let (start, proxy) = call_input::receive(channel, first_frame).during("receiving the input")?;
     match *gvisor::MEMORY_LIMIT {
         // gVisor takes time and entropy from the host as it goes.
-        Some(limit) => gvisor::watch_memory(limit).during("watching the memory")?,
-        None => freshen(&start).during("setting the time and entropy")?,
+        Some(limit) => gvisor::enforce_memory_limit(limit).during("watching the memory")?,
+        None => set_time_and_entropy(&start).during("setting the time and entropy")?,
     }
     tool.start(&start.arguments).during("passing the arguments")?;
 
@@ -95,20 +99,22 @@ fn call(
     })
 }
 
-/// Many guests start from the same bytes, so the host supplies what must differ. This comes before
-/// `execve`, which draws the tool's addresses and its stack canary.
-fn freshen(start: &Start) -> io::Result<()> {
+/// Sets the clock and reseeds the kernel's generator, since many guests start from the same bytes.
+/// It must come before `execve`, which draws the tool's addresses and its stack canary.
+fn set_time_and_entropy(start: &Start) -> io::Result<()> {
     let now = Duration::from_nanos(start.unix_time_nanos);
     clock_settime(ClockId::Realtime, Timespec::try_from(now).map_err(io::Error::other)?)?;
     sys::reseed(&start.entropy)
 }
 
+/// Returns whether the unread part of the kernel's log says that the OOM killer ended a process.
 fn ran_out_of_memory(kernel_log: &mut File) -> bool {
     let mut record = [0; 8192];
     loop {
         match kernel_log.read(&mut record) {
             Ok(length @ 1..) => {
-                // The message starts after the first `;`. Later text can hold a name the tool chose.
+                // The message starts after the first `;`. Only its start counts, since later text
+                // can hold a name that the tool chose.
                 let message = record[..length].splitn(2, |&byte| byte == b';').nth(1);
                 if message.is_some_and(|message| message.starts_with(b"Out of memory: Killed")) {
                     return true;
@@ -125,12 +131,12 @@ fn unexpected_frame() -> io::Error {
     io::Error::other("the host sent a frame out of order")
 }
 
-/// Says what was being done, since a bare errno explains little.
-trait During<T> {
+/// Adds to an error what was being done, since a bare errno explains little.
+trait ErrorContext<T> {
     fn during(self, activity: &str) -> io::Result<T>;
 }
 
-impl<T, E: std::fmt::Display> During<T> for Result<T, E> {
+impl<T, E: std::fmt::Display> ErrorContext<T> for Result<T, E> {
     fn during(self, activity: &str) -> io::Result<T> {
         self.map_err(|error| io::Error::other(format!("{activity}: {error}")))
     }

@@ -14,7 +14,8 @@ use rustix::event::PollFlags;
 
 use crate::{gvisor, sys};
 
-/// By default it has no port, and nothing ever happens.
+/// The guest's end of the proxy: a loopback port and its connections. The default has no port, and
+/// so never has an event.
 #[derive(Default)]
 pub struct Proxy {
     listener: Option<TcpListener>,
@@ -22,15 +23,18 @@ pub struct Proxy {
     last_number: u32,
 }
 
+/// One connection from the tool to the proxy.
 struct Tunnel {
     socket: TcpStream,
-    /// The host's window bounds this.
+    /// The bytes from the host that the tool has not taken yet. The host's window bounds them.
     to_tool: VecDeque<u8>,
+    /// The number of bytes sent to the host that it has not acknowledged.
     in_flight: usize,
     tool_has_ended: bool,
     host_has_ended: bool,
 }
 
+/// Something that the listener, or the tunnel with this number, is ready for.
 #[derive(Clone, Copy)]
 pub enum Event {
     Connection,
@@ -48,6 +52,7 @@ impl Proxy {
         Ok(Self { listener: Some(listener), ..Self::default() })
     }
 
+    /// Returns each descriptor to poll, with its flags and the event that its readiness means.
     pub fn interests(&self) -> impl Iterator<Item = (Event, BorrowedFd<'_>, PollFlags)> {
         let listener = self.listener.as_ref().filter(|_| self.tunnels.len() < MAX_TUNNELS);
         let tunnels = self.tunnels.iter().flat_map(|(&number, tunnel)| {
@@ -58,9 +63,13 @@ impl Proxy {
             ];
             wanted.into_iter().flatten().map(|(event, flags)| (event, tunnel.socket.as_fd(), flags))
         });
-        listener.map(|it| (Event::Connection, it.as_fd(), PollFlags::IN)).into_iter().chain(tunnels)
+        listener
+            .map(|socket| (Event::Connection, socket.as_fd(), PollFlags::IN))
+            .into_iter()
+            .chain(tunnels)
     }
 
+    /// Accepts a connection or moves one's data, and tells the host.
     pub fn handle(
         &mut self,
         event: Event,
@@ -80,11 +89,12 @@ impl Proxy {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {}
             Err(_) => return self.forget(number, channel),
         }
-        self.settle(number, channel)
+        self.close_if_finished(number, channel)
     }
 
+    /// Applies what the host sent for the tunnel `number`.
     pub fn deliver(&mut self, number: u32, flow: Flow, channel: &mut File) -> io::Result<()> {
-        // The host may not have heard yet that this one is over.
+        // The host may not have heard yet that this tunnel is over.
         let Some(tunnel) = self.tunnels.get_mut(&number) else { return Ok(()) };
         match flow {
             Flow::Data(data) => tunnel.to_tool.extend(data.as_slice()),
@@ -93,7 +103,7 @@ impl Proxy {
             }
             _ => tunnel.host_has_ended = true,
         }
-        self.settle(number, channel)
+        self.close_if_finished(number, channel)
     }
 
     fn accept(&mut self, channel: &mut File) -> io::Result<()> {
@@ -110,9 +120,14 @@ impl Proxy {
         FromGuest::Tunnel(self.last_number, Flow::Open).write_to(channel)
     }
 
-    /// Passes on the host's end once the data before it has gone.
-    fn settle(&mut self, number: u32, channel: &mut File) -> io::Result<()> {
-        match self.tunnels.get(&number).filter(|it| it.host_has_ended && it.to_tool.is_empty()) {
+    /// Passes the host's `End` on to the tool once the data before it has gone, and forgets the
+    /// tunnel if the tool has ended its side too.
+    fn close_if_finished(&mut self, number: u32, channel: &mut File) -> io::Result<()> {
+        match self
+            .tunnels
+            .get(&number)
+            .filter(|tunnel| tunnel.host_has_ended && tunnel.to_tool.is_empty())
+        {
             Some(tunnel) if tunnel.tool_has_ended => return self.forget(number, channel),
             Some(tunnel) => drop(tunnel.socket.shutdown(Shutdown::Write)),
             None => {}

@@ -1,4 +1,5 @@
-//! Carries stdio between the channel and the running tool, and answers its filter.
+//! Carries stdio between the channel and the running tool, and answers the system calls that its
+//! filter pauses.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -14,7 +15,7 @@ use crate::{sys, unexpected_frame};
 
 #[derive(Clone, Copy)]
 enum Event {
-    HeldCall,
+    PausedSyscall,
     ChildEnded,
     Stdout,
     Stderr,
@@ -23,7 +24,7 @@ enum Event {
     Proxy(proxy::Event),
 }
 
-/// Returns when the tool has ended or has made a forbidden call.
+/// Relays the tool's streams and connections until it has ended or has made a forbidden call.
 pub fn until_exit(channel: &mut File, tool: &mut Tool, mut proxy: Proxy) -> io::Result<Exit> {
     let mut buffer = vec![0; MAX_CHUNK];
     // The host's window bounds this queue, so the channel is always read.
@@ -32,8 +33,8 @@ pub fn until_exit(channel: &mut File, tool: &mut Tool, mut proxy: Proxy) -> io::
     loop {
         for event in wait(channel, tool, &proxy, !queued_stdin.is_empty())? {
             match event {
-                Event::HeldCall => {
-                    if let Some(forbidden) = answer_held_call(tool)? {
+                Event::PausedSyscall => {
+                    if let Some(forbidden) = answer_paused_syscall(tool)? {
                         return Ok(Exit::ForbiddenSyscall(forbidden));
                     }
                 }
@@ -48,7 +49,7 @@ pub fn until_exit(channel: &mut File, tool: &mut Tool, mut proxy: Proxy) -> io::
                 Event::Stderr => {
                     forward(&mut tool.stderr, FromGuest::Stderr, channel, &mut buffer)?
                 }
-                Event::StdinHasRoom => feed(&mut tool.stdin, &mut queued_stdin, channel)?,
+                Event::StdinHasRoom => write_stdin(&mut tool.stdin, &mut queued_stdin, channel)?,
                 Event::Proxy(event) => proxy.handle(event, channel, &mut buffer)?,
                 Event::HostFrame => match ToGuest::read_from(channel)? {
                     ToGuest::Stdin(data) => queued_stdin.extend(data.as_slice()),
@@ -74,6 +75,7 @@ pub fn drain(channel: &mut File, tool: &mut Tool) -> io::Result<()> {
     Ok(())
 }
 
+/// Blocks until a descriptor is ready, and returns the events that are due.
 fn wait(
     channel: &File,
     tool: &Tool,
@@ -84,7 +86,7 @@ fn wait(
         pipe.as_ref().map(File::as_fd)
     }
     let sources = [
-        (Event::HeldCall, tool.listener.as_ref().map(AsFd::as_fd), PollFlags::IN),
+        (Event::PausedSyscall, tool.listener.as_ref().map(AsFd::as_fd), PollFlags::IN),
         (Event::ChildEnded, Some(tool.child_signals.as_fd()), PollFlags::IN),
         (Event::Stdout, if_open(&tool.stdout), PollFlags::IN),
         (Event::Stderr, if_open(&tool.stderr), PollFlags::IN),
@@ -102,21 +104,25 @@ fn wait(
     rustix::io::retry_on_intr(|| poll(&mut descriptors, None))?;
     let happened = events.into_iter().zip(&descriptors).filter(|(event, fd)| match event {
         // The listener hangs up as the tool exits, and a read would then block for ever.
-        Event::HeldCall => fd.revents().contains(PollFlags::IN),
+        Event::PausedSyscall => fd.revents().contains(PollFlags::IN),
         _ => !fd.revents().is_empty(),
     });
     Ok(happened.map(|(event, _)| event).collect())
 }
 
-/// Returns the call's number if it is forbidden. Its caller then stays held until it is killed.
-fn answer_held_call(tool: &mut Tool) -> io::Result<Option<u32>> {
+/// Lets a paused system call proceed, or returns its number if it is forbidden. The thread that
+/// made it then stays paused until it is killed.
+fn answer_paused_syscall(tool: &mut Tool) -> io::Result<Option<u32>> {
     let Some(listener) = &tool.listener else { return Ok(None) };
-    match sys::receive_held_call(listener)? {
-        Some(call) if tool.judge.allows(call.number) => call.proceed(listener).map(|()| None),
-        held => Ok(held.map(|call| call.number)),
+    match sys::receive_paused_syscall(listener)? {
+        Some(call) if tool.syscall_policy.allows(call.number) => {
+            call.proceed(listener).map(|()| None)
+        }
+        paused => Ok(paused.map(|call| call.number)),
     }
 }
 
+/// Sends one read's worth of `pipe` to the host, or closes the pipe at its end.
 fn forward(
     pipe: &mut Option<File>,
     frame: fn(Bytes) -> FromGuest,
@@ -130,7 +136,12 @@ fn forward(
     Ok(())
 }
 
-fn feed(pipe: &mut Option<File>, queue: &mut VecDeque<u8>, channel: &mut File) -> io::Result<()> {
+/// Writes as much of `queue` as the pipe takes, and tells the host how much that was.
+fn write_stdin(
+    pipe: &mut Option<File>,
+    queue: &mut VecDeque<u8>,
+    channel: &mut File,
+) -> io::Result<()> {
     let Some(open_pipe) = pipe else { return Ok(()) };
     match open_pipe.write(queue.as_slices().0) {
         Ok(length) => {
@@ -138,7 +149,7 @@ fn feed(pipe: &mut Option<File>, queue: &mut VecDeque<u8>, channel: &mut File) -
             FromGuest::StdinTaken(length as u32).write_to(channel)?;
         }
         Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-        // The tool closed its stdin. With no more credit, the host stops sending.
+        // The tool closed its stdin. With no more `StdinTaken`, the host stops sending.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => *pipe = None,
         Err(error) => return Err(error),
     }

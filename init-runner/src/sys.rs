@@ -12,11 +12,10 @@ use std::ptr::{null, null_mut};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::Pid;
 
+use crate::architecture::{RNDADDENTROPY, RNDRESEEDCRNG, SYSCALL_NUMBER_OFFSET};
 use crate::arguments::SharedArguments;
 
-const RNDADDENTROPY: libc::Ioctl = 0x4008_5203;
-const RNDRESEEDCRNG: libc::Ioctl = 0x5207;
-
+/// Turns a result of -1 into the error in `errno`.
 fn check(result: impl Into<c_long>) -> io::Result<c_long> {
     match result.into() {
         -1 => Err(io::Error::last_os_error()),
@@ -24,6 +23,8 @@ fn check(result: impl Into<c_long>) -> io::Result<c_long> {
     }
 }
 
+/// Makes an `ioctl` request with a pointer to `argument`.
+///
 /// # Safety
 /// `T` must be the structure that `request` reads or writes.
 unsafe fn ioctl<T>(fd: impl AsFd, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
@@ -50,6 +51,7 @@ pub fn connect_to_host(port: u32) -> io::Result<File> {
     Ok(socket.into())
 }
 
+/// Brings the loopback interface up.
 pub fn raise_loopback() -> io::Result<()> {
     let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     let mut ifr_name = [0; libc::IFNAMSIZ];
@@ -89,7 +91,7 @@ fn signal_set(signals: &[c_int]) -> libc::sigset_t {
 }
 
 /// Turns SIGCHLD into a readable descriptor.
-pub fn watch_children() -> io::Result<File> {
+pub fn open_child_signals() -> io::Result<File> {
     let set = signal_set(&[libc::SIGCHLD]);
     // SAFETY: `set` is initialised, and the new descriptor has no other owner.
     unsafe {
@@ -107,9 +109,9 @@ pub fn restore_signals() -> io::Result<()> {
     }
 }
 
-/// Returns the child's ID in the parent, and `None` in the child.
+/// Forks, and returns the child's ID in the parent and `None` in the child.
 pub fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: `tool_runner` has one thread whenever it forks, so the child inherits no lock in mid-use.
+    // SAFETY: `tool_runner` has one thread whenever it forks, so the child inherits no held lock.
     Ok(Pid::from_raw(check(unsafe { libc::fork() })? as c_int))
 }
 
@@ -123,7 +125,8 @@ pub fn kill_all_others() {
     unsafe { libc::kill(-1, libc::SIGKILL) };
 }
 
-/// Closes all but stdio, installs `filter` and becomes `program`. On an error, only exit.
+/// Closes all but stdio, installs `filter` and executes `program`. After an error, the caller must
+/// do nothing but report it and exit.
 pub fn filter_and_execute(
     filter: &[libc::sock_filter],
     flags: libc::c_ulong,
@@ -131,7 +134,8 @@ pub fn filter_and_execute(
     arguments: &SharedArguments,
     environment: &[CString],
 ) -> io::Result<Infallible> {
-    let environment: Vec<_> = environment.iter().map(|it| it.as_ptr()).chain([null()]).collect();
+    let environment: Vec<_> =
+        environment.iter().map(|entry| entry.as_ptr()).chain([null()]).collect();
     let filter = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // SAFETY: the caller exits on an error, so no `File` uses a closed descriptor. The kernel only
     // reads the filter and the two null-terminated arrays, which outlive these calls.
@@ -143,14 +147,18 @@ pub fn filter_and_execute(
     Err(io::Error::last_os_error())
 }
 
+/// A `ptrace` request.
 pub enum Trace {
-    /// With this signal, or 0.
+    /// Resumes the thread with this signal, or with none if it is 0.
     Continue(c_int),
+    /// Traces the thread's seccomp stops and `execve`s, and every thread and process that it
+    /// starts.
     FollowAll,
+    /// Reads the number of the system call in which the thread has stopped.
     ReadCallNumber,
 }
 
-/// Makes this process its parent's to trace, and stops until the parent lets it go on.
+/// Asks to be traced by the parent, and stops until the parent lets this process go on.
 pub fn await_tracer() -> io::Result<()> {
     // SAFETY: neither call touches memory.
     unsafe {
@@ -168,28 +176,30 @@ pub fn trace(thread: Pid, request: Trace) -> io::Result<c_long> {
     let (request, address, data) = match request {
         Trace::Continue(signal) => (libc::PTRACE_CONT, 0, signal),
         Trace::FollowAll => (libc::PTRACE_SETOPTIONS, 0, every_event),
-        Trace::ReadCallNumber => (libc::PTRACE_PEEKUSER, libc::ORIG_RAX * 8, 0),
+        Trace::ReadCallNumber => (libc::PTRACE_PEEKUSER, SYSCALL_NUMBER_OFFSET, 0),
     };
     // SAFETY: none of these requests takes a pointer into this process.
     check(unsafe { libc::ptrace(request, thread.as_raw_pid(), address as usize, data as usize) })
 }
 
 /// A system call that the filter has paused.
-pub struct HeldCall {
+pub struct PausedSyscall {
     id: u64,
     pub number: u32,
 }
 
-pub fn receive_held_call(listener: &OwnedFd) -> io::Result<Option<HeldCall>> {
+/// Returns the next system call that the filter has paused, or `None` if a signal has interrupted
+/// it.
+pub fn receive_paused_syscall(listener: &OwnedFd) -> io::Result<Option<PausedSyscall>> {
     // SAFETY: `seccomp_notif` is plain integers, and the kernel wants it zeroed.
     let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
     // SAFETY: this request fills in a `seccomp_notif`.
     let received = unsafe { ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) };
-    let call = HeldCall { id: notice.id, number: notice.data.nr as u32 };
+    let call = PausedSyscall { id: notice.id, number: notice.data.nr as u32 };
     Ok(still_waiting(received)?.then_some(call))
 }
 
-impl HeldCall {
+impl PausedSyscall {
     pub fn proceed(&self, listener: &OwnedFd) -> io::Result<()> {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         let mut answer = libc::seccomp_notif_resp { id: self.id, val: 0, error: 0, flags };
@@ -199,7 +209,8 @@ impl HeldCall {
     }
 }
 
-/// ENOENT means that a signal took the caller away, which is no fault of ours.
+/// Returns whether a paused call was still there for a request. ENOENT means that a signal
+/// interrupted it, which is not an error.
 fn still_waiting(result: io::Result<()>) -> io::Result<bool> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),

@@ -13,34 +13,38 @@ use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions, WaitStatus};
 use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets};
 
 use crate::arguments::SharedArguments;
-use crate::filter::{self, Judge};
+use crate::filter::{self, SyscallPolicy};
 use crate::sys::{self, Trace};
-use crate::{During, gvisor, mounts};
+use crate::{ErrorContext, gvisor, mounts};
 
-/// `nobody`, as user and as group.
+/// The ID of `nobody`, which is the tool's user and its group.
 pub const USER_ID: u32 = 65534;
-/// The child keeps only stdio, so its seccomp listener gets the next number.
+/// The descriptor of the child's seccomp listener. The child keeps only stdio, so the listener gets
+/// the next number.
 const LISTENER_IN_CHILD: RawFd = 3;
 
-/// A tracer must wait for each thread.
-const THREADS_TOO: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+/// The option that makes `wait` report threads too, as a tracer needs.
+const INCLUDE_THREADS: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
 
+/// The tool's process, and the descriptors through which the relay talks to it.
 pub struct Tool {
     pid: Pid,
-    /// A tool names itself by `argv[0]` in its messages, as it would from a shell.
+    /// The tool's `argv[0]`, by which it names itself in its messages, as it would from a shell.
     name: String,
     arguments: SharedArguments,
     pub stdin: Option<File>,
     pub stdout: Option<File>,
     pub stderr: Option<File>,
-    /// Readable when the filter holds a call. Under gVisor the caller stops instead, as a tracee.
+    /// The seccomp listener, which is readable when the filter has paused a call. Under gVisor
+    /// there is none, and the calling thread stops as a tracee instead.
     pub listener: Option<OwnedFd>,
-    pub judge: Judge,
-    /// Readable when a child has ended.
+    pub syscall_policy: SyscallPolicy,
+    /// A descriptor that is readable when a child has ended or stopped.
     pub child_signals: File,
 }
 
-/// The new process waits in `execve` until the relay answers its filter.
+/// Forks and confines the tool's process, which then waits in `execve` until the relay lets that
+/// call proceed.
 pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
     access(&confinement.program, Access::EXEC_OK).during(&confinement.program)?;
     let program = CString::new(confinement.program.as_str())?;
@@ -49,13 +53,13 @@ pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
     let environment = confinement.environment.iter().map(|text| CString::new(text.as_str()));
     let environment = environment.collect::<Result<Vec<_>, _>>()?;
     let is_traced = gvisor::is_in_use();
-    let (hold, flags) = match is_traced {
+    let (pause_action, flags) = match is_traced {
         true => (libc::SECCOMP_RET_TRACE, 0),
         false => (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER),
     };
-    let filter = filter::compile(&confinement.syscalls, hold);
+    let filter = filter::compile(&confinement.syscalls, pause_action);
 
-    let child_signals = sys::watch_children()?;
+    let child_signals = sys::open_child_signals()?;
     let (child_stdin, stdin) = pipe()?;
     let (stdout, child_stdout) = pipe()?;
     let (stderr, child_stderr) = pipe()?;
@@ -69,7 +73,8 @@ pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
             sys::exit_child();
         }
         let mut ready = Ok(());
-        // Only here: in a VM, the parent takes this pipe's end to mean that descriptor 3 is free.
+        // The pipe is closed early only under gVisor. In a VM, the parent takes its closing to mean
+        // that descriptor 3 is free.
         if is_traced {
             drop(child_setup_errors);
             ready = sys::await_tracer();
@@ -98,13 +103,13 @@ pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
         } else {
             take_listener(pid).map(Some)
         }?,
-        judge: Judge::new(&confinement.syscalls),
+        syscall_policy: SyscallPolicy::new(&confinement.syscalls),
         child_signals,
     })
 }
 
 impl Tool {
-    /// The tool then starts, as soon as the relay answers its `execve`.
+    /// Sets the tool's arguments. The tool starts as soon as the relay answers its `execve`.
     pub fn start(&mut self, arguments: &[Bytes]) -> io::Result<()> {
         let all = [self.name.as_bytes()].into_iter().chain(arguments.iter().map(|text| &text[..]));
         self.arguments.set(&all.collect::<Vec<_>>())?;
@@ -114,12 +119,13 @@ impl Tool {
         Ok(())
     }
 
-    /// Reaps every ended child, orphans included, and tells whether the tool was among them.
+    /// Reaps every ended child, orphans included, and returns the tool's exit if it was among them.
+    /// Under gVisor it also resumes stopped threads, or returns the forbidden call that one made.
     pub fn reap(&mut self) -> io::Result<Option<Exit>> {
         self.child_signals.read_exact(&mut [0; size_of::<libc::signalfd_siginfo>()])?;
-        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | THREADS_TOO)? {
+        while let Some((pid, status)) = process::wait(WaitOptions::NOHANG | INCLUDE_THREADS)? {
             if status.stopped() {
-                if let Some(number) = gvisor::resume(pid, status, &mut self.judge) {
+                if let Some(number) = gvisor::resume(pid, status, &mut self.syscall_policy) {
                     return Ok(Some(Exit::ForbiddenSyscall(number)));
                 }
             } else if pid == self.pid {
@@ -130,19 +136,20 @@ impl Tool {
     }
 }
 
-/// Kills every other process in the guest, and tells whether there was one.
+/// Kills every other process in the guest, and returns whether there was one.
 pub fn kill_everything() -> io::Result<bool> {
-    while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG | THREADS_TOO) {}
+    while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG | INCLUDE_THREADS) {}
     let mut killed = false;
     loop {
         sys::kill_all_others();
-        match process::wait(THREADS_TOO) {
+        match process::wait(INCLUDE_THREADS) {
             Err(Errno::CHILD) => return Ok(killed),
             reaped => killed |= reaped?.is_some(),
         }
     }
 }
 
+/// Gives the child its stdio and its limits, and makes it `nobody` with no capabilities.
 fn drop_privileges([stdin, stdout, stderr]: [&File; 3], max_processes: u32) -> io::Result<()> {
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
@@ -157,13 +164,13 @@ fn drop_privileges([stdin, stdout, stderr]: [&File; 3], max_processes: u32) -> i
     for bit in 0..u64::BITS {
         let capability = CapabilitySet::from_bits_retain(1 << bit);
         match thread::remove_capability_from_bounding_set(capability) {
-            // Past the last capability that this kernel knows.
+            // This bit is past the last capability that the kernel knows.
             Err(Errno::INVAL) if bit > 0 => break,
             removed => removed.during("emptying the bounding set")?,
         }
     }
     match *gvisor::MEMORY_LIMIT {
-        // A thread watches the real limit, and this bounds what can happen between two looks.
+        // A thread enforces the real limit, and this bounds what can happen between its checks.
         Some(limit) => {
             let limit = Some(limit + (1 << 30));
             process::setrlimit(Resource::As, Rlimit { current: limit, maximum: limit })?;
@@ -173,7 +180,8 @@ fn drop_privileges([stdin, stdout, stderr]: [&File; 3], max_processes: u32) -> i
             CapabilitiesSecureBits::NO_ROOT | CapabilitiesSecureBits::NO_ROOT_LOCKED,
         )?,
     }
-    let (user, group) = (Uid::from_raw(USER_ID), Gid::from_raw(USER_ID));
+    let user = Uid::from_raw(USER_ID);
+    let group = Gid::from_raw(USER_ID);
     thread::set_thread_groups(&[])?;
     thread::set_thread_res_gid(group, group, group)?;
     thread::set_thread_res_uid(user, user, user)?;
@@ -196,7 +204,8 @@ fn take_listener(child: Pid) -> io::Result<OwnedFd> {
     }
 }
 
-/// A pipe that the tool owns, so that it can reopen its end as `/dev/stdin` or `/dev/stdout`.
+/// Returns a pipe that the tool owns, so that it can reopen its end as `/dev/stdin` or
+/// `/dev/stdout`.
 fn pipe() -> io::Result<(File, File)> {
     // gVisor cannot change a pipe's owner afterwards.
     let act_as = |user| thread::set_thread_res_uid(Uid::ROOT, user, Uid::ROOT);

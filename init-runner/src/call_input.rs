@@ -1,4 +1,4 @@
-//! Takes in what one call is given, up to the word to start.
+//! Receives a call's settings and input files, up to the `Start` frame.
 
 use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes};
@@ -11,8 +11,10 @@ use ampoule_protocol::{Frame, Start, ToGuest};
 
 use crate::mounts;
 use crate::proxy::Proxy;
-use crate::{During, unexpected_frame};
+use crate::{ErrorContext, unexpected_frame};
 
+/// Applies `frame` and those after it. Returns the `Start` frame's values, and the proxy, which
+/// listens only if the call has a gateway.
 pub fn receive(channel: &mut File, mut frame: ToGuest) -> io::Result<(Start, Proxy)> {
     let mut proxy = Proxy::default();
     loop {
@@ -34,24 +36,26 @@ pub fn receive(channel: &mut File, mut frame: ToGuest) -> io::Result<(Start, Pro
     }
 }
 
+/// Creates the input files, directories and shares in `folder`, until the `Start` frame comes.
 fn store_inputs(channel: &mut File, mut frame: ToGuest, folder: &Path) -> io::Result<Start> {
     let in_input = |path: &[u8]| folder.join(OsStr::from_bytes(path));
-    let (mut file, mut made) = (None, Vec::new());
+    let mut file = None;
+    let mut created = Vec::new();
     loop {
         match (frame, &mut file) {
             (ToGuest::InputDirectory(path), _) => {
-                fs::create_dir_all(made.push_mut(in_input(&path)))?
+                fs::create_dir_all(created.push_mut(in_input(&path)))?
             }
             (ToGuest::InputFile(path), _) => {
-                file = Some(File::create_new(made.push_mut(in_input(&path)))?)
+                file = Some(File::create_new(created.push_mut(in_input(&path)))?)
             }
             (ToGuest::FileData(data), Some(file)) => file.write_all(&data)?,
             (ToGuest::Share { tag, path }, _) => mounts::mount_share(&tag, &in_input(&path))?,
             (ToGuest::Start(start), _) => {
-                // Until now the clock has shown the time of the snapshot.
+                // The files were made while the clock still showed the time of the snapshot.
                 let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(start.unix_time_nanos);
                 let times = FileTimes::new().set_accessed(now).set_modified(now);
-                made.iter().try_for_each(|path| File::open(path)?.set_times(times))?;
+                created.iter().try_for_each(|path| File::open(path)?.set_times(times))?;
                 return Ok(start);
             }
             _ => return Err(unexpected_frame()),

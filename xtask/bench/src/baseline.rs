@@ -1,4 +1,5 @@
-//! The do-it-yourself set-up: QEMU microvm, Debian's kernel, 2 CPUs, 512 MiB, and no verification.
+//! Runs the baseline, a do-it-yourself set-up: QEMU's microvm with Debian's kernel, 2 CPUs,
+//! 512 MiB, and no verification.
 //!
 //! It gets every benefit of the doubt: the input is already in its initrd, the kernel is quiet,
 //! and the VM is killed as soon as the answer is out.
@@ -14,9 +15,10 @@ use anyhow::{Result, ensure};
 
 use crate::setup::{ANSWER, FILTER, INPUT, Setup, file_in};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const ATTEMPTS: u32 = 5;
 
+/// Writes an initrd that runs `jq` on the input and prints the answer to the console.
 pub fn write_initrd(setup: &Setup, jq: Vec<u8>) -> Result<()> {
     let init =
         format!("#!/busybox sh\n/jq '{FILTER}' /input.json | /busybox cat\n/busybox sleep 600\n");
@@ -28,22 +30,24 @@ pub fn write_initrd(setup: &Setup, jq: Vec<u8>) -> Result<()> {
     Ok(fs::write(setup.file("initrd"), cpio::write_cpio(entries.into_iter(), Vec::new())?)?)
 }
 
-/// A VM that has given the right answer. Dropping it destroys it.
-pub struct Answered(pub Child);
+/// The QEMU process of a baseline VM. Dropping it destroys the VM.
+pub struct BaselineVm(pub Child);
 
-/// Under emulation Debian's kernel sometimes hangs as it boots. That is not held against it.
+/// The error for a VM that gave no answer in time. Under emulation Debian's kernel sometimes hangs
+/// as it boots, and such an attempt is retried and not timed.
 #[derive(Debug, thiserror::Error)]
-#[error("the baseline's VM gave no answer in {PATIENCE:?}")]
-pub struct Hung;
+#[error("the baseline's VM gave no answer in {ANSWER_TIMEOUT:?}")]
+pub struct VmHung;
 
-/// Returns how long the attempt took that worked.
-pub fn call(setup: &Setup) -> Result<(Answered, Duration)> {
+/// Boots VMs until one does not hang. Returns that VM, and how long it took to give the right
+/// answer.
+pub fn call(setup: &Setup) -> Result<(BaselineVm, Duration)> {
     let timed = || {
         let started = Instant::now();
         attempt(setup).map(|machine| (machine, started.elapsed()))
     };
     (1..ATTEMPTS).fold(timed(), |result, _| match result {
-        Err(error) if error.is::<Hung>() => {
+        Err(error) if error.is::<VmHung>() => {
             eprintln!("{:>12} {error}", "Retrying");
             timed()
         }
@@ -51,8 +55,8 @@ pub fn call(setup: &Setup) -> Result<(Answered, Duration)> {
     })
 }
 
-fn attempt(setup: &Setup) -> Result<Answered> {
-    // Emulated, it often fails to calibrate this against the PIT, and then hangs.
+fn attempt(setup: &Setup) -> Result<BaselineVm> {
+    // Under emulation the kernel often fails to calibrate the TSC against the PIT, and then hangs.
     let clock = if setup.accel == Accel::Kvm { "" } else { " tsc_early_khz=2500000" };
     let mut qemu = Command::new(&setup.qemu);
     qemu.args(["-M", "microvm,rtc=on", "-smp", "2", "-m", "512", "-accel", setup.accel_name()])
@@ -62,18 +66,18 @@ fn attempt(setup: &Setup) -> Result<Answered> {
         .arg(setup.file("initrd"))
         .arg("-kernel")
         .arg(file_in(&setup.options.debian.join("boot"), "vmlinuz-")?);
-    let mut machine = Answered(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
+    let mut machine = BaselineVm(qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?);
     let console = machine.0.stdout.take().map(BufReader::new).into_iter().flat_map(BufRead::lines);
     let (report, answer) = mpsc::channel();
     thread::spawn(move || {
-        report.send(console.map_while(Result::ok).any(|it| it.trim() == ANSWER.trim()))
+        report.send(console.map_while(Result::ok).any(|line| line.trim() == ANSWER.trim()))
     });
-    let has_answered = answer.recv_timeout(PATIENCE).map_err(|_| Hung)?;
+    let has_answered = answer.recv_timeout(ANSWER_TIMEOUT).map_err(|_| VmHung)?;
     ensure!(has_answered, "the baseline's VM ended without the answer");
     Ok(machine)
 }
 
-impl Drop for Answered {
+impl Drop for BaselineVm {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }

@@ -1,4 +1,4 @@
-//! How long one call takes, and how many fit in a second.
+//! Measures how long one call takes, and how many fit in a second.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::contenders::Contender;
+use crate::call_methods::CallMethod;
 use crate::setup::{CLIENTS, Setup};
 
-/// In each round the baseline runs once, and every other contender this often.
+/// The number of calls that each method makes in a round, except the baseline, which makes one.
 const QUICK_CALLS: usize = 5;
 const THROUGHPUT_TIME: Duration = Duration::from_secs(8);
 
+/// The latencies and the throughput of one call method.
 #[derive(Default)]
 pub struct Timing {
     sorted_milliseconds: Vec<f64>,
@@ -24,41 +25,43 @@ impl Timing {
         self.sorted_milliseconds.len()
     }
 
-    /// By nearest rank, in milliseconds.
+    /// Returns a quantile of the latencies, by nearest rank, in milliseconds.
     pub fn quantile(&self, share: f64) -> f64 {
         self.sorted_milliseconds[(share * self.count() as f64).ceil() as usize - 1]
     }
 }
 
-pub fn measure(setup: &Setup) -> Result<BTreeMap<Contender, Timing>> {
+pub fn measure(setup: &Setup) -> Result<BTreeMap<CallMethod, Timing>> {
     let mut timings = BTreeMap::<_, Timing>::new();
     // Round 0 fills the page cache and makes the snapshot, and is not counted.
     for round in 0..=setup.options.rounds.get() {
         eprintln!("{:>12} round {round} of {}", "Measuring", setup.options.rounds);
-        let quick = Contender::ALL[1..].repeat(QUICK_CALLS);
-        for contender in [Contender::Baseline].into_iter().chain(quick) {
-            // So the pool is not empty, and its restocking slows nobody else.
+        let quick = CallMethod::ALL[1..].repeat(QUICK_CALLS);
+        for method in [CallMethod::Baseline].into_iter().chain(quick) {
+            // With full pools, a pooled call finds a sandbox, and no refill slows another method.
             setup.pool.prepare(&setup.image)?;
             setup.wasm.pool.prepare(&setup.wasm.image)?;
             let milliseconds =
-                Some(contender.call(setup)?.as_secs_f64() * 1000.0).filter(|_| round > 0);
-            timings.entry(contender).or_default().sorted_milliseconds.extend(milliseconds);
+                Some(method.call(setup)?.as_secs_f64() * 1000.0).filter(|_| round > 0);
+            timings.entry(method).or_default().sorted_milliseconds.extend(milliseconds);
         }
     }
     eprintln!("{:>12} throughput", "Measuring");
-    for (contender, timing) in &mut timings {
+    for (method, timing) in &mut timings {
         timing.sorted_milliseconds.sort_by(f64::total_cmp);
         setup.pool.prepare(&setup.image)?;
-        timing.calls_a_second = throughput(setup, *contender)?;
+        timing.calls_a_second = throughput(setup, *method)?;
     }
     Ok(timings)
 }
 
-fn throughput(setup: &Setup, contender: Contender) -> Result<f64> {
+/// Returns the calls a second that [`CLIENTS`] callers make together.
+fn throughput(setup: &Setup, method: CallMethod) -> Result<f64> {
     let client = || {
-        let (mut calls, mut spent) = (0.0, Duration::ZERO);
+        let mut calls = 0.0;
+        let mut spent = Duration::ZERO;
         while spent < THROUGHPUT_TIME {
-            spent += contender.call(setup)?;
+            spent += method.call(setup)?;
             calls += 1.0;
         }
         Ok(calls / spent.as_secs_f64())
@@ -67,7 +70,7 @@ fn throughput(setup: &Setup, contender: Contender) -> Result<f64> {
         let clients = [(); CLIENTS].map(|()| scope.spawn(client));
         clients
             .into_iter()
-            .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(|handle| handle.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             .sum()
     })
 }
@@ -78,16 +81,16 @@ mod tests {
 
     #[test]
     fn quantiles_are_by_nearest_rank() {
-        let of = |count| Timing {
+        let timing_of = |count| Timing {
             sorted_milliseconds: (1..=count).map(f64::from).collect(),
             calls_a_second: 0.0,
         };
         assert_eq!(
             [
-                of(1).quantile(0.5),
-                of(5).quantile(0.5),
-                of(20).quantile(0.99),
-                of(100).quantile(0.99)
+                timing_of(1).quantile(0.5),
+                timing_of(5).quantile(0.5),
+                timing_of(20).quantile(0.99),
+                timing_of(100).quantile(0.99)
             ],
             [1.0, 3.0, 20.0, 99.0]
         );

@@ -3,7 +3,7 @@
 //! It is a program of its own so that only it and the runtime need the release profile.
 
 mod baseline;
-mod contenders;
+mod call_methods;
 mod latency;
 mod memory;
 mod setup;
@@ -12,8 +12,8 @@ mod streaming;
 use anyhow::Result;
 use clap::Parser;
 
-use crate::contenders::Contender;
-use crate::contenders::Contender::*;
+use crate::call_methods::CallMethod;
+use crate::call_methods::CallMethod::*;
 use crate::setup::{Options, Setup};
 
 fn main() -> Result<()> {
@@ -25,13 +25,13 @@ fn main() -> Result<()> {
     println!("\nAccelerator: {}\n", setup.accel_name());
     println!("| Call | Samples | Median | p99 | Calls a second | Private memory, idle |");
     println!("|---|---|---|---|---|---|");
-    for (contender, timing) in &timings {
-        let memory = idle.get(contender).map(|mib| format!("{mib:.1} MiB")).unwrap_or_default();
-        let (samples, median, p99) = (timing.count(), timing.quantile(0.5), timing.quantile(0.99));
+    for (method, timing) in &timings {
+        let memory = idle.get(method).map(|mib| format!("{mib:.1} MiB")).unwrap_or_default();
+        let samples = timing.count();
+        let median = timing.quantile(0.5);
+        let p99 = timing.quantile(0.99);
         let rate = timing.calls_a_second;
-        println!(
-            "| {contender} | {samples} | {median:.1} ms | {p99:.1} ms | {rate:.1} | {memory} |"
-        );
+        println!("| {method} | {samples} | {median:.1} ms | {p99:.1} ms | {rate:.1} | {memory} |");
     }
     println!("\n| Streamed | Time | Peak host memory |\n|---|---|---|");
     for stream in [&small, &large] {
@@ -41,7 +41,7 @@ fn main() -> Result<()> {
         );
     }
 
-    let speed = |fast: Contender, slow: Contender| {
+    let speed = |fast: CallMethod, slow: CallMethod| {
         timings[&slow].quantile(0.5) / timings[&fast].quantile(0.5)
     };
     let at_least = |what, target: f64, found: f64| {

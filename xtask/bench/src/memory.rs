@@ -1,4 +1,4 @@
-//! What processes hold, from /proc.
+//! Measures the memory that processes use, from /proc.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,32 +8,32 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 
 use crate::baseline;
-use crate::contenders::Contender;
+use crate::call_methods::CallMethod;
 use crate::setup::Setup;
 
-/// The pages that no other process maps, in MiB. The pool's two VMs run throughout, so QEMU's own
-/// code counts for nobody.
-pub fn of_idle_machines(setup: &Setup) -> Result<BTreeMap<Contender, f64>> {
+/// Returns the memory of each method's idle VM that no other process maps, in MiB. The pool's two
+/// VMs run throughout, so QEMU's own code is shared and is not counted.
+pub fn of_idle_machines(setup: &Setup) -> Result<BTreeMap<CallMethod, f64>> {
     let private = |pid| sum_mib(pid, "smaps_rollup", &["Private_Clean:", "Private_Dirty:"]);
     setup.pool.prepare(&setup.image)?;
     let pooled =
         children(std::process::id())?.into_iter().map(private).collect::<Result<Vec<_>>>()?;
     let mut sizes = BTreeMap::from([
-        (Contender::Pooled, pooled.into_iter().fold(0.0, f64::max)),
-        (Contender::Baseline, private(baseline::call(setup)?.0.0.id())?),
+        (CallMethod::Pooled, pooled.into_iter().fold(0.0, f64::max)),
+        (CallMethod::Baseline, private(baseline::call(setup)?.0.0.id())?),
     ]);
-    for (contender, flags) in [(Contender::Cold, &["--cold"][..]), (Contender::Snapshot, &[])] {
+    for (method, flags) in [(CallMethod::Cold, &["--cold"][..]), (CallMethod::Snapshot, &[])] {
         let mut call = setup.run_in_vm()?;
         call.args(flags).args(["--", "-n", "--unbuffered", "1, inputs"]);
         let mut call = call.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         call.stdout.as_mut().context("no pipe")?.read_exact(&mut [0; 2])?;
-        sizes.insert(contender, children(call.id())?.into_iter().map(private).sum::<Result<_>>()?);
+        sizes.insert(method, children(call.id())?.into_iter().map(private).sum::<Result<_>>()?);
         call.wait()?;
     }
     Ok(sizes)
 }
 
-/// The highest that a runtime's resident memory has been, plus its VMM's, in MiB.
+/// Returns the peak resident memory of the process `runtime`, plus that of its VMM, in MiB.
 pub fn peak(runtime: u32) -> Result<f64> {
     children(runtime)?
         .into_iter()
@@ -43,8 +43,9 @@ pub fn peak(runtime: u32) -> Result<f64> {
 }
 
 fn children(parent: u32) -> Result<Vec<u32>> {
-    let all =
-        fs::read_dir("/proc")?.flatten().filter_map(|it| it.file_name().to_str()?.parse().ok());
+    let all = fs::read_dir("/proc")?
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let is_child = |pid: &u32| {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         status.contains(&format!("\nPPid:\t{parent}\n")) && status.contains("VmHWM")
@@ -52,6 +53,7 @@ fn children(parent: u32) -> Result<Vec<u32>> {
     Ok(all.filter(is_child).collect())
 }
 
+/// Adds up `fields` of the process's `file` in /proc, in MiB.
 fn sum_mib(pid: u32, file: &str, fields: &[&str]) -> Result<f64> {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}"))?;
     let mib = |field: &&str| {

@@ -1,4 +1,4 @@
-//! What every measurement shares.
+//! The options, images and pools that every measurement shares.
 
 use std::fs;
 use std::num::NonZero;
@@ -16,7 +16,7 @@ use crate::baseline;
 pub const FILTER: &str = "[.users[] | select(.active) | .score] | add";
 pub const INPUT: &str = r#"{"users": [{"active": true, "score": 40}, {"active": false, "score": 9}, {"active": true, "score": 2}]}"#;
 pub const ANSWER: &str = "42\n";
-/// Callers at once, when throughput is measured.
+/// The number of callers at once while throughput is measured.
 pub const CLIENTS: usize = 2;
 
 /// `AMPOULE_HOME` must trust the key.
@@ -51,7 +51,8 @@ pub struct Setup {
     pub wasm: Wasm,
 }
 
-/// The pool verifies the image for each call. The launcher is given one that is verified already.
+/// jq-wasm's image, and two ways to call it. The pool verifies the image for each call. The
+/// launcher is given one that is verified already.
 pub struct Wasm {
     pub image: ImageRef,
     pub pool: Pool,
@@ -61,17 +62,18 @@ pub struct Wasm {
 
 impl Setup {
     pub fn new(options: Options) -> Result<Self> {
-        let (home, image) = (Home::from_environment()?, ImageRef::Folder(options.image.clone()));
+        let home = Home::from_environment()?;
+        let image = ImageRef::Folder(options.image.clone());
         let policy = home.policy(None)?;
         let verified = home.admit(&image, &policy)?;
         let qemu = BackendKind::named("qemu").context("this build has no QEMU back end")?;
-        let on = |accel| {
+        let qemu_with = |accel| {
             let mut preferences = Preferences::default();
             preferences.backend = Some(qemu);
             preferences.accel = Some(accel);
             preferences
         };
-        let has_kvm = Launcher::new(&policy, on(Accel::Kvm))?.try_boot(&verified).is_ok();
+        let has_kvm = Launcher::new(&policy, qemu_with(Accel::Kvm))?.try_boot(&verified).is_ok();
         let accel = if has_kvm { Accel::Kvm } else { Accel::Tcg };
 
         let root = ampoule_admission::initrd::entries(&verified.initrd().to_vec()?)?;
@@ -85,7 +87,7 @@ impl Setup {
             launcher: Launcher::new(&policy, Preferences::default())?,
         };
         let mut pool = PoolOptions::default();
-        pool.preferences = on(accel);
+        pool.preferences = qemu_with(accel);
         let pool = Pool::new(home, pool)?;
         let setup = Self {
             options,
@@ -107,17 +109,19 @@ impl Setup {
         if self.accel == Accel::Kvm { "kvm" } else { "tcg" }
     }
 
+    /// Returns the path of `name` in the scratch folder.
     pub fn file(&self, name: &str) -> PathBuf {
         self.options.scratch.join(name)
     }
 
-    /// The runtime that was built beside this program.
+    /// Returns `ampoule COMMAND IMAGE`, with the runtime that was built beside this program.
     pub fn ampoule(&self, command: &str, image: &Path) -> Result<Command> {
         let mut ampoule = Command::new(std::env::current_exe()?.with_file_name("ampoule"));
         ampoule.arg(command).arg(image);
         Ok(ampoule)
     }
 
+    /// Returns `ampoule COMMAND` for jq's image.
     pub fn on_image(&self, command: &str) -> Result<Command> {
         self.ampoule(command, &self.options.image)
     }
@@ -129,9 +133,10 @@ impl Setup {
     }
 }
 
-/// The file in `folder` whose name starts with `prefix`.
+/// Returns the file in `folder` whose name starts with `prefix`.
 pub fn file_in(folder: &Path, prefix: &str) -> Result<PathBuf> {
     let mut entries = fs::read_dir(folder)?.flatten();
-    let found = entries.find(|it| it.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
+    let found =
+        entries.find(|entry| entry.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()));
     Ok(found.with_context(|| format!("{} has no {prefix}*", folder.display()))?.path())
 }

@@ -12,6 +12,7 @@ use crate::setup::Setup;
 
 const LINE_BYTES: usize = 50_000;
 
+/// The time and the peak host memory that streaming `megabytes` took.
 pub struct Stream {
     pub megabytes: usize,
     pub seconds: f64,
@@ -20,7 +21,8 @@ pub struct Stream {
 
 pub fn measure(setup: &Setup, megabytes: usize) -> Result<Stream> {
     eprintln!("{:>12} a stream of {megabytes} MB", "Measuring");
-    let (total, line) = (megabytes * 1_000_000, "x".repeat(LINE_BYTES - 1) + "\n");
+    let total = megabytes * 1_000_000;
+    let line = "x".repeat(LINE_BYTES - 1) + "\n";
     let mut call = setup.run_in_vm()?;
     call.args(["--", "--raw-input", "--raw-output", "--unbuffered", "."]);
     let started = Instant::now();

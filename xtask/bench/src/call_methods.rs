@@ -1,4 +1,4 @@
-//! Each way to make the call. Every answer is checked.
+//! The ways to make the call that the benchmark compares. Every answer is checked.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -11,8 +11,9 @@ use anyhow::{Context, Result, ensure};
 use crate::baseline;
 use crate::setup::{ANSWER, FILTER, INPUT, Setup, file_in};
 
+/// One thing that is timed: a way to run jq, or to verify its image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Contender {
+pub enum CallMethod {
     Baseline,
     Cold,
     Snapshot,
@@ -27,7 +28,7 @@ pub enum Contender {
     Cosign,
 }
 
-impl Contender {
+impl CallMethod {
     pub const ALL: [Self; 12] = [
         Self::Baseline,
         Self::Cold,
@@ -43,9 +44,10 @@ impl Contender {
         Self::Cosign,
     ];
 
-    /// Returns how long it took.
+    /// Makes one call, and returns how long it took.
     pub fn call(self, setup: &Setup) -> Result<Duration> {
-        let (started, wasm) = (Instant::now(), &setup.wasm);
+        let started = Instant::now();
+        let wasm = &setup.wasm;
         let output = match self {
             Self::Baseline => return Ok(baseline::call(setup)?.1),
             Self::Verify => {
@@ -87,6 +89,7 @@ impl Contender {
     }
 }
 
+/// Makes `call` in this process with the benchmark's filter and input, and returns its stdout.
 fn in_library<T>(
     call: impl FnOnce(Request, ampoule_engine::Stdio) -> Result<T>,
 ) -> Result<Vec<u8>> {
@@ -97,8 +100,10 @@ fn in_library<T>(
     Ok(output.bytes())
 }
 
+/// Returns the command with which cosign verifies the image's provenance.
 fn cosign(setup: &Setup) -> Result<Command> {
-    let (options, mut cosign) = (&setup.options, Command::new(&setup.options.cosign));
+    let options = &setup.options;
+    let mut cosign = Command::new(&setup.options.cosign);
     cosign.args(["verify-blob-attestation", "--insecure-ignore-tlog", "--type", "slsaprovenance1"]);
     cosign.arg("--key").arg(&options.public_key).arg("--trusted-root").arg(setup.file("root.json"));
     cosign.arg("--bundle").arg(file_in(&options.image, "provenance.")?);
@@ -115,7 +120,7 @@ fn output_of(command: &mut Command, input: &str) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-impl fmt::Display for Contender {
+impl fmt::Display for CallMethod {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Baseline => "Baseline",

@@ -1,4 +1,4 @@
-//! What the tests of several crates share.
+//! Helpers that the tests of several crates share.
 // `new` makes a folder or a key here, which nobody expects of `default`.
 #![allow(clippy::unwrap_used, clippy::new_without_default)]
 

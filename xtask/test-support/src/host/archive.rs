@@ -16,19 +16,21 @@ const SOURCES: &str = "main/source/Sources";
 const PACKAGES: &str = "main/binary-amd64/Packages";
 const SIGNATURE: &str = " -- Test <test@example.org>  Thu, 01 Jan 2026 00:00:00 +0000";
 
+/// A signed Debian archive, a conda channel and a crate index, served on loopback.
 pub struct LocalArchive {
     address: String,
-    /// Contents by the path at which they are served.
+    /// Each file's contents, by the path at which it is served.
     files: Arc<Mutex<BTreeMap<String, Vec<u8>>>>,
-    /// Holds the archive's key, and the settings that lead to the archive.
-    own: Host,
+    /// The folder that holds the archive's key, and the settings that lead to the archive.
+    settings_host: Host,
 }
 
 pub fn read_toml(path: impl AsRef<Path>) -> toml::Table {
     std::fs::read_to_string(path).unwrap().parse().unwrap()
 }
 
-/// A `.debian.tar` with this changelog, newest entry first, and these patches as its series.
+/// Returns a `.debian.tar` with a changelog of `entries`, and with `patches` as its series. Each
+/// entry is a version and its change, newest first.
 pub fn debian_tarball(
     package: &str,
     entries: &[(&str, &str)],
@@ -48,7 +50,7 @@ pub fn debian_tarball(
         .unwrap()
 }
 
-/// A `.deb` that holds `files`, which are named from the root without a slash.
+/// Returns a `.deb` that holds `files`, which are named from the root without a slash.
 pub fn binary_package(name: &str, version: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
     let control = format!("Package: {name}\nVersion: {version}\n");
     let tar =
@@ -76,20 +78,21 @@ impl LocalArchive {
                 None => respond(stream, "404 Not Found", b""),
             }
         });
-        let archive = Self { address, files, own: Host::new() };
+        let archive = Self { address, files, settings_host: Host::new() };
         archive.write_settings();
         archive.copy_toolchain();
         SUITES.iter().for_each(|suite| archive.sign(suite, ""));
         archive
     }
 
-    /// `cargo xtask`, with every archive that it asks replaced by this one.
+    /// Returns a `cargo xtask` command that asks this archive in place of every real one.
     pub fn xtask(&self, host: &Host, words: &str) -> Command {
         let mut command = host.xtask(words);
         self.redirect(&mut command);
         command
     }
 
+    /// Sets the variables that make `command` ask this archive in place of every real one.
     pub fn redirect(&self, command: &mut Command) {
         command.env("AMPOULE_DEBIAN_MIRROR", format!("http://{}/debian", self.address));
         command.env(
@@ -98,10 +101,10 @@ impl LocalArchive {
         );
         command.env("AMPOULE_DEBIAN_SNAPSHOT", format!("http://{}/archive/debian", self.address));
         command.env("AMPOULE_CONDA_MIRROR", format!("http://{}/conda", self.address));
-        command.env("AMPOULE_DEBIAN_KEYRING", self.own.path("keyring.gpg"));
+        command.env("AMPOULE_DEBIAN_KEYRING", self.settings_host.path("keyring.gpg"));
         command
-            .env("APT_CONFIG", self.own.path("apt.conf"))
-            .env("CARGO_HOME", self.own.path("cargo"));
+            .env("APT_CONFIG", self.settings_host.path("apt.conf"))
+            .env("CARGO_HOME", self.settings_host.path("cargo"));
     }
 
     /// Publishes a source package. `files` are named by what follows `NAME_` in their file names.
@@ -143,13 +146,14 @@ impl LocalArchive {
         self.files.lock().unwrap().retain(|path, _| !path.contains(text));
     }
 
+    /// Serves `contents` at `path`.
     pub fn put(&self, path: &str, contents: impl Into<Vec<u8>>) {
         self.files.lock().unwrap().insert(path.into(), contents.into());
     }
 
-    /// Adds a line to the settings of the host's apt.
+    /// Adds a line to the apt settings that redirected commands use.
     pub fn configure_apt(&self, line: &str) {
-        self.own.write("apt.conf", self.own.read("apt.conf") + line);
+        self.settings_host.write("apt.conf", self.settings_host.read("apt.conf") + line);
     }
 
     /// Signs the suite's indexes, with `more` fields in the release file.
@@ -162,7 +166,7 @@ impl LocalArchive {
             release += &format!(" {} {} {index}\n", Digest::of(&contents).hex(), contents.len());
         }
         let signed = self
-            .own
+            .settings_host
             .command("sqop", "inline-sign --as clearsigned key")
             .with_stdin(release.as_bytes());
         self.put(
@@ -171,7 +175,7 @@ impl LocalArchive {
         );
     }
 
-    /// Returns the whole index.
+    /// Adds `record` to one of the suite's indexes, and returns the whole index.
     fn append(&self, suite: &str, index: &str, record: &str) -> Vec<u8> {
         let mut files = self.files.lock().unwrap();
         let contents =
@@ -216,15 +220,15 @@ impl LocalArchive {
 
     fn write_settings(&self) {
         let sqop = |words, input: &[u8]| {
-            self.own.command("sqop", words).with_stdin(input).ended(0, "").stdout
+            self.settings_host.command("sqop", words).with_stdin(input).ended(0, "").stdout
         };
         let key = sqop("generate-key archive@example.org", b"");
-        self.own.write("keyring.gpg", sqop("extract-cert --no-armor", &key));
-        self.own.write("key", key);
+        self.settings_host.write("keyring.gpg", sqop("extract-cert --no-armor", &key));
+        self.settings_host.write("key", key);
         // The real host's settings may name a proxy, or accept an expired index.
-        self.own.write("apt.conf", "Dir::Etc \"/nonexistent\";\n");
+        self.settings_host.write("apt.conf", "Dir::Etc \"/nonexistent\";\n");
         let registry = format!("sparse+http://{}/crates/", self.address);
-        self.own.write(
+        self.settings_host.write(
             "cargo/config.toml",
             format!(
                 "source.crates-io.replace-with = 'local'\nsource.local.registry = '{registry}'"
@@ -238,9 +242,10 @@ impl LocalArchive {
 
     /// Lists the toolchain's pins, and does not serve them: a build has put them in the cache.
     fn copy_toolchain(&self) {
-        let (mut conda, mut seen) = (serde_json::Map::new(), Vec::new());
-        for kit in ["toolchain", "wasi-toolchain"] {
-            let lock = json!(read_toml(checkout().join(format!("xtask/{kit}.lock"))));
+        let mut conda = serde_json::Map::new();
+        let mut seen = Vec::new();
+        for toolchain in ["toolchain", "wasi-toolchain"] {
+            let lock = json!(read_toml(checkout().join(format!("xtask/{toolchain}.lock"))));
             let pins = |array: &str| lock[array].as_array().cloned().unwrap_or_default();
             let field = |pin: &Value, name: &str| pin[name].as_str().unwrap().to_owned();
             let digest = |pin: &Value| field(pin, "digest").replace("sha256:", "");
@@ -265,7 +270,7 @@ impl LocalArchive {
                 );
             }
             seen.extend(pins("source-package"));
-            // The first package that the kit asks for brings in all the others.
+            // The first package that the toolchain asks for brings in all the others.
             let first = lock["debian-request"].as_str().unwrap().split(' ').nth(1).unwrap();
             let all: Vec<_> = pins("debian").iter().map(|pin| field(pin, "name")).collect();
             for pin in pins("debian") {

@@ -10,13 +10,15 @@ use super::*;
 /// A host whose policy lets the gateway reach the tests' servers.
 pub struct Egress(pub Host);
 
+/// The result of one curl call.
 pub struct Fetched {
     pub ran: Ran,
+    /// The gateway's record of each request, from the call's report.
     pub requests: Vec<Value>,
 }
 
 impl Egress {
-    /// `rules` go on from `[egress]`.
+    /// Returns a host whose policy has `rules` at the end of its `[egress]` table.
     pub fn with(rules: &str) -> Self {
         let host = Host::trusting();
         host.write("home/tests.pem", AUTHORITY.pem());
@@ -26,6 +28,8 @@ impl Egress {
         Self(host)
     }
 
+    /// Returns a command that runs curl with `arguments`, and with `--allow-host` for each of
+    /// `allowed`.
     pub fn command(&self, allowed: &[&str], arguments: &[&str]) -> Command {
         let mut call = self.0.ampoule(&format!("run {} --report report.json", backend_flags()));
         call.args(allowed.iter().flat_map(|rule| ["--allow-host", rule]));
@@ -33,10 +37,12 @@ impl Egress {
         call
     }
 
+    /// Runs [`Self::command`], and reads its report.
     pub fn curl(&self, allowed: &[&str], arguments: &[&str]) -> Fetched {
         self.fetched(self.command(allowed, arguments).ran())
     }
 
+    /// Pairs a finished call with the requests in its report.
     pub fn fetched(&self, ran: Ran) -> Fetched {
         let report: Value = serde_json::from_str(&self.0.read("report.json")).unwrap();
         Fetched { ran, requests: report["requests"].as_array().unwrap().clone() }
@@ -44,15 +50,15 @@ impl Egress {
 }
 
 impl Fetched {
-    /// For each request, the rule that denied it, or `ok`, or `failed`.
+    /// Asserts how each request went: the name of the rule that denied it, or `ok`, or `failed`.
     #[track_caller]
     pub fn went(self, expected: &[&str]) -> Self {
-        let verdict = |it: &Value| match it["denied"]["rule"].as_str() {
+        let outcome = |request: &Value| match request["denied"]["rule"].as_str() {
             Some(rule) => rule.to_owned(),
-            None => if it["error"].is_null() { "ok" } else { "failed" }.into(),
+            None => if request["error"].is_null() { "ok" } else { "failed" }.into(),
         };
         assert_eq!(
-            Vec::from_iter(self.requests.iter().map(verdict)),
+            Vec::from_iter(self.requests.iter().map(outcome)),
             expected,
             "{:?}\n{:#?}",
             self.ran,
@@ -61,6 +67,7 @@ impl Fetched {
         self
     }
 
+    /// Asserts that the call's stderr contains `text`.
     #[track_caller]
     pub fn said(self, text: &str) -> Self {
         assert!(self.ran.stderr.contains(text), "no `{text}` in {:?}", self.ran);
@@ -68,6 +75,7 @@ impl Fetched {
     }
 }
 
+/// Answers any request with the plain text `hello`.
 pub fn hello(_: &Received) -> Vec<u8> {
     response("200 OK\r\nContent-Type: text/plain", "hello")
 }

@@ -1,4 +1,5 @@
-//! jq and the probe, built once and signed with one key; and ways to take an image apart.
+//! The images that tests share, built once and signed with one key, and ways to take an image
+//! apart.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -12,18 +13,20 @@ use ampoule_base::{Digest, random_bytes};
 
 use super::{Host, Run, checkout, is_wasm, lasting_folder};
 
+/// The password of every signing key that the tests make.
 pub const PASSWORD: &str = "correct horse";
 
+/// The folder that holds the shared images and the key that signed them.
 pub struct Shared(pub PathBuf);
 
-/// The first test program of a run builds the images, and the others find them. A run inside the
-/// KVM test host is handed the images that the outer run built.
+/// The shared images. The first test program of a run builds them, and the others find them. A run
+/// inside the KVM test host is handed the images that the outer run built.
 pub static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     if let Some(folder) = std::env::var_os("AMPOULE_TEST_IMAGES") {
         return Shared(folder.into());
     }
     let shared = Shared(lasting_folder("images"));
-    let _alone = lock("images");
+    let _lock = lock("images");
     let marker = shared.0.join("run");
     if fs::read_to_string(&marker).is_ok_and(|run| run == this_run()) {
         return shared;
@@ -61,20 +64,22 @@ fn lock(name: &str) -> fs::File {
 }
 
 impl Shared {
-    /// For the back end under test, like the probe.
+    /// Returns the folder of jq's image for the back end under test.
     pub fn jq(&self) -> PathBuf {
         self.0.join(if is_wasm() { "jq-wasm" } else { "jq" })
     }
 
+    /// Returns the folder of the probe's image for the back end under test. The probe is a tool
+    /// that reports on its sandbox, and misbehaves on request.
     pub fn probe(&self) -> PathBuf {
         self.0.join(if is_wasm() { "probe-wasm" } else { "probe" })
     }
 
-    /// A stock tool's image, built when a test first wants it.
+    /// Returns the folder of a stock tool's image, which is built when a test first wants it.
     pub fn stock(&self, tool: &str) -> PathBuf {
         let folder = self.0.join(tool);
         // The KVM test host cannot write here, and finds its images built.
-        let _alone = std::env::var_os("AMPOULE_TEST_IMAGES").is_none().then(|| lock(tool));
+        let _lock = std::env::var_os("AMPOULE_TEST_IMAGES").is_none().then(|| lock(tool));
         if !folder.exists() {
             let host = Host::new();
             host.xtask(&format!("build-image {tool} --out"))
@@ -86,6 +91,7 @@ impl Shared {
         folder
     }
 
+    /// Returns the path of the private key that signed the shared images.
     pub fn key(&self) -> PathBuf {
         self.0.join("ampoule.key")
     }
@@ -94,6 +100,7 @@ impl Shared {
         self.0.join("ampoule.pub")
     }
 
+    /// Signs `statement` with the shared key, and returns the bundle.
     pub fn sign(&self, statement: &Statement) -> Vec<u8> {
         static KEY: LazyLock<SigningKey> = LazyLock::new(|| {
             SigningKey::decrypt(&fs::read_to_string(SHARED.key()).unwrap(), PASSWORD.as_bytes())
@@ -103,19 +110,22 @@ impl Shared {
     }
 }
 
-/// In the order of [`MEMBERS`]. One that the image lacks is empty.
+/// Returns the members of the image in `folder`, in the order of [`MEMBERS`]. A member that the
+/// image lacks is empty.
 pub fn members(folder: &Path) -> [Vec<u8>; 4] {
     let image = unpack_unverified(&fs::read(folder.join("image.tar.zst")).unwrap()).unwrap();
     let [kernel, config, initrd] = [image.kernel, image.kernel_config, Some(image.initrd)]
-        .map(|it| it.map(|it| it.to_vec().unwrap()).unwrap_or_default());
+        .map(|member| member.map(|contents| contents.to_vec().unwrap()).unwrap_or_default());
     [image.manifest.to_json(), kernel, config, initrd]
 }
 
+/// Returns the contents of the file at `path` in the root of the image in `folder`.
 pub fn file_in(folder: &Path, path: &str) -> Vec<u8> {
     let entries = ampoule_admission::initrd::entries(&members(folder)[3]).unwrap();
     entries.into_iter().find(|entry| entry.path == path).unwrap().contents
 }
 
+/// Replaces the first `old` in `bytes` with `new`, and panics if there is none.
 pub fn replace(bytes: &mut Vec<u8>, old: &str, new: &str) {
     let at = memchr::memmem::find(bytes, old.as_bytes()).unwrap_or_else(|| panic!("no {old}"));
     bytes.splice(at..at + old.len(), new.bytes());
@@ -137,8 +147,8 @@ impl Host {
             let old = ampoule_admission::initrd::entries(initrd).unwrap();
             let kept = old
                 .iter()
-                .filter(|it| it.path != path)
-                .map(|it| (&*it.path, it.mode, &*it.contents));
+                .filter(|entry| entry.path != path)
+                .map(|entry| (&*entry.path, entry.mode, &*entry.contents));
             let files =
                 kept.chain([(path, 0o100_000 | mode, contents)]).map(|(path, mode, contents)| {
                     (
@@ -150,7 +160,7 @@ impl Host {
         });
     }
 
-    /// Has the shared key vouch for whatever is in `folder`.
+    /// Signs provenance with the shared key for whatever image is in `folder`.
     pub fn vouch_for(&self, folder: &str) {
         let statement = Statement::about_image(
             self.measurement(folder),
@@ -159,18 +169,18 @@ impl Host {
         self.write(&format!("{folder}/vouched.sigstore.json"), SHARED.sign(&statement));
     }
 
-    /// The image's program with the image's files, but on this kernel. It sees `input/` as
-    /// `/input`, and `outside/` as `/output`.
+    /// Returns a command that runs the image's program with the image's files, but on this kernel.
+    /// The program sees `input/` as `/input`, and `outside/` as `/output`.
     pub fn outside_a_vm(&self, image: &Path, arguments: &[&str]) -> std::process::Command {
         let [manifest, .., initrd] = members(image);
         for file in ampoule_admission::initrd::entries(&initrd)
             .unwrap()
             .iter()
-            .filter(|it| it.kind().is_file())
+            .filter(|entry| entry.kind().is_file())
         {
             self.write(&format!("unpacked{}", file.path), &file.contents);
         }
-        // Through `cp`, as in `extract`.
+        // `cp` makes the files that run, for the reason given in `extract`.
         self.command("cp", "-rT unpacked root").passes();
         self.command("chmod", "-R +x root").passes();
         self.command("mkdir", "-p input outside").passes();
@@ -182,10 +192,10 @@ impl Host {
         bwrap
     }
 
-    /// Takes a program out of an image, to run it outside a VM.
+    /// Copies a program out of an image, to run it outside a VM, and returns the copy's path.
     pub fn extract(&self, image: &Path, path: &str) -> PathBuf {
         let name = path.rsplit('/').next().unwrap();
-        // Through `cp`, since a file that this process has written may be busy in a forked child.
+        // `cp` makes the copy, since a file that this process wrote may be busy in a forked child.
         self.write("extracted", file_in(image, path));
         self.copy("extracted", &format!("bin/{name}"));
         fs::set_permissions(self.path("bin").join(name), PermissionsExt::from_mode(0o755)).unwrap();
@@ -193,7 +203,7 @@ impl Host {
     }
 }
 
-/// Bytes of every value, in which no page repeats.
+/// Returns `length` bytes of every value, in which no page repeats.
 pub fn noise(length: usize) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(length + 4096);
     let page: Vec<u8> = (0..127u8).flat_map(|index| *Digest::of([index]).as_bytes()).collect();

@@ -26,43 +26,48 @@ pub use self::servers::*;
 pub use self::vmm::*;
 pub use self::web::*;
 
+/// Returns the root of the repository.
 pub fn checkout() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
 }
 
-/// Cargo's folder for the profile that this test was built in, such as `target/debug`.
+/// Returns Cargo's folder for the profile that this test was built in, such as `target/debug`.
 fn profile_folder() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().into()
 }
 
-/// A folder that outlasts one test, beside Cargo's own output.
+/// Returns the path of a folder that outlasts one test, beside Cargo's own output.
 pub fn lasting_folder(name: &str) -> PathBuf {
     profile_folder().with_file_name("tmp").join(name)
 }
 
-/// A program of any package, which Cargo builds only if the test run selects that package.
+/// Returns the path of a program of any package. Cargo builds it only if the test run selects that
+/// package.
 pub fn workspace_program(name: &str) -> PathBuf {
     let path = profile_folder().join(name);
     assert!(path.exists(), "{name} is not built: run this test through `cargo xtask test`");
     path
 }
 
+/// Returns the path of `ampoule-build`, the program behind `cargo xtask`.
 pub fn builder() -> PathBuf {
     workspace_program("ampoule-build")
 }
 
+/// Returns the path of the `ampoule` program.
 pub fn runtime() -> PathBuf {
     workspace_program("ampoule")
 }
 
-/// Something that `cargo xtask test` installed.
+/// Returns the path in the environment `variable`, where `cargo xtask test` installed something.
 pub fn installed(variable: &str) -> PathBuf {
     std::env::var_os(variable)
         .unwrap_or_else(|| panic!("run this through `cargo xtask test`"))
         .into()
 }
 
-/// A working directory, with an `AMPOULE_HOME` in `home/`.
+/// A temporary working directory, with an `AMPOULE_HOME` in `home/`. Its methods take paths
+/// relative to that directory.
 pub struct Host(TempDir);
 
 impl Host {
@@ -70,7 +75,8 @@ impl Host {
         Self(TempDir::new().unwrap())
     }
 
-    /// Trusts the key that signed the shared images. All such hosts share their snapshots.
+    /// Returns a host that trusts the key that signed the shared images. All such hosts share their
+    /// snapshots.
     pub fn trusting() -> Self {
         let host = Self::new();
         host.ampoule("trust add --name release").arg(SHARED.public_key()).passes();
@@ -91,6 +97,7 @@ impl Host {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
+    /// Replaces every `old` in the file `name` with `new`, and panics if there is none.
     pub fn edit(&self, name: &str, old: &str, new: &str) {
         assert!(self.read(name).contains(old), "{name} has no {old}");
         self.write(name, self.read(name).replace(old, new));
@@ -105,21 +112,23 @@ impl Host {
         self.command("cp", "-r").arg(from.as_ref()).arg(to).passes();
     }
 
+    /// Returns the sorted names of the entries of `folder`.
     pub fn names_in(&self, folder: &str) -> Vec<String> {
         let entries = self.path(folder).read_dir().unwrap();
         let mut names: Vec<_> =
-            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
 
-    /// The first file in `folder` whose name starts with `kind`.
+    /// Returns the path of the first file in `folder` whose name starts with `kind`.
     pub fn bundle(&self, folder: &str, kind: Kind) -> String {
         let name =
             self.names_in(folder).into_iter().find(|name| name.starts_with(&kind.to_string()));
         format!("{folder}/{}", name.unwrap())
     }
 
+    /// Returns the statement in [`Self::bundle`], without verifying it.
     pub fn statement(&self, folder: &str, kind: Kind) -> Statement {
         let bundle = ampoule_admission::bundle::Bundle::parse(
             self.read(&self.bundle(folder, kind)).as_bytes(),
@@ -127,11 +136,13 @@ impl Host {
         bundle.unwrap().unverified_statement().unwrap()
     }
 
+    /// Returns the digest of the image in `folder`.
     pub fn measurement(&self, folder: &str) -> Digest {
         Digest::of(fs::read(self.path(folder).join("image.tar.zst")).unwrap())
     }
 
-    /// `words` are split at spaces; add any other argument with `arg`.
+    /// Returns a command that runs `program` on this host. `words` are split at spaces; add an
+    /// argument that holds one with `arg`.
     pub fn command(&self, program: impl AsRef<Path>, words: &str) -> Command {
         let mut command = Command::new(program.as_ref());
         command.args(words.split_whitespace()).current_dir(self.0.path());
@@ -148,21 +159,21 @@ impl Host {
         self.command(builder(), words)
     }
 
-    /// One of the programs in `test-tools.toml`.
+    /// Returns a command that runs one of the programs in `test-tools.toml`.
     pub fn tool(&self, name: &str, words: &str) -> Command {
         let mut command = self.command(installed("AMPOULE_TEST_PROGRAMS").join(name), words);
         command.env("HOME", self.0.path()).env("SYFT_CHECK_FOR_APP_UPDATE", "false");
         command
     }
 
-    /// With the packages of `requirements.txt`.
+    /// Returns a command that runs Python with the packages of `requirements.txt`.
     pub fn python(&self, words: &str) -> Command {
         let mut python = self.command("python3", words);
         python.env("PYTHONPATH", installed("AMPOULE_TEST_PYTHON"));
         python
     }
 
-    /// `ampoule run` on the back end under test, which is emulated QEMU unless a variable says otherwise.
+    /// Returns an `ampoule run` command for the back end that [`backend_flags`] selects.
     pub fn run(&self, image: impl AsRef<Path>, options: &str, arguments: &[&str]) -> Command {
         let mut command = self.ampoule(&format!("run {} {options}", backend_flags()));
         command.arg(image.as_ref()).arg("--").args(arguments);
@@ -175,25 +186,31 @@ impl Host {
         serde_json::from_str(&self.read("report.json")).unwrap()
     }
 
+    /// Returns a command that runs the probe's image, with `words` as the probe's arguments.
     pub fn probe(&self, options: &str, words: &str) -> Command {
         self.run(SHARED.probe(), options, &words.split_whitespace().collect::<Vec<_>>())
     }
 }
 
-/// Where gVisor differs from a VM, docs/isolation.md says so.
+/// Returns whether the back end under test is gVisor. docs/isolation.md says where that differs
+/// from a VM.
 pub fn is_gvisor() -> bool {
     backend_flags().contains("gvisor")
 }
 
+/// Returns whether the back end under test is WebAssembly.
 pub fn is_wasm() -> bool {
     backend_flags().contains("wasm")
 }
 
-/// For the runtime's process. As WebAssembly, the probe and its code are in there too.
+/// Returns the most memory that the runtime's process may use. Under WebAssembly, the probe and its
+/// code are in that process too.
 pub fn memory_budget_kib() -> u64 {
     (if is_wasm() { 64 + 96 } else { 64 }) << 10
 }
 
+/// Returns the flags that select the back end under test: `AMPOULE_TEST_BACKEND`, or else those for
+/// emulated QEMU.
 pub fn backend_flags() -> String {
     std::env::var("AMPOULE_TEST_BACKEND").unwrap_or("--backend qemu --accel tcg".into())
 }

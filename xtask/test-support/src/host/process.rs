@@ -1,13 +1,14 @@
-//! Runs commands, and judges what came of them.
+//! Runs commands, and checks their results.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+/// The exit status and the output of a command that has finished.
 #[derive(PartialEq, Eq)]
 pub struct Ran {
-    /// As a shell would report it.
+    /// The exit status as a shell would report it, which is 128 plus the number of a fatal signal.
     pub status: i32,
     pub stdout: Vec<u8>,
     pub stderr: String,
@@ -21,42 +22,51 @@ impl std::fmt::Debug for Ran {
 }
 
 impl Ran {
+    /// Returns stdout as text.
     pub fn text(&self) -> &str {
         str::from_utf8(&self.stdout).unwrap()
     }
 
+    /// Returns stdout, parsed as JSON.
     pub fn json(&self) -> serde_json::Value {
         serde_json::from_slice(&self.stdout).unwrap()
     }
 
+    /// Asserts that the command exited with `status`, and that its stderr contains `in_stderr`.
     #[track_caller]
-    pub fn ended(self, status: i32, said: &str) -> Self {
+    pub fn ended(self, status: i32, in_stderr: &str) -> Self {
         assert!(
-            self.status == status && self.stderr.contains(said),
-            "wanted status {status} and `{said}`; got {self:?}"
+            self.status == status && self.stderr.contains(in_stderr),
+            "wanted status {status} and `{in_stderr}`; got {self:?}"
         );
         self
     }
 }
 
+/// Ways to run a command in a test.
 pub trait Run {
+    /// Runs the command to its end, with `input` as its stdin.
     fn with_stdin(&mut self, input: &[u8]) -> Ran;
 
-    /// Starts it with all three streams piped. It is killed when the result is dropped.
+    /// Starts the command with all three streams piped. It is killed when the result is dropped.
     fn start(&mut self) -> Running;
 
+    /// Runs the command to its end, with an empty stdin.
     fn ran(&mut self) -> Ran {
         self.with_stdin(b"")
     }
 
+    /// Runs the command, and asserts that it exits with 0.
     #[track_caller]
     fn passes(&mut self) -> Ran {
         self.ran().ended(0, "")
     }
 
+    /// Runs the command, and asserts that it exits with `status`, which may be 0, and that its
+    /// stderr contains `in_stderr`.
     #[track_caller]
-    fn fails(&mut self, status: i32, said: &str) -> Ran {
-        self.ran().ended(status, said)
+    fn fails(&mut self, status: i32, in_stderr: &str) -> Ran {
+        self.ran().ended(status, in_stderr)
     }
 }
 
@@ -77,6 +87,7 @@ impl Run for Command {
     }
 }
 
+/// A command that has started. Dropping it kills the process and waits for it.
 pub struct Running(Option<Child>);
 
 impl Running {
@@ -84,6 +95,7 @@ impl Running {
         self.0.as_mut().unwrap()
     }
 
+    /// Reads the next line of stdout, and not a byte more.
     pub fn first_line(&mut self) -> String {
         let mut line = String::new();
         BufReader::with_capacity(1, self.child().stdout.as_mut().unwrap())
@@ -92,6 +104,7 @@ impl Running {
         line
     }
 
+    /// Waits for the command to end, and collects the rest of its output.
     pub fn finish(mut self) -> Ran {
         let output = self.0.take().unwrap().wait_with_output().unwrap();
         let status = output.status.code().or(output.status.signal().map(|signal| 128 + signal));
@@ -109,7 +122,7 @@ impl Drop for Running {
     }
 }
 
-/// `command` behind a wrapper such as `strace`, with the same folder and environment.
+/// Returns `command` behind a wrapper such as `strace`, with the same folder and environment.
 pub fn wrapped(wrapper: &[&str], command: &Command) -> Command {
     let mut outer = Command::new(wrapper[0]);
     outer.args(&wrapper[1..]).arg(command.get_program()).args(command.get_args());
@@ -118,12 +131,13 @@ pub fn wrapped(wrapper: &[&str], command: &Command) -> Command {
     outer
 }
 
-/// The deadline only turns a hang into a failure; no test depends on how fast anything is.
+/// Calls `poll` until it returns a value. The deadline only turns a hang into a failure; no test
+/// depends on how fast anything is.
 #[track_caller]
-pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(what: &str, mut poll: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(180);
     loop {
-        if let Some(found) = look() {
+        if let Some(found) = poll() {
             return found;
         }
         assert!(Instant::now() < deadline, "gave up waiting for {what}");

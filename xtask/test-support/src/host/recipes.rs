@@ -6,9 +6,11 @@ use std::sync::{Arc, Mutex};
 
 use super::{Host, Run, SHARED};
 
+/// The build script of the recipe that [`Host::hello_recipe`] writes.
 pub const BUILD_SCRIPT: &str = "mkdir /out/bin && $CC -o /out/bin/hello hello.c";
 
-/// Answers each request with `answer`, which is given the request's head. Returns `127.0.0.1:PORT`.
+/// Starts a server that answers each request with `answer`, which is given the request's head.
+/// Returns `127.0.0.1:PORT`.
 pub fn serve(answer: impl Fn(&str, &mut TcpStream) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
@@ -22,17 +24,19 @@ pub fn serve(answer: impl Fn(&str, &mut TcpStream) + Send + 'static) -> String {
     address
 }
 
-/// `status` may go on with headers.
+/// Writes an HTTP response that closes the connection. `status` may go on with headers.
 pub fn respond(stream: &mut TcpStream, status: &str, body: &[u8]) {
     let _ = stream.write_all(&super::response(&format!("{status}\r\nConnection: close"), body));
 }
 
+/// Returns a source archive whose `hello.c` holds `source`.
 pub fn tarball(source: &str) -> Vec<u8> {
     ampoule_admission::sign::tar([("hello-1.0/hello.c", source.as_bytes())]).unwrap()
 }
 
 impl Host {
-    /// Writes and locks `hello/`, whose program prints `hello`. Returns what its server serves.
+    /// Writes and locks `hello/`, whose program prints `hello`. Returns the source archive that its
+    /// server serves, which a test may replace.
     pub fn hello_recipe(&self) -> Arc<Mutex<Vec<u8>>> {
         // Without this, a cold cache would have several tests compile the kernel's inputs at once.
         let _ = SHARED.jq();
@@ -55,14 +59,15 @@ impl Host {
         served
     }
 
-    /// Builds `hello/` into `dist/hello`, signed with the shared key.
+    /// Returns a command that builds `hello/` into `dist/hello`, signed with the shared key.
     pub fn build_hello(&self) -> std::process::Command {
         let mut build = self.xtask("build-image hello/ --key");
         build.arg(SHARED.key());
         build
     }
 
-    /// Copies what a build reads from the checkout into this host's folder, which becomes one.
+    /// Copies what a build reads from the checkout into this host's folder, so that the builder
+    /// takes the folder for a checkout.
     pub fn become_a_checkout(&self) {
         for input in [
             "init-runner",

@@ -10,8 +10,10 @@ use serde_json::{Value, json};
 
 use super::{Host, Process, Run, Running, SHARED, checkout, eventually, runtime};
 
+/// The bearer token that the tests' servers accept.
 pub const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 
+/// A running `ampoule serve`, and an HTTP client for it.
 pub struct Serving {
     pub running: Running,
     pub process: Process,
@@ -20,10 +22,12 @@ pub struct Serving {
     stderr: Arc<Mutex<String>>,
 }
 
+/// A running MCP client, `xtask/tests/mcp/client.py`, which a test drives through its stdio.
 pub struct McpClient(Running);
 
 impl Host {
-    /// Has `tools` in its store, and `TOKEN` in `tokens` for the caller `alice`.
+    /// Returns a trusting host with the stock `tools` in its store, and [`TOKEN`] in the file
+    /// `tokens` for the caller `alice`.
     pub fn stocked(tools: &[&str]) -> Self {
         let host = Self::trusting();
         tools.iter().for_each(|tool| drop(host.ampoule("add").arg(SHARED.stock(tool)).passes()));
@@ -31,42 +35,48 @@ impl Host {
         host
     }
 
+    /// Starts `ampoule serve` with `options`, on a free loopback port.
     pub fn serve(&self, options: &str) -> Serving {
         Serving::start(
             &mut self.ampoule(&format!("serve --listen 127.0.0.1:0 --token-file tokens {options}")),
         )
     }
 
-    /// Starts `ampoule mcp` with `options`.
+    /// Starts an MCP client that runs `ampoule mcp` with `options`.
     pub fn mcp(&self, options: &str) -> McpClient {
         McpClient::start(
             self.mcp_client("auto").arg(runtime()).arg("mcp").args(options.split_whitespace()),
         )
     }
 
+    /// Returns the command of an MCP client in `mode`, to which the caller adds the server.
     pub fn mcp_client(&self, mode: &str) -> Command {
         let mut python = self.python("");
         python.arg(checkout().join("xtask/tests/mcp/client.py")).arg(mode);
         python
     }
 
+    /// Returns each complete record in `home/calls.jsonl`.
     pub fn logged_calls(&self) -> Vec<Value> {
         let log = self.read("home/calls.jsonl");
         log.split_inclusive('\n')
-            .filter(|it| it.ends_with('\n'))
-            .map(|it| serde_json::from_str(it).unwrap())
+            .filter(|line| line.ends_with('\n'))
+            .map(|line| serde_json::from_str(line).unwrap())
             .collect()
     }
 }
 
 impl Serving {
-    /// Returns once it is ready.
+    /// Starts the server, and returns once it is ready.
     pub fn start(command: &mut Command) -> Self {
-        let (mut running, stderr) = (command.start(), Arc::<Mutex<String>>::default());
-        let (lines, said) =
-            (BufReader::new(running.child().stderr.take().unwrap()).lines(), stderr.clone());
+        let mut running = command.start();
+        let stderr = Arc::<Mutex<String>>::default();
+        let lines = BufReader::new(running.child().stderr.take().unwrap()).lines();
+        let collected = stderr.clone();
         std::thread::spawn(move || {
-            lines.map_while(Result::ok).for_each(|it| *said.lock().unwrap() += &(it + "\n"))
+            lines
+                .map_while(Result::ok)
+                .for_each(|line| *collected.lock().unwrap() += &(line + "\n"))
         });
         let client = Client::builder()
             .no_proxy()
@@ -82,28 +92,33 @@ impl Serving {
         serving.url = serving
             .stderr()
             .lines()
-            .find_map(|it| it.strip_prefix("listening on "))
+            .find_map(|line| line.strip_prefix("listening on "))
             .unwrap()
             .into();
         serving
     }
 
+    /// Returns what the server has written to stderr so far.
     pub fn stderr(&self) -> String {
         self.stderr.lock().unwrap().clone()
     }
 
+    /// Returns a GET request for `path` that carries [`TOKEN`].
     pub fn get(&self, path: &str) -> RequestBuilder {
         self.client.get(format!("{}{path}", self.url)).bearer_auth(TOKEN)
     }
 
+    /// Returns a POST request for `path` that carries [`TOKEN`].
     pub fn post(&self, path: &str) -> RequestBuilder {
         self.client.post(format!("{}{path}", self.url)).bearer_auth(TOKEN)
     }
 
+    /// Calls `tool` through the HTTP API, and returns the response's status and body.
     pub fn call(&self, tool: &str, call: Value) -> (u16, Value) {
         answer_to(self.post(&format!("/v1/tools/{tool}")).body(call.to_string()))
     }
 
+    /// Returns the value of the metric `name`, labels included, or 0 if the server reports none.
     pub fn metric(&self, name: &str) -> f64 {
         let text = self.get("/metrics").send().unwrap().text().unwrap();
         text.lines()
@@ -116,7 +131,7 @@ impl Serving {
     }
 }
 
-/// The status, and the body if that is JSON.
+/// Sends `request`, and returns the status and the body, which is null unless it is JSON.
 pub fn answer_to(request: RequestBuilder) -> (u16, Value) {
     let response = request.send().unwrap();
     (
@@ -130,10 +145,12 @@ impl McpClient {
         Self(command.start())
     }
 
+    /// Returns the tools that the server lists.
     pub fn tools(&mut self) -> Vec<Value> {
         self.ask(&json!({}))["tools"].as_array().unwrap().clone()
     }
 
+    /// Returns the names of the tools that the server lists.
     pub fn names(&mut self) -> Vec<String> {
         self.tools().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
     }
@@ -162,19 +179,20 @@ impl McpClient {
     }
 }
 
-/// Closing its stdin lets the client stop its own server.
 impl Drop for McpClient {
     fn drop(&mut self) {
+        // `wait` closes the client's stdin, which lets the client stop its own server.
         let _ = self.0.child().wait();
     }
 }
 
-/// All the text of an MCP result.
+/// Returns all the text of an MCP result.
 pub fn text_of(result: &Value) -> String {
     let blocks = result["content"].as_array().unwrap_or_else(|| panic!("{result}"));
     blocks.iter().filter_map(|block| block["text"].as_str()).collect()
 }
 
+/// Starts an OCI registry on loopback, and returns its address and its process.
 pub fn start_registry(host: &Host, extra_config: &str) -> (String, Running) {
     let address = free_address();
     let config = format!(
@@ -188,7 +206,7 @@ pub fn start_registry(host: &Host, extra_config: &str) -> (String, Running) {
     (address, registry)
 }
 
-/// On loopback, for a program that cannot be asked to pick its own port.
+/// Returns a free loopback address, for a program that cannot be asked to pick its own port.
 pub fn free_address() -> String {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
 }

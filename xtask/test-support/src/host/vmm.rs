@@ -13,15 +13,17 @@ use super::{Host, Run, Running, SHARED, replace};
 pub struct Process(pub u32);
 
 impl Process {
+    /// Returns the path of `name` in the process's folder in /proc.
     pub fn path(self, name: &str) -> PathBuf {
         PathBuf::from(format!("/proc/{}/{name}", self.0))
     }
 
+    /// Reads the file `name` in the process's folder in /proc.
     pub fn read(self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// `None` once the process is gone.
+    /// Returns a field of the process's `status` file, or `None` once the process is gone.
     pub fn status(self, field: &str) -> Option<String> {
         let status = fs::read_to_string(self.path("status")).ok()?;
         Some(
@@ -41,29 +43,31 @@ impl Process {
         let all = fs::read_dir("/proc")
             .unwrap()
             .flatten()
-            .filter_map(|it| it.file_name().to_str()?.parse().ok());
+            .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
         all.map(Self).filter(|process| process.status("PPid") == Some(self.0.to_string())).collect()
     }
 
-    /// The guest's whole memory, as its VMM sees it.
+    /// Returns the whole memory of the guest whose VMM this process is.
     pub fn guest_memory(self) -> Vec<u8> {
         self.try_guest_memory().unwrap()
     }
 
-    /// `None` if the process ends meanwhile.
+    /// Does the same as [`Self::guest_memory`], but returns `None` if the process ends meanwhile.
     pub fn try_guest_memory(self) -> Option<Vec<u8>> {
         let maps = fs::read_to_string(self.path("maps")).ok()?;
-        let (all, mut memory) = (fs::File::open(self.path("mem")).ok()?, Vec::new());
+        let address_space = fs::File::open(self.path("mem")).ok()?;
+        let mut memory = Vec::new();
         for line in maps.lines().filter(|line| line.contains("/memfd:guest-memory")) {
             let (start, end) = line.split(' ').next()?.split_once('-')?;
-            let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).unwrap());
+            let [start, end] = [start, end].map(|hex| u64::from_str_radix(hex, 16).unwrap());
             let mut bytes = vec![0; (end - start) as usize];
-            all.read_exact_at(&mut bytes, start).ok()?;
+            address_space.read_exact_at(&mut bytes, start).ok()?;
             memory.append(&mut bytes);
         }
         Some(memory)
     }
 
+    /// Returns whether the process exists and is not a zombie.
     pub fn is_running(self) -> bool {
         self.status("State").is_some_and(|state| !state.starts_with(['Z', 'X']))
     }
@@ -80,7 +84,7 @@ impl Running {
         Process(self.child().id())
     }
 
-    /// Waits for the probe's `wait` to start, and returns its VMM.
+    /// Waits for the probe's `wait` to start, and returns the call and its VMM.
     pub fn vmm_once_waiting(mut self) -> (Self, Process) {
         assert_eq!(self.first_line(), "waiting\n", "{:?}", self.finish());
         let [vmm] = self.process().children()[..] else { panic!("a call has one process") };
@@ -89,7 +93,8 @@ impl Running {
 }
 
 impl Host {
-    /// A call whose tool has started, and will not end by itself.
+    /// Starts a call whose tool will not end by itself. Returns the call and its VMM once the tool
+    /// runs.
     pub fn waiting_call(&self, options: &str) -> (Running, Process) {
         self.probe(options, "wait").start().vmm_once_waiting()
     }
@@ -97,8 +102,8 @@ impl Host {
     /// Puts an image in `rooted/` whose guest has a process with root, as if a tool had gained it.
     pub fn rooted_probe(&self) {
         self.copy(SHARED.probe(), "rooted");
-        self.repack("rooted", "manifest.json", |it| {
-            replace(it, "rdinit=/sbin/tool_runner", "rdinit=/bin/probe")
+        self.repack("rooted", "manifest.json", |manifest| {
+            replace(manifest, "rdinit=/sbin/tool_runner", "rdinit=/bin/probe")
         });
         self.vouch_for("rooted");
     }

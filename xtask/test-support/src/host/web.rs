@@ -8,16 +8,18 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-/// Signs every test server's certificate.
+/// The certificate authority that signs every test server's certificate.
 pub static AUTHORITY: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::new(|| {
-    let mut own = CertificateParams::default();
-    own.distinguished_name.push(DnType::CommonName, "tests");
-    own.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    CertifiedIssuer::self_signed(own, KeyPair::generate().unwrap()).unwrap()
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, "tests");
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 });
 
+/// An HTTP request that a test server received.
 #[derive(Debug, Clone)]
 pub struct Received {
+    /// The request line and the headers.
     pub head: String,
     pub body: Vec<u8>,
 }
@@ -29,18 +31,20 @@ impl Received {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         let mut headers = self.head.lines().filter_map(|line| line.split_once(": "));
-        headers.find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        headers.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 }
 
+/// An HTTP or HTTPS server on loopback, which records each request.
 pub struct Server {
-    /// `localhost:PORT`
+    /// The server's host and port, as `localhost:PORT`.
     pub authority: String,
+    /// The server's scheme, host and port, such as `https://localhost:PORT`.
     pub origin: String,
     received: Arc<Mutex<Vec<Received>>>,
 }
 
-/// `status` may go on with headers.
+/// Returns the bytes of an HTTP response. `status` may go on with headers.
 pub fn response(status: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     let length = body.as_ref().len();
     [format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n\r\n").as_bytes(), body.as_ref()]
@@ -56,12 +60,14 @@ impl Server {
         Self::start(Some(&["localhost", "127.0.0.1"]), answer)
     }
 
-    /// With `names`, it has a certificate for those.
+    /// Starts a server that answers each request with `answer`. With `names`, it speaks HTTPS and
+    /// has a certificate for those names.
     pub fn start(
         names: Option<&[&str]>,
         answer: impl Fn(&Received) -> Vec<u8> + Send + Sync + 'static,
     ) -> Self {
-        let (listener, tls) = (TcpListener::bind("127.0.0.1:0").unwrap(), names.map(tls_for));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let tls = names.map(tls_for);
         let authority = format!("localhost:{}", listener.local_addr().unwrap().port());
         let origin = format!("http{}://{authority}", if tls.is_some() { "s" } else { "" });
         let received = Arc::<Mutex<Vec<_>>>::default();
@@ -72,9 +78,10 @@ impl Server {
         });
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let (answer, tls) = (answer.clone(), tls.clone());
+                let answer = answer.clone();
+                let tls = tls.clone();
                 std::thread::spawn(move || {
-                    match tls.map(|it| ServerConnection::new(it).unwrap()) {
+                    match tls.map(|config| ServerConnection::new(config).unwrap()) {
                         Some(tls) => {
                             let mut stream = StreamOwned::new(tls, stream);
                             serve_one(&mut stream, &*answer)?;
@@ -93,14 +100,15 @@ impl Server {
         format!("{}{path}", self.origin)
     }
 
+    /// Returns the requests that have come so far.
     pub fn received(&self) -> Vec<Received> {
         self.received.lock().unwrap().clone()
     }
 }
 
 fn tls_for(names: &[&str]) -> Arc<ServerConfig> {
-    let (key, names) =
-        (KeyPair::generate().unwrap(), Vec::from_iter(names.iter().map(ToString::to_string)));
+    let key = KeyPair::generate().unwrap();
+    let names = Vec::from_iter(names.iter().map(ToString::to_string));
     let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &AUTHORITY).unwrap();
     let builder =
         ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
@@ -113,14 +121,15 @@ fn serve_one(
     stream: impl Read + Write,
     answer: &dyn Fn(Received) -> Vec<u8>,
 ) -> std::io::Result<()> {
-    let (mut stream, mut request) =
-        (BufReader::new(stream), Received { head: String::new(), body: Vec::new() });
+    let mut stream = BufReader::new(stream);
+    let mut request = Received { head: String::new(), body: Vec::new() };
     while !request.head.ends_with("\r\n\r\n") {
         if stream.read_line(&mut request.head)? == 0 {
             return Ok(());
         }
     }
-    request.body = vec![0; request.header("content-length").map_or(0, |it| it.parse().unwrap())];
+    request.body =
+        vec![0; request.header("content-length").map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut request.body)?;
     stream.get_mut().write_all(&answer(request))
 }

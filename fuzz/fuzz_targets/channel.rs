@@ -1,4 +1,4 @@
-//! All that a guest can say, through the code that receives it.
+//! Fuzzes the code that receives frames, with anything that a guest could send.
 #![no_main]
 
 use ampoule_protocol::{Frame, ToGuest};

@@ -1,4 +1,4 @@
-//! The archive and its manifest.
+//! Fuzzes the readers of an image's archive and of its manifest.
 #![no_main]
 
 use ampoule_admission::Manifest;

@@ -1,3 +1,4 @@
+//! Fuzzes the reader of an image's initrd.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,3 +1,4 @@
+//! Fuzzes the parsers of kernel configurations and their fragments.
 #![no_main]
 
 #[expect(dead_code)]

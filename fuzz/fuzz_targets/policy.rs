@@ -1,3 +1,4 @@
+//! Fuzzes the parser of trust policies, whose errors must be safe to print.
 #![no_main]
 
 use ampoule_admission::Policy;

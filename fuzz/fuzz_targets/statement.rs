@@ -1,4 +1,4 @@
-//! Bundles, statements and every predicate.
+//! Fuzzes the parsers of bundles, statements and every predicate.
 #![no_main]
 
 use ampoule_admission::bundle::{Bundle, SigstoreRoot};

@@ -1,4 +1,4 @@
-//! No output, however it is split, reaches a terminal with a control sequence in it.
+//! Checks that no output, however it is split, reaches a terminal with a control sequence in it.
 #![no_main]
 
 use std::io::Write;

@@ -1,4 +1,4 @@
-//! The one-line values in command lines, policies and recipes.
+//! Fuzzes the parsers of the one-line values in command lines, policies and recipes.
 #![no_main]
 
 use std::fmt::Display;
@@ -15,7 +15,7 @@ use ampoule_store::ImageRef;
 #[path = "../../xtask/src/pins/location.rs"]
 mod location;
 
-/// What is accepted is safe to print, and prints as something that means the same.
+/// Asserts that a value that parses is safe to print, and prints as text that means the same.
 fn round_trip<T: FromStr + Display>(text: &str) {
     if let Ok(shown) = text.parse::<T>().map(|value| value.to_string()) {
         assert!(!shown.contains(is_deceptive));

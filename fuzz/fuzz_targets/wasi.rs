@@ -1,4 +1,4 @@
-//! Any sequence of WASI calls, with any arguments, as a hostile module could make them.
+//! Fuzzes the WASI host with any sequence of calls and arguments that a hostile module could make.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|script: &[u8]| {

@@ -1,4 +1,5 @@
-//! The `ampoule` command, as far as it goes without booting. The builder's tests boot.
+//! Tests the `ampoule` command as far as it goes without booting a sandbox. The tests in `tests/vm`
+//! boot one.
 #![allow(clippy::unwrap_used)]
 
 mod output;

@@ -1,4 +1,4 @@
-//! What the command prints. The JSON here is a promise: add fields, and never change one.
+//! Tests what the command prints. The JSON here is a promise: add fields, and never change one.
 
 use std::fs;
 

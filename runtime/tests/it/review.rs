@@ -1,4 +1,4 @@
-//! `diff`, `list --component`, and the warnings of `verify --all`.
+//! Tests `diff`, `list --component`, and the warnings of `verify --all`.
 
 use std::fs;
 use std::io::Cursor;
@@ -10,13 +10,13 @@ use ampoule_base::Digest;
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use crate::support::{Host, fixture, passes, says, trusted_key};
+use crate::support::{Host, assert_passes, assert_prints, fixture, trusted_key};
 
 /// The parts of an image that a review looks at.
 struct Parts {
     manifest: Value,
     config: &'static str,
-    /// The path, mode and contents of each.
+    /// The path, mode and contents of each file in the initrd.
     files: Vec<(&'static str, u32, &'static str)>,
     /// zlib's version, or `None` for an image with no SBOM.
     zlib: Option<&'static str>,
@@ -50,6 +50,7 @@ impl Parts {
         }
     }
 
+    /// Writes an image folder with these parts, signed with `key`.
     fn write(&self, host: &Host, folder: &str, key: &SigningKey) {
         let file = |&(path, mode, text): &(_, u32, _)| {
             (cpio::NewcBuilder::new(path).mode(0o100_000 | mode), Cursor::new(text))
@@ -74,13 +75,14 @@ impl Parts {
     }
 }
 
-/// Both images are in the store, and the first is revoked.
+/// Returns a host that has both images in its store and revokes the first, and the key that signed
+/// them.
 fn host_after_an_update() -> (Host, SigningKey) {
     let host = Host::empty();
     let key = trusted_key(&host, "release");
     for (folder, parts) in [("first", Parts::first()), ("second", Parts::second())] {
         parts.write(&host, folder, &key);
-        passes(&host, &format!("add {folder}"));
+        assert_passes(&host, &format!("add {folder}"));
     }
     add_to_policy(&host, "[revoked]\ncomponents = ['zlib < 1:1.3.dfsg+really1.3.1-1+deb13u1']");
     (host, key)
@@ -114,7 +116,8 @@ fn diff_tells_a_program_whether_anything_widens() {
 #[test]
 fn a_library_that_only_leaves_usr_does_not_widen_and_a_second_copy_does() {
     let (host, key) = host_after_an_update();
-    let (in_usr, in_lib) = (("usr/lib/libz.so", 0o555, "z"), ("lib/libz.so", 0o555, "z"));
+    let in_usr = ("usr/lib/libz.so", 0o555, "z");
+    let in_lib = ("lib/libz.so", 0o555, "z");
     for (folder, files) in
         [("old", vec![in_usr]), ("moved", vec![in_lib]), ("both", vec![in_lib, in_usr])]
     {
@@ -133,7 +136,12 @@ fn a_library_that_only_leaves_usr_does_not_widen_and_a_second_copy_does() {
 fn diff_opens_nothing_that_no_trusted_party_signed() {
     let (host, _) = host_after_an_update();
     Parts::first().write(&host, "stranger", &SigningKey::generate().unwrap());
-    says(&host, "diff tiny ./stranger", "refusing to open ./stranger: no trusted signature", 126);
+    assert_prints(
+        &host,
+        "diff tiny ./stranger",
+        "refusing to open ./stranger: no trusted signature",
+        126,
+    );
 }
 
 #[test]
@@ -153,17 +161,17 @@ fn list_finds_a_component_in_revoked_images_too() {
 fn list_fails_if_it_cannot_tell_what_an_image_holds() {
     let host = Host::empty();
     Parts { zlib: None, ..Parts::first() }.write(&host, "bare", &trusted_key(&host, "release"));
-    passes(&host, "add bare");
-    says(&host, "list --component zlib", "it has no trusted SBOM", 125);
-    passes(&host, "trust remove release");
-    says(&host, "list --component zlib --json", "\"reason\": \"no trusted signature", 125);
+    assert_passes(&host, "add bare");
+    assert_prints(&host, "list --component zlib", "it has no trusted SBOM", 125);
+    assert_passes(&host, "trust remove release");
+    assert_prints(&host, "list --component zlib --json", "\"reason\": \"no trusted signature", 125);
 }
 
 #[test]
 fn verify_warns_of_a_rule_that_matches_nothing_in_the_store() {
     let host = Host::empty();
     Parts::first().write(&host, "image", &trusted_key(&host, "release"));
-    passes(&host, "add image");
+    assert_passes(&host, "add image");
     add_to_policy(
         &host,
         "[revoked]\ncomponents = ['tiny-1.8.2', 'zlbi < 2', 'zlib < 1']\n[minimum]\ntniy.version = '9'",

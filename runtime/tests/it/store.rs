@@ -1,4 +1,4 @@
-//! `add`, `list`, `use` and `remove`.
+//! Tests `add`, `list`, `use` and `remove`.
 
 use std::fs;
 
@@ -7,10 +7,10 @@ use ampoule_admission::sign::{SigningKey, compress, tar};
 use ampoule_admission::statement::{Predicate, Statement};
 use ampoule_base::Digest;
 
-use crate::support::{Host, fixture, passes, says, trusted_key};
+use crate::support::{Host, assert_passes, assert_prints, fixture, trusted_key};
 
-/// Writes a folder with one bundle, and returns the image's measurement.
-fn release(host: &Host, folder: &str, key: &SigningKey, version: &str, kernel: &str) -> Digest {
+/// Writes an image folder with one bundle, and returns the image's measurement.
+fn write_image(host: &Host, folder: &str, key: &SigningKey, version: &str, kernel: &str) -> Digest {
     let manifest = fs::read_to_string(fixture("manifest.json")).unwrap().replace("1.8.2", version);
     let image = compress(
         &tar(MEMBERS.into_iter().zip([&manifest, kernel, "", ""].map(str::as_bytes))).unwrap(),
@@ -30,21 +30,21 @@ fn a_name_follows_add_and_use_and_never_moves_by_itself() {
     let host = Host::empty();
     let key = trusted_key(&host, "release");
     let [old, new, twin] = [("a", "1"), ("b", "2"), ("c", "2")].map(|(folder, version)| {
-        let measurement = release(&host, folder, &key, version, folder);
-        passes(&host, &format!("add {folder}"));
-        says(&host, "verify tiny", measurement, 0);
+        let measurement = write_image(&host, folder, &key, version, folder);
+        assert_passes(&host, &format!("add {folder}"));
+        assert_prints(&host, "verify tiny", measurement, 0);
         measurement
     });
-    says(&host, "verify tiny@2", twin, 0);
-    says(&host, "use tiny@1", old, 0);
-    says(&host, "verify tiny", old, 0);
-    says(&host, "verify tiny@2", "could mean several images", 125);
+    assert_prints(&host, "verify tiny@2", twin, 0);
+    assert_prints(&host, "use tiny@1", old, 0);
+    assert_prints(&host, "verify tiny", old, 0);
+    assert_prints(&host, "verify tiny@2", "could mean several images", 125);
 
-    passes(&host, &format!("remove tiny@{old}"));
-    says(&host, "verify tiny", "points at no image", 125);
-    says(&host, &format!("use tiny@{new}"), new, 0);
-    passes(&host, "remove tiny");
-    says(&host, "list", "the store is empty", 0);
+    assert_passes(&host, &format!("remove tiny@{old}"));
+    assert_prints(&host, "verify tiny", "points at no image", 125);
+    assert_prints(&host, &format!("use tiny@{new}"), new, 0);
+    assert_passes(&host, "remove tiny");
+    assert_prints(&host, "list", "the store is empty", 0);
     assert_eq!(host.0.path().join("store/images").read_dir().unwrap().count(), 0);
 }
 
@@ -52,17 +52,18 @@ fn a_name_follows_add_and_use_and_never_moves_by_itself() {
 fn adding_an_image_again_keeps_the_votes_already_stored() {
     let host = Host::empty();
     for party in ["first", "second"] {
-        release(&host, party, &trusted_key(&host, party), "1", "");
-        passes(&host, &format!("add {party}"));
+        write_image(&host, party, &trusted_key(&host, party), "1", "");
+        assert_passes(&host, &format!("add {party}"));
     }
     // Padded copies of one party's bundle, and junk, fill the folder to its limit.
     let bundle = fs::read_to_string(host.0.path().join("second/provenance.sigstore.json")).unwrap();
-    for n in 1..64 {
-        let contents = if n % 2 == 0 { bundle.clone() + &" ".repeat(n) } else { n.to_string() };
-        fs::write(host.0.path().join(format!("second/{n}.sigstore.json")), contents).unwrap();
+    for number in 1..64 {
+        let contents =
+            if number % 2 == 0 { bundle.clone() + &" ".repeat(number) } else { number.to_string() };
+        fs::write(host.0.path().join(format!("second/{number}.sigstore.json")), contents).unwrap();
     }
-    passes(&host, "add second");
-    says(&host, "verify tiny", "attested by first, second", 0);
+    assert_passes(&host, "add second");
+    assert_prints(&host, "verify tiny", "attested by first, second", 0);
     assert_eq!(host.transcript("verify tiny --json").matches("sigstore.json").count(), 2);
 }
 
@@ -70,7 +71,7 @@ fn adding_an_image_again_keeps_the_votes_already_stored() {
 fn a_trusted_statement_of_another_type_is_kept_once_if_it_is_about_the_image() {
     let host = Host::empty();
     let key = trusted_key(&host, "release");
-    let measurement = release(&host, "image", &key, "1", "");
+    let measurement = write_image(&host, "image", &key, "1", "");
     let statement = |subject, predicate_type: &str| Statement {
         predicate_type: predicate_type.into(),
         predicate: "unknown here".into(),
@@ -83,16 +84,16 @@ fn a_trusted_statement_of_another_type_is_kept_once_if_it_is_about_the_image() {
         statement(measurement, "https://cyclonedx.org/bom"),
         statement(Digest::of("another image"), "https://example.org/scan"),
     ];
-    for (n, statement) in statements.iter().enumerate() {
+    for (number, statement) in statements.iter().enumerate() {
         fs::write(
-            host.0.path().join(format!("image/{n}.sigstore.json")),
+            host.0.path().join(format!("image/{number}.sigstore.json")),
             key.sign(statement).unwrap(),
         )
         .unwrap();
     }
-    passes(&host, "add image");
-    release(&host, "bare", &key, "1", "");
-    passes(&host, "add bare");
+    assert_passes(&host, "add image");
+    write_image(&host, "bare", &key, "1", "");
+    assert_passes(&host, "add bare");
     let verdict = host.transcript("verify tiny --json");
     assert_eq!(
         ["\"predicate-type\"", "\"malformed-predicate\""].map(|code| verdict.matches(code).count()),
@@ -103,43 +104,52 @@ fn a_trusted_statement_of_another_type_is_kept_once_if_it_is_about_the_image() {
 #[test]
 fn removing_the_only_signer_of_stored_images_names_them() {
     let host = Host::empty();
-    let (first, second) = (trusted_key(&host, "first"), trusted_key(&host, "second"));
-    let alone = release(&host, "alone", &first, "1", "");
-    let shared = release(&host, "shared", &first, "2", "");
-    release(&host, "again", &second, "2", "");
-    ["alone", "shared", "again"].iter().for_each(|folder| passes(&host, &format!("add {folder}")));
+    let first = trusted_key(&host, "first");
+    let second = trusted_key(&host, "second");
+    let alone = write_image(&host, "alone", &first, "1", "");
+    let shared = write_image(&host, "shared", &first, "2", "");
+    write_image(&host, "again", &second, "2", "");
+    ["alone", "shared", "again"]
+        .iter()
+        .for_each(|folder| assert_passes(&host, &format!("add {folder}")));
     let warning = host.transcript("trust remove first");
     assert!(
         warning.contains(&format!("no longer run:\n!   tiny@{alone}\n"))
             && !warning.contains(&shared.to_string()),
         "{warning}"
     );
-    says(&host, &format!("trust remove {}", second.public_key().fingerprint()), shared, 0);
+    assert_prints(&host, &format!("trust remove {}", second.public_key().fingerprint()), shared, 0);
 }
 
 #[test]
 fn adds_at_once_lose_nothing() {
     let host = Host::empty();
     let key = trusted_key(&host, "release");
-    let measurements: Vec<_> =
-        (0..8).map(|n| release(&host, &n.to_string(), &key, &n.to_string(), "")).collect();
+    let measurements: Vec<_> = (0..8)
+        .map(|number| write_image(&host, &number.to_string(), &key, &number.to_string(), ""))
+        .collect();
     let adds: Vec<_> = (0..8)
-        .map(|n| {
-            host.command(&format!("add {n}")).stderr(std::process::Stdio::null()).spawn().unwrap()
+        .map(|number| {
+            host.command(&format!("add {number}"))
+                .stderr(std::process::Stdio::null())
+                .spawn()
+                .unwrap()
         })
         .collect();
     assert!(adds.into_iter().all(|mut add| add.wait().unwrap().success()));
-    measurements.iter().for_each(|measurement| says(&host, "verify --all", measurement, 0));
+    measurements
+        .iter()
+        .for_each(|measurement| assert_prints(&host, "verify --all", measurement, 0));
 }
 
 #[test]
 fn a_refused_image_stays_out_and_a_stored_one_is_checked_every_time() {
     let host = Host::empty();
-    release(&host, "good", &trusted_key(&host, "release"), "1", "");
-    release(&host, "bad", &SigningKey::generate().unwrap(), "2", "");
-    says(&host, "add bad", "refusing to add", 126);
-    says(&host, "list", "the store is empty", 0);
-    passes(&host, "add good");
-    passes(&host, "trust remove release");
-    says(&host, "run tiny", "does not trust", 126);
+    write_image(&host, "good", &trusted_key(&host, "release"), "1", "");
+    write_image(&host, "bad", &SigningKey::generate().unwrap(), "2", "");
+    assert_prints(&host, "add bad", "refusing to add", 126);
+    assert_prints(&host, "list", "the store is empty", 0);
+    assert_passes(&host, "add good");
+    assert_passes(&host, "trust remove release");
+    assert_prints(&host, "run tiny", "does not trust", 126);
 }

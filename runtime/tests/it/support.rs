@@ -1,3 +1,5 @@
+//! Runs the `ampoule` command in a temporary home.
+
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -15,7 +17,7 @@ impl Host {
         Self(TempDir::new().unwrap())
     }
 
-    /// A copy of the home that the first format wrote.
+    /// Returns a host with a copy of a home that was written in the first format.
     pub fn of_first_format() -> Self {
         let host = Self::empty();
         assert!(
@@ -39,7 +41,7 @@ impl Host {
         command
     }
 
-    /// The command, its stdout, its stderr and its status, as one text.
+    /// Runs the command, and returns its line, its stdout, its stderr and its status as one text.
     pub fn transcript(&self, words: &str) -> String {
         let output = self.command(words).output().unwrap();
         let [stdout, stderr] =
@@ -60,6 +62,7 @@ pub fn fixture(name: &str) -> std::path::PathBuf {
     Path::new(FIXTURES).join(name)
 }
 
+/// Makes a key, and has the host trust it as the signer `name`.
 pub fn trusted_key(host: &Host, name: &str) -> SigningKey {
     let key = SigningKey::generate().unwrap();
     fs::write(
@@ -67,12 +70,13 @@ pub fn trusted_key(host: &Host, name: &str) -> SigningKey {
         format!("\u{feff}{}", key.public_key()).replace('\n', "\r\n"),
     )
     .unwrap();
-    passes(host, &format!("trust add key.pub --name {name}"));
+    assert_passes(host, &format!("trust add key.pub --name {name}"));
     key
 }
 
+/// Runs the command, and asserts that it prints `text` on either stream and exits with `status`.
 #[track_caller]
-pub fn says(host: &Host, words: &str, text: impl ToString, status: u8) {
+pub fn assert_prints(host: &Host, words: &str, text: impl ToString, status: u8) {
     let transcript = host.transcript(words);
     let reply = transcript.split_once('\n').unwrap().1;
     assert!(
@@ -82,6 +86,6 @@ pub fn says(host: &Host, words: &str, text: impl ToString, status: u8) {
 }
 
 #[track_caller]
-pub fn passes(host: &Host, words: &str) {
-    says(host, words, "", 0);
+pub fn assert_passes(host: &Host, words: &str) {
+    assert_prints(host, words, "", 0);
 }

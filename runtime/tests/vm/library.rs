@@ -1,4 +1,4 @@
-//! The example, and the first release's API, make real calls.
+//! Tests that the embedding example, and the first release's API, make real calls.
 
 use std::io;
 
@@ -39,7 +39,8 @@ fn the_released_launcher_runs_a_call_and_says_where() {
 fn the_released_pool_lets_a_closure_fit_the_request_and_fills_in_its_record() {
     let host = Host::stocked(&["jq-wasm"]);
     let pool = Pool::new(Home::at(host.path("home")), PoolOptions::default()).unwrap();
-    let (record, stdout) = (Record::start(), Capture::default());
+    let record = Record::start();
+    let stdout = Capture::default();
     let request =
         Request { arguments: vec!["-n".into()], record: record.clone(), ..Request::default() };
     let stdio = Stdio::new(io::empty(), stdout.clone(), io::sink());
@@ -47,7 +48,8 @@ fn the_released_pool_lets_a_closure_fit_the_request_and_fills_in_its_record() {
         pool.call_with(&"jq-wasm".parse().unwrap(), request, stdio, |request, manifest| {
             request.arguments.push(format!("\"{}\"", manifest.tool.name).into());
         });
-    let (served, facts) = (served.unwrap(), record.facts());
+    let served = served.unwrap();
+    let facts = record.facts();
     assert_eq!(stdout.bytes(), b"\"jq-wasm\"\n");
     assert_eq!(
         (facts.policy, facts.measurement),

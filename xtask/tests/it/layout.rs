@@ -1,4 +1,4 @@
-//! The rules of docs/architecture.md on what may depend on what.
+//! Tests the rules of docs/architecture.md on what may depend on what.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ampoule_test_support::host::checkout;
 use regex::Regex;
 
-/// Each crate may depend only on those in earlier rows.
+/// The crates' folders, in layers. Each crate may depend only on those in earlier rows.
 const LAYERS: &[&[&str]] = &[
     &["runtime/base", "init-runner/protocol"],
     &["attestations/admission", "runtime/jail"],

@@ -1,4 +1,4 @@
-//! Each audit rule, shown on the real jq image with one thing wrong.
+//! Tests each audit rule on the real jq image with one thing wrong.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -9,12 +9,12 @@ use ampoule_test_support::host::*;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-/// Audits jq after `spoil`, and requires findings under exactly `rules`.
+/// Audits jq after `tamper`, and requires findings under exactly `rules`.
 #[track_caller]
-fn assert_findings(rules: &[&str], detail: &str, spoil: impl FnOnce(&Host)) {
+fn assert_findings(rules: &[&str], detail: &str, tamper: impl FnOnce(&Host)) {
     let host = Host::new();
     host.copy(SHARED.jq(), "jq");
-    spoil(&host);
+    tamper(&host);
     let message = host.xtask("audit ./jq").fails(1, detail).stderr;
     let found: BTreeSet<_> =
         message.lines().skip(1).map(|line| line.trim().split(':').next().unwrap()).collect();
@@ -66,8 +66,8 @@ fn add_file(host: &Host, path: &str, mode: u32, contents: &[u8]) {
 
 /// Calls `change` on the program header of type PT_GNU_STACK.
 fn change_stack_header(program: &mut [u8], change: impl FnOnce(&mut [u8])) {
-    let is_it = |header: &&mut [u8]| header.starts_with(&0x6474_e551u32.to_le_bytes());
-    change(program[64..].chunks_mut(56).find(is_it).unwrap());
+    let is_stack_header = |header: &&mut [u8]| header.starts_with(&0x6474_e551u32.to_le_bytes());
+    change(program[64..].chunks_mut(56).find(is_stack_header).unwrap());
 }
 
 #[test]
@@ -123,10 +123,10 @@ fn the_kernel_is_believed_over_the_loose_configuration() {
         reconfigure(host, "# CONFIG_MODULES is not set", "CONFIG_MODULES=y", false);
     });
     assert_findings(&["embedded-config"], "exactly one", |host| {
-        host.repack("jq", "kernel", |it| replace(it, "IKCFG_ST", ""))
+        host.repack("jq", "kernel", |kernel| replace(kernel, "IKCFG_ST", ""))
     });
     assert_findings(&["embedded-config"], "exactly one", |host| {
-        host.repack("jq", "kernel", |it| it.extend(it.clone()))
+        host.repack("jq", "kernel", |kernel| kernel.extend(kernel.clone()))
     });
 }
 
@@ -155,7 +155,7 @@ fn undeclared_files_and_executables() {
         add_file(host, "/bin/data", 0o100_444, &probe)
     });
     assert_findings(&["missing-file"], "/bin/jq", |host| {
-        change_root(host, |entries| entries.retain(|it| it.path != "/bin/jq"))
+        change_root(host, |entries| entries.retain(|entry| entry.path != "/bin/jq"))
     });
 }
 
@@ -195,10 +195,10 @@ fn a_device_node() {
 
 #[test]
 fn an_executable_stack_asked_for_or_left_unsaid() {
-    let spoilers: [fn(&mut [u8]); 2] = [|header| header[4] |= 1, |header| header.fill(0)];
-    for spoil in spoilers {
+    let changes: [fn(&mut [u8]); 2] = [|header| header[4] |= 1, |header| header.fill(0)];
+    for tamper in changes {
         assert_findings(&["executable-stack"], "/bin/jq", |host| {
-            change_file(host, "/bin/jq", |jq| change_stack_header(&mut jq.contents, spoil));
+            change_file(host, "/bin/jq", |jq| change_stack_header(&mut jq.contents, tamper));
         });
     }
 }
@@ -220,7 +220,7 @@ fn a_runner_that_is_dynamic_or_not_auditable() {
 #[test]
 fn an_initrd_that_the_kernel_would_read_differently() {
     assert_findings(&["initrd-format"], "after its trailer", |host| {
-        host.repack("jq", "initrd", |it| it.extend(it.clone()))
+        host.repack("jq", "initrd", |archive| archive.extend(archive.clone()))
     });
     assert_findings(&["initrd-format"], "appears twice", |host| {
         change_root(host, |entries| entries.extend_from_within(1..2))

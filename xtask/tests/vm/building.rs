@@ -1,4 +1,4 @@
-//! `build-image`: its budgets, its provenance, its sandbox, and how it fails.
+//! Tests `build-image`: its budgets, its provenance, its sandbox, and how it fails.
 
 use std::fs;
 
@@ -29,7 +29,7 @@ fn provenance_lists_every_pin_and_the_flags() {
     let provenance = host.statement("jq", Kind::Provenance).predicate.to_string();
     for lock in ["xtask/toolchain.lock", "tool-recipes/jq/recipe.lock", "init-runner/image.lock"] {
         let text = fs::read_to_string(checkout().join(lock)).unwrap();
-        // That line is a digest of other pins, and pins no file itself.
+        // The `revision-pins` line is a digest of other pins, and pins no file itself.
         let digests: Vec<_> = text
             .lines()
             .filter(|line| !line.starts_with("revision-pins"))
@@ -41,7 +41,7 @@ fn provenance_lists_every_pin_and_the_flags() {
             "{lock}"
         );
     }
-    let screen = host.ampoule("inspect ./jq").passes();
+    let inspection = host.ampoule("inspect ./jq").passes();
     for fact in [
         "linux 6.12",
         "-fstack-protector-strong",
@@ -51,7 +51,7 @@ fn provenance_lists_every_pin_and_the_flags() {
         "release",
         "exit_group",
     ] {
-        assert!(screen.text().contains(fact), "{fact}: {screen:?}");
+        assert!(inspection.text().contains(fact), "{fact}: {inspection:?}");
     }
 }
 
@@ -86,7 +86,9 @@ fn a_strangers_repository_runs_nothing_and_its_uncommitted_inputs_are_dirty() {
 
 #[test]
 fn the_development_key_is_made_once_and_never_trusted_unasked() {
-    let (host, _) = (Host::new(), SHARED.jq());
+    let host = Host::new();
+    // Building the shared images first fills the build cache.
+    let _ = SHARED.jq();
     let advice = host.xtask("build-image jq").passes().stderr;
     assert_eq!(host.xtask("build-image jq").passes().stderr, advice);
     host.ampoule("verify dist/jq").fails(126, "no trust policy");
@@ -98,7 +100,9 @@ fn the_development_key_is_made_once_and_never_trusted_unasked() {
 
 #[test]
 fn a_kernel_option_that_does_not_take_effect_is_named() {
-    let (host, _) = (Host::new(), SHARED.jq());
+    let host = Host::new();
+    // Building the shared images first fills the build cache.
+    let _ = SHARED.jq();
     host.become_a_checkout();
     host.write(
         "kernel-configs/sealed.config",
@@ -162,7 +166,7 @@ fn an_image_that_fails_its_audit_or_a_case_is_not_signed() {
 fn a_mistake_in_a_recipe_is_reported_with_its_line() {
     let host = Host::new();
     host.hello_recipe();
-    for (old, new, complaint) in [
+    for (old, new, expected_error) in [
         ("description", "descripton", "recipe.toml:5: unknown field `descripton`"),
         (
             "'ioctl'",
@@ -182,7 +186,7 @@ fn a_mistake_in_a_recipe_is_reported_with_its_line() {
         ),
     ] {
         host.edit("hello/recipe.toml", old, new);
-        host.build_hello().fails(1, complaint);
+        host.build_hello().fails(1, expected_error);
         host.edit("hello/recipe.toml", new, old);
     }
     host.xtask("build-image jqq").fails(1, "did you mean `jq`?");

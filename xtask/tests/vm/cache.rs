@@ -1,4 +1,4 @@
-//! The build cache: what it reuses, and what a bad ending leaves in it.
+//! Tests the build cache: what it reuses, and what a failed or killed build leaves in it.
 
 use std::fs;
 
@@ -60,7 +60,7 @@ fn what_is_not_an_input_changes_nothing_and_runs_no_step() {
     build(true);
 }
 
-/// A script that no cache has seen, and that takes long enough to be caught running.
+/// Gives `hello/` a script that no cache has seen, and that takes long enough to be caught running.
 fn make_slow_and_new(host: &Host) {
     let script = format!(
         "# {:?}\nmkdir /out/bin; echo half > /out/bin/hello; sleep 3; $CC -o /out/bin/hello hello.c",
@@ -100,7 +100,9 @@ fn two_builds_at_once_share_each_step_and_leave_one_whole_image() {
 
 #[test]
 fn a_full_disk_leaves_no_cache_entry_and_no_half_image() {
-    let (host, _) = (Host::new(), SHARED.jq());
+    let host = Host::new();
+    // Building the shared images first fills the build cache.
+    let _ = SHARED.jq();
     fs::create_dir(host.path("small")).unwrap();
     let small = host.path("small").display().to_string();
     let on_small_disk = |size, afterwards, build: &std::process::Command| {
@@ -127,13 +129,13 @@ fn a_full_disk_leaves_no_cache_entry_and_no_half_image() {
         .fails(1, "No space left on device");
     assert_eq!(out.text(), "");
 
-    // The downloads are lent to it, and the builder's own inputs fit, so only unpacking fails.
+    // The downloads are only linked, and the builder's own inputs fit, so only unpacking fails.
     let downloads = ampoule_store::cache_folder().unwrap().join("build/downloads");
     let mut build = host.xtask("build-image jq");
     build.env("AMPOULE_CACHE", &small).env("DOWNLOADS", downloads);
-    let lend =
+    let link_downloads =
         "mkdir -p small/build/downloads; ln -s \"$DOWNLOADS\"/* small/build/downloads; exec \"$@\"";
-    let build = wrapped(&["sh", "-c", lend, "sh"], &build);
+    let build = wrapped(&["sh", "-c", link_downloads, "sh"], &build);
     let cache = on_small_disk(
         "20000000",
         "cd small/build; find steps scratch -mindepth 1 -type d ! -path 'steps/inputs-*'",

@@ -7,7 +7,7 @@ use crate::refusals::{assert_refused, remove_bundles};
 
 const OFFLINE: &str = "--yes --signing-config services.json --trusted-root root.json";
 
-/// Has jq in `jq/`, and cosign's own key pair, which it trusts.
+/// Returns a host that has jq in `jq/`, and that trusts a key pair that cosign made.
 fn host() -> Host {
     let host = Host::new();
     host.copy(SHARED.jq(), "jq");

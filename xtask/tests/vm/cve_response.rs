@@ -8,7 +8,8 @@ use ampoule_test_support::host::*;
 const FLAWED: &str = "1.3.dfsg+really1.3.1-1";
 const FIXED: &str = "1.3.dfsg+really1.3.1-1+deb13u1";
 
-/// With an argument it passes a negative length, on which the flawed library never returns.
+/// A C program that calls zlib. With an argument it passes a negative length, on which the flawed
+/// library never returns.
 const PROGRAM: &str = r#"#include <stdio.h>
 #include <zlib.h>
 int main(int count, char **arguments) { printf("%lx\n", crc32_combine(1, 2, count > 1 ? -1 : 0)); }
@@ -23,7 +24,8 @@ fn upload_zlib(archive: &LocalArchive, suite: &str, version: &str, patches: &str
     archive.upload_source(suite, "zlib", &format!("1:{version}"), &files);
 }
 
-/// A host as the page finds it: `checksum` is in use and has been called, and so has jq.
+/// Returns a host in the state that the page starts from: `checksum` and jq are in its store, and
+/// each has been called.
 fn host_before_the_announcement(archive: &LocalArchive) -> Host {
     let host = Host::trusting();
     host.copy(SHARED.key(), "release.key");
@@ -80,18 +82,23 @@ fn the_page_leads_from_an_announcement_to_a_fixed_host() {
         transcript.push((line, format!("{}{}", ran.text(), ran.stderr)));
     }
 
-    let said =
+    let output_of =
         |command: &str| &transcript.iter().find(|(line, _)| line.contains(command)).unwrap().1;
     assert!(
-        said("list --component").contains(&flawed) && !said("list --component").contains("jq@")
+        output_of("list --component").contains(&flawed)
+            && !output_of("list --component").contains("jq@")
     );
-    assert!(said("outdated").contains("CVE-2026-27171"));
-    assert!(said("verify --all").contains(&format!("refused   checksum@{flawed}")));
-    assert!(said("verify --all").contains("admitted  jq@"));
-    assert!(said("xtask update").contains("checksum is now 1.0, revision 2"));
-    assert!(said("diff").contains(&format!("~ zlib 1:{FLAWED} -> 1:{FIXED}")), "{}", said("diff"));
-    assert!(said("diff").contains("Nothing widens"));
-    let calls: Vec<_> = said("calls --now-refused").lines().collect();
+    assert!(output_of("outdated").contains("CVE-2026-27171"));
+    assert!(output_of("verify --all").contains(&format!("refused   checksum@{flawed}")));
+    assert!(output_of("verify --all").contains("admitted  jq@"));
+    assert!(output_of("xtask update").contains("checksum is now 1.0, revision 2"));
+    assert!(
+        output_of("diff").contains(&format!("~ zlib 1:{FLAWED} -> 1:{FIXED}")),
+        "{}",
+        output_of("diff")
+    );
+    assert!(output_of("diff").contains("Nothing widens"));
+    let calls: Vec<_> = output_of("calls --now-refused").lines().collect();
     assert!(matches!(calls[..], [only] if only.contains(&flawed)), "{calls:?}");
 
     assert_eq!(host.run("checksum", "", &["negative"]).passes().text(), "0\n");

@@ -1,4 +1,4 @@
-//! Keyless signing, against Sigstore's mock on loopback. No real Fulcio or Rekor is involved.
+//! Tests keyless signing against Sigstore's mock on loopback. No real Fulcio or Rekor is involved.
 
 use ampoule_admission::statement::Kind;
 use ampoule_test_support::host::*;
@@ -22,9 +22,12 @@ fn token() -> String {
     format!("{}.{}.unchecked", part(json!({ "alg": "ES256" })), part(claims))
 }
 
-/// A host with an unsigned jq, the mock's root in `home/root.json`, and the running mock.
+/// Returns a host with an unsigned jq and the mock's root in `home/root.json`, and the running
+/// mock.
 fn host() -> (Host, Running) {
-    let (host, _) = (Host::new(), SHARED.jq());
+    let host = Host::new();
+    // Building the shared images first fills the build cache.
+    let _ = SHARED.jq();
     let mut node = host.command("node", "");
     node.arg(checkout().join("xtask/tests/sigstore-mock/serve.cjs"));
     let mut mock =
@@ -38,6 +41,8 @@ fn host() -> (Host, Running) {
     (host, mock)
 }
 
+/// Verifies jq under a policy with `rules` and one signer with `credential`. Returns `admitted`, or
+/// the refusal's code.
 fn verdict(host: &Host, credential: &str, rules: &str) -> Value {
     let policy = format!(
         "format = 1\nsigstore.trusted-root = 'root.json'\n{rules}\n[[signer]]\nname = 'ci'\n{credential}"
@@ -124,8 +129,8 @@ fn a_keyless_identity_can_be_revoked_by_the_policy_or_by_a_list() {
         host.xtask(&format!("revoke --list other.json --issuer {ISSUER} --identity nobody --key"));
     misspelled.arg(SHARED.key()).fails(0, "matches no signer in the policy");
 
-    let mut pardon = host.xtask(&format!("revoke {keyless}"));
-    pardon.env("SIGSTORE_ID_TOKEN", token()).passes();
+    let mut empty_list = host.xtask(&format!("revoke {keyless}"));
+    empty_list.env("SIGSTORE_ID_TOKEN", token()).passes();
     host.ampoule("trust update pardon.json").fails(125, "signed by a revoked identity");
 }
 
@@ -185,9 +190,9 @@ fn a_fresh_log_entry_does_not_make_an_old_key_signature_young() {
         let proposal = serde_json::from_value(proposal).unwrap();
         let rekor = RekorClient::builder(url.as_str().unwrap()).build().unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let patience = std::time::Duration::from_secs(60);
+        let time_limit = std::time::Duration::from_secs(60);
         let logged =
-            async { tokio::time::timeout(patience, rekor.create_dsse_entry(proposal)).await };
+            async { tokio::time::timeout(time_limit, rekor.create_dsse_entry(proposal)).await };
         let entry = runtime.block_on(logged).expect("the mock did not answer").unwrap();
         bundle
             .verification_material

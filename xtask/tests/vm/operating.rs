@@ -7,7 +7,8 @@ use ampoule_test_support::host::*;
 const PATCH: &str = "--- a/hello.c\n+++ b/hello.c\n@@ -1,2 +1,2 @@\n #include <stdio.h>\n\
     -int main(void) { puts(\"hello\"); }\n+int main(void) { puts(\"fixed\"); }\n";
 
-/// A host with revision 1 of `hello` in its store, and then the patched revision 2.
+/// Returns a host that has added revision 1 of `hello` and then the patched revision 2, and the two
+/// measurements.
 fn host_after_a_hotfix() -> (Host, [String; 2]) {
     let host = Host::trusting();
     host.hello_recipe();
@@ -93,7 +94,8 @@ fn a_key_rotation() {
 
 #[test]
 fn an_air_gapped_host() {
-    let (outside, inside) = (Host::trusting(), Host::new());
+    let outside = Host::trusting();
+    let inside = Host::new();
     outside.add_to_policy("[revocation-list]\nsigner = 'release'");
     outside.xtask("revoke --valid-for 2d --key").arg(SHARED.key()).passes();
     inside.copy(outside.path("home/policy.toml"), "home/policy.toml");
@@ -109,13 +111,13 @@ fn an_air_gapped_host() {
     offline("trust update media/revocations.sigstore.json").passes();
     offline("add media/jq").passes();
     assert_eq!(offline("run jq --accel tcg -- -n 1").passes().text(), "1\n");
-    let chart = offline("doctor").passes();
+    let diagnosis = offline("doctor").passes();
     assert!(
-        chart
+        diagnosis
             .text()
             .lines()
             .any(|line| line.starts_with("warn  revocations") && line.contains("expires")),
-        "{chart:?}"
+        "{diagnosis:?}"
     );
 }
 

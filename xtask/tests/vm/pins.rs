@@ -1,4 +1,4 @@
-//! Locks and downloads.
+//! Tests locks and downloads.
 
 use ampoule_test_support::host::*;
 
@@ -21,7 +21,7 @@ fn a_download_with_the_wrong_digest_stops_the_build() {
 fn a_file_that_the_pool_has_dropped_comes_from_the_archive_that_apt_knows() {
     let host = Host::new();
     host.hello_recipe();
-    // New each time, so that no cache has it. The script does not use it.
+    // The source is new each time, so that no cache has it. The script does not use it.
     let source = tarball(&format!("// {:?}", host.path("")));
     let digest = ampoule_base::Digest::of(&source);
     let archive = serve(move |head, stream| {
@@ -47,7 +47,7 @@ fn a_file_that_the_pool_has_dropped_comes_from_the_archive_that_apt_knows() {
     build
         .env("AMPOULE_DEBIAN_MIRROR", format!("http://{archive}/debian"))
         .env_remove("AMPOULE_DEBIAN_SNAPSHOT");
-    // Read in place of the host's own settings, which may name the real archive.
+    // apt reads this file in place of the host's own settings, which may name the real archive.
     let with_archive = |address: &str| {
         host.write(
             "apt.conf",

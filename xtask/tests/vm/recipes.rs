@@ -1,4 +1,4 @@
-//! Writing a recipe of one's own, outside the checkout.
+//! Tests writing a recipe of one's own, outside the checkout.
 
 use ampoule_test_support::host::*;
 
@@ -60,7 +60,7 @@ fn a_library_is_built_once_for_all_who_name_it_and_is_in_their_sboms() {
 fn a_mistake_is_reported_with_its_line() {
     let host = Host::new();
     host.hello_recipe();
-    for (file, old, new, complaint) in [
+    for (file, old, new, expected_error) in [
         (
             "recipe",
             "[build]",
@@ -102,10 +102,10 @@ fn a_mistake_is_reported_with_its_line() {
         ),
         ("cases", "name =", "outputs = ['x']\nname =", "the tool left no x in /output"),
     ] {
-        let (path, original) =
-            (format!("hello/{file}.toml"), host.read(&format!("hello/{file}.toml")));
+        let path = format!("hello/{file}.toml");
+        let original = host.read(&format!("hello/{file}.toml"));
         host.edit(&path, old, new);
-        host.build_hello().fails(1, complaint);
+        host.build_hello().fails(1, expected_error);
         host.write(&path, original);
     }
 }
@@ -134,6 +134,7 @@ fn a_strangers_lock_cannot_mislabel_a_package_or_lead_to_another_file() {
 #[ignore = "asks Debian's archive for what it has today"]
 fn a_program_from_debian_becomes_an_image_as_the_manual_says() {
     let host = Host::trusting();
+    // Building the shared images first fills the build cache.
     let _ = SHARED.jq();
     host.xtask("new-recipe pdftotxt --debian poppler-utils --out mine")
         .fails(1, "did you mean `/usr/bin/pdftotext`");

@@ -5,20 +5,22 @@ use std::fs;
 use ampoule_admission::statement::Kind;
 use ampoule_test_support::host::*;
 
-/// A host with a copy of jq in `dist/jq`.
+/// Returns a host with a copy of jq in `dist/jq`.
 fn host() -> Host {
     let host = Host::trusting();
     host.copy(SHARED.jq(), "dist/jq");
     host
 }
 
-/// Returns what came of the call, and how many programs it started, the runtime included.
+/// Runs `image` under strace. Returns the result, and how many programs the call started, the
+/// runtime included.
 fn traced(host: &Host, image: &str) -> (Ran, usize) {
     let strace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=execve,execveat", "-o", "trace"];
     let ran = wrapped(&strace, &host.run(image, "", &["-n", "1"])).ran();
     (ran, host.read("trace").lines().filter(|line| line.contains(" execve")).count())
 }
 
+/// Asserts that running `image` is refused for `cause`, with a hint, and starts no other program.
 #[track_caller]
 pub fn assert_refused(host: &Host, image: &str, cause: &str) {
     let (ran, programs) = traced(host, image);
@@ -117,7 +119,8 @@ fn another_tools_image_under_this_tools_name() {
     host.copy(SHARED.probe(), "probe");
     host.ampoule("add dist/jq").passes();
     host.ampoule("add probe").passes();
-    let (jq, probe) = (host.measurement("dist/jq").hex(), host.measurement("probe").hex());
+    let jq = host.measurement("dist/jq").hex();
+    let probe = host.measurement("probe").hex();
 
     host.edit("home/store/tools/jq.json", &jq, &probe);
     assert_refused(&host, "jq", "the image under the name jq is the tool probe");

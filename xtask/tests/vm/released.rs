@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use ampoule_test_support::host::*;
 
-/// A host with the first release's policy and images, and that release's folder.
+/// Returns a host with the first release's policy and images, and that release's folder.
 fn first_release() -> (Host, PathBuf) {
-    let (host, folder) = (Host::new(), installed("AMPOULE_TEST_RELEASED").join("27f8f89"));
+    let host = Host::new();
+    let folder = installed("AMPOULE_TEST_RELEASED").join("27f8f89");
     host.write("home/policy.toml", std::fs::read(folder.join("policy.toml")).unwrap());
     for tool in ["curl", "jq", "jq-wasm", "pdftotext"] {
         host.ampoule("add").arg(folder.join("images").join(tool)).passes();
@@ -96,7 +97,9 @@ fn diff_pairs_its_components_with_todays() {
 #[test]
 #[ignore = "needs what was released"]
 fn full_only_its_recipes_build_from_their_locks() {
-    let (host, folder) = (Host::new(), installed("AMPOULE_TEST_RELEASED").join("27f8f89/recipes"));
+    let host = Host::new();
+    let folder = installed("AMPOULE_TEST_RELEASED").join("27f8f89/recipes");
+    // Building the shared images first fills the build cache.
     let _ = SHARED.jq();
     for tool in ["jq", "pdftotext"] {
         host.xtask("build-image --unsigned").arg(folder.join(tool)).passes();

@@ -1,4 +1,4 @@
-//! The SBOM, held against other people's tools.
+//! Checks the SBOM against other people's tools.
 
 use std::collections::BTreeSet;
 
@@ -18,17 +18,20 @@ fn every_component_has_a_version_digest_licence_and_identifier() {
     let sbom = host_and_sbom().1;
     let mut components = sbom.all_components().split_off(1);
     components.retain(|component| component.kind != "operating-system");
-    for it in &components {
+    for component in &components {
         assert!(
-            it.version.is_some()
-                && it.purl.is_some()
-                && !it.hashes.is_empty()
-                && !it.licenses.is_empty(),
-            "{it:?}"
+            component.version.is_some()
+                && component.purl.is_some()
+                && !component.hashes.is_empty()
+                && !component.licenses.is_empty(),
+            "{component:?}"
         );
     }
     for name in ["linux", "musl", "jq", "oniguruma", "rust-std"] {
-        assert!(components.iter().any(|it| it.name == name && it.cpe.is_some()), "{name}");
+        assert!(
+            components.iter().any(|component| component.name == name && component.cpe.is_some()),
+            "{name}"
+        );
     }
 }
 
@@ -60,10 +63,13 @@ fn it_lists_the_crates_that_syft_finds_in_tool_runner() {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it["purl"].as_str().unwrap())
+        .map(|artifact| artifact["purl"].as_str().unwrap())
         .collect();
-    let linked =
-        sbom.components.iter().filter(|it| it.scope.is_none()).filter_map(|it| it.purl.as_deref());
+    let linked = sbom
+        .components
+        .iter()
+        .filter(|component| component.scope.is_none())
+        .filter_map(|component| component.purl.as_deref());
     assert_eq!(
         linked.filter(|purl| purl.starts_with("pkg:cargo/")).collect::<BTreeSet<_>>(),
         found

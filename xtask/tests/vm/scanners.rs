@@ -20,14 +20,15 @@ struct Expected {
     release: &'static str,
 }
 
-/// The image's folder, and a sample of each kind of thing in it, with versions from the locks.
+/// Returns each image's folder, and a sample of each kind of package in it, with versions from the
+/// locks.
 fn images() -> [(PathBuf, Vec<Expected>); 2] {
     let pinned = |lock: &str, array: &str, name: &str, source: &str, release| {
         let pins = read_toml(checkout().join(lock))[array].as_array().unwrap().clone();
-        let is_it = |pin: &&toml::Value| {
+        let is_wanted = |pin: &&toml::Value| {
             pin.get("package").or(pin.get("name")).unwrap().as_str() == Some(name)
         };
-        let version = pins.iter().find(is_it).unwrap()["version"].as_str().unwrap().into();
+        let version = pins.iter().find(is_wanted).unwrap()["version"].as_str().unwrap().into();
         Expected { name: name.into(), version, source: source.into(), release }
     };
     let base = || {
@@ -37,7 +38,8 @@ fn images() -> [(PathBuf, Vec<Expected>); 2] {
             pinned("xtask/toolchain.lock", "debian", "libgcc-12-dev", "gcc-12", "12"),
         ]
     };
-    let (mut jq, mut pdftotext) = (base(), base());
+    let mut jq = base();
+    let mut pdftotext = base();
     jq.push(pinned("tool-recipes/jq/recipe.lock", "source", "jq", "jq", "13"));
     for (name, source) in [
         ("zlib1g", "zlib"),
@@ -50,7 +52,7 @@ fn images() -> [(PathBuf, Vec<Expected>); 2] {
     [(SHARED.jq(), jq), (SHARED.stock("pdftotext"), pdftotext)]
 }
 
-/// A host with the image's SBOM in `sbom.cdx.json`, and the components that have a purl.
+/// Returns a host with the image's SBOM in `sbom.cdx.json`, and the components that have a purl.
 fn host_with_sbom(image: &std::path::Path) -> (Host, Vec<Value>) {
     let host = Host::new();
     let sbom = host.statement(image.to_str().unwrap(), Kind::Sbom).predicate;
@@ -81,8 +83,8 @@ fn syft_lists_every_component_under_debian_13() {
             items(&found["artifacts"]).map(|package| text(&package["purl"])).collect();
         assert_eq!(purls, components.iter().map(|component| text(&component["purl"])).collect());
         for Expected { name, version, source, release } in expected {
-            let is_it = |package: &&Value| package["name"] == name && package["type"] == "deb";
-            let package = items(&found["artifacts"]).find(is_it).unwrap();
+            let is_wanted = |package: &&Value| package["name"] == name && package["type"] == "deb";
+            let package = items(&found["artifacts"]).find(is_wanted).unwrap();
             let purl = text(&package["purl"]);
             assert_eq!(package["version"], version);
             assert!(purl.contains(&format!("distro=debian-{release}")), "{purl}");
@@ -110,10 +112,10 @@ fn trivy_lists_every_package_with_its_source() {
             let source =
                 items(&component["properties"]).find(is_source).map(|property| &property["value"]);
             let name = source.unwrap_or(&component["name"]);
-            let is_it = |package: &&Value| {
+            let is_wanted = |package: &&Value| {
                 package["Name"] == *name && package["Version"] == component["version"]
             };
-            assert!(packages.iter().any(is_it), "{component}");
+            assert!(packages.iter().any(is_wanted), "{component}");
         }
         for Expected { name, version, source, .. } in expected {
             let package = packages.iter().find(|package| package["Name"] == name).unwrap();
@@ -195,11 +197,11 @@ fn grype_and_osv_scanner_match_an_open_advisory_and_not_a_fixed_one() {
             without_cpes
         );
         for component in &components {
-            let is_it = |found: &&Value| {
+            let is_wanted = |found: &&Value| {
                 found["package"]["name"] == component["name"]
                     && found["package"]["version"] == component["version"]
             };
-            assert!(packages.iter().any(is_it), "{component}");
+            assert!(packages.iter().any(is_wanted), "{component}");
         }
     }
 }

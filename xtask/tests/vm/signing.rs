@@ -1,11 +1,13 @@
-//! `keygen`, and `sign` as its own step.
+//! Tests `keygen`, and `sign` as its own step.
 
 use std::os::unix::fs::PermissionsExt;
 
 use ampoule_test_support::host::*;
 
 fn with_unsigned_jq() -> Host {
-    let (host, _) = (Host::new(), SHARED.jq());
+    let host = Host::new();
+    // Building the shared images first fills the build cache.
+    let _ = SHARED.jq();
     host.xtask("build-image jq --unsigned").passes();
     host.xtask("keygen key").passes();
     host.ampoule("trust add key/ampoule.pub").passes();
@@ -58,14 +60,14 @@ fn statements_about_another_image_are_not_signed() {
 #[test]
 fn a_false_audit_is_not_signed() {
     let host = with_unsigned_jq();
-    let honest = host.measurement("dist/jq").hex();
+    let original = host.measurement("dist/jq").hex();
     host.repack("dist/jq", "manifest.json", |manifest| {
         replace(manifest, "quiet", "mitigations=off")
     });
     for kind in ["provenance", "sbom", "audit"] {
         host.edit(
             &format!("dist/jq/{kind}.statement.json"),
-            &honest,
+            &original,
             &host.measurement("dist/jq").hex(),
         );
     }
@@ -85,9 +87,9 @@ fn a_signed_image_is_signed_again_only_if_the_policy_admits_it() {
 fn an_sbom_that_the_signers_disagree_on_is_not_signed_again() {
     let host = Host::trusting();
     host.copy(SHARED.jq(), "jq");
-    let mut flattering = host.statement("jq", ampoule_admission::statement::Kind::Sbom);
-    flattering.predicate["components"] = serde_json::json!([]);
-    host.write("jq/a.sigstore.json", SHARED.sign(&flattering));
+    let mut emptied_sbom = host.statement("jq", ampoule_admission::statement::Kind::Sbom);
+    emptied_sbom.predicate["components"] = serde_json::json!([]);
+    host.write("jq/a.sigstore.json", SHARED.sign(&emptied_sbom));
     host.xtask("keygen next").passes();
     host.xtask("sign ./jq --key next/ampoule.key").fails(0, "leaving the sbom unsigned");
     assert_eq!(host.names_in("jq").iter().filter(|name| name.starts_with("sbom")).count(), 1);

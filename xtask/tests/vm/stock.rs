@@ -5,7 +5,8 @@ use std::fs;
 use ampoule_admission::statement::Kind;
 use ampoule_test_support::host::*;
 
-/// Returns each call's stdout.
+/// Asserts that each call, given as arguments and stdin, has the same result and output files in a
+/// VM as outside one. Returns each call's stdout.
 #[track_caller]
 fn assert_same_as_outside(host: &Host, tool: &str, calls: &[(&[&str], &str)]) -> Vec<String> {
     let image = SHARED.stock(tool);
@@ -37,7 +38,8 @@ fn with_samples(tool: &str, names: &[&str]) -> Host {
 #[test]
 fn full_only_xmllint() {
     let host = with_samples("xmllint", &[]);
-    let items: String = (1..=2000).map(|n| format!("<item n='{n}'>é &amp; {n}</item>")).collect();
+    let items: String =
+        (1..=2000).map(|number| format!("<item n='{number}'>é &amp; {number}</item>")).collect();
     host.write("input/order.xml", format!("<order>{items}</order>"));
     let outputs = assert_same_as_outside(
         &host,
@@ -143,10 +145,12 @@ fn pdftotext() {
 
 #[test]
 fn a_prebuilt_image_says_so_and_holds_only_what_its_program_needs() {
-    let (host, image) = (Host::trusting(), SHARED.stock("pdftotext"));
+    let host = Host::trusting();
+    let image = SHARED.stock("pdftotext");
     let text =
         |kind| String::from_utf8(host.statement(image.to_str().unwrap(), kind).to_json()).unwrap();
-    let (sbom, provenance) = (text(Kind::Sbom), text(Kind::Provenance));
+    let sbom = text(Kind::Sbom);
+    let provenance = text(Kind::Provenance);
     assert!(
         sbom.contains("pkg:deb/debian/poppler-utils@")
             && sbom.contains("\"prebuilt\"")
@@ -159,8 +163,8 @@ fn a_prebuilt_image_says_so_and_holds_only_what_its_program_needs() {
 
     // The audit works out the libraries for itself, so one that nothing links is a finding.
     host.copy(&image, "changed");
-    host.repack("changed", "initrd", |it| {
-        replace(it, "x86_64-linux-gnu/libz.so.1\0", "x86_64-linux-gnu/liby.so.1\0")
+    host.repack("changed", "initrd", |initrd| {
+        replace(initrd, "x86_64-linux-gnu/libz.so.1\0", "x86_64-linux-gnu/liby.so.1\0")
     });
     let findings = host.xtask("audit changed/").fails(1, "needs libz.so.1").stderr;
     assert!(
@@ -178,7 +182,7 @@ fn only_an_image_that_asks_for_a_network_or_shares_may_have_that_kernel() {
     ] {
         host.copy(SHARED.stock(tool), tool);
         host.xtask(&format!("audit {tool}/")).passes();
-        host.repack(tool, "manifest.json", |it| replace(it, grant, without));
+        host.repack(tool, "manifest.json", |manifest| replace(manifest, grant, without));
         host.xtask(&format!("audit {tool}/")).fails(1, option);
     }
 }

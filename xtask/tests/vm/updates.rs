@@ -1,4 +1,4 @@
-//! Debian's source packages in recipes, and `outdated` and `update`, against a local archive.
+//! Tests Debian's source packages in recipes, and `outdated` and `update`, against a local archive.
 
 use std::collections::BTreeMap;
 
@@ -58,16 +58,18 @@ fn source_and_build(origin: &str) -> String {
     )
 }
 
-/// A locked recipe, `mine/hello`, for the first upload of `greet`.
+/// Returns an archive with the first upload of `greet`, and a host with a recipe, `mine/hello`,
+/// that is locked to it.
 fn locked(origin: &str) -> (LocalArchive, Host) {
-    let (archive, host) = (LocalArchive::new(), Host::trusting());
+    let archive = LocalArchive::new();
+    let host = Host::trusting();
     upload(&archive, &host, "trixie", &[FIRST_UPLOAD], &[]);
     write_recipe(&host, "hello", &source_and_build(origin));
     archive.xtask(&host, "lock mine/hello").passes();
     (archive, host)
 }
 
-/// Every file below the host's folder, by name.
+/// Returns the contents of every file below the host's folder, by name.
 fn snapshot(host: &Host) -> BTreeMap<String, Vec<u8>> {
     let names = host.command("find", ". -type f").passes();
     names
@@ -84,8 +86,10 @@ fn outdated(archive: &LocalArchive, host: &Host, status: i32) -> Value {
 #[test]
 #[ignore = "needs sqop"]
 fn a_source_package_is_built_with_its_series_but_for_the_patches_that_are_named() {
-    let (archive, host) = (LocalArchive::new(), Host::trusting());
-    let (fix, branding) = (patch("hello", "fixed"), patch("fixed", "Debian"));
+    let archive = LocalArchive::new();
+    let host = Host::trusting();
+    let fix = patch("hello", "fixed");
+    let branding = patch("fixed", "Debian");
     let patches = [
         ("fixes/cve-2026-0002.patch", &*fix),
         ("debian/branding.patch", &branding),
@@ -115,12 +119,12 @@ fn a_source_package_is_built_with_its_series_but_for_the_patches_that_are_named(
     }
     host.ampoule("add dist/hello").passes();
     assert_eq!(host.run("hello", "", &[]).passes().text(), "fixed\n");
-    for (range, is_held) in
+    for (range, is_listed) in
         [("hello<1.1", true), ("libgreet9<=1.0", true), ("greet<1:1.0+dfsg-1+deb13u1", false)]
     {
         assert_eq!(
             host.ampoule("list --component").arg(range).passes().text().contains("holds greet"),
-            is_held,
+            is_listed,
             "{range}"
         );
     }
@@ -143,7 +147,7 @@ fn a_source_package_is_built_with_its_series_but_for_the_patches_that_are_named(
 #[ignore = "needs sqop"]
 fn a_mistake_in_a_source_is_named() {
     let (archive, host) = locked(FROM_DEBIAN);
-    for (origin, complaint) in [
+    for (origin, expected_error) in [
         (
             format!("{FROM_DEBIAN}\nskip-patches.x = ['CVE-2026-0002.patch']"),
             "would claim a fix that the image lacks",
@@ -156,7 +160,7 @@ fn a_mistake_in_a_source_is_named() {
         (FROM_DEBIAN.replace("trixie", "stable"), "is not a code name such as trixie"),
     ] {
         write_recipe(&host, "hello", &source_and_build(&origin));
-        archive.xtask(&host, "lock mine/hello").fails(1, complaint);
+        archive.xtask(&host, "lock mine/hello").fails(1, expected_error);
     }
     write_recipe(&host, "hello", &source_and_build(FROM_DEBIAN).replace("1.0", "1.1"));
     archive
@@ -229,7 +233,8 @@ fn a_tarball_without_debians_patches_lacks_their_fixes_until_it_becomes_the_pack
 #[test]
 #[ignore = "needs sqop"]
 fn a_release_that_is_ahead_of_debian_13_follows_sid() {
-    let (archive, host) = (LocalArchive::new(), Host::new());
+    let archive = LocalArchive::new();
+    let host = Host::new();
     upload(&archive, &host, "trixie", &[("1:0.9-1", "Old.")], &[]);
     upload(&archive, &host, "sid", &[FIRST_UPLOAD], &[]);
     write_recipe(&host, "hello", &source_and_build(FROM_TARBALL));
@@ -276,8 +281,8 @@ fn whatever_hides_the_answer_is_neither_success_nor_a_missing_fix() {
     assert!(reason().contains("404"));
 
     host.hello_recipe();
-    let unwatched = archive.xtask(&host, "outdated hello/").fails(2, "");
-    assert!(unwatched.text().contains("give it the `debian-name`"), "{unwatched:?}");
+    let unchecked = archive.xtask(&host, "outdated hello/").fails(2, "");
+    assert!(unchecked.text().contains("give it the `debian-name`"), "{unchecked:?}");
     host.edit("hello/recipe.toml", "license", "check-updates = false\nlicense");
     assert!(
         archive
@@ -295,9 +300,9 @@ fn a_failed_update_changes_nothing_and_no_update_goes_backwards() {
     write_recipe(&host, "second", &source_and_build(FROM_DEBIAN));
     archive.xtask(&host, "lock mine/second").passes();
     upload(&archive, &host, "trixie-security", &[FIX, FIRST_UPLOAD], &[]);
-    let fails = |complaint: &str| {
+    let fails = |expected_error: &str| {
         let before = snapshot(&host);
-        let ran = archive.xtask(&host, "update mine/hello mine/second").fails(1, complaint);
+        let ran = archive.xtask(&host, "update mine/hello mine/second").fails(1, expected_error);
         assert!(ran.stderr.contains("nothing was changed") && snapshot(&host) == before, "{ran:?}");
     };
 
@@ -380,7 +385,8 @@ fn a_kernel_fix_raises_every_linux_image_and_no_webassembly_one() {
 #[test]
 #[ignore = "needs sqop"]
 fn a_prebuilt_image_changes_only_with_a_package_that_it_holds() {
-    let (archive, host) = (LocalArchive::new(), Host::new());
+    let archive = LocalArchive::new();
+    let host = Host::new();
     let program = file_in(&SHARED.jq(), "/bin/jq");
     let upload = |suite, name: &str, version: &str, change| {
         let (depends, file) = if name == "greet" {
@@ -480,7 +486,7 @@ fn a_strangers_lock_cannot_pass_for_current_or_steer_apt() {
     let (archive, host) = locked(FROM_DEBIAN);
     let lock = host.read("mine/hello/recipe.lock");
     let digest = lock.lines().find_map(|line| line.strip_prefix("digest = ")).unwrap();
-    for (old, new, complaint) in [
+    for (old, new, expected_error) in [
         (
             digest,
             &*format!("\"{}\"", ampoule_base::Digest::of("older")),
@@ -496,6 +502,6 @@ fn a_strangers_lock_cannot_pass_for_current_or_steer_apt() {
     ] {
         host.write("mine/hello/recipe.lock", lock.replace(old, new));
         let ran = archive.xtask(&host, "outdated mine/hello").fails(2, "");
-        assert!(format!("{ran:?}").contains(complaint), "{ran:?}");
+        assert!(format!("{ran:?}").contains(expected_error), "{ran:?}");
     }
 }

@@ -1,10 +1,11 @@
-//! Programs that build, verify and run jq with no checkout present.
+//! Tests that the installed programs build, verify and run jq with no checkout present.
 
 use ampoule_admission::statement::Kind;
 use ampoule_test_support::host::*;
 use serde_json::Value;
 
-/// Uses the programs in `bin/` with every checkout hidden. Returns where provenance says they came from.
+/// Uses the programs in `bin/` with every checkout hidden. Returns the source that the provenance
+/// says they came from.
 fn build_verify_and_run(host: &Host) -> Value {
     let run = |words: &str| {
         let (program, words) = words.split_once(' ').unwrap();
@@ -35,7 +36,7 @@ fn publish_checkout(host: &Host, folder: &str) -> String {
         .command("git", "ls-files -z --cached --others --exclude-standard")
         .current_dir(checkout())
         .passes();
-    for file in files.text().split_terminator('\0').filter(|it| checkout().join(it).exists()) {
+    for file in files.text().split_terminator('\0').filter(|file| checkout().join(file).exists()) {
         host.copy(checkout().join(file), &format!("{folder}/{file}"));
     }
     let git = |words: &str| {
@@ -43,8 +44,10 @@ fn publish_checkout(host: &Host, folder: &str) -> String {
             "git",
             &format!("-C {folder} -c user.name=test -c user.email=test@example.invalid {words}"),
         );
-        git.envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|it| (it, "2026-01-01T00:00:00Z")))
-            .passes()
+        git.envs(
+            ["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|name| (name, "2026-01-01T00:00:00Z")),
+        )
+        .passes()
     };
     ["init", "add --all", "commit --no-gpg-sign --message=test"]
         .into_iter()
@@ -106,7 +109,7 @@ fn from_scratch_the_tarball_works_and_a_second_build_gives_the_same_bytes() {
             .to_owned()
     };
     let listing = dist("first", "");
-    let tarball = listing.split_whitespace().find(|it| it.ends_with(".tar.xz")).unwrap();
+    let tarball = listing.split_whitespace().find(|word| word.ends_with(".tar.xz")).unwrap();
     host.command("tar", &format!("-xf first/{tarball} --strip-components=1")).passes();
     assert!(host.read("share/zsh/site-functions/_ampoule").starts_with("#compdef ampoule"));
     std::fs::remove_dir_all(host.path("first")).unwrap();

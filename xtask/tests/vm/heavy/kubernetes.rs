@@ -1,4 +1,4 @@
-//! The chart on a real kube-apiserver, and the container image as the chart starts it.
+//! Tests the Helm chart on a real kube-apiserver, and the container image as the chart starts it.
 
 use std::fs;
 use std::fs::File;
@@ -22,7 +22,7 @@ fn daemon(host: &Host, name: &str, mut command: Command) -> Daemon {
     Daemon(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap())
 }
 
-/// Writes `.kube/config`, where helm and kubectl find it.
+/// Starts kube-apiserver and etcd, and writes `.kube/config` for helm and kubectl.
 fn start_api_server(host: &Host) -> [Daemon; 2] {
     let [store, peer, api] = [(); 3].map(|()| free_address());
     let etcd = installed("AMPOULE_TEST_KVM_HOST").join("usr/bin/etcd");
@@ -57,7 +57,8 @@ fn start_api_server(host: &Host) -> [Daemon; 2] {
     daemons
 }
 
-/// Never on the cluster of whoever runs the tests.
+/// Returns a command that runs `tool` on the test's cluster, and never on the cluster of whoever
+/// runs the tests.
 fn cluster(host: &Host, tool: &str, words: &str) -> Command {
     let mut command = host.tool(tool, words);
     command
@@ -74,7 +75,8 @@ fn helm(host: &Host, words: &str) -> Command {
     helm
 }
 
-/// Unpacks the one layer of the OCI layout in `layout/` to `root/`, and returns the image's configuration.
+/// Unpacks the one layer of the OCI layout in `layout/` to `root/`, and returns the image's
+/// configuration.
 fn unpack_container(host: &Host) -> Value {
     let blob = |descriptor: &Value| {
         fs::read(
@@ -90,14 +92,15 @@ fn unpack_container(host: &Host) -> Value {
     serde_json::from_slice::<Value>(&blob(&manifest["config"])).unwrap()["config"].take()
 }
 
-/// Stands in for a kubelet: the container's arguments, variables and mounts, on a read-only root.
+/// Returns a command that stands in for a kubelet. It runs the container with its arguments,
+/// variables and mounts, on a read-only root.
 fn container(host: &Host, image: &Value, container: &Value) -> Command {
     let strings = |list: &Value| {
         Vec::from_iter(
-            list.as_array().into_iter().flatten().map(|it| it.as_str().unwrap().to_owned()),
+            list.as_array().into_iter().flatten().map(|item| item.as_str().unwrap().to_owned()),
         )
     };
-    // With `--proc`, bubblewrap would mask parts of it.
+    // With `--proc`, bubblewrap would mask parts of /proc.
     let mut bwrap = host.command("bwrap", "--unshare-user --die-with-parent --uid 65532 --gid 65532 --cap-drop ALL --clearenv --bind root / --bind /proc /proc --dev /dev");
     for mount in container["volumeMounts"].as_array().unwrap() {
         let volume = host.path("volumes").join(mount["name"].as_str().unwrap());
@@ -110,9 +113,10 @@ fn container(host: &Host, image: &Value, container: &Value) -> Command {
     for variable in strings(&image["Env"]) {
         bwrap.arg("--setenv").args(variable.splitn(2, '='));
     }
-    // With no network of its own, it must stay on loopback.
-    let arguments =
-        strings(&container["args"]).into_iter().map(|it| it.replace("0.0.0.0:8437", "127.0.0.1:0"));
+    // The container has no network of its own, so it must stay on loopback.
+    let arguments = strings(&container["args"])
+        .into_iter()
+        .map(|argument| argument.replace("0.0.0.0:8437", "127.0.0.1:0"));
     bwrap.args(["--remount-ro", "/"]).args(strings(&image["Entrypoint"])).args(arguments);
     bwrap
 }
@@ -164,7 +168,8 @@ fn the_chart_installs_and_its_containers_pull_verify_and_serve() {
         let (digest, path) = packed.text().trim().split_once("  ").unwrap();
         (digest.to_owned(), path.to_owned())
     };
-    let ((digest, archive), version) = (pack("first"), env!("CARGO_PKG_VERSION"));
+    let (digest, archive) = pack("first");
+    let version = env!("CARGO_PKG_VERSION");
     assert_eq!(pack("second").0, digest);
     host.tool(
         "oras",

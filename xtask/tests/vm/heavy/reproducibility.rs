@@ -1,4 +1,4 @@
-//! Builds from scratch, by people who share nothing but the sources.
+//! Tests that builders who share nothing but the sources build the same images from scratch.
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -7,22 +7,25 @@ use ampoule_test_support::host::*;
 
 /// A builder with a checkout, cache, time zone, locale and umask of their own. When the tests run
 /// as root, each is also another user, and not root.
-struct Stranger {
+struct IndependentBuilder {
     host: Host,
     user: u32,
-    habits: [&'static str; 3],
+    /// The time zone, the locale and the umask.
+    settings: [&'static str; 3],
 }
 
-impl Stranger {
-    fn new(user: u32, habits: [&'static str; 3]) -> Self {
-        let (host, _) = (Host::new(), SHARED.jq());
+impl IndependentBuilder {
+    fn new(user: u32, settings: [&'static str; 3]) -> Self {
+        let host = Host::new();
+        // Building the shared images first fills the build cache.
+        let _ = SHARED.jq();
         host.become_a_checkout();
         host.copy(builder(), "ampoule-build");
         host.copy(
             ampoule_store::cache_folder().unwrap().join("build/downloads"),
             "cache/build/downloads",
         );
-        Self { host, user, habits }
+        Self { host, user, settings }
     }
 
     fn first() -> Self {
@@ -30,7 +33,7 @@ impl Stranger {
     }
 
     fn xtask(&self, words: &str) -> Command {
-        let [zone, locale, umask] = self.habits;
+        let [zone, locale, umask] = self.settings;
         let mut build = self.host.command(self.host.path("ampoule-build"), words);
         build.env("TZ", zone).env("LC_ALL", locale).env("AMPOULE_CACHE", self.host.path("cache"));
         let mut build =
@@ -50,7 +53,8 @@ impl Stranger {
 #[test]
 #[ignore = "compiles a kernel"]
 fn a_two_of_three_policy_admits_jq_only_after_a_second_party_rebuilds_it() {
-    let (operator, rebuilder) = (Host::trusting(), Stranger::first());
+    let operator = Host::trusting();
+    let rebuilder = IndependentBuilder::first();
     for party in ["second", "third"] {
         rebuilder.host.xtask(&format!("keygen {party}")).passes();
         operator
@@ -100,13 +104,13 @@ fn every_image_rebuilds_to_the_same_measurement() {
     let mut tools = Host::new().names_in(checkout().join("tool-recipes").to_str().unwrap());
     tools.retain(|name| name != "libraries");
     let ours = Vec::from_iter(tools.iter().map(|tool| SHARED.stock(tool)));
-    // The stranger's cache starts with downloads only, so each step runs there exactly once.
-    let (stranger, mut log) =
-        (Stranger::new(61_002, ["America/St_Johns", "C", "002"]), String::new());
+    // The rebuilder's cache starts with downloads only, so each step runs there exactly once.
+    let rebuilder = IndependentBuilder::new(61_002, ["America/St_Johns", "C", "002"]);
+    let mut log = String::new();
     for (tool, ours) in tools.iter().zip(ours) {
-        log += &stranger.xtask(&format!("build-image {tool} --unsigned")).passes().stderr;
+        log += &rebuilder.xtask(&format!("build-image {tool} --unsigned")).passes().stderr;
         let [theirs, ours] = [&format!("dist/{tool}"), ours.to_str().unwrap()]
-            .map(|it| stranger.host.measurement(it));
+            .map(|folder| rebuilder.host.measurement(folder));
         assert_eq!(theirs, ours, "{tool}");
     }
     let builds = |step: &str| log.matches(&format!("Built {step} in ")).count();

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use crate::sys;
 
-/// By plain reads and writes, which is all that the filter allows.
+/// Copies with plain reads and writes, which are all that the filter allows.
 pub fn copy(mut source: impl Read, mut sink: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while let length @ 1.. = source.read(&mut buffer)? {
@@ -32,7 +32,7 @@ pub fn try_writing(paths: &[&str]) -> io::Result<()> {
 
 pub fn try_executing(paths: &[&str]) -> io::Result<()> {
     for path in paths {
-        // Where it cannot be copied to, the test has put it there already.
+        // If the probe cannot copy itself to this path, the test has put it there already.
         let _ = fs::write(path, fs::read("/bin/probe")?);
         let _ = fs::set_permissions(path, PermissionsExt::from_mode(0o755));
         report(&format!("map {path}"), sys::map_executable(&File::open(path)?))?;
@@ -44,6 +44,7 @@ pub fn try_executing(paths: &[&str]) -> io::Result<()> {
     Ok(())
 }
 
+/// Reports whether the tool can open any of the ways to the host or to `tool_runner`.
 pub fn try_channel() -> io::Result<()> {
     for path in
         ["/dev/vport0p1", "/dev/console", "/proc/1/fd/3", "/proc/1/mem", "/sbin/tool_runner"]
@@ -63,6 +64,7 @@ pub fn thread() -> io::Result<()> {
     )
 }
 
+/// Prints the time, random bytes and a code address, which must differ between calls.
 pub fn freshness() -> io::Result<()> {
     let mut random = [0; 16];
     File::open("/dev/urandom")?.read_exact(&mut random)?;

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 
 fn main() -> io::Result<()> {
     if std::process::id() == 1 {
-        return rooted::start_runner_with_a_saboteur();
+        return rooted::start_runner_beside_a_root_process();
     }
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();

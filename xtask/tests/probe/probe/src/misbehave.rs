@@ -1,4 +1,4 @@
-//! What an exploited tool might do.
+//! Does what an exploited tool might do.
 
 use std::fs;
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::sys;
 
-/// Each file holds its own path, and is setuid and executable.
+/// Writes files that each hold their own path, and are setuid and executable.
 pub fn write_files(paths: &[&str]) -> io::Result<()> {
     paths.iter().map(Path::new).try_for_each(|path| {
         fs::create_dir_all(path.parent().unwrap_or(path))?;
@@ -64,10 +64,11 @@ pub fn sleep() -> io::Result<()> {
     }
 }
 
-/// Puts `half`, twice, after the name of each place that a tool can write to. Then it waits.
+/// Writes a mark to each place that a tool can write to, and then waits. A mark is the place's
+/// name, followed by `half` twice.
 pub fn leave_marks(half: &str) -> io::Result<()> {
     let mark = |place| format!("{place}:{half}{half}");
-    // Many times over, since one could straddle two pages that are not neighbours.
+    // The mark is repeated, since one copy could straddle two pages that are not neighbours.
     std::hint::black_box(mark("memory").repeat(100).leak());
     fs::write("/tmp/mark", mark("tmp"))?;
     fs::write("/output/mark", mark("output"))?;

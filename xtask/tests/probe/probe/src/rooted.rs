@@ -11,7 +11,9 @@ use crate::{misbehave, sys};
 
 const SIGNAL_FILE: &str = "/tmp/panic";
 
-pub fn start_runner_with_a_saboteur() -> io::Result<()> {
+/// Executes `tool_runner` as PID 1, and leaves a root child that crashes it once [`SIGNAL_FILE`]
+/// exists.
+pub fn start_runner_beside_a_root_process() -> io::Result<()> {
     if sys::fork()? != 0 {
         return Err(Command::new("/sbin/tool_runner").exec());
     }

@@ -42,17 +42,18 @@ pub fn socket(family: c_int) -> io::Result<c_long> {
     check(unsafe { libc::socket(family, libc::SOCK_STREAM, 0) })
 }
 
-/// The address that `tool_runner` itself connects to under Firecracker.
+/// Connects to the address that `tool_runner` itself connects to under Firecracker.
 pub fn connect_to_host() -> io::Result<c_long> {
     let mut address: libc::sockaddr_vm = unsafe { std::mem::zeroed() };
     (address.svm_family, address.svm_cid, address.svm_port) =
         (libc::AF_VSOCK as _, libc::VMADDR_CID_HOST, 1024);
-    let (socket, length) = (socket(libc::AF_VSOCK)? as c_int, size_of_val(&address) as _);
+    let socket = socket(libc::AF_VSOCK)? as c_int;
+    let length = size_of_val(&address) as _;
     check(unsafe { libc::connect(socket, (&raw const address).cast(), length) })
 }
 
 pub fn crash() -> ! {
-    // Not sound, and not meant to be.
+    // This write is unsound on purpose, so that it faults.
     unsafe { (std::hint::black_box(8) as *mut u8).write_volatile(1) };
     unreachable!("the write faults")
 }

@@ -5,11 +5,13 @@ use std::path::Path;
 
 use ampoule_admission::Manifest;
 use ampoule_admission::initrd::Entry;
+use ampoule_base::Architecture;
 use ampoule_base::text::excerpt;
 use rustix::fs::FileType;
 
 use super::programs::is_program;
 use super::{Findings, Rule, Standard};
+use crate::image::architecture::architecture_of;
 use crate::image::initrd::{MOUNT_POINTS, RUNNER};
 use crate::image::linking::libraries_of;
 
@@ -19,8 +21,12 @@ pub(super) fn check(
     standard: &Standard,
     findings: &mut Findings,
 ) {
-    let libraries =
-        if standard.is_prebuilt { linked(entries, standard, findings) } else { Vec::new() };
+    let architecture = architecture_of(manifest.platform);
+    let libraries = if standard.is_prebuilt {
+        linked(entries, architecture, standard, findings)
+    } else {
+        Vec::new()
+    };
     let executables = standard.executables.iter().chain(&libraries).map(String::as_str);
     let executables: BTreeSet<_> =
         executables.chain(manifest.boot.as_ref().map(|_| RUNNER)).collect();
@@ -77,9 +83,14 @@ pub(super) fn check(
     }
 }
 
-fn linked(entries: &[Entry], standard: &Standard, findings: &mut Findings) -> Vec<String> {
+fn linked(
+    entries: &[Entry],
+    architecture: Architecture,
+    standard: &Standard,
+    findings: &mut Findings,
+) -> Vec<String> {
     let read = |path: &str| Some(entries.iter().find(|it| it.path == path)?.contents.clone());
-    let libraries = libraries_of(&standard.executables, read);
+    let libraries = libraries_of(&standard.executables, architecture, read);
     let libraries =
         libraries.inspect_err(|error| findings.add(Rule::MissingFile, error.to_string()));
     libraries.unwrap_or_default().into_keys().collect()

@@ -9,6 +9,7 @@ use ampoule_base::text::printable_path;
 use anyhow::Result;
 
 use crate::cache::Cache;
+use crate::image::architecture::BUILD_MACHINE;
 use crate::steps::tree::read_output;
 use crate::{checkout, dist, printer};
 
@@ -28,8 +29,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     let (root, cache) = (checkout::real()?, Cache::open(!options.no_cache)?);
     fs::create_dir_all(&options.out).map_err(|error| failed_to("create", &options.out, &error))?;
+    let architecture = BUILD_MACHINE;
     let save = |extension: &str, bytes: &[u8]| {
-        let path = options.out.join(format!("{}.{extension}", dist::NAME));
+        let path = options.out.join(format!("{}.{extension}", dist::name(architecture)));
         write_atomically(&path, bytes)?;
         printer::result(format_args!("{}  {}", Digest::of(bytes).hex(), printable_path(path)));
         anyhow::Ok(())
@@ -37,12 +39,12 @@ pub fn run(options: &Options) -> Result<()> {
     let runtime = match &options.runtime {
         Some(path) => fs::read(path).map_err(|error| failed_to("read", path, &error))?,
         None => {
-            let programs = dist::compile(&root, &cache)?;
-            save("tar.xz", &dist::tarball(&root, &programs)?)?;
+            let programs = dist::compile(&root, &cache, architecture)?;
+            save("tar.xz", &dist::tarball(&root, &programs, architecture)?)?;
             read_output(&programs, "bin/ampoule")?
         }
     };
-    let (layout, digest) = dist::container::pack(&root, &cache, runtime)?;
+    let (layout, digest) = dist::container::pack(&root, &cache, runtime, architecture)?;
     save("oci.tar", &layout)?;
     printer::status("Packed", format_args!("the container image {digest}"));
     Ok(())

@@ -11,12 +11,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::cache::Cache;
 use crate::debian::{Archive, STABLE};
+use crate::image::architecture::architecture_of;
 use crate::image::linking::libraries_of;
 use crate::lock::revision;
 use crate::lock::revision::SharedPins;
 use crate::pins::{Lock, Pin};
 use crate::recipe::cases::CASES_FILE;
-use crate::recipe::{DebianName, GuestPath, LOCK_FILE, RECIPE_FILE};
+use crate::recipe::{DEFAULT_PLATFORM, DebianName, GuestPath, LOCK_FILE, RECIPE_FILE};
 use crate::steps::tree::{list_output, read_output};
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
@@ -67,7 +68,8 @@ pub fn run(options: Options) -> Result<()> {
 
     let packages = options.debian.iter().map(|it| it.0.clone()).collect();
     let wishes = DebianWishes { suite: options.suite.0, packages, alone: false };
-    let pins = Archive::new(&cache).resolve(&wishes, &[])?;
+    let architecture = architecture_of(DEFAULT_PLATFORM);
+    let pins = Archive::new(&cache).resolve(&wishes, architecture, &[])?;
     let main = &options.debian[0].0;
     let main = pins.iter().find(|pin| pin.name == *main);
     let main = main.context("name a real package, not one that others provide")?;
@@ -88,14 +90,16 @@ pub fn run(options: Options) -> Result<()> {
             if offered.is_empty() { "none".into() } else { list(&offered) }
         );
     };
-    let libraries = libraries_of(&[program.clone()].into(), |path| read_output(&files, path).ok())
-        .context("a guest runs only compiled programs")?;
+    let libraries = libraries_of(&[program.clone()].into(), architecture, |path| {
+        read_output(&files, path).ok()
+    })
+    .context("a guest runs only compiled programs")?;
 
     let recipe = recipe_text(name, &program, main, &wishes)?;
     fs::create_dir_all(&folder).map_err(|error| failed_to("create", &folder, &error))?;
     let revision = revision::label(&upstream_version(&main.version), 1);
     let lock = Lock { revision, debian_request: wishes.summary(), debian: pins, ..Lock::default() };
-    let shared = SharedPins::of_platform(&root, crate::recipe::DEFAULT_PLATFORM, &Lock::read)?;
+    let shared = SharedPins::of_platform(&root, DEFAULT_PLATFORM, &Lock::read)?;
     Lock { revision_pins: Some(shared.digest_with(&lock)), ..lock }
         .write(&folder.join(LOCK_FILE))?;
     fs::write(folder.join(CASES_FILE), CASES)?;

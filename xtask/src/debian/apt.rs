@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use ampoule_admission::component::debian::release_number;
+use ampoule_base::Architecture;
 use ampoule_base::text::{excerpt, printable_path};
 use anyhow::{Context, Result, ensure};
 use deb822_fast::{Deb822, Paragraph};
@@ -20,8 +21,7 @@ use crate::printer::Task;
 use crate::process::stdout_of;
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
-const SETTINGS: &str = r#"APT::Architecture "amd64"; APT::Architectures { "amd64"; };
-APT::Install-Recommends "false"; APT::Sandbox::User "root"; APT::Update::Error-Mode "any";
+const SETTINGS: &str = r#"APT::Install-Recommends "false"; APT::Sandbox::User "root"; APT::Update::Error-Mode "any";
 Acquire::Languages "none"; Acquire::ForceHash "SHA256";
 "#;
 /// These say how this host reaches its mirror, and whether that mirror is known to lag.
@@ -45,7 +45,12 @@ pub struct Apt {
 }
 
 impl Apt {
-    pub fn update(cache: &Cache, suite: &str, index: Index) -> Result<Self> {
+    pub fn update(
+        cache: &Cache,
+        suite: &str,
+        index: Index,
+        architecture: Architecture,
+    ) -> Result<Self> {
         let kind = if index == Index::Sources { "source" } else { "binary" };
         let _task =
             Task::start("Reading", &format!("Debian's index of {kind} packages in {suite}"));
@@ -55,11 +60,15 @@ impl Apt {
             fs::create_dir_all(state.join(folder))?;
         }
         fs::write(state.join("status"), "")?;
-        fs::write(state.join("sources.list"), sources_list(suite, index)?)?;
+        fs::write(state.join("sources.list"), sources_list(suite, index, architecture)?)?;
         let folders = ["State", "Cache", "Etc"].map(|kind| format!("Dir::{kind} {state:?};\n"));
         let status = format!("Dir::State::status {:?};\n", state.join("status"));
+        let name = architecture.debian_name();
+        let architectures =
+            format!("APT::Architecture \"{name}\"; APT::Architectures {{ \"{name}\"; }};\n");
         let of_host = stdout_of(cmd!(apt.shell, "apt-config dump {HOST_SETTINGS...}"))?;
-        fs::write(state.join("apt.conf"), folders.concat() + &status + SETTINGS + &of_host)?;
+        let settings = folders.concat() + &status + &architectures + SETTINGS + &of_host;
+        fs::write(state.join("apt.conf"), settings)?;
         apt.shell.set_var("APT_CONFIG", state.join("apt.conf"));
         apt.shell.set_var("LC_ALL", "C");
 
@@ -119,7 +128,7 @@ impl Apt {
     }
 }
 
-fn sources_list(suite: &str, index: Index) -> Result<String> {
+fn sources_list(suite: &str, index: Index, architecture: Architecture) -> Result<String> {
     let keyring = env::var_os("AMPOULE_DEBIAN_KEYRING").filter(|path| !path.is_empty());
     let keyring = std::path::absolute(keyring.map_or(PathBuf::from(KEYRING), PathBuf::from))?;
     ensure!(
@@ -133,11 +142,12 @@ fn sources_list(suite: &str, index: Index) -> Result<String> {
     let keyring = keyring.context("apt cannot read a keyring at that path; give it a plain one")?;
 
     let kind = if index == Index::Sources { "deb-src" } else { "deb" };
+    let options = format!("arch={} signed-by={keyring}", architecture.debian_name());
     let line = |mirrors: &[String], suite: &str| {
         let mirror = mirrors
             .first()
             .context("this host knows no Debian mirror; set AMPOULE_DEBIAN_MIRROR")?;
-        anyhow::Ok(format!("{kind} [arch=amd64 signed-by={keyring}] {mirror} {suite} main\n"))
+        anyhow::Ok(format!("{kind} [{options}] {mirror} {suite} main\n"))
     };
     // Of two equal versions apt takes the first, and the main pool keeps its files longer.
     let mut list = line(&mirrors::DEBIAN, suite)?;

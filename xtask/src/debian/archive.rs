@@ -6,8 +6,8 @@ use std::rc::Rc;
 
 use ampoule_admission::component::debian::upstream_version;
 use ampoule_admission::component::synonyms_of;
-use ampoule_base::Digest;
 use ampoule_base::text::{excerpt, suggestion};
+use ampoule_base::{Architecture, Digest};
 use anyhow::{Context, Result, anyhow};
 use deb822_fast::Paragraph;
 use debversion::Version;
@@ -16,6 +16,7 @@ use percent_encoding::percent_decode_str;
 use super::apt::{Apt, Index};
 use super::{STABLE, UNSTABLE};
 use crate::cache::Cache;
+use crate::image::architecture::BUILD_MACHINE;
 use crate::pins;
 use crate::pins::{Location, Pin, SourcePackagePin};
 use crate::recipe::DebianName;
@@ -24,7 +25,7 @@ use crate::toolchain::DebianWishes;
 /// It downloads each index once, when that is first needed.
 pub struct Archive<'a> {
     cache: &'a Cache,
-    indexes: RefCell<BTreeMap<(String, Index), Download>>,
+    indexes: RefCell<BTreeMap<(String, Index, Architecture), Download>>,
 }
 
 /// A failure is remembered too, so that a mirror which is down is not waited for again.
@@ -77,7 +78,8 @@ impl SourcePackage {
         Ok(upstream_version(&self.pin.version).parse()?)
     }
 
-    fn from_record(suite: &str, record: &Paragraph) -> Option<Self> {
+    /// Reads an index's record, and lists only the binary packages that `architecture` has.
+    fn from_record(suite: &str, architecture: Architecture, record: &Paragraph) -> Option<Self> {
         let (version, folder) = (record.get("Version")?, record.get("Directory")?);
         let file = |line: &str| {
             let [digest, _size, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
@@ -95,12 +97,12 @@ impl SourcePackage {
         let is_needed =
             |line: &&str| !line.is_empty() && !line.ends_with(".dsc") && !line.ends_with(".asc");
         let files = record.get("Checksums-Sha256")?.lines().map(str::trim).filter(is_needed);
+        let own = architecture.debian_name();
+        let matching = ["any", "all", "linux-any", &format!("any-{own}"), own];
         // Each line is `NAME TYPE SECTION PRIORITY arch=A,B`.
         let is_for_us = |line: &&str| {
             let mut architectures = line.split(['=', ',', ' ']).skip(4);
-            line.contains(" deb ")
-                && architectures
-                    .any(|name| ["any", "all", "linux-any", "any-amd64", "amd64"].contains(&name))
+            line.contains(" deb ") && architectures.any(|name| matching.contains(&name))
         };
         let binaries = record.get("Package-List").unwrap_or_default().lines().map(str::trim);
         let binaries = binaries.filter(is_for_us).filter_map(|line| line.split(' ').next());
@@ -124,8 +126,13 @@ impl<'a> Archive<'a> {
     }
 
     /// Pins the packages that `wishes` ask for, with all that they depend on.
-    pub fn resolve(&self, wishes: &DebianWishes, old: &[Pin]) -> Result<Vec<Pin>> {
-        let apt = self.index(&wishes.suite, Index::Binaries)?;
+    pub fn resolve(
+        &self,
+        wishes: &DebianWishes,
+        architecture: Architecture,
+        old: &[Pin],
+    ) -> Result<Vec<Pin>> {
+        let apt = self.index(&wishes.suite, Index::Binaries, architecture)?;
         let listing = apt.downloads_for(&wishes.packages).map_err(|error| {
             let known = apt.package_names().unwrap_or_default();
             let is_unknown =
@@ -153,9 +160,10 @@ impl<'a> Archive<'a> {
     pub fn binaries(
         &self,
         suite: &str,
+        architecture: Architecture,
         names: &BTreeSet<&str>,
     ) -> Result<BTreeMap<String, BinaryPackage>> {
-        let apt = self.index(suite, Index::Binaries)?;
+        let apt = self.index(suite, Index::Binaries, architecture)?;
         // apt would read a name that it does not know as a pattern, or fail on it.
         let known = apt.package_names()?;
         let wanted: Vec<_> = known.lines().filter(|name| names.contains(name)).collect();
@@ -175,17 +183,14 @@ impl<'a> Archive<'a> {
 
     /// The newest version of a source package, if the suite has it.
     pub fn source(&self, suite: &str, name: &str) -> Result<Option<SourcePackage>> {
-        let records = self.index(suite, Index::Sources)?.records(&[
-            "showsrc",
-            "--only-source",
-            "--",
-            name,
-        ])?;
+        // A source package is compiled by the machine that builds, and for that machine.
+        let apt = self.index(suite, Index::Sources, BUILD_MACHINE)?;
+        let records = apt.records(&["showsrc", "--only-source", "--", name])?;
         // The archive keeps superseded sources for as long as some binary was built with them.
         let is_current = |record: &&Paragraph| {
             record.get("Package") == Some(name) && record.get("Extra-Source-Only") != Some("yes")
         };
-        let read = |record| SourcePackage::from_record(suite, record);
+        let read = |record| SourcePackage::from_record(suite, BUILD_MACHINE, record);
         let versions: Option<Vec<_>> = records.iter().filter(is_current).map(read).collect();
         let versions = versions.with_context(|| format!("Debian's record of {name} is damaged"))?;
         // Of two equal versions this takes the first, which is the main pool's.
@@ -227,15 +232,17 @@ impl<'a> Archive<'a> {
         self.indexes.borrow().values().flatten().flat_map(|apt| apt.expired.clone()).collect()
     }
 
-    fn index(&self, suite: &str, index: Index) -> Result<Rc<Apt>> {
+    fn index(&self, suite: &str, index: Index, architecture: Architecture) -> Result<Rc<Apt>> {
         // A lock may be a stranger's, and its suite is about to be written into apt's settings.
         let suite = &*DebianName::try_from(suite.to_owned())?.0;
         let update = || {
-            Apt::update(self.cache, suite, index).map(Rc::new).map_err(|error| format!("{error:#}"))
+            Apt::update(self.cache, suite, index, architecture)
+                .map(Rc::new)
+                .map_err(|error| format!("{error:#}"))
         };
         let mut indexes = self.indexes.borrow_mut();
         indexes
-            .entry((suite.into(), index))
+            .entry((suite.into(), index, architecture))
             .or_insert_with(update)
             .clone()
             .map_err(|cause| anyhow!(cause))

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule_base::Digest;
+use ampoule_base::{Architecture, Digest};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::layer::Layer;
 use crate::cache::Cache;
 use crate::debian::BinaryPackage;
+use crate::image::architecture::facts;
 use crate::image::linking::libraries_of;
 use crate::image::prebuilt;
 use crate::steps::tree::{list_output, read_output};
@@ -18,21 +19,19 @@ use crate::steps::{Runner, Step};
 use crate::toolchain::Kit;
 
 const RUNTIME: &str = "/usr/bin/ampoule";
-const PROGRAMS: [&str; 3] = [
-    "/usr/bin/qemu-system-x86_64",
-    "/usr/bin/runsc",
-    "/usr/lib/x86_64-linux-gnu/qemu/accel-tcg-x86_64.so",
-];
-const FIRMWARE: [&str; 3] =
-    ["/usr/share/qemu/kvmvapic.bin", "/usr/share/qemu/pvh.bin", "/usr/share/qemu/qboot.rom"];
 const CERTIFICATES: &str = "/usr/share/ca-certificates/mozilla";
 /// Any user may be the one that runs it.
 const WRITABLE: [&str; 3] = ["/tmp", "/var/cache/ampoule", "/var/lib/ampoule"];
 const COMPRESSION_LEVEL: i32 = 9;
 
 /// Returns an OCI layout as a tar, and the digest of its manifest.
-pub fn pack(root: &Path, cache: &Cache, runtime: Vec<u8>) -> Result<(Vec<u8>, Digest)> {
-    let layer = root_files(root, cache, runtime)?.to_tar()?;
+pub fn pack(
+    root: &Path,
+    cache: &Cache,
+    runtime: Vec<u8>,
+    architecture: Architecture,
+) -> Result<(Vec<u8>, Digest)> {
+    let layer = root_files(root, cache, runtime, architecture)?.to_tar()?;
     let mut layout = Layer::default();
     let mut blob = |kind: &str, bytes: Vec<u8>| {
         let digest = Digest::of(&bytes);
@@ -42,7 +41,7 @@ pub fn pack(root: &Path, cache: &Cache, runtime: Vec<u8>) -> Result<(Vec<u8>, Di
     };
     let text = |value: Value| value.to_string().into_bytes();
     let config = json!({
-        "architecture": "amd64",
+        "architecture": architecture.debian_name(),
         "os": "linux",
         "config": {
             "User": "65532:65532",
@@ -65,18 +64,36 @@ pub fn pack(root: &Path, cache: &Cache, runtime: Vec<u8>) -> Result<(Vec<u8>, Di
     Ok((layout.to_tar()?, digest))
 }
 
-fn root_files(root: &Path, cache: &Cache, runtime: Vec<u8>) -> Result<Layer> {
+/// Returns the paths of the container's programs, and of the module that QEMU loads to emulate.
+fn programs(architecture: Architecture) -> BTreeSet<String> {
+    let name = architecture.name();
+    BTreeSet::from([
+        RUNTIME.into(),
+        format!("/usr/bin/qemu-system-{name}"),
+        "/usr/bin/runsc".into(),
+        format!("/usr/lib/{}/qemu/accel-tcg-{name}.so", architecture.multiarch_triple()),
+    ])
+}
+
+fn root_files(
+    root: &Path,
+    cache: &Cache,
+    runtime: Vec<u8>,
+    architecture: Architecture,
+) -> Result<Layer> {
     let pins = Kit::Container.load(root)?.lock.debian;
     let debian =
         Runner::new(cache).output_of(&Step::unpack("container", Packaging::Prebuilt, &pins))?;
     let read =
         |path: &str| if path == RUNTIME { Ok(runtime.clone()) } else { read_output(&debian, path) };
-    let programs: BTreeSet<_> = PROGRAMS.into_iter().chain([RUNTIME]).map(String::from).collect();
-    let libraries = libraries_of(&programs, |path| read(path).ok())?;
+    let programs = programs(architecture);
+    let libraries = libraries_of(&programs, architecture, |path| read(path).ok())?;
+    let firmware = facts(architecture)?.qemu_firmware.iter();
+    let firmware: Vec<_> = firmware.map(|name| format!("/usr/share/qemu/{name}")).collect();
 
     let (mut files, mut digests) = (Layer::default(), BTreeSet::new());
     let code = programs.iter().chain(libraries.keys()).map(|path| (&**path, 0o755));
-    for (path, mode) in code.chain(FIRMWARE.map(|path| (path, 0o644))) {
+    for (path, mode) in code.chain(firmware.iter().map(|path| (&**path, 0o644))) {
         let contents =
             read(path).with_context(|| format!("the container's packages lack {path}"))?;
         digests.insert(Digest::of(&contents));

@@ -7,20 +7,27 @@ mod programs;
 use std::io::Write;
 use std::path::Path;
 
+use ampoule_base::Architecture;
 use anyhow::Result;
 
 use self::layer::Layer;
 pub use self::programs::compile;
 use crate::steps::tree::{Tree, list_output, read_output};
 
-pub const NAME: &str = concat!("ampoule-", env!("CARGO_PKG_VERSION"), "-x86_64-linux");
 const DOCUMENTS: [&str; 5] = ["LICENSE-APACHE", "LICENSE-MIT", "README.md", "deploy", "docs"];
 
+/// Returns the name of a release's files without their extension, which also names the folder
+/// inside the tarball.
+pub fn name(architecture: Architecture) -> String {
+    format!("ampoule-{}-{}-linux", env!("CARGO_PKG_VERSION"), architecture.name())
+}
+
 /// `programs` is what [`compile`] made.
-pub fn tarball(root: &Path, programs: &Path) -> Result<Vec<u8>> {
+pub fn tarball(root: &Path, programs: &Path, architecture: Architecture) -> Result<Vec<u8>> {
+    let name = name(architecture);
     let mut files = Layer::default();
     let mut add = |base: &Path, path: &str, mode| {
-        read_output(base, path).map(|it| files.add(&format!("{NAME}/{path}"), mode, it))
+        read_output(base, path).map(|it| files.add(&format!("{name}/{path}"), mode, it))
     };
     for (folder, mode) in [("bin", 0o755), ("share", 0o644)] {
         list_output(programs, folder)?.iter().try_for_each(|path| add(programs, path, mode))?;

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use ampoule_base::Architecture;
 use anyhow::{Context, Result};
 
 use crate::cache::Cache;
@@ -35,13 +36,13 @@ for program in ampoule ampoule-build; do
 done"#;
 
 /// Returns a folder with `bin` and `share`.
-pub fn compile(root: &Path, cache: &Cache) -> Result<PathBuf> {
+pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result<PathBuf> {
     let sources =
         SOURCES.iter().try_fold(Tree::default(), |tree, path| tree.with_path(root, path))?;
     let crates = cargo_lock::pins(&sources.text("Cargo.lock").context("Cargo.lock is not text")?)?;
     let origin = checkout::describe(root, &Vec::from_iter(sources.paths().map(String::from)));
     let state = origin.dirty.map(|dirty| if dirty { "dirty" } else { "clean" }.into());
-    let step = Compilers::new(&Kit::Toolchain.load(root)?)?
+    let step = Compilers::new(&Kit::Toolchain.load(root)?, architecture)?
         .for_host(&crates)
         .mount("/src", Input::Files(sources))
         .set(

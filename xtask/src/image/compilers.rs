@@ -1,11 +1,13 @@
 //! The C and Rust compilers for the guest, made from the toolchain's pins alone.
 
-use anyhow::{Context, Result};
+use ampoule_base::Architecture;
+use anyhow::{Context, Result, ensure};
 
+use super::architecture::{BUILD_MACHINE, rust_target, rust_target_folder};
 use crate::pinned_source::PinnedSource;
 use crate::pins::{Pin, cargo_lock};
 use crate::steps::tree::Tree;
-use crate::steps::unpack::{Packaging, RUST_TARGET_FOLDER};
+use crate::steps::unpack::Packaging;
 use crate::steps::{Input, Script, Step};
 use crate::toolchain::Toolchain;
 
@@ -17,7 +19,6 @@ pub const LINK_FLAGS: &str =
 pub const RUST_FLAGS: &str =
     "-Cpanic=abort -Coverflow-checks=on -Clink-self-contained=no -Clinker=musl-cc";
 
-const RUST_TARGET: &str = "x86_64-unknown-linux-musl";
 const CARGO_CONFIG: &str = r#"
 [net]
 offline = true
@@ -28,6 +29,8 @@ directory = "/in/crates"
 "#;
 
 pub struct Compilers {
+    /// The architecture that the compiled programs run on.
+    architecture: Architecture,
     pub root: Step,
     root_packages: Vec<Pin>,
     musl: Step,
@@ -45,10 +48,15 @@ pub struct CargoBuild {
 }
 
 impl Compilers {
-    pub fn new(toolchain: &Toolchain) -> Result<Self> {
+    /// Plans the compilers for `architecture`, which must be that of the machine that builds.
+    pub fn new(toolchain: &Toolchain, architecture: Architecture) -> Result<Self> {
+        ensure!(
+            architecture == BUILD_MACHINE,
+            "the toolchain compiles for {BUILD_MACHINE}, and not for {architecture}"
+        );
         let root = Step::unpack("build-root", Packaging::Debian, &toolchain.lock.debian);
         let rust = Step::unpack("rust", Packaging::Conda, &toolchain.lock.conda);
-        let musl = musl(&root, toolchain.source("musl")?);
+        let musl = musl(&root, toolchain.source("musl")?, architecture);
         let crates = Step::unpack("toolchain-crates", Packaging::Crates, &toolchain.lock.crates);
         let cargo = with_cargo(Script::in_root(&root), &rust, &crates);
         let version = toolchain
@@ -57,7 +65,11 @@ impl Compilers {
             .get("cargo-auditable")
             .context("toolchain.toml needs cargo-auditable")?;
         Ok(Self {
-            rust_std: rust_std(cargo.clone().mount("/opt/musl", Input::Output(musl.clone()))),
+            architecture,
+            rust_std: rust_std(
+                cargo.clone().mount("/opt/musl", Input::Output(musl.clone())),
+                architecture,
+            ),
             cargo_auditable: cargo_auditable(cargo, version),
             root,
             root_packages: toolchain.lock.debian.clone(),
@@ -102,13 +114,15 @@ impl Compilers {
     /// Builds the Cargo workspace in which `script` ends.
     pub fn cargo_after(&self, name: &str, script: Script, crates: Vec<Pin>) -> CargoBuild {
         let vendored = Step::unpack(&format!("{name}-crates"), Packaging::Crates, &crates);
+        let target = rust_target(self.architecture);
+        let target_folder = rust_target_folder(self.architecture);
         let step = with_cargo(script, &self.rust, &vendored)
-            .mount(format!("/opt/rust/{RUST_TARGET_FOLDER}"), Input::Output(self.rust_std.clone()))
+            .mount(format!("/opt/rust/{target_folder}"), Input::Output(self.rust_std.clone()))
             .mount("/opt/auditable", Input::Output(self.cargo_auditable.clone()))
             .set("RUSTFLAGS", RUST_FLAGS)
             .then(&format!(
-                "PATH=$PATH:/opt/auditable CARGO_PROFILE_RELEASE_DEBUG=false cargo auditable build --locked --release --target {RUST_TARGET}
-find /build/target/{RUST_TARGET}/release -maxdepth 1 -type f -executable -exec install -Dt /out/bin {{}} +"
+                "PATH=$PATH:/opt/auditable CARGO_PROFILE_RELEASE_DEBUG=false cargo auditable build --locked --release --target {target}
+find /build/target/{target}/release -maxdepth 1 -type f -executable -exec install -Dt /out/bin {{}} +"
             ))
             .into_step(name);
         CargoBuild { step, sources: Tree::default(), crates, vendored }
@@ -116,12 +130,13 @@ find /build/target/{RUST_TARGET}/release -maxdepth 1 -type f -executable -exec i
 }
 
 /// The C library, and `musl-cc`: gcc with none of glibc's headers or start-up files.
-fn musl(root: &Step, source: &PinnedSource) -> Step {
+fn musl(root: &Step, source: &PinnedSource, architecture: Architecture) -> Step {
+    let triple = architecture.multiarch_triple();
     let script = format!(
         r#"./configure --prefix=/opt/musl --disable-shared --disable-wrapper CC=gcc CFLAGS='{C_FLAGS}'
 make -j"$JOBS" install DESTDIR=/build/staged
 cp -r staged/opt/musl/* /out
-cp -r /usr/include/{{linux,asm-generic,x86_64-linux-gnu/asm}} /out/include
+cp -r /usr/include/{{linux,asm-generic,{triple}/asm}} /out/include
 install -D /dev/stdin /out/bin/musl-cc <<END
 #!/bin/sh
 exec gcc -nostdinc -isystem /opt/musl/include -isystem $(gcc -print-file-name=include) \
@@ -147,12 +162,13 @@ const NO_UNWINDER: &str = "int _Unwind_Backtrace(void) { return 5; /* _URC_END_O
      void _Unwind_FindEnclosingFunction(void) { __builtin_trap(); }";
 
 /// Rust's standard library, built against our musl.
-fn rust_std(cargo: Script) -> Step {
+fn rust_std(cargo: Script, architecture: Architecture) -> Step {
+    let target = rust_target(architecture);
     let script = format!(
         "cargo init --lib --name empty --vcs none
-cargo build --release --target {RUST_TARGET} -Zbuild-std=std,panic_abort -Zbuild-std-features=
-rm target/{RUST_TARGET}/release/deps/libempty-*
-install -Dt /out/lib target/{RUST_TARGET}/release/deps/*.{{rlib,rmeta}}
+cargo build --release --target {target} -Zbuild-std=std,panic_abort -Zbuild-std-features=
+rm target/{target}/release/deps/libempty-*
+install -Dt /out/lib target/{target}/release/deps/*.{{rlib,rmeta}}
 echo '{NO_UNWINDER}' | musl-cc -xc -c -o unwind.o -
 ar crD /out/lib/libunwind.a unwind.o"
     );

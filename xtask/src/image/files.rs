@@ -5,6 +5,7 @@ use std::path::Path;
 use ampoule_admission::limits;
 use anyhow::{Context, Result, ensure};
 
+use super::architecture::architecture_of;
 use super::initrd::{DATA_MODE, EXECUTABLE_MODE, Files};
 use super::linking;
 use crate::recipe::{Method, Recipe};
@@ -35,7 +36,9 @@ pub fn declared(recipe: &Recipe, output: &Path) -> Result<Files> {
     }
     if is_prebuilt {
         let programs = recipe.executables.iter().map(ToString::to_string).collect();
-        let libraries = linking::libraries_of(&programs, |path| read_output(output, path).ok())?;
+        let architecture = architecture_of(recipe.platform);
+        let libraries =
+            linking::libraries_of(&programs, architecture, |path| read_output(output, path).ok())?;
         files.extend(libraries.into_iter().map(|(path, bytes)| (path, (EXECUTABLE_MODE, bytes))));
     }
     Ok(files)

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use ampoule_base::Architecture;
 use ampoule_base::text::excerpt;
 use anyhow::{Context, Result, bail};
 use object::elf::FileHeader64;
@@ -12,13 +13,16 @@ use object::{LittleEndian as LE, elf};
 
 use crate::recipe::GuestPath;
 
-/// glibc's own, which it tries when there is no cache.
-const SEARCHED: [&str; 4] =
-    ["/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu", "/lib", "/usr/lib"];
+/// Returns the folders that glibc's loader searches when it has no cache, in order.
+fn default_folders(architecture: Architecture) -> [String; 4] {
+    let triple = architecture.multiarch_triple();
+    [format!("/lib/{triple}"), format!("/usr/lib/{triple}"), "/lib".into(), "/usr/lib".into()]
+}
 
 /// Contents by path, without the `programs` themselves. `read` gives `None` for a missing file.
 pub fn libraries_of(
     programs: &BTreeSet<String>,
+    architecture: Architecture,
     read: impl Fn(&str) -> Option<Vec<u8>>,
 ) -> Result<BTreeMap<String, Vec<u8>>> {
     let mut found = BTreeMap::<String, Vec<u8>>::new();
@@ -35,7 +39,7 @@ pub fn libraries_of(
             if programs.iter().chain(found.keys()).any(is_loaded) {
                 continue;
             }
-            let candidates = needs.candidates(name, &path).into_iter();
+            let candidates = needs.candidates(name, &path, architecture).into_iter();
             let Some(library) = candidates.filter_map(|it| Some((it.clone(), read(&it)?))).next()
             else {
                 bail!(
@@ -82,10 +86,10 @@ impl Needs {
     }
 
     /// Only paths that a recipe could have written itself.
-    fn candidates(&self, name: &str, user: &str) -> Vec<String> {
+    fn candidates(&self, name: &str, user: &str, architecture: Architecture) -> Vec<String> {
         let origin = user.rsplit_once('/').unwrap_or_default().0;
         let own = self.own_folders.iter().map(|folder| folder.replace("$ORIGIN", origin));
-        let folders = own.chain(SEARCHED.map(String::from));
+        let folders = own.chain(default_folders(architecture));
         let paths = folders.map(|folder| format!("{}/{name}", folder.trim_end_matches('/')));
         let paths = if name.contains('/') { vec![name.into()] } else { paths.collect() };
         paths

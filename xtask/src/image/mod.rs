@@ -1,5 +1,6 @@
 //! Recipe → `image.tar.zst`.
 
+pub mod architecture;
 pub mod compilers;
 mod files;
 pub mod initrd;
@@ -19,6 +20,7 @@ use ampoule_admission::sign;
 use ampoule_base::Digest;
 use anyhow::{Context, Result};
 
+use self::architecture::architecture_of;
 use self::compilers::{CargoBuild, Compilers};
 use self::initrd::{RUNNER, RUNNER_MODE};
 use self::kernel::{Kernel, KernelPlan};
@@ -60,7 +62,7 @@ pub struct Linux {
 impl Plan {
     pub fn new(checkout: &Path, recipe: Recipe) -> Result<Self> {
         let toolchain = Kit::Toolchain.load(checkout)?;
-        let compilers = Compilers::new(&toolchain)?;
+        let compilers = Compilers::new(&toolchain, architecture_of(recipe.platform))?;
         if recipe.platform == Platform::WasiP1 {
             let wasi = Kit::Wasi.load(checkout)?;
             let compiler = WasiCompiler::new(&toolchain, &wasi)?;

@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::BufReader;
 
-use ampoule_base::Digest;
+use ampoule_base::{Architecture, Digest};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::sources::authenticated;
+use crate::image::architecture::facts;
 use crate::pins;
 use crate::pins::{Location, Pin, mirrors};
 use crate::printer::Task;
@@ -27,9 +28,13 @@ struct Record {
 }
 
 /// Pins the newest build of each wanted version.
-pub fn resolve(wanted: &BTreeMap<String, String>, old: &[Pin]) -> Result<Vec<Pin>> {
+pub fn resolve(
+    wanted: &BTreeMap<String, String>,
+    architecture: Architecture,
+    old: &[Pin],
+) -> Result<Vec<Pin>> {
     let unpinned = wanted.iter().filter(|(name, version)| pins::find(old, name, version).is_none());
-    let builds = builds_of(&unpinned.map(|(name, _)| name.as_str()).collect())?;
+    let builds = builds_of(&unpinned.map(|(name, _)| name.as_str()).collect(), architecture)?;
     let resolve_one = |(name, version): (&String, &String)| {
         if let Some(pin) = pins::find(old, name, version) {
             return Ok(pin.clone());
@@ -51,9 +56,12 @@ pub fn resolve(wanted: &BTreeMap<String, String>, old: &[Pin]) -> Result<Vec<Pin
 }
 
 /// The versions of each of `names`, oldest first.
-pub fn versions(names: &BTreeSet<&str>) -> Result<BTreeMap<String, Vec<String>>> {
+pub fn versions(
+    names: &BTreeSet<&str>,
+    architecture: Architecture,
+) -> Result<BTreeMap<String, Vec<String>>> {
     let mut versions = BTreeMap::<_, Vec<_>>::new();
-    for (_, record) in builds_of(names)? {
+    for (_, record) in builds_of(names, architecture)? {
         versions.entry(record.name).or_default().push(record.version);
     }
     for versions in versions.values_mut() {
@@ -64,20 +72,20 @@ pub fn versions(names: &BTreeSet<&str>) -> Result<BTreeMap<String, Vec<String>>>
 }
 
 /// Every build of `names`, each with its path in the channel.
-fn builds_of(names: &BTreeSet<&str>) -> Result<Vec<(String, Record)>> {
+fn builds_of(names: &BTreeSet<&str>, architecture: Architecture) -> Result<Vec<(String, Record)>> {
     let mut builds = Vec::new();
     if names.is_empty() {
         return Ok(builds);
     }
     let _task = Task::start("Reading", "conda-forge's index");
-    for platform in ["linux-64", "noarch"] {
+    for subdirectory in [facts(architecture)?.conda_subdirectory, "noarch"] {
         let url =
-            authenticated(&format!("{}/{platform}/repodata.json.zst", mirrors::CONDA_FORGE[0]));
+            authenticated(&format!("{}/{subdirectory}/repodata.json.zst", mirrors::CONDA_FORGE[0]));
         let json = zstd::Decoder::new(pins::get(&url).context("cannot read conda-forge's index")?)?;
         let index: Index = serde_json::from_reader(BufReader::new(json))?;
         let records =
             index.packages.into_iter().filter(|(_, record)| names.contains(&*record.name));
-        builds.extend(records.map(|(file, record)| (format!("{platform}/{file}"), record)));
+        builds.extend(records.map(|(file, record)| (format!("{subdirectory}/{file}"), record)));
     }
     Ok(builds)
 }

@@ -8,6 +8,7 @@ mod sources;
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use ampoule_base::Architecture;
 use ampoule_base::text::printable_path;
 use anyhow::{Context, Result, ensure};
 
@@ -15,6 +16,7 @@ pub use self::cargo::newest_crate;
 use self::revision::SharedPins;
 use crate::cache::Cache;
 use crate::debian::Archive;
+use crate::image::architecture::{BUILD_MACHINE, architecture_of};
 use crate::image::runner;
 use crate::pins::{Fetcher, Location, Lock, Pin, cargo_lock};
 use crate::printer;
@@ -56,15 +58,16 @@ impl<'a> Locker<'a> {
             return cargo::lock_workspace(self.cache, self.root, &sources, folder.as_str(), &lock);
         }
         let toolchain = Lock::read(&Kit::Toolchain.lock_path(self.root))?;
+        let architecture = architecture_of(recipe.platform);
         for Library { build, .. } in build.all_libraries() {
             let old = Lock::read(&build.lock_path)?;
-            let lock = self.pins_for(build, &old, &toolchain)?;
+            let lock = self.pins_for(build, architecture, &old, &toolchain)?;
             if lock != old {
                 save(&lock, &build.lock_path)?;
             }
         }
         let old = Lock::read(&build.lock_path)?;
-        let mut lock = self.pins_for(build, &old, &toolchain)?;
+        let mut lock = self.pins_for(build, architecture, &old, &toolchain)?;
         if let Some(version) = revision::followed_version(recipe, &old, &lock) {
             printer::note(format_args!(
                 "warning: {} is now built from version {version}, and its recipe still says {}; correct `version`",
@@ -97,7 +100,13 @@ impl<'a> Locker<'a> {
     }
 
     /// The lock for a tool or a library. Its build packages are those that `toolchain` lacks.
-    pub fn pins_for(&self, build: &Build, old: &Lock, toolchain: &Lock) -> Result<Lock> {
+    pub fn pins_for(
+        &self,
+        build: &Build,
+        architecture: Architecture,
+        old: &Lock,
+        toolchain: &Lock,
+    ) -> Result<Lock> {
         let mut lock = Lock {
             revision: old.revision.clone(),
             revision_pins: old.revision_pins,
@@ -107,7 +116,7 @@ impl<'a> Locker<'a> {
         match (&build.method, lock.source.first()) {
             // These enter the image, so each `lock` takes Debian's fixes.
             (Method::Debian(wishes), _) => {
-                lock.debian = self.archive.resolve(wishes, &old.debian)?
+                lock.debian = self.archive.resolve(wishes, architecture, &old.debian)?
             }
             (Method::Script(_), _)
                 if lock.debian_request == old.debian_request && self.old_pins == OldPins::Keep =>
@@ -145,14 +154,14 @@ impl<'a> Locker<'a> {
         toolchain: &Lock,
     ) -> Result<Lock> {
         let mut lock = Lock {
-            conda: conda::resolve(&wishes.conda, &old.conda)?,
+            conda: conda::resolve(&wishes.conda, BUILD_MACHINE, &old.conda)?,
             ..self.pin_sources(&wishes.source, self.root, old)?
         };
         if let Some(wishes) = &wishes.debian {
             lock.debian_request = wishes.summary();
             lock.debian = match kit {
                 Kit::Wasi => self.build_packages(&wishes.packages, old, toolchain)?,
-                _ => self.archive.resolve(wishes, &old.debian)?,
+                _ => self.archive.resolve(wishes, BUILD_MACHINE, &old.debian)?,
             };
         }
 
@@ -193,7 +202,7 @@ impl<'a> Locker<'a> {
         let shared = Kit::Toolchain.wishes(self.root)?.debian.filter(|_| !packages.is_empty());
         let Some(shared) = shared else { return Ok(Vec::new()) };
         let wishes = DebianWishes { packages: &shared.packages | packages, ..shared };
-        let mut pins = self.archive.resolve(&wishes, &old.debian)?;
+        let mut pins = self.archive.resolve(&wishes, BUILD_MACHINE, &old.debian)?;
         pins.retain(|pin| toolchain.debian.iter().all(|shared| shared.name != pin.name));
         Ok(pins)
     }

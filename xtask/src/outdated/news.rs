@@ -12,6 +12,7 @@ use super::survey::{Origin, Pinned, Survey, Users};
 use crate::cache::Cache;
 use crate::debian::changelog::{Changelogs, Fixes};
 use crate::debian::{Archive, BinaryPackage};
+use crate::image::architecture::BUILD_MACHINE;
 use crate::image::prebuilt;
 use crate::lock::{conda, newest_crate};
 use crate::recipe::DebianName;
@@ -38,7 +39,7 @@ pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, survey: &Survey) -
             .map(|pinned| &*pinned.name)
             .collect()
     };
-    let conda = LazyCell::new(|| conda::versions(&names_from(&Origin::Conda)));
+    let conda = LazyCell::new(|| conda::versions(&names_from(&Origin::Conda), BUILD_MACHINE));
     let mut binaries = BTreeMap::new();
     let sources = Sources { cache, root, archive, changelogs: Changelogs::new(cache) };
 
@@ -49,10 +50,11 @@ pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, survey: &Survey) -
         Origin::Release { debian_name, crate_name } => {
             sources.of_release(pinned, debian_name.as_deref(), crate_name.as_deref())
         }
-        Origin::BinaryPackage { suite } => {
-            let current = binaries.entry(suite.clone());
-            let current =
-                current.or_insert_with(|| archive.binaries(suite, &names_from(&pinned.origin)));
+        Origin::BinaryPackage { suite, architecture } => {
+            let current = binaries.entry(pinned.origin.clone());
+            let current = current.or_insert_with(|| {
+                archive.binaries(suite, *architecture, &names_from(&pinned.origin))
+            });
             let current = shared(current)?.get(&pinned.name);
             let current =
                 current.with_context(|| format!("Debian's {suite} no longer has this package"))?;

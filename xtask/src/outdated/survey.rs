@@ -4,11 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use ampoule_admission::component::debian::source_of_location;
+use ampoule_base::Architecture;
 use ampoule_base::text::{printable_path, shell_word};
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::cache::Cache;
+use crate::image::architecture::{BUILD_MACHINE, architecture_of};
 use crate::image::prebuilt;
 use crate::pins;
 use crate::pins::{Location, Lock, Pin, SourcePackagePin};
@@ -48,6 +50,7 @@ pub enum Origin {
     },
     BinaryPackage {
         suite: String,
+        architecture: Architecture,
     },
     /// An upstream release, which a Debian package or a registry of crates may follow.
     Release {
@@ -91,14 +94,21 @@ impl Survey {
             Kit::Toolchain.wishes(root)?.debian.map(|wishes| wishes.suite).unwrap_or_default();
         for recipe in recipes {
             let image = recipe.tool.name.as_str();
+            let architecture = architecture_of(recipe.platform);
             let is_linux = recipe.platform.is_linux();
             survey.add_kit(root, Kit::Toolchain, image, is_linux)?;
             if !is_linux {
                 survey.add_kit(root, Kit::Wasi, image, true)?;
             }
-            survey.add_build(&recipe.build, Role::Tool, image, &build_suite)?;
+            survey.add_build(&recipe.build, architecture, Role::Tool, image, &build_suite)?;
             for library in recipe.build.all_libraries() {
-                survey.add_build(&library.build, Role::Library, image, &build_suite)?;
+                survey.add_build(
+                    &library.build,
+                    architecture,
+                    Role::Library,
+                    image,
+                    &build_suite,
+                )?;
             }
         }
         if has_container {
@@ -114,13 +124,8 @@ impl Survey {
         let role = if kit == Kit::Container { Role::Container } else { Role::Toolchain };
         for suite in wishes.debian.iter().map(|wishes| &wishes.suite) {
             for pin in &usage.lock.debian {
-                self.add_binary(
-                    usage,
-                    role,
-                    suite,
-                    pin,
-                    kit == Kit::Container || (whole && is_linked_in(&pin.name)),
-                );
+                let is_held = kit == Kit::Container || (whole && is_linked_in(&pin.name));
+                self.add_binary(usage, role, suite, BUILD_MACHINE, pin, is_held);
             }
         }
         if !whole {
@@ -148,6 +153,7 @@ impl Survey {
     fn add_build(
         &mut self,
         build: &Build,
+        architecture: Architecture,
         role: Role,
         image: &str,
         build_suite: &str,
@@ -159,7 +165,7 @@ impl Survey {
         }
         let Method::Debian(wishes) = &build.method else {
             for pin in &usage.lock.debian {
-                self.add_binary(usage, Role::Toolchain, build_suite, pin, false);
+                self.add_binary(usage, Role::Toolchain, build_suite, BUILD_MACHINE, pin, false);
             }
             return Ok(());
         };
@@ -172,7 +178,7 @@ impl Survey {
         };
         for pin in &usage.lock.debian {
             let role = if wishes.packages.contains(&pin.name) { Role::Tool } else { Role::Library };
-            self.add_binary(usage, role, suite, pin, true);
+            self.add_binary(usage, role, suite, architecture, pin, true);
         }
         Ok(())
     }
@@ -230,12 +236,20 @@ impl Survey {
         Ok(())
     }
 
-    fn add_binary(&mut self, usage: Usage<'_>, role: Role, suite: &str, pin: &Pin, is_held: bool) {
+    fn add_binary(
+        &mut self,
+        usage: Usage<'_>,
+        role: Role,
+        suite: &str,
+        architecture: Architecture,
+        pin: &Pin,
+        is_held: bool,
+    ) {
         let pinned = Pinned::new(
             role,
             &pin.name,
             &pin.version,
-            Origin::BinaryPackage { suite: suite.into() },
+            Origin::BinaryPackage { suite: suite.into(), architecture },
         );
         self.add(usage, pinned, is_held).binary_packages.push(pin.clone());
     }

@@ -6,16 +6,16 @@ use std::io::{BufReader, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
-use ampoule_base::{Digest, Size, files};
+use ampoule_base::{Architecture, Digest, Size, files};
 use anyhow::{Context, Result, bail};
 use rustix::fs::OFlags;
 
+use crate::image::architecture::rust_target_folder;
 use crate::pins::Pin;
 
-/// Part of every unpacking step's key. Raise it when this file changes what is unpacked.
+/// A number that is part of every unpacking step's key. Raise it when this file changes what is
+/// unpacked, and when an architecture is added.
 pub const REVISION: u32 = 2;
-/// Where the standard library for the guest is mounted into the Rust toolchain.
-pub const RUST_TARGET_FOLDER: &str = "lib/rustlib/x86_64-unknown-linux-musl";
 
 /// A line for each prebuilt file: its digest, and its package.
 pub const OWNERS: &str = ".owners";
@@ -95,7 +95,10 @@ impl Packaging {
                 }
             }
             Self::Conda if out.join("bin/rustc").exists() => {
-                fs::create_dir_all(out.join(RUST_TARGET_FOLDER))?
+                // One toolchain serves every image, so it has a mount point for each target.
+                for &architecture in Architecture::ALL {
+                    fs::create_dir_all(out.join(rust_target_folder(architecture)))?;
+                }
             }
             _ => {}
         }

@@ -9,6 +9,7 @@ mod toolchain;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use ampoule_base::Architecture;
 use ampoule_base::text::{excerpt, list, printable_path};
 use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, ensure};
@@ -16,6 +17,7 @@ use serde::Deserialize;
 
 use self::staged::Staged;
 use crate::cache::Cache;
+use crate::image::architecture::architecture_of;
 use crate::image::prebuilt;
 use crate::lock::revision::{SharedPins, followed_version};
 use crate::lock::{Locker, OldPins, revision};
@@ -90,22 +92,24 @@ impl<'a> Update<'a> {
     }
 
     fn move_recipe(&mut self, recipe: &Recipe) -> Result<()> {
+        let architecture = architecture_of(recipe.platform);
         for library in recipe.build.all_libraries() {
             // An installed builder's own libraries change when it is upgraded.
             if !carried::holds(&library.build.folder) {
-                self.move_build(&library.build, &library.build.folder.join(LIBRARY_FILE))?;
+                let path = library.build.folder.join(LIBRARY_FILE);
+                self.move_build(&library.build, architecture, &path)?;
             }
         }
-        self.move_build(&recipe.build, &recipe.path())
+        self.move_build(&recipe.build, architecture, &recipe.path())
     }
 
-    fn move_build(&mut self, build: &Build, path: &Path) -> Result<()> {
+    fn move_build(&mut self, build: &Build, architecture: Architecture, path: &Path) -> Result<()> {
         if self.staged.has_lock(&build.lock_path) {
             return Ok(());
         }
         let (sources, signed) = self.move_sources(path, &build.sources, &build.folder)?;
         let (moved, old) = (Build { sources, ..build.clone() }, Lock::read(&build.lock_path)?);
-        let lock = self.locker.pins_for(&moved, &old, &self.toolchain_lock()?)?;
+        let lock = self.locker.pins_for(&moved, architecture, &old, &self.toolchain_lock()?)?;
         self.stage(&build.lock_path, lock, &signed)
     }
 

@@ -5,6 +5,7 @@ use anyhow::Result;
 use toml_edit::{DocumentMut, Item};
 
 use super::edit;
+use crate::image::architecture::BUILD_MACHINE;
 use crate::lock::{Locker, conda, newest_crate};
 use crate::toolchain::Wishes;
 
@@ -24,7 +25,8 @@ pub fn advance(locker: &Locker, wishes: &Wishes, document: &mut DocumentMut) -> 
 
     // A new series of Rust can break a build, so it is never part of taking a security fix.
     let series = |version: &str| version.rsplit_once('.').map(|(series, _patch)| series.to_owned());
-    let available = conda::versions(&wishes.conda.keys().map(String::as_str).collect())?;
+    let names = wishes.conda.keys().map(String::as_str).collect();
+    let available = conda::versions(&names, BUILD_MACHINE)?;
     for (name, old) in &wishes.conda {
         // The compiler and its libraries are separate packages, which have to move together.
         let peers =

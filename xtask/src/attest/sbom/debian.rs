@@ -4,7 +4,7 @@
 use ampoule_admission::component::debian::release_number;
 use ampoule_admission::component::property;
 use ampoule_admission::statement::sbom::Component;
-use ampoule_base::Digest;
+use ampoule_base::{Architecture, Digest};
 use anyhow::Result;
 use packageurl::PackageUrl;
 
@@ -39,6 +39,7 @@ impl Distribution {
         &self,
         cache: &Cache,
         pin: &Pin,
+        architecture: Architecture,
         license: Option<&str>,
         finish: impl FnOnce(Component) -> Component,
     ) -> Result<Vec<Component>> {
@@ -47,8 +48,8 @@ impl Distribution {
         let is_independent = |file: &str| file.ends_with("_all.deb");
         let is_for_all =
             pin.locations.iter().filter_map(|place| place.debian_file()).any(is_independent);
-        let mut purl =
-            self.purl(&pin.name, &pin.version, if is_for_all { "all" } else { "amd64" })?;
+        let architecture = if is_for_all { "all" } else { architecture.debian_name() };
+        let mut purl = self.purl(&pin.name, &pin.version, architecture)?;
         let upstream = match source_version == pin.version {
             true => source.clone(),
             false => format!("{source}@{source_version}"),

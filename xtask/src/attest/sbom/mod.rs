@@ -19,6 +19,7 @@ use self::component::{hashes, library, with_property};
 use self::debian::Distribution;
 use crate::cache::Cache;
 use crate::debian::STABLE;
+use crate::image::architecture::{BUILD_MACHINE, architecture_of};
 use crate::image::{Base, Plan, prebuilt};
 use crate::pinned_source::PinnedSource;
 use crate::recipe::{Method, Vendored};
@@ -59,12 +60,14 @@ pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Content
     }
     add_toolchain(&mut graph, plan, cache, &distribution)?;
     if !plan.tool.inputs.prebuilt.is_empty() {
+        let architecture = architecture_of(plan.recipe.platform);
         for pin in prebuilt::packages_in_image(cache, &plan.recipe, &plan.tool.inputs.prebuilt)? {
             let describe = |package| Component {
                 description: Some("Prebuilt by Debian; the digest is of its package".into()),
                 ..with_property(package, "ampoule:origin", "prebuilt")
             };
-            graph.add(IMAGE, distribution.binary_package(cache, pin, None, describe)?);
+            graph
+                .add(IMAGE, distribution.binary_package(cache, pin, architecture, None, describe)?);
         }
     }
     crates::add(&mut graph, plan, cache, &initrd::entries(&image.initrd.to_vec()?)?)?;
@@ -192,7 +195,9 @@ fn add_toolchain(
         toolchain.lock.debian.iter().find(|pin| crate::toolchain::is_linked_in(&pin.name));
     let (runtime, suite) = runtime.zip(toolchain.wishes.debian.as_ref()).context(lacking)?;
     let of_toolchain = Distribution::of(&suite.suite);
-    graph
-        .add(IMAGE, of_toolchain.binary_package(cache, runtime, Some(license), |package| package)?);
+    let components =
+        of_toolchain
+            .binary_package(cache, runtime, BUILD_MACHINE, Some(license), |package| package)?;
+    graph.add(IMAGE, components);
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use ampoule_admission::component::debian::upstream_version;
 use ampoule_admission::component::synonyms_of;
+use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, suggestion};
 use ampoule_base::{Architecture, Digest};
 use anyhow::{Context, Result, anyhow};
@@ -238,7 +239,7 @@ impl<'a> Archive<'a> {
         let update = || {
             Apt::update(self.cache, suite, index, architecture)
                 .map(Rc::new)
-                .map_err(|error| format!("{error:#}"))
+                .map_err(|error| describe(error.as_ref()))
         };
         let mut indexes = self.indexes.borrow_mut();
         indexes

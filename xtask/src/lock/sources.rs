@@ -5,6 +5,7 @@ use std::path::Path;
 
 use ampoule_admission::component::debian::without_marks;
 use ampoule_base::Digest;
+use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, printable, suggestion};
 use anyhow::{Result, bail, ensure};
 
@@ -168,8 +169,10 @@ impl Locker<'_> {
                 .map(|urls| authenticated(&urls[0]));
             let found = url.and_then(|url| Fetcher(self.cache).download(&url, name, &mut task));
             digests.extend(found.as_ref().ok().copied());
-            let result = found
-                .map_or_else(|error| excerpt(format!("{error:#}")), |digest| digest.to_string());
+            let result = found.map_or_else(
+                |error| excerpt(describe(error.as_ref())),
+                |digest| digest.to_string(),
+            );
             account += &format!("\n  {location}\n    {result}");
         }
         match Vec::from_iter(digests)[..] {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use ampoule_admission::Version;
 use ampoule_admission::component::debian::without_rebuild;
+use ampoule_base::error::describe;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::survey::{Origin, Pinned, Survey, Users};
@@ -80,7 +81,7 @@ pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, survey: &Survey) -
 
 /// One look-up serves many pins, and so does its failure.
 fn shared<T>(result: &Result<T>) -> Result<&T> {
-    result.as_ref().map_err(|error| anyhow!("{error:#}"))
+    result.as_ref().map_err(|error| anyhow!(describe(error.as_ref())))
 }
 
 fn without_changelog(pinned: &Pinned, newest: &str) -> Result<Option<News>> {

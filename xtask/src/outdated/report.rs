@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
+use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, list, printable};
 use serde::Serialize;
 
@@ -93,7 +94,7 @@ impl Report {
                         unnamed_security_updates: fixes.unnamed,
                     });
                 }
-                Err(error) => unknown.push(Unknown { pin, reason: format!("{error:#}") }),
+                Err(error) => unknown.push(Unknown { pin, reason: describe(error.as_ref()) }),
             }
         }
         outdated.sort_by_key(|entry| (!entry.security, entry.pin.images.is_empty()));

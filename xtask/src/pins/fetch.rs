@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use ampoule_base::error::describe;
 use ampoule_base::files::failed_to;
 use ampoule_base::text::excerpt;
 use ampoule_base::{Digest, Hasher, Size};
@@ -80,7 +81,7 @@ impl Fetcher<'_> {
                         );
                     }
                     Err(error) => {
-                        let line = format!("\n  {location}: {}", excerpt(format!("{error:#}")));
+                        let line = format!("\n  {location}: {}", excerpt(describe(error.as_ref())));
                         if !failures.ends_with(&line) {
                             failures += &line;
                         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::Cursor;
 
+use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, list, printable, printable_path};
 use ampoule_base::toml_file::TomlFile;
 use ampoule_base::{Digest, Size, Span};
@@ -87,8 +88,8 @@ impl Cases {
                 .extend(case.files.iter().map(|(name, text)| (name.clone(), text.clone().into())));
             for sample in &case.samples {
                 let contents = read_output(&recipe.build.folder, sample.get_ref().as_str());
-                let contents =
-                    contents.map_err(|it| file.error_at(sample.span(), format!("{it:#}")))?;
+                let contents = contents
+                    .map_err(|error| file.error_at(sample.span(), describe(error.as_ref())))?;
                 covered += &Digest::of(&contents).hex();
                 case.inputs.insert(sample.get_ref().clone(), contents);
             }

@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use ampoule_base::Architecture;
+use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, list, printable_path};
 use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, ensure};
@@ -240,7 +241,8 @@ fn recipes_that_may_share_pins(root: &Path, named: &[Recipe]) -> Result<Vec<Reci
         match readable {
             Ok(recipe) => recipes.push(recipe),
             Err(error) => printer::note(format_args!(
-                "warning: leaving this recipe's revision alone: {error:#}"
+                "warning: leaving this recipe's revision alone: {}",
+                describe(error.as_ref())
             )),
         }
     }

@@ -1,10 +1,11 @@
-//! With the `standalone` feature, lists the inputs that the builder carries, and where they came from.
+//! With the `standalone` feature, lists the inputs that the builder carries, and records the commit
+//! that they came from.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-/// All that building an image reads from a checkout.
+/// The files and folders that building an image reads from a checkout.
 const INPUTS: [&str; 7] = [
     "init-runner",
     "kernel-configs",
@@ -14,7 +15,7 @@ const INPUTS: [&str; 7] = [
     "xtask/wasi-toolchain.lock",
     "xtask/wasi-toolchain.toml",
 ];
-/// A change to these is a change to the builder, and so may make the tree dirty.
+/// The builder's own code. A change to it may make the tree dirty, so this script runs again.
 const CODE: [&str; 9] = [
     ".cargo",
     "Cargo.lock",
@@ -26,13 +27,15 @@ const CODE: [&str; 9] = [
     "xtask/preflight",
     "xtask/src",
 ];
-/// `cargo xtask dist` compiles with no git at hand, and states the answers here, a line each.
+/// The variable in which `cargo xtask dist`, which compiles without git, gives what `ask_git` would
+/// return.
 const STATED: &str = "AMPOULE_BUILT_FROM";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-env-changed={STATED}");
     let root = env::current_dir()?.join("..");
-    let (mut files, mut origin) = (Vec::new(), String::new());
+    let mut files = Vec::new();
+    let mut origin = String::new();
     if env::var_os("CARGO_FEATURE_STANDALONE").is_some() {
         INPUTS.iter().try_for_each(|path| list(&root, path.into(), &mut files))?;
         INPUTS.iter().chain(&CODE).for_each(|path| watch(&root.join(path)));
@@ -47,8 +50,9 @@ fn main() -> io::Result<()> {
     )
 }
 
+/// Adds the files at or below `path` to `files`.
 fn list(root: &Path, path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
-    // As a build leaves them out of a checkout.
+    // A build leaves the same names out when it reads a checkout.
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     if name.starts_with(['.', '#']) || name.ends_with('~') || name == "target" {
         return Ok(());
@@ -57,25 +61,26 @@ fn list(root: &Path, path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> 
         files.push(path);
         return Ok(());
     }
-    fs::read_dir(root.join(&path))?.try_for_each(|it| list(root, path.join(it?.file_name()), files))
+    fs::read_dir(root.join(&path))?
+        .try_for_each(|entry| list(root, path.join(entry?.file_name()), files))
 }
 
-/// The commit, `clean` or `dirty`, and the repository.
+/// Returns three lines: the commit, `clean` or `dirty`, and the repository's URL.
 fn ask_git(root: &Path) -> Option<String> {
     let git = |words: &str| {
         let mut git = Command::new("git");
         let output =
             git.arg("--no-optional-locks").args(words.split(' ')).current_dir(root).output();
-        let output = output.ok().filter(|it| it.status.success())?;
+        let output = output.ok().filter(|output| output.status.success())?;
         Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
     };
-    // Unpacked inside somebody else's repository, these files are no commit's.
+    // If these files were unpacked inside another repository, its commit does not describe them.
     git("rev-parse --show-prefix").filter(String::is_empty)?;
     watch(&root.join(git("rev-parse --git-path logs/HEAD")?));
     // Cargo leaves this file in what it clones.
     let changes = git("status --porcelain --untracked-files=normal -- . :!.cargo-ok")?;
     let state = if changes.is_empty() { "clean" } else { "dirty" };
-    // Without any password, since the program may be handed on.
+    // Any password is left out, since the program may be passed on.
     let url = git("config --get remote.origin.url").unwrap_or_default();
     let url = url
         .split_once("://")

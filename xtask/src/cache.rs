@@ -1,4 +1,4 @@
-//! Folders that are named by the digest of their inputs, and appear whole or not at all.
+//! Keeps folders that are named by the digest of their inputs, and appear whole or not at all.
 
 use std::fs;
 use std::fs::{DirBuilder, File};
@@ -12,31 +12,35 @@ use anyhow::{Context, Result};
 
 use crate::printer;
 
+/// The builder's cache of downloads, step outputs and logs.
 pub struct Cache {
     root: PathBuf,
     entries: PathBuf,
-    /// Holds the entries of a `--no-cache` build, and takes them away afterwards.
+    /// The folder that holds the entries of a `--no-cache` build, and is removed afterwards.
     _throwaway: Option<Scratch>,
 }
 
-/// A folder to work in. It is locked while in use, so one that a killed build left can be told.
+/// A temporary folder, which is removed on drop. It is locked while in use, so one that a killed
+/// build left behind can be recognised.
 pub struct Scratch {
     pub path: PathBuf,
     _in_use: File,
 }
 
 impl Cache {
-    /// Without `reuse`, no earlier output is seen. Downloads are, since each use checks its digest.
+    /// Opens the cache. Without `reuse`, no earlier output is seen. Downloads are still reused,
+    /// since each use checks the digest.
     pub fn open(reuse: bool) -> Result<Self> {
         let root = ampoule_store::cache_folder()?.join("build");
         let mut cache = Self { entries: root.join("steps"), root, _throwaway: None };
         for folder in ["steps", "scratch", "downloads", "logs"].map(|name| cache.root.join(name)) {
-            // Private, since a recipe chooses the modes of the files that it leaves here.
+            // The folders are private, since a recipe chooses the modes of the files that it leaves
+            // here.
             let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
             made.map_err(|error| failed_to("create", &folder, &error))
                 .context("AMPOULE_CACHE is unusable")?;
         }
-        cache.sweep()?;
+        cache.remove_abandoned_scratch()?;
         if !reuse {
             let scratch = cache.scratch()?;
             cache =
@@ -45,19 +49,22 @@ impl Cache {
         Ok(cache)
     }
 
+    /// Returns the path where the download with `digest` is kept, whether or not it is there.
     pub fn download(&self, digest: Digest) -> PathBuf {
         self.root.join("downloads").join(digest.hex())
     }
 
+    /// Returns the path of a step's log.
     pub fn log(&self, name: &str, key: Digest) -> PathBuf {
         self.root.join("logs").join(format!("{name}-{}.log", key.short_hex()))
     }
 
+    /// Makes an empty temporary folder.
     pub fn scratch(&self) -> Result<Scratch> {
         let folder = self.root.join("scratch");
         let create = || {
-            let no_sweep = File::open(&folder)?;
-            no_sweep.lock_shared()?;
+            let cleanup_lock = File::open(&folder)?;
+            cleanup_lock.lock_shared()?;
             let path = tempfile::tempdir_in(&folder)?.keep();
             let in_use = File::open(&path)?;
             in_use.lock()?;
@@ -66,6 +73,7 @@ impl Cache {
         Ok(create().map_err(|error| failed_to("make a folder in", &folder, &error))?)
     }
 
+    /// Returns the entry's folder, if the cache has it.
     pub fn existing(&self, name: &str, key: Digest) -> Option<PathBuf> {
         Some(self.entry_path(name, key)).filter(|entry| entry.is_dir())
     }
@@ -93,7 +101,8 @@ impl Cache {
             let draft = scratch.path.join("out");
             fs::create_dir(&draft).map_err(|error| failed_to("create", &draft, &error))?;
             fill(&draft)?;
-            // Contents before the name, or a power cut could leave a named entry of empty files.
+            // The contents are synced first, or a power cut could leave a named entry of empty
+            // files.
             let commit = || {
                 rustix::fs::syncfs(File::open(&draft)?)?;
                 fs::rename(&draft, &entry)
@@ -107,17 +116,17 @@ impl Cache {
         self.entries.join(format!("{name}-{}", key.hex()))
     }
 
-    /// Removes what killed builds left behind.
-    fn sweep(&self) -> Result<()> {
+    /// Removes the scratch folders that killed builds left behind.
+    fn remove_abandoned_scratch(&self) -> Result<()> {
         let folder = self.root.join("scratch");
-        let nothing_new = ampoule_base::files::lock_folder(&folder)?;
+        let creation_lock = ampoule_base::files::lock_folder(&folder)?;
         let abandoned = |entry: fs::DirEntry| {
             let in_use =
                 File::open(entry.path()).ok().filter(|handle| handle.try_lock().is_ok())?;
             Some(Scratch { path: entry.path(), _in_use: in_use })
         };
         let leftovers: Vec<_> = fs::read_dir(&folder)?.flatten().filter_map(abandoned).collect();
-        drop((nothing_new, leftovers));
+        drop((creation_lock, leftovers));
         Ok(())
     }
 }
@@ -131,7 +140,7 @@ impl Drop for Scratch {
     }
 }
 
-/// Some builds leave read-only folders.
+/// Makes `folder` and those below it writable, since some builds leave read-only folders.
 fn make_removable(folder: &Path) {
     let _ = fs::set_permissions(folder, PermissionsExt::from_mode(0o700));
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {

@@ -1,4 +1,4 @@
-//! The inputs that an installed builder carries, which stand in for a checkout.
+//! Unpacks the inputs that an installed builder carries, which stand in for a checkout.
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -14,7 +14,8 @@ include!(concat!(env!("OUT_DIR"), "/carried.rs"));
 
 static UNPACKED: OnceLock<PathBuf> = OnceLock::new();
 
-/// `None` for a builder that carries nothing.
+/// Unpacks the carried files into the cache and returns their folder, or `None` if this builder
+/// carries none.
 pub fn unpack() -> Result<Option<PathBuf>> {
     if is_empty() {
         return Ok(None);
@@ -37,17 +38,19 @@ pub fn unpack() -> Result<Option<PathBuf>> {
     Ok(Some(UNPACKED.get_or_init(|| root).clone()))
 }
 
+/// Returns whether this builder was compiled without any carried files.
 pub fn is_empty() -> bool {
     FILES.is_empty()
 }
 
-pub fn holds(path: &Path) -> bool {
-    UNPACKED.get().is_some_and(|root| path.canonicalize().is_ok_and(|it| it.starts_with(root)))
+/// Returns whether `path` is among the files that [`unpack`] wrote.
+pub fn contains(path: &Path) -> bool {
+    UNPACKED.get().is_some_and(|root| path.canonicalize().is_ok_and(|path| path.starts_with(root)))
 }
 
-/// The checkout as it was when this program was compiled.
+/// Describes the checkout as it was when this program was compiled.
 pub fn origin() -> Checkout {
-    let mut lines = ORIGIN.lines().map(|line| Some(line).filter(|it| !it.is_empty()));
+    let mut lines = ORIGIN.lines().map(|line| Some(line).filter(|line| !line.is_empty()));
     let mut next = || lines.next().flatten();
     Checkout {
         commit: next().map(String::from),

@@ -1,4 +1,4 @@
-//! The checkout that supplies the builder's inputs, and what git knows of it.
+//! Finds the checkout that supplies the builder's inputs, and asks git about it.
 
 use std::path::{Path, PathBuf};
 
@@ -9,12 +9,13 @@ use xshell::{Shell, cmd};
 use crate::carried;
 use crate::process::stdout_of;
 
-/// The checkout around the working directory, or else what this program carries of its own.
+/// Returns the checkout around the working directory, or else the folder of the inputs that this
+/// program carries.
 pub fn root() -> Result<PathBuf> {
     real().or_else(|missing| carried::unpack()?.ok_or(missing))
 }
 
-/// The checkout around the working directory.
+/// Returns the checkout around the working directory, and never the carried inputs.
 pub fn real() -> Result<PathBuf> {
     let here = std::env::current_dir().unwrap_or_default();
     let built_in = Path::new(env!("CARGO_MANIFEST_DIR")).parent();
@@ -30,24 +31,25 @@ pub fn real() -> Result<PathBuf> {
         .context("run this in a checkout of Ampoule")
 }
 
-/// Whether this program was compiled in `root`.
+/// Returns whether this program was compiled in `root`.
 pub fn is_our_source(root: &Path) -> bool {
     let compiled_in = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize();
     compiled_in.is_ok_and(|folder| root.canonicalize().is_ok_and(|root| root == folder))
 }
 
+/// Fails if `recipe` is one that this program carries, since those cannot be changed.
 pub fn require_editable(recipe: &Path) -> Result<()> {
     ensure!(
-        !carried::holds(recipe),
+        !carried::contains(recipe),
         "a stock recipe changes only in a checkout of Ampoule; give the path of a recipe of your own"
     );
     Ok(())
 }
 
-/// The state of the builder's own checkout. `inputs` are the files in it that a build reads.
+/// Describes the builder's own checkout. `inputs` are the files in it that a build reads.
 pub fn describe_own(root: &Path, inputs: &[String]) -> Checkout {
     let mut checkout = describe(root, inputs);
-    if carried::holds(root) {
+    if carried::contains(root) {
         return checkout;
     }
     let changes = git(root, &["status", "--porcelain", "--untracked-files=normal"]);
@@ -56,10 +58,10 @@ pub fn describe_own(root: &Path, inputs: &[String]) -> Checkout {
     checkout
 }
 
-/// The state of `inputs`, in a repository that may be a stranger's. `git status` would run the
-/// filters that such a repository names, so this compares the files with the commit itself.
+/// Describes the state of `inputs`, in a repository that may be a stranger's. `git status` would
+/// run the filters that such a repository names, so this compares the files with the commit itself.
 pub fn describe(folder: &Path, inputs: &[String]) -> Checkout {
-    if carried::holds(folder) {
+    if carried::contains(folder) {
         return carried::origin();
     }
     let repository = git(folder, &["config", "--get", "remote.origin.url"]);
@@ -80,7 +82,7 @@ pub fn describe(folder: &Path, inputs: &[String]) -> Checkout {
     }
 }
 
-/// Identifies the repository that holds `folder`.
+/// Returns the git folder of the repository that holds `folder`, which identifies that repository.
 pub fn git_folder(folder: &Path) -> Option<String> {
     git(folder, &["rev-parse", "--absolute-git-dir"])
 }

@@ -14,20 +14,24 @@ use crate::kconfig::Config;
 
 const MAX_SHOWN: usize = 20;
 
-/// Something broken down into named parts.
+/// The parts of an image or of its inputs, each with a name and a short value to compare.
 type Parts = BTreeMap<String, String>;
 
-pub fn bullets(differences: &[String]) -> String {
+/// Formats the first differences as a list, and counts the rest.
+pub fn bullet_list(differences: &[String]) -> String {
     let shown = differences.iter().take(MAX_SHOWN).map(|line| format!("\n  - {line}"));
     let hidden = differences.len().saturating_sub(MAX_SHOWN);
     shown.chain((hidden > 0).then(|| format!("\n  - and {hidden} more"))).collect()
 }
 
+/// Returns a line for each input that differs between two builds.
 pub fn of_inputs(theirs: &Provenance, ours: &Provenance) -> Vec<String> {
     let mut differences = compare(&inputs(theirs), &inputs(ours));
-    let commit = |it: &Provenance| it.build_definition.external_parameters.source.commit.clone();
-    if let Some(commit) =
-        commit(theirs).filter(|it| !differences.is_empty() && Some(it) != commit(ours).as_ref())
+    let commit = |provenance: &Provenance| {
+        provenance.build_definition.external_parameters.source.commit.clone()
+    };
+    if let Some(commit) = commit(theirs)
+        .filter(|claimed| !differences.is_empty() && Some(claimed) != commit(ours).as_ref())
     {
         differences
             .insert(0, format!("the image says that it was built at commit {}", excerpt(commit)));
@@ -35,6 +39,7 @@ pub fn of_inputs(theirs: &Provenance, ours: &Provenance) -> Vec<String> {
     differences
 }
 
+/// Returns a line for each part that differs between two images whose bytes differ.
 pub fn of_contents(theirs: &Contents, ours: &Contents) -> Result<Vec<String>> {
     let differences = compare(&contents(theirs)?, &contents(ours)?);
     if differences.is_empty() {
@@ -71,17 +76,20 @@ fn inputs(provenance: &Provenance) -> Parts {
     });
     let steps = definition.internal_parameters.steps.iter();
     dependencies
-        .chain(steps.map(|(name, script)| (format!("step {name}"), short(script.as_bytes()))))
+        .chain(
+            steps.map(|(name, script)| (format!("step {name}"), short_digest(script.as_bytes()))),
+        )
         .collect()
 }
 
 fn contents(image: &Contents) -> Result<Parts> {
     let read = |member: &Option<Member>| member.as_ref().map_or(Ok(Vec::new()), Member::to_vec);
-    let (config, root) = (read(&image.kernel_config)?, image.initrd.to_vec()?);
+    let config = read(&image.kernel_config)?;
+    let root = image.initrd.to_vec()?;
     let mut parts = Parts::from([
-        ("kernel".into(), short(&read(&image.kernel)?)),
-        ("kernel.config".into(), short(&config)),
-        ("initrd".into(), short(&root)),
+        ("kernel".into(), short_digest(&read(&image.kernel)?)),
+        ("kernel.config".into(), short_digest(&config)),
+        ("initrd".into(), short_digest(&root)),
     ]);
     flatten("manifest.json", &serde_json::to_value(&image.manifest)?, &mut parts);
     let config = String::from_utf8_lossy(&config);
@@ -93,7 +101,7 @@ fn contents(image: &Contents) -> Result<Parts> {
     for entry in initrd::entries(&root).unwrap_or_default() {
         parts.insert(
             format!("initrd {}", entry.path),
-            format!("{} mode {:o}", short(&entry.contents), entry.mode),
+            format!("{} mode {:o}", short_digest(&entry.contents), entry.mode),
         );
     }
     Ok(parts)
@@ -102,7 +110,7 @@ fn contents(image: &Contents) -> Result<Parts> {
 fn flatten(path: &str, value: &Value, parts: &mut Parts) {
     match value {
         Value::Object(fields) => {
-            fields.iter().for_each(|(name, it)| flatten(&format!("{path} {name}"), it, parts))
+            fields.iter().for_each(|(name, field)| flatten(&format!("{path} {name}"), field, parts))
         }
         Value::Array(items) => {
             parts.extend(items.iter().map(|item| (format!("{path} {item}"), "present".into())))
@@ -111,7 +119,7 @@ fn flatten(path: &str, value: &Value, parts: &mut Parts) {
     }
 }
 
-fn short(bytes: &[u8]) -> String {
+fn short_digest(bytes: &[u8]) -> String {
     Digest::of(bytes).short_hex()
 }
 

@@ -17,13 +17,15 @@ use anyhow::{Result, ensure};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
+/// Files for an image folder, each with its name and contents.
 pub type NamedFiles = Vec<(String, Vec<u8>)>;
 
-/// Where `build-image --unsigned` leaves a statement for `sign`.
+/// Returns the name of the file in which `build-image --unsigned` leaves a statement for `sign`.
 pub fn statement_name(kind: Kind) -> String {
     format!("{kind}.statement.json")
 }
 
+/// Returns the folder of `image`, which may be in the store.
 pub fn locate(home: &Home, image: &ImageRef) -> Result<PathBuf> {
     Ok(match image {
         ImageRef::Folder(folder) => folder.clone(),
@@ -33,7 +35,7 @@ pub fn locate(home: &Home, image: &ImageRef) -> Result<PathBuf> {
     })
 }
 
-/// Fails now, not after the build, if `folder` cannot or should not be replaced.
+/// Fails if `folder` cannot or should not be replaced, so that this is known before the build.
 pub fn check_destination(folder: &Path) -> Result<()> {
     let is_in_use =
         fs::read_dir(folder).map_or(folder.exists(), |mut entries| entries.next().is_some());
@@ -47,11 +49,13 @@ pub fn check_destination(folder: &Path) -> Result<()> {
     Ok(writable.map(drop).map_err(|error| failed_to("write to", parent, &error))?)
 }
 
-/// Other parties' bundles stay if `keep_bundles` and the image is unchanged. A user's files always do.
+/// Replaces `folder` with one that holds `image` and `files`. Other parties' bundles stay if
+/// `keep_bundles` is set and the image is unchanged. A user's own files always stay.
 pub fn publish(folder: &Path, image: &[u8], files: &NamedFiles, keep_bundles: bool) -> Result<()> {
     let folder = &folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
     let _lock = files::lock_folder(parent_of(folder))?;
-    // One name, under the lock, so that the next build clears away what a killed one left.
+    // The name is fixed, and used under the lock, so that the next build clears away what a killed
+    // one left.
     let draft = parent_of(folder).join(".ampoule-draft");
     let _ = fs::remove_dir_all(&draft);
     let write = || {
@@ -120,7 +124,7 @@ fn link_tree(from: &Path, to: &Path) -> io::Result<()> {
     })
 }
 
-/// Afterwards `draft` holds the old folder, or nothing.
+/// Puts `draft` in the place of `folder`. Afterwards `draft` holds the old folder, or nothing.
 fn swap_in(draft: &Path, folder: &Path) -> io::Result<()> {
     match renameat_with(CWD, draft, CWD, folder, RenameFlags::EXCHANGE) {
         Err(Errno::NOENT) => fs::rename(draft, folder),

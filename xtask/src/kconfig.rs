@@ -1,4 +1,4 @@
-//! Kconfig text: the fragments in `kernel-configs/`, and a finished `.config`.
+//! Reads Kconfig text: the fragments in `kernel-configs/`, and a finished `.config`.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,7 +13,7 @@ pub struct Setting {
     pub name: String,
     pub value: String,
     pub reason: String,
-    /// `file:line`
+    /// Where the line is, as `file:line`.
     pub place: String,
 }
 
@@ -26,8 +26,10 @@ pub fn fragment(root: &Path, name: &str) -> Result<Vec<Setting>> {
     )
 }
 
+/// Parses the text of a fragment. `file` names it in errors.
 pub fn parse_fragment(file: &str, text: &str) -> Result<Vec<Setting>> {
-    let (mut settings, mut reason) = (Vec::new(), "");
+    let mut settings = Vec::new();
+    let mut reason = "";
     for (number, line) in (1..).zip(text.lines().map(str::trim)) {
         let place = format!("{file}:{number}");
         match (assignment(line), line.strip_prefix('#')) {
@@ -67,6 +69,7 @@ impl<'a> Config<'a> {
         Self(text.lines().filter_map(assignment).collect())
     }
 
+    /// Returns the value of an option, which is `n` if it is absent.
     pub fn value(&self, name: &str) -> &str {
         self.0.get(name).unwrap_or(&"n")
     }
@@ -79,6 +82,7 @@ impl<'a> Config<'a> {
         self.0.values().filter(|value| **value == "y").count()
     }
 
+    /// Returns those of `settings` that have another value in this configuration.
     pub fn unmet<'s>(&self, settings: &'s [Setting]) -> impl Iterator<Item = &'s Setting> {
         settings.iter().filter(|setting| self.value(&setting.name) != setting.value)
     }
@@ -93,7 +97,7 @@ mod tests {
         let text = "# why\nCONFIG_A=y\n CONFIG_B = n \n# CONFIG_C is not set\nCONFIG_D=y";
         let settings = parse_fragment("f", text).unwrap();
         let config = Config::parse("CONFIG_A=y\nCONFIG_C=y\n");
-        let unmet: Vec<_> = config.unmet(&settings).map(|it| it.place.as_str()).collect();
+        let unmet: Vec<_> = config.unmet(&settings).map(|setting| setting.place.as_str()).collect();
         assert_eq!(unmet, ["f:4", "f:5"]);
     }
 

@@ -1,4 +1,4 @@
-//! A source with its pins, and the commands that unpack and patch it.
+//! Matches a source with its pins, and makes the commands that unpack and patch it.
 
 use std::path::Path;
 
@@ -10,6 +10,7 @@ use crate::recipe::Source;
 use crate::steps::tree::{Tree, read_output};
 use crate::steps::{Input, Script};
 
+/// A source, with the pins of its tarballs and patches.
 #[derive(Debug, Clone)]
 pub struct PinnedSource {
     pub source: Source,
@@ -22,26 +23,28 @@ pub struct PinnedSource {
 }
 
 impl PinnedSource {
-    /// Patches are read from `folder`. `drift` makes the error for something that `lock` does not pin.
+    /// Finds the pins of `source` in `lock`, and reads its patches from `folder`. `not_pinned`
+    /// makes the error for something that `lock` does not pin.
     pub fn new(
         source: &Source,
         lock: &Lock,
         folder: &Path,
-        drift: impl Fn(String) -> anyhow::Error,
+        not_pinned: impl Fn(String) -> anyhow::Error,
     ) -> Result<Self> {
         let package = source.package_in(lock);
         let of_package = package.and_then(SourcePackagePin::orig_tarball);
         let of_package =
             of_package.map(|file| Pin { name: source.name.to_string(), ..file.clone() });
         let pin = of_package.or(source.release_in(lock).cloned());
-        let pin = pin.ok_or_else(|| drift(source.to_string()))?;
+        let pin = pin.ok_or_else(|| not_pinned(source.to_string()))?;
 
-        let (mut patches, mut patch_files) = (Vec::new(), Tree::default());
+        let mut patches = Vec::new();
+        let mut patch_files = Tree::default();
         for path in &source.patches {
             let contents = read_output(folder, path.as_str())?;
             let patch = LocalPin { path: path.to_string(), digest: Digest::of(&contents) };
             if !lock.patch.contains(&patch) {
-                return Err(drift(format!("{path} as it is now ({})", patch.digest)));
+                return Err(not_pinned(format!("{path} as it is now ({})", patch.digest)));
             }
             patch_files = patch_files.with(path.as_str(), contents);
             patches.push(patch);
@@ -74,7 +77,8 @@ impl PinnedSource {
             let skipped = self.source.skip_patches.values().flatten().map(|skipped| {
                 format!("'{}'{}|", skipped.0, if skipped.0.ends_with('/') { "*" } else { "" })
             });
-            let (skipped, debian) = (skipped.collect::<String>(), format!("/tmp/{name}/debian"));
+            let skipped = skipped.collect::<String>();
+            let debian = format!("/tmp/{name}/debian");
             let heading = format!("{} ({})", package.package, package.version);
             script = script.mount(format!("/in/series/{name}"), Input::Download(tarball.clone())).then(&format!(
                 r#"mkdir /tmp/{name}

@@ -1,4 +1,4 @@
-//! All of the builder's own output. Progress goes to stderr, and results to stdout.
+//! Prints all of the builder's own output. Progress goes to stderr, and results to stdout.
 
 use std::fmt::Display;
 use std::io;
@@ -8,24 +8,27 @@ use std::time::{Duration, Instant};
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-/// How often a log that is not a terminal hears from a long task.
+/// The time between a long task's progress lines when stderr is not a terminal.
 const HEARTBEAT: Duration = Duration::from_secs(30);
 
 static TASKS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
+/// Prints a line on stdout.
 pub fn result(text: impl Display) {
     let _ = writeln!(io::stdout(), "{text}");
 }
 
+/// Prints a line on stderr, clear of any spinners.
 pub fn note(text: impl Display) {
     let _ = TASKS.suspend(|| writeln!(io::stderr(), "{text}"));
 }
 
+/// Prints a line on stderr that starts with a right-aligned verb, as cargo does.
 pub fn status(verb: &str, text: impl Display) {
     note(format_args!("{verb:>12} {text}"));
 }
 
-/// Something slow: a spinner on a terminal, and an occasional line elsewhere.
+/// The progress of slow work, shown as a spinner on a terminal and as an occasional line elsewhere.
 pub struct Task {
     name: String,
     spinner: ProgressBar,

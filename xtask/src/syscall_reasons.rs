@@ -1,4 +1,4 @@
-//! Why a program usually makes a system call, for the groups that `learn` proposes.
+//! Says why a program usually makes a system call, for the groups that `learn` proposes.
 
 #[rustfmt::skip]
 const REASONS: &[(&str, &str)] = &[
@@ -22,12 +22,15 @@ const REASONS: &[(&str, &str)] = &[
     ("start threads or processes", "clone fork vfork wait4"),
 ];
 
-/// A C library makes these only when the kernel's shortcut for them fails, so cases rarely show them.
-pub const HIDDEN: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
+/// The calls that a C library makes only when the kernel's vDSO cannot answer, so cases rarely show
+/// them.
+pub const VDSO_FALLBACKS: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
 
+/// The group for every call that has no usual reason.
 pub const UNUSUAL: &str = "REVIEW: few tools need these";
 
 pub fn reason_for(syscall: &str) -> &'static str {
-    let group = REASONS.iter().find(|(_, calls)| calls.split_whitespace().any(|it| it == syscall));
+    let group =
+        REASONS.iter().find(|(_, calls)| calls.split_whitespace().any(|call| call == syscall));
     group.map_or(UNUSUAL, |(reason, _)| reason)
 }

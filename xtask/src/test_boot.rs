@@ -1,5 +1,5 @@
-//! Boots an image that nobody has signed yet. The builder has no way round the gate either: it
-//! signs with a key that it then forgets.
+//! Boots an image that nobody has signed yet. The builder cannot skip admission either: it signs
+//! with a key that it then forgets.
 
 use std::sync::Once;
 
@@ -15,11 +15,13 @@ use anyhow::Result;
 
 use crate::printer;
 
-/// A tool reaches the gateway, TLS and all, and every request ends there: a build has no network.
-const RULES: &str = "format = 1
+/// The policy of a test boot, without its signer. A tool reaches the gateway, TLS and all, and
+/// every request ends there, since a build has no network.
+const POLICY: &str = "format = 1
 isolation = { minimum = 'microvm', allow-emulation = true }
 egress.deny = [{ pattern = '.', in = ['url'] }]";
 
+/// An image that was admitted under a throwaway key, and a launcher to run it.
 pub struct TestBoot {
     pub image: VerifiedImage,
     pub launcher: Launcher,
@@ -27,10 +29,12 @@ pub struct TestBoot {
 
 impl TestBoot {
     pub fn new(image: &[u8]) -> Result<Self> {
-        static TOLD: Once = Once::new();
+        static FALLBACK_NOTICE: Once = Once::new();
         let key = SigningKey::generate()?;
-        let text =
-            format!("{RULES}\n[[signer]]\nname = 'test boot'\nkeys = ['''{}''']", key.public_key());
+        let text = format!(
+            "{POLICY}\n[[signer]]\nname = 'test boot'\nkeys = ['''{}''']",
+            key.public_key()
+        );
         let policy = HostPolicy::parse(&TomlFile { path: "the test boot's policy".into(), text })?;
         let statement =
             Statement::about_image(Digest::of(image), &Predicate::Provenance(Box::default()));
@@ -38,8 +42,9 @@ impl TestBoot {
         Ok(Self {
             image: policy
                 .admit(&Candidate::new(image.to_vec(), vec![bundle]), &Expected::default())?,
-            launcher: Launcher::new(&policy, Preferences::default())?
-                .on_fallback(|notice| TOLD.call_once(|| printer::status("Testing", notice))),
+            launcher: Launcher::new(&policy, Preferences::default())?.on_fallback(|notice| {
+                FALLBACK_NOTICE.call_once(|| printer::status("Testing", notice))
+            }),
         })
     }
 }

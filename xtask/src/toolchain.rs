@@ -1,4 +1,5 @@
-//! `toolchain.toml` and its like, with their locks: what images share, and what the tests use.
+//! Reads `toolchain.toml` and its like, with their locks. They pin what images share, and what the
+//! tests use.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -15,43 +16,49 @@ use crate::recipe::Source;
 
 const FORMAT: u32 = 1;
 
-/// Which of the files in `xtask/`.
+/// A set of pinned software that belongs to no recipe. Each has a `.toml` and a `.lock` in
+/// `xtask/`.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kit {
+    /// The kernel, the C library and the compilers.
     Toolchain,
-    /// Adds to the toolchain.
+    /// What WebAssembly images need in addition to the toolchain.
     Wasi,
     /// The packages in the runtime's container image.
     Container,
+    /// The programs that only the tests use.
     TestTools,
 }
 
+/// The contents of a kit's `.toml` file, which says what its lock must pin.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Wishes {
+pub struct KitSpec {
     #[serde(rename = "format")]
     _format: u32,
     #[serde(default)]
     pub source: Vec<Source>,
-    pub debian: Option<DebianWishes>,
-    /// Versions by package name.
+    pub debian: Option<DebianRequest>,
+    /// The version of each conda package, by name.
     #[serde(default)]
     pub conda: BTreeMap<String, String>,
     #[serde(default)]
     pub crates: BTreeMap<String, String>,
 }
 
+/// The binary packages to take from one of Debian's suites.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct DebianWishes {
+pub struct DebianRequest {
     pub suite: String,
     pub packages: BTreeSet<String>,
-    /// Leave out their dependencies.
+    /// Whether to leave out their dependencies.
     #[serde(default)]
     pub alone: bool,
 }
 
-impl DebianWishes {
+impl DebianRequest {
+    /// Returns the suite and the packages as one line, which a lock records as `debian-request`.
     pub fn summary(&self) -> String {
         self.packages
             .iter()
@@ -59,10 +66,10 @@ impl DebianWishes {
     }
 }
 
-/// Wishes with a lock that matches them.
+/// A kit's specification, with a lock that matches it.
 #[derive(Debug)]
 pub struct Toolchain {
-    pub wishes: Wishes,
+    pub spec: KitSpec,
     pub lock: Lock,
     sources: Vec<PinnedSource>,
 }
@@ -81,49 +88,52 @@ impl Kit {
         root.join(format!("xtask/{}.lock", self.name()))
     }
 
-    pub fn wishes_path(self, root: &Path) -> PathBuf {
+    pub fn spec_path(self, root: &Path) -> PathBuf {
         self.lock_path(root).with_extension("toml")
     }
 
-    pub fn wishes(self, root: &Path) -> Result<Wishes> {
-        Wishes::parse(&TomlFile::read(&self.wishes_path(root))?)
+    pub fn spec(self, root: &Path) -> Result<KitSpec> {
+        KitSpec::parse(&TomlFile::read(&self.spec_path(root))?)
     }
 
-    /// Its patches are named from the checkout's root.
+    /// Reads the kit, and fails if its lock does not match. Its patches are named from the
+    /// checkout's root.
     pub fn load(self, root: &Path) -> Result<Toolchain> {
-        let (wishes, lock) = (self.wishes(root)?, Lock::read(&self.lock_path(root))?);
-        let drift = |what| pins::drift(&self.lock_path(root), what, &format!("--{}", self.name()));
+        let spec = self.spec(root)?;
+        let lock = Lock::read(&self.lock_path(root))?;
+        let not_pinned =
+            |what| pins::not_pinned(&self.lock_path(root), what, &format!("--{}", self.name()));
         let sources =
-            wishes.source.iter().map(|source| PinnedSource::new(source, &lock, root, drift));
+            spec.source.iter().map(|source| PinnedSource::new(source, &lock, root, not_pinned));
         let sources = sources.collect::<Result<_>>()?;
         let unpinned = |wanted: &BTreeMap<String, String>, pins| {
             let missing =
                 wanted.iter().find(|(name, version)| pins::find(pins, name, version).is_none());
             missing.map(|(name, version)| format!("{name} {version}"))
         };
-        let debian = wishes.debian.as_ref().map(DebianWishes::summary).unwrap_or_default();
-        let drifted = unpinned(&wishes.conda, &lock.conda)
-            .or_else(|| unpinned(&wishes.crates, &lock.crates))
+        let debian = spec.debian.as_ref().map(DebianRequest::summary).unwrap_or_default();
+        let mismatch = unpinned(&spec.conda, &lock.conda)
+            .or_else(|| unpinned(&spec.crates, &lock.crates))
             .or_else(|| {
                 (debian != lock.debian_request)
                     .then(|| "the Debian packages that are asked for".into())
             });
-        match drifted {
-            Some(what) => Err(drift(what)),
-            None => Ok(Toolchain { wishes, lock, sources }),
+        match mismatch {
+            Some(what) => Err(not_pinned(what)),
+            None => Ok(Toolchain { spec, lock, sources }),
         }
     }
 }
 
-impl Wishes {
+impl KitSpec {
     pub fn parse(file: &TomlFile) -> Result<Self> {
-        let wishes: Self = file.parse(FORMAT)?;
-        for source in &wishes.source {
+        let spec: Self = file.parse(FORMAT)?;
+        for source in &spec.source {
             if let Some(problem) = source.problem() {
                 bail!("{}: the source {} {problem}", printable_path(&file.path), source.name);
             }
         }
-        Ok(wishes)
+        Ok(spec)
     }
 }
 
@@ -138,8 +148,8 @@ impl Toolchain {
     }
 }
 
-/// Whether this package of the build root holds the compiler's support code, which is linked into
-/// every program. Nothing from the root's other packages enters an image.
+/// Returns whether this package of the build root holds the compiler's support code, which is
+/// linked into every program. Nothing from the root's other packages enters an image.
 pub fn is_linked_in(package: &str) -> bool {
     (package.starts_with("libgcc-") && package.ends_with("-dev"))
         || package.starts_with("libclang-rt-")

@@ -1,4 +1,4 @@
-//! What the builder says about an image.
+//! Makes the statements about an image: its provenance, its SBOM and its audit.
 
 pub mod provenance;
 pub mod sbom;
@@ -12,7 +12,7 @@ use ampoule_base::Digest;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::audit::Standard;
+use crate::audit::Requirements;
 use crate::cache::Cache;
 use crate::image::Plan;
 use crate::recipe::Recipe;
@@ -23,26 +23,29 @@ use crate::{audit, process};
 pub struct Build {
     pub plan: Plan,
     cases: Cases,
-    standard: Standard,
-    /// Made as the inputs are read, so that it describes the checkout as it was then.
+    requirements: Requirements,
+    /// The provenance. It is made as the inputs are read, so it describes the checkout as it was
+    /// then.
     pub provenance: ampoule_admission::statement::Provenance,
 }
 
 impl Build {
+    /// Reads and checks every input of the recipe's image, and builds nothing yet.
     pub fn prepare(checkout: &Path, recipe: Recipe) -> Result<Self> {
         if recipe.platform == Platform::WasiP1 {
             process::require_wasmtime()?;
         }
-        let (cases, standard) = (Cases::read(&recipe)?, Standard::new(checkout, &recipe)?);
+        let cases = Cases::read(&recipe)?;
+        let requirements = Requirements::new(checkout, &recipe)?;
         let plan = Plan::new(checkout, recipe)?;
-        Ok(Self { provenance: provenance::describe(checkout, &plan)?, plan, cases, standard })
+        Ok(Self { provenance: provenance::describe(checkout, &plan)?, plan, cases, requirements })
     }
 
-    /// Audits and tests `image`. There are no statements about one that fails.
-    pub fn vouch_for(mut self, cache: &Cache, image: &[u8]) -> Result<Vec<Statement>> {
+    /// Audits and tests `image`, and returns the statements about it only if it passes.
+    pub fn attest(mut self, cache: &Cache, image: &[u8]) -> Result<Vec<Statement>> {
         let contents = unpack_unverified(image)
             .map_err(|fault| anyhow::anyhow!("the image is unusable: {fault}"))?;
-        let audit = self.standard.audit(&contents)?;
+        let audit = self.requirements.audit(&contents)?;
         audit::require_pass(&audit)?;
         self.cases.run(cache, image)?;
 
@@ -61,7 +64,7 @@ impl Build {
     }
 }
 
-/// In whole seconds.
+/// Returns the current time, in whole seconds.
 pub fn now() -> Timestamp {
     Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default()
 }

@@ -1,4 +1,4 @@
-//! SLSA v1 provenance for a plan. docs/formats.md defines its build type.
+//! Makes SLSA v1 provenance for a plan. docs/formats.md defines its build type.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -17,13 +17,15 @@ use crate::pins::Pin;
 use crate::recipe::{Build, LIBRARY_FILE, Library};
 use crate::{carried, checkout};
 
+/// Returns the provenance of a build of `plan` that starts now.
 pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
     let (source, recipe_source) = checkouts(root, plan)?;
     let flags: &[_] = match plan.base {
         Base::Linux(_) => &[("c", C_FLAGS), ("link", LINK_FLAGS), ("rust", RUST_FLAGS)],
         Base::Wasi(_) => &[("c", wasi::C_FLAGS), ("link", wasi::LINK_FLAGS)],
     };
-    let base = plan.linux().into_iter().flat_map(|it| [&it.kernel.compile, &it.runner.step]);
+    let base =
+        plan.linux().into_iter().flat_map(|linux| [&linux.kernel.compile, &linux.runner.step]);
     Ok(Provenance {
         build_definition: BuildDefinition {
             build_type: BUILD_TYPE.into(),
@@ -45,8 +47,9 @@ pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
     })
 }
 
-/// An installed builder may be of another commit, or another repository, than the checkout in
-/// which it is run. One whose origin is unknown counts as dirty.
+/// Returns the builder's version, and where it came from. An installed builder may be of another
+/// commit, or another repository, than the checkout in which it is run. One whose origin is unknown
+/// counts as dirty.
 fn builder_version(root: &Path) -> BTreeMap<String, String> {
     let mut version =
         BTreeMap::from([(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into())]);
@@ -61,13 +64,14 @@ fn builder_version(root: &Path) -> BTreeMap<String, String> {
     version
 }
 
-/// The builder's checkout, and the recipe's if that is another.
+/// Describes the builder's checkout, and the recipe's if that is another.
 fn checkouts(root: &Path, plan: &Plan) -> Result<(Checkout, Option<Checkout>)> {
-    let runner = plan.linux().into_iter().flat_map(|it| it.runner.sources.paths());
+    let runner = plan.linux().into_iter().flat_map(|linux| linux.runner.sources.paths());
     let runner = runner.filter(|path| path.starts_with("init-runner/"));
     let mut source = checkout::describe_own(root, &runner.map(String::from).collect::<Vec<_>>());
 
-    let (build, folder) = (&plan.recipe.build, plan.recipe.build.folder.canonicalize()?);
+    let build = &plan.recipe.build;
+    let folder = plan.recipe.build.folder.canonicalize()?;
     let mut inputs = files_of(build, &plan.recipe.file_name);
     inputs.extend(plan.tool.cargo.iter().flat_map(|cargo| cargo.sources.paths()).map(String::from));
     let mut recipe = checkout::describe(&folder, &inputs);
@@ -87,13 +91,14 @@ fn checkouts(root: &Path, plan: &Plan) -> Result<(Checkout, Option<Checkout>)> {
     Ok((source, None))
 }
 
-/// What a build reads from its own folder.
+/// Returns the files that a build reads from its own folder. `description` is the name of its
+/// recipe or library file.
 fn files_of(build: &Build, description: &str) -> Vec<String> {
     let lock = build.lock_path.file_name().filter(|_| build.lock_path.exists());
     let patches = build.sources.iter().flat_map(|source| &source.patches).map(ToString::to_string);
     [description.into()]
         .into_iter()
-        .chain(lock.map(|it| it.display().to_string()))
+        .chain(lock.map(|name| name.display().to_string()))
         .chain(patches)
         .collect()
 }

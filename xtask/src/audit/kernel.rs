@@ -1,4 +1,4 @@
-//! The kernel, judged by the configuration that it carries.
+//! Audits the kernel by the configuration that is embedded in it.
 
 use ampoule_admission::archive::Contents;
 use ampoule_base::text::excerpt;
@@ -6,7 +6,7 @@ use ampoule_base::{Size, files};
 use anyhow::Result;
 use flate2::bufread::GzDecoder;
 
-use super::{Findings, Rule, Standard};
+use super::{Findings, Requirements, Rule};
 use crate::image;
 use crate::kconfig::{Config, Setting};
 
@@ -14,10 +14,10 @@ use crate::kconfig::{Config, Setting};
 const MARKER: &[u8] = b"IKCFG_ST\x1f\x8b";
 const MAX_CONFIG: Size = Size::mib(1);
 
-/// Returns the number of `=y` options.
+/// Checks the kernel's command line and configuration, and returns the number of `=y` options.
 pub(super) fn check(
     image: &Contents,
-    standard: &Standard,
+    requirements: &Requirements,
     findings: &mut Findings,
 ) -> Result<usize> {
     let (Some(boot), Some(kernel), Some(stated)) =
@@ -26,7 +26,8 @@ pub(super) fn check(
         return Ok(0);
     };
     // One word such as `mitigations=off` would undo the configuration.
-    let (found, expected) = (&boot.command_line, image::command_line());
+    let found = &boot.command_line;
+    let expected = image::command_line();
     if *found != expected {
         findings.add(Rule::CommandLine, format!("it is `{}`, not `{expected}`", excerpt(found)));
     }
@@ -40,20 +41,23 @@ pub(super) fn check(
     }
     let config = Config::parse(&text);
     let capabilities = &image.manifest.capabilities;
-    let network = if capabilities.egress.is_empty() { &standard.sealed } else { &standard.net };
-    let for_shares = standard.share.iter().filter(|it| it.value == "y" && !capabilities.shares);
+    let network =
+        if capabilities.egress.is_empty() { &requirements.sealed } else { &requirements.net };
+    let for_shares =
+        requirements.share.iter().filter(|setting| setting.value == "y" && !capabilities.shares);
     let reason = "Only an image whose recipe sets `shares` may have 9p.";
     let unshared: Vec<_> = for_shares
-        .map(|it| Setting { value: "n".into(), reason: reason.into(), ..it.clone() })
+        .map(|setting| Setting { value: "n".into(), reason: reason.into(), ..setting.clone() })
         .collect();
     for (rule, settings) in [
-        (Rule::ForbiddenOption, &standard.forbidden[..]),
+        (Rule::ForbiddenOption, &requirements.forbidden[..]),
         (Rule::ForbiddenOption, network),
         (Rule::ForbiddenOption, &unshared),
-        (Rule::HardeningOption, &standard.hardening),
+        (Rule::HardeningOption, &requirements.hardening),
     ] {
         for setting in config.unmet(settings) {
-            let (name, found) = (&setting.name, excerpt(config.value(&setting.name)));
+            let name = &setting.name;
+            let found = excerpt(config.value(&setting.name));
             findings
                 .add(rule, format!("{name} is {found}, not {}. {}", setting.value, setting.reason));
         }
@@ -62,7 +66,7 @@ pub(super) fn check(
 }
 
 fn embedded_config(kernel: &[u8]) -> Option<String> {
-    // A second one could be a decoy.
+    // A second marker could be a decoy.
     let [start] = memchr::memmem::find_iter(kernel, MARKER).collect::<Vec<_>>()[..] else {
         return None;
     };

@@ -20,7 +20,7 @@ use crate::kconfig;
 use crate::kconfig::Setting;
 use crate::recipe::{DataPath, Method, Recipe};
 
-/// Each rule with its name, and the platforms to which it applies.
+/// Defines `Rule` and `RULES` from each rule's name and the systems to which it applies.
 macro_rules! rules {
     ($($rule:ident = $name:literal for $($platform:ident)|+,)+) => {
         #[derive(Debug, Clone, Copy)]
@@ -29,7 +29,7 @@ macro_rules! rules {
     };
 }
 
-/// A rule applies to a kind of platform, whatever the processor.
+/// A kind of platform, whatever the processor. Each rule applies to one or both.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum System {
     Linux,
@@ -65,29 +65,31 @@ impl Findings {
     }
 }
 
-/// What an image is held to.
-pub struct Standard {
+/// The kernel options and the files that an audit requires of an image.
+pub struct Requirements {
     forbidden: Vec<Setting>,
     hardening: Vec<Setting>,
-    /// Applies to an image that may reach no host.
+    /// The network options for an image that may reach no host.
     sealed: Vec<Setting>,
-    /// Applies to any other.
+    /// The network options for an image that may reach some host.
     net: Vec<Setting>,
-    /// What only an image that takes shares may have.
+    /// The options that only an image which takes shares may have.
     share: Vec<Setting>,
     executables: BTreeSet<String>,
     data: BTreeSet<String>,
     data_folders: Vec<DataPath>,
-    /// The libraries that the executables link count as declared.
+    /// Whether the files come from Debian's packages. If so, the libraries that the executables
+    /// link count as declared.
     is_prebuilt: bool,
 }
 
-impl Standard {
+impl Requirements {
+    /// Returns the requirements for an image of `recipe`.
     pub fn new(checkout: &Path, recipe: &Recipe) -> Result<Self> {
         let (data_folders, files): (_, Vec<_>) =
-            recipe.data.iter().cloned().partition(|it| it.is_folder);
+            recipe.data.iter().cloned().partition(|data| data.is_folder);
         let executables = recipe.executables.iter().map(ToString::to_string).collect();
-        let data = files.iter().map(|it| it.path.to_string()).collect();
+        let data = files.iter().map(|file| file.path.to_string()).collect();
         let is_prebuilt = matches!(recipe.build.method, Method::Debian(_));
         Ok(Self { data_folders, is_prebuilt, ..Self::declaring(checkout, executables, data)? })
     }
@@ -98,8 +100,8 @@ impl Standard {
             audit
                 .files
                 .iter()
-                .filter(|it| it.executable == executable)
-                .map(|it| excerpt(&it.path))
+                .filter(|file| file.executable == executable)
+                .map(|file| excerpt(&file.path))
                 .collect()
         };
         Self::declaring(checkout, paths(true), paths(false))
@@ -123,10 +125,12 @@ impl Standard {
         })
     }
 
+    /// Checks `image` against every rule. A broken rule is a finding in the result, not an error.
     pub fn audit(&self, image: &Contents) -> Result<Audit> {
         let mut findings = Findings::default();
         let kernel_options = kernel::check(image, self, &mut findings)?;
-        let (mut files, platform) = (Vec::new(), image.manifest.platform);
+        let mut files = Vec::new();
+        let platform = image.manifest.platform;
         match initrd::entries(&image.initrd.to_vec()?) {
             Ok(entries) => {
                 root::check(&entries, &image.manifest, self, &mut findings);
@@ -138,15 +142,19 @@ impl Standard {
             }
         }
         let system = if platform.is_linux() { System::Linux } else { System::Wasi };
-        let rules =
-            RULES.iter().filter(|it| it.1.contains(&system)).map(|it| it.0.into()).collect();
+        let rules = RULES.iter().filter(|(_, systems)| systems.contains(&system));
+        let rules = rules.map(|&(name, _)| name.into()).collect();
         Ok(Audit { rules, findings: findings.0, kernel_options, files })
     }
 }
 
+/// Returns an error that lists the findings, if the audit has any.
 pub fn require_pass(audit: &Audit) -> Result<()> {
     if !audit.passed() {
-        let lines = audit.findings.iter().map(|it| format!("\n  {}: {}", it.rule, it.message));
+        let lines = audit
+            .findings
+            .iter()
+            .map(|finding| format!("\n  {}: {}", finding.rule, finding.message));
         bail!("the image failed its audit{}", lines.collect::<String>());
     }
     Ok(())

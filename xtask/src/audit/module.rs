@@ -1,4 +1,4 @@
-//! A WebAssembly program, judged by what it asks of the host.
+//! Audits a WebAssembly program by what it imports and exports.
 
 use ampoule_base::text::excerpt;
 use wasmparser::{Parser, Payload, TypeRef, Validator, WasmFeatures};
@@ -36,7 +36,7 @@ fn examine(module: &[u8], report: &mut impl FnMut(Rule, &str)) -> wasmparser::Re
             Payload::ExportSection(exports) => {
                 for export in exports {
                     let name = export?.name;
-                    lacking.retain(|it| *it != name);
+                    lacking.retain(|required| *required != name);
                 }
             }
             _ => {}

@@ -1,4 +1,4 @@
-//! Each program in the initrd, judged by its contents.
+//! Audits each program in the initrd by its contents.
 
 use ampoule_admission::initrd::Entry;
 use ampoule_admission::manifest::Platform;
@@ -13,15 +13,16 @@ use crate::image::initrd::RUNNER;
 
 const MAX_AUDITABLE_JSON: usize = 8 << 20;
 
+/// The file names of shells and debuggers.
 #[rustfmt::skip]
-const NAMES: &[&str] = &[
+const FORBIDDEN_NAMES: &[&str] = &[
     "sh", "ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "tcsh", "zsh", "busybox", "toybox",
     "gdb", "gdbserver", "lldb", "lldb-server", "ltrace", "strace",
 ];
 
-/// Strings that a program needs in order to work, so renaming or stripping it keeps them.
-/// This catches accidents and lazy disguises. What stops a rewritten shell is that it cannot
-/// `execve`, and that a rebuild would not match.
+/// Strings that identify each shell or debugger. The program needs them in order to work, so
+/// renaming or stripping it keeps them. This catches accidents and lazy disguises. What stops a
+/// rewritten shell is that it cannot `execve`, and that a rebuild would not match.
 const SIGNATURES: &[(&str, &[&str])] = &[
     ("BusyBox", &["BusyBox v"]),
     ("Toybox", &["oybox ", "toybox\0"]),
@@ -41,7 +42,7 @@ pub(super) fn is_program(contents: &[u8]) -> bool {
     contents.starts_with(&elf::ELFMAG) || contents.starts_with(b"\0asm")
 }
 
-/// The crates that cargo-auditable recorded in `program`.
+/// Returns the crates that cargo-auditable recorded in `program`.
 pub fn auditable_data(program: &[u8]) -> Option<VersionInfo> {
     auditable_info::audit_info_from_slice(program, MAX_AUDITABLE_JSON).ok()
 }
@@ -82,7 +83,7 @@ fn shell_or_debugger(entry: &Entry) -> Option<&'static str> {
     let by_contents =
         SIGNATURES.iter().find(|(_, texts)| texts.iter().all(has)).map(|(what, _)| *what);
     let name = entry.path.rsplit('/').next().unwrap_or_default();
-    by_contents.or(NAMES.contains(&name).then_some("named like a shell or debugger"))
+    by_contents.or(FORBIDDEN_NAMES.contains(&name).then_some("named like a shell or debugger"))
 }
 
 struct Linkage {
@@ -99,8 +100,9 @@ impl Linkage {
             let entries = segment.dynamic(LE, program)?.unwrap_or_default();
             dynamic |= entries.iter().any(|entry| entry.d_tag(LE) == elf::DT_NEEDED);
         }
-        let stacks: Vec<_> =
-            of_type(elf::PT_GNU_STACK).map(|it| it.p_flags(LE).contains(elf::PF_X)).collect();
+        let stacks: Vec<_> = of_type(elf::PT_GNU_STACK)
+            .map(|segment| segment.p_flags(LE).contains(elf::PF_X))
+            .collect();
         // With no such header, the program has not asked for protection.
         Ok(Self { executable_stack: stacks != [false], dynamic })
     }

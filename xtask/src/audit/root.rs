@@ -1,4 +1,4 @@
-//! The initrd's entries, against what the recipe declared.
+//! Compares the initrd's entries with what the recipe declared.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,7 +10,7 @@ use ampoule_base::text::excerpt;
 use rustix::fs::FileType;
 
 use super::programs::is_program;
-use super::{Findings, Rule, Standard};
+use super::{Findings, Requirements, Rule};
 use crate::image::architecture::architecture_of;
 use crate::image::initrd::{MOUNT_POINTS, RUNNER};
 use crate::image::linking::libraries_of;
@@ -18,22 +18,26 @@ use crate::image::linking::libraries_of;
 pub(super) fn check(
     entries: &[Entry],
     manifest: &Manifest,
-    standard: &Standard,
+    requirements: &Requirements,
     findings: &mut Findings,
 ) {
     let architecture = architecture_of(manifest.platform);
-    let libraries = if standard.is_prebuilt {
-        linked(entries, architecture, standard, findings)
+    let libraries = if requirements.is_prebuilt {
+        linked_libraries(entries, architecture, requirements, findings)
     } else {
         Vec::new()
     };
-    let executables = standard.executables.iter().chain(&libraries).map(String::as_str);
+    let executables = requirements.executables.iter().chain(&libraries).map(String::as_str);
     let executables: BTreeSet<_> =
         executables.chain(manifest.boot.as_ref().map(|_| RUNNER)).collect();
     let in_data_folder = |entry: &&Entry| {
-        entry.kind().is_file() && standard.data_folders.iter().any(|it| it.covers(&entry.path))
+        entry.kind().is_file()
+            && requirements.data_folders.iter().any(|folder| folder.covers(&entry.path))
     };
-    let data = standard.data.iter().chain(entries.iter().filter(in_data_folder).map(|it| &it.path));
+    let data = requirements
+        .data
+        .iter()
+        .chain(entries.iter().filter(in_data_folder).map(|entry| &entry.path));
     let declared: BTreeSet<_> =
         data.map(String::as_str).chain(executables.iter().copied()).collect();
     let parents = declared.iter().flat_map(|file| Path::new(file).ancestors().skip(1));
@@ -69,12 +73,12 @@ pub(super) fn check(
     }
 
     let files: BTreeSet<_> =
-        entries.iter().filter(|it| it.kind().is_file()).map(|it| &*it.path).collect();
+        entries.iter().filter(|entry| entry.kind().is_file()).map(|entry| &*entry.path).collect();
     for path in declared.difference(&files) {
         findings.add(Rule::MissingFile, format!("{path} is declared, but is not there"));
     }
     let program = &manifest.tool.program;
-    if !standard.executables.contains(program) {
+    if !requirements.executables.contains(program) {
         let program = excerpt(program);
         findings.add(
             Rule::UndeclaredExecutable,
@@ -83,14 +87,16 @@ pub(super) fn check(
     }
 }
 
-fn linked(
+/// Returns the paths of the libraries that the declared executables link. A missing one is a
+/// finding.
+fn linked_libraries(
     entries: &[Entry],
     architecture: Architecture,
-    standard: &Standard,
+    requirements: &Requirements,
     findings: &mut Findings,
 ) -> Vec<String> {
-    let read = |path: &str| Some(entries.iter().find(|it| it.path == path)?.contents.clone());
-    let libraries = libraries_of(&standard.executables, architecture, read);
+    let read = |path: &str| Some(entries.iter().find(|entry| entry.path == path)?.contents.clone());
+    let libraries = libraries_of(&requirements.executables, architecture, read);
     let libraries =
         libraries.inspect_err(|error| findings.add(Rule::MissingFile, error.to_string()));
     libraries.unwrap_or_default().into_keys().collect()

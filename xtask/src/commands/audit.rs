@@ -1,4 +1,4 @@
-//! `audit`: holds a packed image to the checkout's standard.
+//! `audit` checks a packed image against the checkout's requirements.
 
 use std::ffi::OsString;
 
@@ -6,7 +6,7 @@ use ampoule_base::text::list;
 use ampoule_store::{Home, ImageRef};
 use anyhow::{Context, Result, ensure};
 
-use crate::audit::{Standard, require_pass};
+use crate::audit::{Requirements, require_pass};
 use crate::{checkout, printer};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub fn run(home: &Home, Options { mut images, recipe }: Options) -> Result<()> {
         let folders =
             std::fs::read_dir("dist").into_iter().flatten().flatten().map(|entry| entry.path());
         images = folders
-            .filter(|it| it.join(ampoule_admission::candidate::IMAGE_FILE).exists())
+            .filter(|folder| folder.join(ampoule_admission::candidate::IMAGE_FILE).exists())
             .map(ImageRef::Folder)
             .collect();
         images.sort_by_key(ImageRef::to_string);
@@ -37,7 +37,7 @@ pub fn run(home: &Home, Options { mut images, recipe }: Options) -> Result<()> {
     for image in images {
         let candidate = home.read(&image)?.0;
         let (contents, recipe) = super::open_with_recipe(&root, &candidate, recipe.as_deref())?;
-        let audit = Standard::new(&root, &recipe)?.audit(&contents)?;
+        let audit = Requirements::new(&root, &recipe)?.audit(&contents)?;
         require_pass(&audit).context(image.to_string())?;
         let programs =
             list(audit.files.iter().filter(|file| file.executable).map(|file| &file.path));

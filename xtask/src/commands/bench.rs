@@ -1,4 +1,4 @@
-//! `bench`: gathers what `ampoule-bench` compares, in a home and a snapshot cache of its own.
+//! `bench` gathers what `ampoule-bench` compares, in a home and a snapshot cache of its own.
 
 use std::num::NonZero;
 
@@ -20,7 +20,8 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<()> {
     process::require_wasmtime()?;
-    let (root, scratch) = (checkout::real()?, tempfile::tempdir()?);
+    let root = checkout::real()?;
+    let scratch = tempfile::tempdir()?;
     let home = ampoule_store::Home::at(scratch.path().join("home"));
     let tools = Pinned::install(&root, &Cache::open(true)?)?;
     let (image, public_key) = build_image::for_development(&home, "jq", scratch.path())?;

@@ -1,4 +1,4 @@
-//! `build-image`: recipe → image → audit → test in a VM → sign.
+//! `build-image` builds a recipe's image, audits it, tests it in a VM and signs it.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -50,9 +50,12 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Signs with the development key of `home`. Returns the image's folder, and the public key's path.
+/// Builds `tool` and signs it with the development key of `home`. Returns the image's folder, and
+/// the public key's path.
 pub fn for_development(home: &Home, tool: &str, out: &Path) -> Result<(PathBuf, PathBuf)> {
-    let (recipe, key, out) = (tool.into(), KeyOption::default(), out.into());
+    let recipe = tool.into();
+    let key = KeyOption::default();
+    let out = out.into();
     match build(home, &Options { recipe, key, unsigned: false, out, no_cache: false })? {
         (folder, Some(Signer::Key { development: Some(public_key), .. })) => {
             Ok((folder, public_key))
@@ -61,7 +64,7 @@ pub fn for_development(home: &Home, tool: &str, out: &Path) -> Result<(PathBuf, 
     }
 }
 
-/// Prints the measurement, and returns the image's folder and who signed it.
+/// Builds the image and prints its measurement. Returns the image's folder and who signed it.
 fn build(home: &Home, options: &Options) -> Result<(PathBuf, Option<Signer>)> {
     let root = checkout::root()?;
     let build = Build::prepare(&root, Recipe::find(&root, &options.recipe)?)?;
@@ -72,12 +75,14 @@ fn build(home: &Home, options: &Options) -> Result<(PathBuf, Option<Signer>)> {
 
     let cache = Cache::open(!options.no_cache)?;
     let image = build.plan.build(&cache)?;
-    let statements = build.vouch_for(&cache, &image)?;
+    let statements = build.attest(&cache, &image)?;
     let files: NamedFiles = match &signer {
         Some(signer) => signer.sign_all(&statements, &image)?,
         None => statements
             .iter()
-            .filter_map(|it| Some((image_folder::statement_name(it.kind()?), it.to_json())))
+            .filter_map(|statement| {
+                Some((image_folder::statement_name(statement.kind()?), statement.to_json()))
+            })
             .collect(),
     };
     image_folder::publish(&folder, &image, &files, signer.is_some())?;

@@ -1,5 +1,5 @@
-//! `demo`: a verified jq call, and then a tampered copy refused. It has a home and policy of its
-//! own, so it leaves the user trusting nothing new.
+//! `demo` runs a verified jq call, and then shows a tampered copy being refused. It has a home and
+//! policy of its own, so it leaves the user trusting nothing new.
 
 use std::fs;
 use std::io::Write;
@@ -23,7 +23,8 @@ pub fn run() -> Result<()> {
     let home = Home::at(folder.path().join("home"));
 
     printer::note("\n1. Build the runtime, and then jq's image from pinned sources");
-    // With this program's package and features, so that cargo can reuse what it compiled for it.
+    // This program's package and features are selected too, so that cargo can reuse what it
+    // compiled for it.
     let selection =
         ["-p", "ampoule", "-p", "ampoule-build", "--no-default-features", "--bin", "ampoule"];
     let program = cargo_program(&checkout::real()?, &selection, "ampoule")?;

@@ -1,4 +1,4 @@
-//! `dist`: a tarball of the host's programs, and a container image of the runtime.
+//! `dist` makes a tarball of the host's programs, and a container image of the runtime.
 
 use std::fs;
 use std::path::PathBuf;
@@ -27,7 +27,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (root, cache) = (checkout::real()?, Cache::open(!options.no_cache)?);
+    let root = checkout::real()?;
+    let cache = Cache::open(!options.no_cache)?;
     fs::create_dir_all(&options.out).map_err(|error| failed_to("create", &options.out, &error))?;
     let architecture = BUILD_MACHINE;
     let save = |extension: &str, bytes: &[u8]| {

@@ -1,4 +1,4 @@
-//! `learn`: proposes a recipe's system calls.
+//! `learn` proposes a recipe's system calls.
 //!
 //! The filter is never off. A case runs until a call stops it; that call joins the list, the image
 //! is packed and admitted again, and the case starts over.
@@ -15,8 +15,8 @@ use toml_edit::{Array, DocumentMut, Item, Value};
 use crate::cache::Cache;
 use crate::image::Plan;
 use crate::recipe::Recipe;
-use crate::recipe::cases::{Cases, Forbidden};
-use crate::syscall_reasons::{HIDDEN, UNUSUAL, reason_for};
+use crate::recipe::cases::{Cases, ForbiddenSyscall};
+use crate::syscall_reasons::{UNUSUAL, VDSO_FALLBACKS, reason_for};
 use crate::test_boot::TestBoot;
 use crate::{checkout, pins, printer};
 
@@ -34,7 +34,8 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let (root, cache) = (checkout::root()?, Cache::open(true)?);
+    let root = checkout::root()?;
+    let cache = Cache::open(true)?;
     let recipe = Recipe::find(&root, &options.recipe)?;
     ensure!(
         recipe.platform.is_linux(),
@@ -43,17 +44,19 @@ pub fn run(options: &Options) -> Result<()> {
     if options.write {
         checkout::require_editable(&recipe.path())?;
     }
-    let (cases, listed) = (Cases::read(&recipe)?, recipe.capabilities.syscalls.clone());
+    let cases = Cases::read(&recipe)?;
+    let listed = recipe.capabilities.syscalls.clone();
     let mut plan = Plan::new(&root, recipe)?;
     if options.afresh {
         plan.recipe.capabilities.syscalls.clear();
     }
-    plan.recipe.capabilities.syscalls.extend(HIDDEN.iter().flat_map(|name| name.parse()));
-    observe(&mut plan, &cases, &cache)?;
+    plan.recipe.capabilities.syscalls.extend(VDSO_FALLBACKS.iter().flat_map(|name| name.parse()));
+    allow_until_cases_pass(&mut plan, &cases, &cache)?;
 
     let needed = &plan.recipe.capabilities.syscalls;
-    let (missing, unused) = (needed - &listed, &listed - needed);
-    // Read again, since it may have been edited during all those runs.
+    let missing = needed - &listed;
+    let unused = &listed - needed;
+    // The recipe is read again, since it may have been edited during all those runs.
     let mut document: DocumentMut = TomlFile::read(&plan.recipe.path())?.text.parse()?;
     document
         .get_mut("syscalls")
@@ -64,11 +67,12 @@ pub fn run(options: &Options) -> Result<()> {
         printer::status("Unused", format_args!("by any case: {}", list(&unused)));
     }
     let unusual: Vec<_> =
-        missing.iter().filter(|it| reason_for(&it.to_string()) == UNUSUAL).collect();
+        missing.iter().filter(|call| reason_for(&call.to_string()) == UNUSUAL).collect();
     if !unusual.is_empty() {
         printer::status("Review", format_args!("{}, which few tools need", list(unusual)));
     }
-    let (count, path) = (missing.len(), plan.recipe.path());
+    let count = missing.len();
+    let path = plan.recipe.path();
     if count == 0 {
         printer::status("Complete", "the recipe lists every call that its cases make");
     } else if options.write {
@@ -83,11 +87,11 @@ pub fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Grows the plan's list until every case passes.
-fn observe(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Result<()> {
+/// Adds system calls to the plan's list until every case passes.
+fn allow_until_cases_pass(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Result<()> {
     for case in &cases.all {
         while let Err(error) = case.run(cache, &TestBoot::new(&plan.build(cache)?)?) {
-            let Forbidden(name) = error.downcast().with_context(|| {
+            let ForbiddenSyscall(name) = error.downcast().with_context(|| {
                 let found = list(&plan.recipe.capabilities.syscalls);
                 format!(
                     "the case {case} failed, and not for want of a call; those so far are {found}"
@@ -101,6 +105,7 @@ fn observe(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Result<()> {
     Ok(())
 }
 
+/// Adds each call to its group in `table`. Returns `None` if that is not a table of lists.
 fn add_calls(table: &mut Item, calls: &BTreeSet<Syscall>) -> Option<()> {
     for name in calls.iter().map(Syscall::to_string) {
         let group = table.as_table_like_mut()?.entry(reason_for(&name));

@@ -1,4 +1,4 @@
-//! `lock`: pins what a recipe or the toolchain asks for.
+//! `lock` pins what a recipe or the toolchain asks for.
 
 use std::ffi::OsString;
 

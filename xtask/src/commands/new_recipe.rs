@@ -1,4 +1,4 @@
-//! `new-recipe`: a recipe, a lock and a first case for a program in Debian's packages.
+//! `new-recipe` writes a recipe, a lock and a first case for a program in Debian's packages.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ use crate::recipe::{DEFAULT_PLATFORM, DebianName, GuestPath, LOCK_FILE, RECIPE_F
 use crate::steps::tree::{list_output, read_output};
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
-use crate::toolchain::DebianWishes;
+use crate::toolchain::DebianRequest;
 use crate::{checkout, printer};
 
 const PROGRAM_FOLDERS: [&str; 4] = ["/usr/bin", "/bin", "/usr/sbin", "/sbin"];
@@ -58,7 +58,9 @@ fn debian_name(text: &str) -> Result<DebianName, ampoule_base::InvalidValue> {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let (root, cache, name) = (checkout::root()?, Cache::open(true)?, &options.name);
+    let root = checkout::root()?;
+    let cache = Cache::open(true)?;
+    let name = &options.name;
     let folder = options.out.clone().unwrap_or(root.join("tool-recipes")).join(name.as_str());
     ensure!(
         !folder.exists(),
@@ -66,10 +68,10 @@ pub fn run(options: Options) -> Result<()> {
         printable_path(&folder)
     );
 
-    let packages = options.debian.iter().map(|it| it.0.clone()).collect();
-    let wishes = DebianWishes { suite: options.suite.0, packages, alone: false };
+    let packages = options.debian.iter().map(|name| name.0.clone()).collect();
+    let request = DebianRequest { suite: options.suite.0, packages, alone: false };
     let architecture = architecture_of(DEFAULT_PLATFORM);
-    let pins = Archive::new(&cache).resolve(&wishes, architecture, &[])?;
+    let pins = Archive::new(&cache).resolve(&request, architecture, &[])?;
     let main = &options.debian[0].0;
     let main = pins.iter().find(|pin| pin.name == *main);
     let main = main.context("name a real package, not one that others provide")?;
@@ -95,10 +97,11 @@ pub fn run(options: Options) -> Result<()> {
     })
     .context("a guest runs only compiled programs")?;
 
-    let recipe = recipe_text(name, &program, main, &wishes)?;
+    let recipe = recipe_text(name, &program, main, &request)?;
     fs::create_dir_all(&folder).map_err(|error| failed_to("create", &folder, &error))?;
     let revision = revision::label(&upstream_version(&main.version), 1);
-    let lock = Lock { revision, debian_request: wishes.summary(), debian: pins, ..Lock::default() };
+    let lock =
+        Lock { revision, debian_request: request.summary(), debian: pins, ..Lock::default() };
     let shared = SharedPins::of_platform(&root, DEFAULT_PLATFORM, &Lock::read)?;
     Lock { revision_pins: Some(shared.digest_with(&lock)), ..lock }
         .write(&folder.join(LOCK_FILE))?;
@@ -120,7 +123,7 @@ pub fn run(options: Options) -> Result<()> {
 
 fn programs_in(package: &Path) -> Vec<String> {
     let mut all: Vec<_> =
-        PROGRAM_FOLDERS.iter().flat_map(|it| list_output(package, it)).flatten().collect();
+        PROGRAM_FOLDERS.iter().flat_map(|folder| list_output(package, folder)).flatten().collect();
     all.sort();
     all
 }
@@ -129,10 +132,12 @@ fn recipe_text(
     name: &ToolName,
     program: &str,
     main: &Pin,
-    wishes: &DebianWishes,
+    request: &DebianRequest,
 ) -> Result<String> {
     let version: Version = upstream_version(&main.version).parse()?;
-    let (package, suite, packages) = (&main.name, &wishes.suite, Vec::from_iter(&wishes.packages));
+    let package = &main.name;
+    let suite = &request.suite;
+    let packages = Vec::from_iter(&request.packages);
     Ok(format!(
         r#"format = 1
 name = "{name}"

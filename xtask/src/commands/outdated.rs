@@ -1,4 +1,4 @@
-//! `outdated`: says which pins have fallen behind. It changes nothing.
+//! `outdated` says which pins have fallen behind. It changes nothing.
 
 use std::ffi::OsString;
 use std::process::ExitCode;

@@ -1,4 +1,5 @@
-//! `rebuild`: builds an image again from this checkout, and vouches for it if the bytes match.
+//! `rebuild` builds an image again from this checkout, and signs statements about it if the bytes
+//! match.
 
 use std::ffi::OsString;
 
@@ -43,13 +44,13 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
             options.image,
             theirs.measurement(),
             Digest::of(&ours),
-            difference::bullets(&difference::of_contents(
+            difference::bullet_list(&difference::of_contents(
                 &their_contents,
                 &unpack_unverified(&ours)?
             )?),
         );
     }
-    let statements = build.vouch_for(&cache, &ours)?;
+    let statements = build.attest(&cache, &ours)?;
     image_folder::add_bundles(home, &options.image, &ours, &signer.sign_all(&statements, &ours)?)?;
     printer::status(
         "Matched",
@@ -62,7 +63,8 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Unverified, and so only ever compared and printed.
+/// Returns the provenance in the image's bundles. It is unverified, and so is only ever compared
+/// and printed.
 fn claimed_provenance(image: &Candidate) -> Vec<Provenance> {
     let parse = |bytes: &Vec<u8>| {
         let statement = Bundle::parse(bytes).ok()?.unverified_statement().ok()?;
@@ -83,7 +85,7 @@ fn report_inputs(claimed: &[Provenance], ours: &Provenance) {
         }
         Some(differences) => printer::note(format_args!(
             "warning: this checkout's inputs differ from the provenance's{}",
-            difference::bullets(&differences)
+            difference::bullet_list(&differences)
         )),
     }
 }

@@ -1,4 +1,4 @@
-//! `revoke`: issues the next revocation list. Each list holds all that the one before it held.
+//! `revoke` issues the next revocation list. Each list holds all that the one before it held.
 
 use std::path::{Path, PathBuf};
 
@@ -135,7 +135,8 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
     Ok(())
 }
 
-/// The list is for other hosts too, so a name that this host does not know is no error.
+/// Warns of components and identities that match nothing on this host. That is no error, since the
+/// list is for other hosts too.
 fn warn_of_unknown_names(home: &Home, policy: Option<&Path>, additions: &Revocations) {
     let policy = home.policy(policy).ok();
     let stored = policy.iter().filter(|_| !additions.components.is_empty());
@@ -162,7 +163,8 @@ fn fingerprint(argument: &str) -> Result<Fingerprint> {
     }
 }
 
-/// Verified, or someone who edited the file could have revocations dropped under a new signature.
+/// Reads and verifies the list at `path`, if there is one. Without that check, someone who edited
+/// the file could have revocations dropped under a new signature.
 fn previous_list(
     path: &Path,
     signer: &Signer,

@@ -1,4 +1,4 @@
-//! `sign`: signing as its own step, which runs no recipe.
+//! `sign` signs an image as a step of its own, which runs no recipe.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use ampoule_base::{Digest, files};
 use ampoule_store::{AdmitError, Home, ImageRef};
 use anyhow::{Context, Result, ensure};
 
-use crate::audit::Standard;
+use crate::audit::Requirements;
 use crate::signing::SignerOptions;
 use crate::{audit, checkout, image_folder, printer};
 
@@ -30,8 +30,8 @@ pub struct Options {
 
 pub fn run(home: &Home, options: &Options) -> Result<()> {
     let (candidate, expected) = home.read(&options.image)?;
-    let (folder, measurement) =
-        (image_folder::locate(home, &options.image)?, candidate.measurement());
+    let folder = image_folder::locate(home, &options.image)?;
+    let measurement = candidate.measurement();
     if let Some(wanted) = options.expect {
         ensure!(
             wanted == measurement,
@@ -63,6 +63,7 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
     Ok(())
 }
 
+/// Reads and checks the statements that `build-image --unsigned` left in `folder`.
 fn unsigned_statements(folder: &Path, image: &Candidate) -> Result<Vec<Statement>> {
     let measurement = image.measurement();
     let read = |kind| {
@@ -84,9 +85,10 @@ fn unsigned_statements(folder: &Path, image: &Candidate) -> Result<Vec<Statement
     Kind::ALL.iter().copied().map(read).collect()
 }
 
-/// The job that ran the recipe wrote the audit, so it is repeated before it is signed.
+/// Repeats the audit before it is signed, since the job that ran the recipe wrote it.
 fn check_audit(claimed: &Audit, image: &Candidate) -> Result<()> {
-    let audit = Standard::for_files_in(&checkout::root()?, claimed)?.audit(&super::open(image)?)?;
+    let audit =
+        Requirements::for_files_in(&checkout::root()?, claimed)?.audit(&super::open(image)?)?;
     audit::require_pass(&audit)?;
     ensure!(
         audit == *claimed,
@@ -95,7 +97,8 @@ fn check_audit(claimed: &Audit, image: &Candidate) -> Result<()> {
     Ok(())
 }
 
-/// One statement of each kind, from those that the policy counted.
+/// Admits the image, and returns at most one statement of each kind from those that the policy
+/// counted.
 fn verified_statements(
     home: &Home,
     candidate: &Candidate,
@@ -105,13 +108,16 @@ fn verified_statements(
     let policy = home.policy(policy)?;
     let image = policy.admit(candidate, expected).map_err(AdmitError::Refused)?;
     let choose = |kind| {
-        let all: Vec<_> =
-            image.attestations().iter().filter(|it| it.predicate.kind() == kind).collect();
+        let all: Vec<_> = image
+            .attestations()
+            .iter()
+            .filter(|attestation| attestation.predicate.kind() == kind)
+            .collect();
         let first = *all.first()?;
         // Repeating one party's SBOM or audit would lend it the quorum that it lacks.
-        let parties: BTreeSet<_> = all.iter().map(|it| &it.signer).collect();
+        let parties: BTreeSet<_> = all.iter().map(|attestation| &attestation.signer).collect();
         let is_agreed = parties.len() >= policy.quorum()
-            && all.iter().all(|it| it.predicate == first.predicate);
+            && all.iter().all(|attestation| attestation.predicate == first.predicate);
         if kind != Kind::Provenance && !is_agreed {
             printer::note(format_args!(
                 "warning: leaving the {kind} unsigned, since no quorum agrees on it"

@@ -1,4 +1,4 @@
-//! `update`: moves pins to their newest versions.
+//! `update` moves pins to their newest versions.
 
 use std::ffi::OsString;
 

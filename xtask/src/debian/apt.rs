@@ -24,11 +24,12 @@ const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const SETTINGS: &str = r#"APT::Install-Recommends "false"; APT::Sandbox::User "root"; APT::Update::Error-Mode "any";
 Acquire::Languages "none"; Acquire::ForceHash "SHA256";
 "#;
-/// These say how this host reaches its mirror, and whether that mirror is known to lag.
+/// The settings that are copied from the host's apt. They say how this host reaches its mirror, and
+/// whether that mirror is known to lag.
 const HOST_SETTINGS: [&str; 3] =
     ["Acquire::http::Proxy", "Acquire::https::Proxy", "Acquire::Check-Valid-Until"];
 
-/// Which of a suite's two indexes.
+/// One of a suite's two indexes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Index {
     Binaries,
@@ -38,13 +39,15 @@ pub enum Index {
 /// A fresh copy of one index of a suite, with its security updates.
 pub struct Apt {
     state: Scratch,
-    /// Its variables point apt at the state folder.
+    /// A shell whose variables point apt at the state folder.
     shell: Shell,
-    /// A sentence for each part of the index that is past its date, and that the host's apt accepts.
+    /// A sentence for each part of the index that is past its date, and that the host's apt
+    /// accepts.
     pub expired: Vec<String>,
 }
 
 impl Apt {
+    /// Downloads the index into a new state folder.
     pub fn update(
         cache: &Cache,
         suite: &str,
@@ -95,7 +98,7 @@ impl Apt {
         stdout_of(cmd!(self.shell, "apt-get -qq install --print-uris -- {packages...}"))
     }
 
-    /// The index's records that an `apt-cache` command prints.
+    /// Runs `apt-cache` with `arguments`, and returns the records that it prints.
     pub fn records(&self, arguments: &[&str]) -> Result<Vec<Paragraph>> {
         let text = stdout_of(cmd!(self.shell, "apt-cache {arguments...}"))?;
         let records: Deb822 = text.parse().context("apt printed a record that cannot be read")?;

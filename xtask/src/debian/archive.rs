@@ -1,4 +1,4 @@
-//! The binary and source packages that Debian's archive has today.
+//! Looks up the binary and source packages that Debian's archive has today.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,15 +21,16 @@ use crate::image::architecture::BUILD_MACHINE;
 use crate::pins;
 use crate::pins::{Location, Pin, SourcePackagePin};
 use crate::recipe::DebianName;
-use crate::toolchain::DebianWishes;
+use crate::toolchain::DebianRequest;
 
-/// It downloads each index once, when that is first needed.
+/// A client of Debian's archive. It downloads each index once, when that is first needed.
 pub struct Archive<'a> {
     cache: &'a Cache,
     indexes: RefCell<BTreeMap<(String, Index, Architecture), Download>>,
 }
 
-/// A failure is remembered too, so that a mirror which is down is not waited for again.
+/// The result of downloading an index. A failure is remembered too, so that a mirror which is down
+/// is not waited for again.
 type Download = Result<Rc<Apt>, String>;
 
 /// One version of a binary package.
@@ -37,7 +38,7 @@ pub struct BinaryPackage {
     pub version: Version,
     pub source: String,
     pub source_version: Version,
-    /// Only an index says where the package is.
+    /// The package's digest and location. An index gives these, and a control file does not.
     pub file: Option<Pin>,
 }
 
@@ -69,7 +70,7 @@ impl BinaryPackage {
 #[derive(Clone)]
 pub struct SourcePackage {
     pub version: Version,
-    /// Such as `3.0 (quilt)`.
+    /// The source format, such as `3.0 (quilt)`.
     pub format: String,
     pub pin: SourcePackagePin,
 }
@@ -81,7 +82,8 @@ impl SourcePackage {
 
     /// Reads an index's record, and lists only the binary packages that `architecture` has.
     fn from_record(suite: &str, architecture: Architecture, record: &Paragraph) -> Option<Self> {
-        let (version, folder) = (record.get("Version")?, record.get("Directory")?);
+        let version = record.get("Version")?;
+        let folder = record.get("Directory")?;
         let file = |line: &str| {
             let [digest, _size, name] = line.split_whitespace().collect::<Vec<_>>()[..] else {
                 return None;
@@ -126,22 +128,22 @@ impl<'a> Archive<'a> {
         Self { cache, indexes: RefCell::default() }
     }
 
-    /// Pins the packages that `wishes` ask for, with all that they depend on.
+    /// Pins the packages that `request` names, with all that they depend on unless it sets `alone`.
     pub fn resolve(
         &self,
-        wishes: &DebianWishes,
+        request: &DebianRequest,
         architecture: Architecture,
         old: &[Pin],
     ) -> Result<Vec<Pin>> {
-        let apt = self.index(&wishes.suite, Index::Binaries, architecture)?;
-        let listing = apt.downloads_for(&wishes.packages).map_err(|error| {
+        let apt = self.index(&request.suite, Index::Binaries, architecture)?;
+        let listing = apt.downloads_for(&request.packages).map_err(|error| {
             let known = apt.package_names().unwrap_or_default();
             let is_unknown =
                 |name: &&String| !known.is_empty() && known.lines().all(|line| line != *name);
-            match wishes.packages.iter().find(is_unknown) {
+            match request.packages.iter().find(is_unknown) {
                 Some(name) => anyhow!(
                     "Debian's {} has no package {name}{}",
-                    wishes.suite,
+                    request.suite,
                     suggestion(name, known.lines())
                 ),
                 None => error,
@@ -152,12 +154,12 @@ impl<'a> Archive<'a> {
                 .with_context(|| format!("apt printed an unexpected line: {}", excerpt(line)))
         };
         let mut resolved = listing.lines().map(parse).collect::<Result<Vec<_>>>()?;
-        resolved.retain(|pin| !wishes.alone || wishes.packages.contains(&pin.name));
-        resolved.sort_by(|a, b| a.name.cmp(&b.name));
+        resolved.retain(|pin| !request.alone || request.packages.contains(&pin.name));
+        resolved.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(resolved.into_iter().map(|pin| pins::prefer_old(pin, old)).collect())
     }
 
-    /// The newest version of each of `names` that the suite has.
+    /// Returns the newest version of each of `names` that the suite has.
     pub fn binaries(
         &self,
         suite: &str,
@@ -182,7 +184,7 @@ impl<'a> Archive<'a> {
             .context("Debian's index has a damaged record")
     }
 
-    /// The newest version of a source package, if the suite has it.
+    /// Returns the newest version of a source package, if the suite has it.
     pub fn source(&self, suite: &str, name: &str) -> Result<Option<SourcePackage>> {
         // A source package is compiled by the machine that builds, and for that machine.
         let apt = self.index(suite, Index::Sources, BUILD_MACHINE)?;
@@ -195,18 +197,18 @@ impl<'a> Archive<'a> {
         let versions: Option<Vec<_>> = records.iter().filter(is_current).map(read).collect();
         let versions = versions.with_context(|| format!("Debian's record of {name} is damaged"))?;
         // Of two equal versions this takes the first, which is the main pool's.
-        Ok(versions.into_iter().rev().max_by(|a, b| a.version.cmp(&b.version)))
+        Ok(versions.into_iter().rev().max_by(|left, right| left.version.cmp(&right.version)))
     }
 
-    /// As [`Self::source`], for a package that has to be there.
+    /// Returns the newest version of a source package, and fails if the suite lacks it.
     pub fn required_source(&self, suite: &str, name: &str) -> Result<SourcePackage> {
         self.source(suite, name)?.with_context(|| {
             format!("Debian's {suite} has no source package {name}; `apt-cache show PACKAGE` gives a package's `Source`")
         })
     }
 
-    /// The package that tells what came after an upstream release. That is the stable one, unless
-    /// the release is already ahead of it.
+    /// Returns the source package that tells what came after an upstream release. That is the
+    /// stable one, unless the release is already ahead of it.
     pub fn package_to_follow(
         &self,
         name: &str,
@@ -228,7 +230,7 @@ impl<'a> Archive<'a> {
         }
     }
 
-    /// A sentence for each index that was used although it has expired.
+    /// Returns a sentence for each index that was used although it has expired.
     pub fn expired_indexes(&self) -> BTreeSet<String> {
         self.indexes.borrow().values().flatten().flat_map(|apt| apt.expired.clone()).collect()
     }

@@ -24,7 +24,7 @@ use crate::steps::unpack::Packaging;
 
 const MAX_CHANGELOG: Size = Size::mib(64);
 
-/// What a pin lacks.
+/// The security fixes that a pin lacks.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Fixes {
     pub advisories: BTreeSet<String>,
@@ -49,7 +49,7 @@ impl Fixes {
     }
 }
 
-/// It reads each changelog once, since many binary packages share a source.
+/// A reader of Debian's changelogs. It reads each once, since many binary packages share a source.
 pub struct Changelogs<'a> {
     cache: &'a Cache,
     by_package: RefCell<BTreeMap<String, Rc<Vec<Entry>>>>,
@@ -60,7 +60,7 @@ impl<'a> Changelogs<'a> {
         Self { cache, by_package: RefCell::default() }
     }
 
-    /// What `package` fixed after an earlier version of itself.
+    /// Returns what `package` fixed after an earlier version of itself.
     pub fn since_version(
         &self,
         package: &SourcePackage,
@@ -72,7 +72,8 @@ impl<'a> Changelogs<'a> {
         Ok(Fixes::of(after_version(&self.entries(package)?, pinned)))
     }
 
-    /// As [`Self::since_version`], from the shortened changelog that a binary package installs.
+    /// Returns what was fixed after `pinned`, from the shortened changelog that a binary package
+    /// installs.
     pub fn since_version_in_binary(
         &self,
         package: &Pin,
@@ -93,7 +94,7 @@ impl<'a> Changelogs<'a> {
         Ok(Fixes::of(after_version(&entries, pinned)))
     }
 
-    /// What `package` fixed after an upstream release, which has none of Debian's patches.
+    /// Returns what `package` fixed after an upstream release, which has none of Debian's patches.
     pub fn since_release(&self, package: &SourcePackage, release: &Version) -> Result<Fixes> {
         let is_first_upload = package.version.debian_revision.as_deref() == Some("1");
         let upstream = package.upstream_version()?;
@@ -120,14 +121,15 @@ struct Entry {
     advisories: BTreeSet<String>,
 }
 
-/// A backport such as `1.2-3~deb13u1` stands above the entry `1.2-3`, whose version is higher, so
-/// an entry's place counts as well as its version.
+/// Returns the entries that came after `pinned`. A backport such as `1.2-3~deb13u1` stands above
+/// the entry `1.2-3`, whose version is higher, so an entry's place counts as well as its version.
 fn after_version<'a>(entries: &'a [Entry], pinned: &debversion::Version) -> Vec<&'a Entry> {
     let later = entries.iter().take_while(|entry| entry.version != *pinned);
     later.filter(|entry| entry.version > *pinned).collect()
 }
 
-/// The first upload of a release names what upstream fixed in it, and later ones what Debian patched.
+/// Returns the entries that came after the first upload of `release`. That upload names what
+/// upstream fixed in the release, and later ones name what Debian patched.
 fn after_release<'a>(entries: &'a [Entry], release: &Version) -> Vec<&'a Entry> {
     let upstream =
         |entry: &Entry| upstream_version(&entry.version.to_string()).parse::<Version>().ok();
@@ -137,7 +139,7 @@ fn after_release<'a>(entries: &'a [Entry], release: &Version) -> Vec<&'a Entry> 
     later
 }
 
-/// Newest first.
+/// Downloads a source package's changelog, and returns its entries, newest first.
 fn read(cache: &Cache, package: &SourcePackage) -> Result<Vec<Entry>> {
     let pin = &package.pin;
     // A native package has one tarball, and the oldest format has a diff in place of a second.
@@ -174,7 +176,8 @@ fn parse(text: &str) -> Vec<Entry> {
     ChangeLog::parse_relaxed(text).iter().filter_map(entry).collect()
 }
 
-/// The host's tar knows every compression that Debian has used.
+/// Reads a text file out of a tarball. It runs the host's tar, which knows every compression that
+/// Debian has used.
 pub(super) fn from_tarball(tarball: &Path, member: &str) -> Result<String> {
     let shell = Shell::new()?;
     let tar = cmd!(
@@ -198,6 +201,7 @@ fn bounded_text(source: impl Read) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// Returns the changelog that a package's `.diff` adds.
 fn added_by_diff(diff: &str) -> String {
     let is_header = |line: &str| line.starts_with("+++ ") && line.contains("/debian/changelog");
     let hunk = diff.lines().skip_while(|line| !is_header(line)).skip(2);

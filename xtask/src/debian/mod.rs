@@ -9,5 +9,6 @@ pub use self::archive::{Archive, BinaryPackage, SourcePackage};
 
 /// The release that new recipes come from, and that upstream releases are first compared with.
 pub const STABLE: &str = "trixie";
-/// This follows upstream, so it is where a release that is ahead of [`STABLE`] is looked up.
+/// The suite that follows upstream, and so is where a release that is ahead of [`STABLE`] is looked
+/// up.
 pub const UNSTABLE: &str = "sid";

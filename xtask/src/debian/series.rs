@@ -7,7 +7,7 @@ use crate::cache::Cache;
 use crate::pins::{Fetcher, SourcePackagePin};
 use crate::printer::Task;
 
-/// The patches' names, in order.
+/// Returns the names of the patches in the package's series, in order.
 pub fn patches_of(cache: &Cache, package: &SourcePackagePin) -> Result<Vec<String>> {
     let Some(tarball) = package.debian_tarball() else { return Ok(Vec::new()) };
     let path = Fetcher(cache).fetch(tarball, &mut Task::start("Fetching", &tarball.name))?;

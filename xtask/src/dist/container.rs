@@ -1,4 +1,5 @@
-//! An OCI image of the runtime: its program, QEMU, `runsc`, the libraries that they link, and no shell.
+//! Packs an OCI image of the runtime: its program, QEMU, `runsc`, the libraries that they link, and
+//! no shell.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -20,7 +21,7 @@ use crate::toolchain::Kit;
 
 const RUNTIME: &str = "/usr/bin/ampoule";
 const CERTIFICATES: &str = "/usr/share/ca-certificates/mozilla";
-/// Any user may be the one that runs it.
+/// The folders that every user may write to, since the container may run as any user.
 const WRITABLE: [&str; 3] = ["/tmp", "/var/cache/ampoule", "/var/lib/ampoule"];
 const COMPRESSION_LEVEL: i32 = 9;
 
@@ -91,7 +92,8 @@ fn root_files(
     let firmware = facts(architecture)?.qemu_firmware.iter();
     let firmware: Vec<_> = firmware.map(|name| format!("/usr/share/qemu/{name}")).collect();
 
-    let (mut files, mut digests) = (Layer::default(), BTreeSet::new());
+    let mut files = Layer::default();
+    let mut digests = BTreeSet::new();
     let code = programs.iter().chain(libraries.keys()).map(|path| (&**path, 0o755));
     for (path, mode) in code.chain(firmware.iter().map(|path| (&**path, 0o644))) {
         let contents =
@@ -107,7 +109,7 @@ fn root_files(
     WRITABLE.iter().for_each(|folder| files.add(folder, 0o1777, None));
     ["/dev", "/proc"].iter().for_each(|folder| files.add(folder, 0o755, None));
 
-    // Where scanners look for the packages of an image that has no dpkg.
+    // Scanners look here for the packages of an image that has no dpkg.
     for pin in prebuilt::owners(&debian, &pins, &digests)? {
         let BinaryPackage { source, source_version, .. } = prebuilt::describe(cache, pin)?;
         let status = format!(

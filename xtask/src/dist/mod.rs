@@ -1,4 +1,4 @@
-//! The host's programs, as a tarball and as a container image. Both are reproducible.
+//! Packs the host's programs as a tarball and as a container image. Both are reproducible.
 
 pub mod container;
 mod layer;
@@ -22,12 +22,12 @@ pub fn name(architecture: Architecture) -> String {
     format!("ampoule-{}-{}-linux", env!("CARGO_PKG_VERSION"), architecture.name())
 }
 
-/// `programs` is what [`compile`] made.
+/// Returns a `.tar.xz` of the documents and of `programs`, the folder that [`compile`] made.
 pub fn tarball(root: &Path, programs: &Path, architecture: Architecture) -> Result<Vec<u8>> {
     let name = name(architecture);
     let mut files = Layer::default();
     let mut add = |base: &Path, path: &str, mode| {
-        read_output(base, path).map(|it| files.add(&format!("{name}/{path}"), mode, it))
+        read_output(base, path).map(|contents| files.add(&format!("{name}/{path}"), mode, contents))
     };
     for (folder, mode) in [("bin", 0o755), ("share", 0o644)] {
         list_output(programs, folder)?.iter().try_for_each(|path| add(programs, path, mode))?;

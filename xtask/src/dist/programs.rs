@@ -1,4 +1,5 @@
-//! Compiles `ampoule` and `ampoule-build` as an image's programs are: from pins alone, with no network.
+//! Compiles `ampoule` and `ampoule-build` as an image's programs are: from pins alone, with no
+//! network.
 
 use std::path::{Path, PathBuf};
 
@@ -25,7 +26,8 @@ const SOURCES: [&str; 9] = [
     "xtask",
 ];
 
-/// One at a time, or the runtime would get the builder's signing code.
+/// The script that compiles the programs. It takes one at a time, or the runtime would get the
+/// builder's signing code.
 const SCRIPT: &str = r#"cd /src
 for program in ampoule ampoule-build; do
     cargo auditable build --locked --release --package $program
@@ -35,7 +37,7 @@ for program in ampoule ampoule-build; do
     /out/bin/$program completions zsh | install -Dm644 /dev/stdin /out/share/zsh/site-functions/_$program
 done"#;
 
-/// Returns a folder with `bin` and `share`.
+/// Compiles both programs, and returns a folder with `bin` and `share`.
 pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result<PathBuf> {
     let sources =
         SOURCES.iter().try_fold(Tree::default(), |tree, path| tree.with_path(root, path))?;

@@ -1,4 +1,4 @@
-//! The C and Rust compilers for the guest, made from the toolchain's pins alone.
+//! Plans the C and Rust compilers for the guest, which are made from the toolchain's pins alone.
 
 use ampoule_base::Architecture;
 use anyhow::{Context, Result, ensure};
@@ -11,7 +11,8 @@ use crate::steps::unpack::Packaging;
 use crate::steps::{Input, Script, Step};
 use crate::toolchain::Toolchain;
 
-/// In the compiler itself, so that no build system can drop them.
+/// The flags for every C file. They are built into `musl-cc`, so that no build system can drop
+/// them.
 pub const C_FLAGS: &str = "-O2 -fPIE -fstack-protector-strong -fstack-clash-protection \
      -ftrivial-auto-var-init=zero -ffunction-sections -fdata-sections";
 pub const LINK_FLAGS: &str =
@@ -28,6 +29,7 @@ replace-with = "pinned"
 directory = "/in/crates"
 "#;
 
+/// The steps that make the guest's compilers and C library.
 pub struct Compilers {
     /// The architecture that the compiled programs run on.
     architecture: Architecture,
@@ -39,11 +41,13 @@ pub struct Compilers {
     cargo_auditable: Step,
 }
 
+/// The step that builds a Cargo workspace, and what it is built from.
 pub struct CargoBuild {
     pub step: Step,
     pub sources: Tree,
-    /// What its `Cargo.lock` pins, and the step that unpacks those.
+    /// The crates that its `Cargo.lock` pins.
     pub crates: Vec<Pin>,
+    /// The step that unpacks those crates.
     pub vendored: Step,
 }
 
@@ -60,7 +64,7 @@ impl Compilers {
         let crates = Step::unpack("toolchain-crates", Packaging::Crates, &toolchain.lock.crates);
         let cargo = with_cargo(Script::in_root(&root), &rust, &crates);
         let version = toolchain
-            .wishes
+            .spec
             .crates
             .get("cargo-auditable")
             .context("toolchain.toml needs cargo-auditable")?;
@@ -78,14 +82,14 @@ impl Compilers {
         })
     }
 
-    /// A script whose `$CC` makes hardened, static, position-independent programs.
+    /// Starts a script whose `$CC` makes hardened, static, position-independent programs.
     pub fn c(&self) -> Script {
         Script::in_root(&self.root)
             .mount("/opt/musl", Input::Output(self.musl.clone()))
             .set("CC", "musl-cc")
     }
 
-    /// [`Self::c`], in a root that also has `packages`.
+    /// Starts a script as [`Self::c`] does, in a root that also has `packages`.
     pub fn c_with(&self, packages: &[Pin]) -> Script {
         let all = [&self.root_packages, packages].concat();
         self.c().with_root(Step::unpack("build-root", Packaging::Debian, &all))
@@ -103,7 +107,8 @@ impl Compilers {
         Ok(CargoBuild { sources, ..self.cargo_after(name, script, cargo_lock::pins(&lock)?) })
     }
 
-    /// A script whose `cargo auditable` makes programs for a host with Debian 12's glibc, or later.
+    /// Starts a script whose `cargo auditable` makes programs for a host with Debian 12's glibc, or
+    /// later.
     pub fn for_host(&self, crates: &[Pin]) -> Script {
         let vendored = Step::unpack("host-crates", Packaging::Crates, crates);
         with_cargo(Script::in_root(&self.root), &self.rust, &vendored)
@@ -111,7 +116,7 @@ impl Compilers {
             .then("PATH=$PATH:/opt/auditable")
     }
 
-    /// Builds the Cargo workspace in which `script` ends.
+    /// Builds the Cargo workspace in the folder where `script` ends.
     pub fn cargo_after(&self, name: &str, script: Script, crates: Vec<Pin>) -> CargoBuild {
         let vendored = Step::unpack(&format!("{name}-crates"), Packaging::Crates, &crates);
         let target = rust_target(self.architecture);
@@ -129,7 +134,8 @@ find /build/target/{target}/release -maxdepth 1 -type f -executable -exec instal
     }
 }
 
-/// The C library, and `musl-cc`: gcc with none of glibc's headers or start-up files.
+/// Returns the step that builds the C library and `musl-cc`, which is gcc with none of glibc's
+/// headers or start-up files.
 fn musl(root: &Step, source: &PinnedSource, architecture: Architecture) -> Step {
     let triple = architecture.multiarch_triple();
     let script = format!(
@@ -154,14 +160,14 @@ fn with_cargo(script: Script, rust: &Step, crates: &Step) -> Script {
         .set("CARGO_TARGET_DIR", "/build/target")
 }
 
-/// Panics abort, so only a backtrace would call an unwinder, and this one finds no frames.
-/// gcc's own does not link with musl.
+/// The C source of an unwinder that finds no frames. Panics abort, so only a backtrace would call
+/// it. gcc's own unwinder does not link with musl.
 const NO_UNWINDER: &str = "int _Unwind_Backtrace(void) { return 5; /* _URC_END_OF_STACK */ } \
      void _Unwind_GetIP(void) { __builtin_trap(); } \
      void _Unwind_GetCFA(void) { __builtin_trap(); } \
      void _Unwind_FindEnclosingFunction(void) { __builtin_trap(); }";
 
-/// Rust's standard library, built against our musl.
+/// Returns the step that builds Rust's standard library against our musl.
 fn rust_std(cargo: Script, architecture: Architecture) -> Step {
     let target = rust_target(architecture);
     let script = format!(

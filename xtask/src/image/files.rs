@@ -11,6 +11,7 @@ use super::linking;
 use crate::recipe::{Method, Recipe};
 use crate::steps::tree::{list_output, read_output};
 
+/// Reads the declared files from `output`, and for a `debian` recipe the libraries that they link.
 pub fn declared(recipe: &Recipe, output: &Path) -> Result<Files> {
     let is_prebuilt = matches!(recipe.build.method, Method::Debian(_));
     let missing = |path: &str| match is_prebuilt {
@@ -18,7 +19,7 @@ pub fn declared(recipe: &Recipe, output: &Path) -> Result<Files> {
         false => format!("the recipe declares {path}, so its build must install /out{path}"),
     };
     let mut paths: Vec<_> =
-        recipe.executables.iter().map(|it| (it.to_string(), EXECUTABLE_MODE)).collect();
+        recipe.executables.iter().map(|path| (path.to_string(), EXECUTABLE_MODE)).collect();
     for data in &recipe.data {
         let path = data.path.as_str();
         let listed = if data.is_folder { list_output(output, path) } else { Ok(vec![path.into()]) };
@@ -27,7 +28,9 @@ pub fn declared(recipe: &Recipe, output: &Path) -> Result<Files> {
         paths.extend(listed.into_iter().map(|path| (path, DATA_MODE)));
     }
 
-    let (mut files, mut total, limit) = (Files::new(), 0, limits::UNPACKED_IMAGE);
+    let mut files = Files::new();
+    let mut total = 0;
+    let limit = limits::UNPACKED_IMAGE;
     for (path, mode) in paths {
         let contents = read_output(output, &path).with_context(|| missing(&path))?;
         total += contents.len() as u64;

@@ -10,14 +10,15 @@ pub const RUNNER: &str = "/sbin/tool_runner";
 pub const MOUNT_POINTS: [&str; 5] = ["/dev", "/input", "/output", "/proc", "/tmp"];
 
 pub const FOLDER_MODE: u32 = 0o040_555;
-/// Root's alone: the tool can neither read nor run it.
+/// The mode of `tool_runner`. It is root's alone, so the tool can neither read nor run it.
 pub const RUNNER_MODE: u32 = 0o100_500;
 pub const EXECUTABLE_MODE: u32 = 0o100_555;
 pub const DATA_MODE: u32 = 0o100_444;
 
-/// Modes and contents, by absolute path.
+/// The mode and contents of each file, by absolute path.
 pub type Files = BTreeMap<String, (u32, Vec<u8>)>;
 
+/// Returns a cpio archive of `files`, the folders above them, and the mount points.
 pub fn pack(files: &Files) -> Result<Vec<u8>> {
     let parents = files.keys().flat_map(|path| Path::new(path).ancestors().skip(1));
     let folders = parents.filter_map(Path::to_str).filter(|path| *path != "/").chain(MOUNT_POINTS);
@@ -46,7 +47,7 @@ mod tests {
 
     use super::*;
 
-    /// A change here changes every image's measurement.
+    /// A change to this digest changes every image's measurement.
     #[test]
     fn the_packers_bytes_are_pinned() {
         let files = Files::from([

@@ -1,4 +1,4 @@
-//! The shared libraries that programs need, found as the guest's dynamic loader will find them.
+//! Finds the shared libraries that programs need, as the guest's dynamic loader will find them.
 //!
 //! The builder packs exactly these, and the audit works them out again from the packed files.
 
@@ -19,7 +19,8 @@ fn default_folders(architecture: Architecture) -> [String; 4] {
     [format!("/lib/{triple}"), format!("/usr/lib/{triple}"), "/lib".into(), "/usr/lib".into()]
 }
 
-/// Contents by path, without the `programs` themselves. `read` gives `None` for a missing file.
+/// Returns the contents, by path, of the loader and the libraries that `programs` need, without the
+/// programs themselves. `read` gives `None` for a missing file.
 pub fn libraries_of(
     programs: &BTreeSet<String>,
     architecture: Architecture,
@@ -27,11 +28,11 @@ pub fn libraries_of(
 ) -> Result<BTreeMap<String, Vec<u8>>> {
     let mut found = BTreeMap::<String, Vec<u8>>::new();
     let mut unexamined: Vec<_> =
-        programs.iter().filter_map(|it| Some((it.clone(), read(it)?))).collect();
+        programs.iter().filter_map(|path| Some((path.clone(), read(path)?))).collect();
     while let Some((path, contents)) = unexamined.pop() {
         let shown = excerpt(&path);
-        let needs =
-            Needs::of(&contents).with_context(|| format!("{shown} is not a 64-bit ELF program"))?;
+        let needs = Dependencies::of(&contents)
+            .with_context(|| format!("{shown} is not a 64-bit ELF program"))?;
         for name in &needs.names {
             // The loader is among its own libraries' needs, under its file name.
             let is_loaded =
@@ -40,7 +41,8 @@ pub fn libraries_of(
                 continue;
             }
             let candidates = needs.candidates(name, &path, architecture).into_iter();
-            let Some(library) = candidates.filter_map(|it| Some((it.clone(), read(&it)?))).next()
+            let Some(library) =
+                candidates.filter_map(|path| Some((path.clone(), read(&path)?))).next()
             else {
                 bail!(
                     "{shown} needs {}, which is not there\n  hint: add its package to `build.debian`",
@@ -54,16 +56,19 @@ pub fn libraries_of(
     Ok(found)
 }
 
+/// What an ELF file asks of the dynamic loader.
 #[derive(Default)]
-struct Needs {
-    /// The loader first.
+struct Dependencies {
+    /// The names of the files that it needs, with the loader's first.
     names: Vec<String>,
+    /// The folders in its `RUNPATH` or `RPATH`.
     own_folders: Vec<String>,
 }
 
-impl Needs {
+impl Dependencies {
     fn of(program: &[u8]) -> object::Result<Self> {
-        let (header, mut needs) = (FileHeader64::<LE>::parse(program)?, Self::default());
+        let header = FileHeader64::<LE>::parse(program)?;
+        let mut needs = Self::default();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         for segment in header.program_headers(LE, program)? {
             needs.names.extend(segment.interpreter(LE, program)?.map(text));
@@ -85,7 +90,8 @@ impl Needs {
         Ok(needs)
     }
 
-    /// Only paths that a recipe could have written itself.
+    /// Returns the paths where the file at `user` would look for `name`. Only those that a recipe
+    /// could have written itself are included.
     fn candidates(&self, name: &str, user: &str, architecture: Architecture) -> Vec<String> {
         let origin = user.rsplit_once('/').unwrap_or_default().0;
         let own = self.own_folders.iter().map(|folder| folder.replace("$ORIGIN", origin));
@@ -94,12 +100,12 @@ impl Needs {
         let paths = if name.contains('/') { vec![name.into()] } else { paths.collect() };
         paths
             .into_iter()
-            .filter_map(|it| Some(GuestPath::try_from(without_dots(&it)).ok()?.to_string()))
+            .filter_map(|path| Some(GuestPath::try_from(without_dots(&path)).ok()?.to_string()))
             .collect()
     }
 }
 
-/// An image has no links, so `..` means what it says.
+/// Removes `.` and `..` from `path`. An image has no links, so the text alone decides.
 fn without_dots(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/').filter(|part| *part != ".") {

@@ -1,4 +1,4 @@
-//! Recipe → `image.tar.zst`.
+//! Builds `image.tar.zst` from a recipe.
 
 pub mod architecture;
 pub mod compilers;
@@ -34,7 +34,8 @@ use crate::steps::tree::read_output;
 use crate::steps::{Abandoned, Runner};
 use crate::toolchain::{Kit, Toolchain};
 
-/// A panic or an oops resets the machine at once, and a reset ends the VMM.
+/// Returns the guest kernel's command line. A panic or an oops resets the machine at once, and a
+/// reset ends the VMM.
 pub fn command_line() -> String {
     format!("console=ttyS0 quiet panic=-1 reboot=t rdinit={RUNNER}")
 }
@@ -47,13 +48,14 @@ pub struct Plan {
     pub tool: ToolPlan,
 }
 
-/// What a tool stands on.
+/// The part of an image's plan that depends on its platform.
 pub enum Base {
     Linux(Box<Linux>),
-    /// With what it adds to the toolchain.
+    /// WebAssembly, with the pins that it adds to the toolchain.
     Wasi(Box<Toolchain>),
 }
 
+/// The kernel and `tool_runner`, which every Linux image has.
 pub struct Linux {
     pub kernel: KernelPlan,
     pub runner: CargoBuild,
@@ -66,7 +68,7 @@ impl Plan {
         if recipe.platform == Platform::WasiP1 {
             let wasi = Kit::Wasi.load(checkout)?;
             let compiler = WasiCompiler::new(&toolchain, &wasi)?;
-            let tool = ToolPlan::new(&recipe, &compilers, &|it| compiler.c_with(it))?;
+            let tool = ToolPlan::new(&recipe, &compilers, &|packages| compiler.c_with(packages))?;
             return Ok(Self { recipe, toolchain, base: Base::Wasi(wasi.into()), tool });
         }
         let sources =
@@ -74,7 +76,7 @@ impl Plan {
         let runner = compilers.cargo("tool_runner", sources, ".")?;
         let source = toolchain.source("linux")?;
         let kernel = KernelPlan::new(checkout, &compilers.root, source, &recipe.capabilities)?;
-        let tool = ToolPlan::new(&recipe, &compilers, &|it| compilers.c_with(it))?;
+        let tool = ToolPlan::new(&recipe, &compilers, &|packages| compilers.c_with(packages))?;
         Ok(Self { recipe, toolchain, base: Base::Linux(Linux { kernel, runner }.into()), tool })
     }
 
@@ -86,10 +88,10 @@ impl Plan {
     }
 
     pub fn cargo_builds(&self) -> impl Iterator<Item = &CargoBuild> {
-        self.linux().map(|it| &it.runner).into_iter().chain(&self.tool.cargo)
+        self.linux().map(|linux| &linux.runner).into_iter().chain(&self.tool.cargo)
     }
 
-    /// The base's and the tool's.
+    /// Returns the sources of the platform's toolchain, and then those of the tool.
     pub fn sources(&self) -> impl Iterator<Item = &PinnedSource> {
         let toolchain = match &self.base {
             Base::Linux(_) => &self.toolchain,
@@ -98,7 +100,7 @@ impl Plan {
         toolchain.sources().iter().chain(&self.tool.inputs.sources)
     }
 
-    /// Returns the bytes of `image.tar.zst`.
+    /// Builds the image, and returns the bytes of `image.tar.zst`.
     pub fn build(&self, cache: &Cache) -> Result<Vec<u8>> {
         let (kernel, config, files) = match self.linux() {
             Some(linux) => {
@@ -115,13 +117,16 @@ impl Plan {
         };
         let members =
             [Some(self.manifest().to_json()), kernel, config, Some(initrd::pack(&files)?)];
-        let members =
-            MEMBERS.into_iter().zip(&members).filter_map(|(name, it)| Some((name, it.as_deref()?)));
+        let members = MEMBERS
+            .into_iter()
+            .zip(&members)
+            .filter_map(|(name, contents)| Some((name, contents.as_deref()?)));
         let pieces = sign::pieces(&Vec::from_iter(members))?;
         Ok(pieces.iter().map(|piece| compress(cache, piece)).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// The kernel compiles beside the two programs, whose configure scripts leave processors idle.
+    /// Returns the kernel, and the output folders of `tool_runner` and of the tool. The kernel
+    /// compiles beside the two programs, whose configure scripts leave processors idle.
     fn compile(&self, linux: &Linux, cache: &Cache) -> Result<(Kernel, PathBuf, PathBuf)> {
         let runner = Runner::new(cache);
         let (kernel, programs) = thread::scope(|scope| {
@@ -148,7 +153,8 @@ impl Plan {
     }
 }
 
-/// Only the large pieces take long, and the kernel's is the same for many images.
+/// Compresses one piece of an image. Large pieces are cached, since only they take long, and the
+/// kernel's is the same for many images.
 fn compress(cache: &Cache, piece: &[u8]) -> Result<Vec<u8>> {
     if piece.len() < 256 << 10 {
         return Ok(sign::compress(piece)?);

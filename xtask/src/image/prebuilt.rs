@@ -1,4 +1,5 @@
-//! Which of a `debian` recipe's packages give its image a file. The others are only dependencies.
+//! Finds which of a `debian` recipe's packages give its image a file. The others are only
+//! dependencies.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -16,12 +17,12 @@ use crate::steps::tree::read_output;
 use crate::steps::unpack::{OWNERS, Packaging};
 use crate::steps::{Runner, Step, unpack};
 
-/// The step that unpacks the recipe's packages.
+/// Returns the step that unpacks the recipe's packages.
 pub fn unpack_step(recipe: &Recipe, pins: &[Pin]) -> Step {
     Step::unpack(&format!("tool-{}", recipe.tool.name), Packaging::Prebuilt, pins)
 }
 
-/// Those of `pins` that would give the recipe's image a file.
+/// Returns those of `pins` that would give the recipe's image a file.
 pub fn packages_in_image<'a>(
     cache: &Cache,
     recipe: &Recipe,
@@ -34,7 +35,7 @@ pub fn packages_in_image<'a>(
     owners(&unpacked, pins, &contents.map(Digest::of).collect())
 }
 
-/// Those of `pins` that brought a file with one of `digests` into `unpacked`.
+/// Returns those of `pins` that brought a file with one of `digests` into `unpacked`.
 pub fn owners<'a>(
     unpacked: &Path,
     pins: &'a [Pin],
@@ -48,7 +49,7 @@ pub fn owners<'a>(
     Ok(pins.iter().filter(|pin| used.contains(&*pin.name)).collect())
 }
 
-/// What a pinned package's own control file says of it.
+/// Returns what a pinned package's own control file says of it.
 pub fn describe(cache: &Cache, pin: &Pin) -> Result<BinaryPackage> {
     let file = match Fetcher(cache).cached(pin) {
         Some(file) => file,

@@ -1,7 +1,7 @@
-//! `tool_runner`'s sources, as a workspace of their own.
+//! Gathers `tool_runner`'s sources as a workspace of their own.
 //!
-//! The checkout's `Cargo.toml` and `Cargo.lock` change with the host programs, so they must not
-//! be inputs. `init-runner/image.lock` pins the guest's crates in their place.
+//! The checkout's `Cargo.toml` and `Cargo.lock` change with the host programs, so they must not be
+//! inputs. `init-runner/image.lock` pins the guest's crates in their place.
 
 use std::path::Path;
 
@@ -29,7 +29,7 @@ lto = true
 opt-level = "s"
 "#;
 
-/// Without a `Cargo.lock`.
+/// Returns the workspace's files, without a `Cargo.lock`.
 pub fn workspace(root: &Path) -> Result<Tree> {
     SOURCES.iter().try_fold(Tree::default().with("Cargo.toml", WORKSPACE), |tree, path| {
         tree.with_path(root, path)

@@ -1,4 +1,4 @@
-//! The step that makes a recipe's tool, and those of its libraries.
+//! Plans the step that makes a recipe's tool, and the steps of its libraries.
 
 use ampoule_base::text::shell_word;
 use anyhow::Result;
@@ -12,16 +12,17 @@ use crate::recipe::{Build, Method, Recipe};
 use crate::steps::tree::Tree;
 use crate::steps::{Input, Script, Step};
 
-/// Where every library installs, and where its users find it.
+/// The folder where every library installs, and where its users find it.
 const PREFIX: &str = "/build/prefix";
 
+/// The step that makes a tool, and what goes into it.
 pub struct ToolPlan {
     pub step: Step,
     pub inputs: Inputs,
     pub cargo: Option<CargoBuild>,
 }
 
-/// What the tool and its libraries are made from, for provenance and the SBOM.
+/// The pins that the tool and its libraries are made from, for provenance and the SBOM.
 #[derive(Default)]
 pub struct Inputs {
     pub sources: Vec<PinnedSource>,
@@ -29,7 +30,7 @@ pub struct Inputs {
     pub prebuilt: Vec<Pin>,
 }
 
-/// Starts a script that has a C compiler, in a root with these further packages.
+/// A function that starts a script with a C compiler, in a root that also has the given packages.
 type CompilerIn<'a> = dyn Fn(&[Pin]) -> Script + 'a;
 
 struct Planner<'a> {
@@ -40,7 +41,8 @@ struct Planner<'a> {
 
 impl ToolPlan {
     pub fn new(recipe: &Recipe, compilers: &Compilers, c_with: &CompilerIn<'_>) -> Result<Self> {
-        let (name, build) = (format!("tool-{}", recipe.tool.name), &recipe.build);
+        let name = format!("tool-{}", recipe.tool.name);
+        let build = &recipe.build;
         let mut planner = Planner { recipe, c_with, inputs: Inputs::default() };
         let with_step = |cargo: CargoBuild| (cargo.step.clone(), Some(cargo));
         let (step, cargo) = match &build.method {
@@ -88,8 +90,9 @@ impl Planner<'_> {
 
     fn with_sources(&mut self, mut script: Script, build: &Build, lock: &Lock) -> Result<Script> {
         for source in &build.sources {
-            let pinned =
-                PinnedSource::new(source, lock, &build.folder, |what| self.drift(build, what))?;
+            let pinned = PinnedSource::new(source, lock, &build.folder, |what| {
+                self.not_pinned(build, what)
+            })?;
             script = pinned.unpack(script, source.name.as_str());
             // A library is laid out again for each of its users.
             if self.inputs.sources.iter().all(|known| known.source.name != source.name) {
@@ -106,11 +109,11 @@ impl Planner<'_> {
     fn lock_of(&self, build: &Build) -> Result<Lock> {
         match Lock::read(&build.lock_path)? {
             lock if lock.debian_request == build.debian_request() => Ok(lock),
-            _ => Err(self.drift(build, "the Debian packages that are asked for")),
+            _ => Err(self.not_pinned(build, "the Debian packages that are asked for")),
         }
     }
 
-    fn drift(&self, build: &Build, what: impl std::fmt::Display) -> anyhow::Error {
-        pins::drift(&build.lock_path, what, &shell_word(&self.recipe.build.folder))
+    fn not_pinned(&self, build: &Build, what: impl std::fmt::Display) -> anyhow::Error {
+        pins::not_pinned(&build.lock_path, what, &shell_word(&self.recipe.build.folder))
     }
 }

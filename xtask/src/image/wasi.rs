@@ -1,4 +1,4 @@
-//! The C compiler for WebAssembly, made from pins alone.
+//! Plans the C compiler for WebAssembly, which is made from pins alone.
 
 use anyhow::Result;
 
@@ -7,16 +7,19 @@ use crate::steps::unpack::Packaging;
 use crate::steps::{Input, Script, Step};
 use crate::toolchain::Toolchain;
 
-/// What WASI lacks, the C library imitates: one process, with one thread.
+/// The flags for every C file. The C library emulates what WASI lacks, as one process with one
+/// thread.
 pub const C_FLAGS: &str = "--target=wasm32-wasi --sysroot=/opt/wasi -O2 -mbulk-memory -mnontrapping-fptoint \
      -ftrivial-auto-var-init=zero -D_WASI_EMULATED_GETPID -D_WASI_EMULATED_PROCESS_CLOCKS -D_WASI_EMULATED_SIGNAL";
-/// With the stack first in memory, its overflow traps instead of overwriting data.
+/// The flags for every link. With the stack first in memory, its overflow traps instead of
+/// overwriting data.
 pub const LINK_FLAGS: &str = "-Wl,--stack-first,-z,stack-size=8388608,--strip-all,/opt/wasi/lib/enter-input.o \
      -lwasi-emulated-getpid -lwasi-emulated-process-clocks -lwasi-emulated-signal";
 
 const PATH: &str = "/opt/wasi/bin:/usr/lib/llvm-19/bin:/usr/bin:/bin";
 const TOOLS: [(&str, &str); 3] = [("AR", "llvm-ar"), ("NM", "llvm-nm"), ("RANLIB", "llvm-ranlib")];
-/// WASI has no working directory. The C library keeps one, and starts at the root.
+/// The C source of a constructor that enters `/input`. WASI has no working directory, so the C
+/// library keeps one, which starts at the root.
 const ENTER_INPUT: &str = r#"int chdir(const char *);
 __attribute__((constructor)) static void enter_input(void) { chdir("/input"); }"#;
 
@@ -42,10 +45,11 @@ END"#
         Ok(Self { libc: libc.into_step("wasi-libc"), root_packages })
     }
 
-    /// A script whose `$CC` makes WASI programs, in a root that also has `packages`.
+    /// Starts a script whose `$CC` makes WASI programs, in a root that also has `packages`.
     pub fn c_with(&self, packages: &[Pin]) -> Script {
-        let new =
-            packages.iter().filter(|pin| self.root_packages.iter().all(|it| it.name != pin.name));
+        let new = packages
+            .iter()
+            .filter(|pin| self.root_packages.iter().all(|known| known.name != pin.name));
         in_root(&Vec::from_iter(self.root_packages.iter().chain(new).cloned()))
             .mount("/opt/wasi", Input::Output(self.libc.clone()))
             .set("CC", "wasi-cc")

@@ -13,7 +13,8 @@ use crate::process::{cargo, shell_in, stdout_of};
 use crate::steps::tree::Tree;
 use crate::{pins, printer};
 
-/// Resolves a copy of `sources`, keeping the versions that `lock` has.
+/// Resolves a copy of `sources`, keeping the versions that `lock` has, and writes the result to
+/// `lock`.
 pub fn lock_workspace(
     cache: &Cache,
     root: &Path,
@@ -27,7 +28,8 @@ pub fn lock_workspace(
     if lock.exists() {
         fs::copy(lock, workspace.join("Cargo.lock"))?;
     }
-    // Not in the caller's folder, which may be a recipe's, with settings that name programs to run.
+    // Cargo does not run in the caller's folder, which may be a recipe's, with settings that name
+    // programs to run.
     cargo(&shell_in(root)?)
         .args(["update", "--workspace", "--quiet", "--manifest-path"])
         .arg(workspace.join("Cargo.toml"))
@@ -40,11 +42,11 @@ pub fn lock_workspace(
     Ok(())
 }
 
-/// The version of the newest release of a crate that has not been withdrawn.
+/// Returns the version of the newest release of a crate that has not been withdrawn.
 pub fn newest_crate(cache: &Cache, root: &Path, name: &str) -> Result<String> {
     ensure!(cargo_lock::is_plain(name), "`{}` is not the name of a crate", excerpt(name));
-    let (_task, scratch) =
-        (Task::start("Reading", &format!("the index entry of {name}")), cache.scratch()?);
+    let _task = Task::start("Reading", &format!("the index entry of {name}"));
+    let scratch = cache.scratch()?;
     let manifest = format!(
         "[workspace]\n[package]\nname = 'ampoule-query'\nedition = '2021'\n[dependencies]\n\
          '{name}' = {{ version = '*', default-features = false }}\n"

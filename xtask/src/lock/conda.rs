@@ -7,7 +7,7 @@ use ampoule_base::{Architecture, Digest};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
-use super::sources::authenticated;
+use super::sources::with_https;
 use crate::image::architecture::facts;
 use crate::pins;
 use crate::pins::{Location, Pin, mirrors};
@@ -55,7 +55,7 @@ pub fn resolve(
     wanted.iter().map(resolve_one).collect()
 }
 
-/// The versions of each of `names`, oldest first.
+/// Returns the versions of each of `names`, oldest first.
 pub fn versions(
     names: &BTreeSet<&str>,
     architecture: Architecture,
@@ -71,7 +71,7 @@ pub fn versions(
     Ok(versions)
 }
 
-/// Every build of `names`, each with its path in the channel.
+/// Returns every build of `names`, each with its path in the channel.
 fn builds_of(names: &BTreeSet<&str>, architecture: Architecture) -> Result<Vec<(String, Record)>> {
     let mut builds = Vec::new();
     if names.is_empty() {
@@ -80,7 +80,7 @@ fn builds_of(names: &BTreeSet<&str>, architecture: Architecture) -> Result<Vec<(
     let _task = Task::start("Reading", "conda-forge's index");
     for subdirectory in [facts(architecture)?.conda_subdirectory, "noarch"] {
         let url =
-            authenticated(&format!("{}/{subdirectory}/repodata.json.zst", mirrors::CONDA_FORGE[0]));
+            with_https(&format!("{}/{subdirectory}/repodata.json.zst", mirrors::CONDA_FORGE[0]));
         let json = zstd::Decoder::new(pins::get(&url).context("cannot read conda-forge's index")?)?;
         let index: Index = serde_json::from_reader(BufReader::new(json))?;
         let records =

@@ -24,20 +24,22 @@ use crate::printer::Task;
 use crate::recipe::{Build, Library, Method, Recipe};
 use crate::steps::tree::Tree;
 use crate::steps::unpack::Packaging;
-use crate::toolchain::{DebianWishes, Kit, Wishes};
+use crate::toolchain::{DebianRequest, Kit, KitSpec};
 
-/// What becomes of a pin that still fits its recipe.
+/// The choice of what to do with a pin that still fits its recipe.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum OldPins {
+    /// The pin stays as it is.
     Keep,
-    /// It takes the newest Debian version of the same upstream release.
+    /// The pin moves to the newest Debian version of the same upstream release.
     Refresh,
 }
 
+/// Resolves what recipes and kits ask for into locks.
 pub struct Locker<'a> {
     pub cache: &'a Cache,
     pub archive: Archive<'a>,
-    /// The checkout.
+    /// The root of the checkout.
     pub root: &'a Path,
     old_pins: OldPins,
 }
@@ -83,10 +85,12 @@ impl<'a> Locker<'a> {
         save(&lock, &build.lock_path)
     }
 
+    /// Pins a kit. For the toolchain, this also pins `tool_runner`'s crates.
     pub fn write_kit(&self, kit: Kit) -> Result<()> {
-        let (root, path) = (self.root, kit.lock_path(self.root));
+        let root = self.root;
+        let path = kit.lock_path(self.root);
         let toolchain = Lock::read(&Kit::Toolchain.lock_path(root))?;
-        save(&self.pins_for_kit(kit, &kit.wishes(root)?, &Lock::read(&path)?, &toolchain)?, &path)?;
+        save(&self.pins_for_kit(kit, &kit.spec(root)?, &Lock::read(&path)?, &toolchain)?, &path)?;
         match kit {
             Kit::Toolchain => cargo::lock_workspace(
                 self.cache,
@@ -99,7 +103,8 @@ impl<'a> Locker<'a> {
         }
     }
 
-    /// The lock for a tool or a library. Its build packages are those that `toolchain` lacks.
+    /// Returns the lock for a tool or a library. Its build packages are those that `toolchain`
+    /// lacks. `architecture` is that of the prebuilt packages which enter the image.
     pub fn pins_for(
         &self,
         build: &Build,
@@ -115,8 +120,8 @@ impl<'a> Locker<'a> {
         };
         match (&build.method, lock.source.first()) {
             // These enter the image, so each `lock` takes Debian's fixes.
-            (Method::Debian(wishes), _) => {
-                lock.debian = self.archive.resolve(wishes, architecture, &old.debian)?
+            (Method::Debian(request), _) => {
+                lock.debian = self.archive.resolve(request, architecture, &old.debian)?
             }
             (Method::Script(_), _)
                 if lock.debian_request == old.debian_request && self.old_pins == OldPins::Keep =>
@@ -146,22 +151,23 @@ impl<'a> Locker<'a> {
         Ok(lock)
     }
 
+    /// Returns the lock for a kit that asks for `spec`.
     pub fn pins_for_kit(
         &self,
         kit: Kit,
-        wishes: &Wishes,
+        spec: &KitSpec,
         old: &Lock,
         toolchain: &Lock,
     ) -> Result<Lock> {
         let mut lock = Lock {
-            conda: conda::resolve(&wishes.conda, BUILD_MACHINE, &old.conda)?,
-            ..self.pin_sources(&wishes.source, self.root, old)?
+            conda: conda::resolve(&spec.conda, BUILD_MACHINE, &old.conda)?,
+            ..self.pin_sources(&spec.source, self.root, old)?
         };
-        if let Some(wishes) = &wishes.debian {
-            lock.debian_request = wishes.summary();
+        if let Some(request) = &spec.debian {
+            lock.debian_request = request.summary();
             lock.debian = match kit {
-                Kit::Wasi => self.build_packages(&wishes.packages, old, toolchain)?,
-                _ => self.archive.resolve(wishes, BUILD_MACHINE, &old.debian)?,
+                Kit::Wasi => self.build_packages(&request.packages, old, toolchain)?,
+                _ => self.archive.resolve(request, BUILD_MACHINE, &old.debian)?,
             };
         }
 
@@ -177,7 +183,7 @@ impl<'a> Locker<'a> {
                     .read_member(&fetch(pin)?, |path| path.ends_with("library/Cargo.lock"))?,
             );
         }
-        for (name, version) in &wishes.crates {
+        for (name, version) in &spec.crates {
             let location = Location::Crate { name: name.clone(), version: version.clone() };
             let pin = self.pin_file(name, version, &[location], &old.crates)?;
             let own_lock = format!("{name}-{version}/Cargo.lock");
@@ -187,22 +193,23 @@ impl<'a> Locker<'a> {
         for text in locks {
             lock.crates.extend(cargo_lock::pins(&text)?);
         }
-        lock.crates.sort_by(|a, b| (&a.name, &a.version).cmp(&(&b.name, &b.version)));
+        lock.crates
+            .sort_by(|left, right| (&left.name, &left.version).cmp(&(&right.name, &right.version)));
         lock.crates.dedup();
         Ok(lock)
     }
 
-    /// What `packages` add to the toolchain's.
+    /// Pins `packages` and their dependencies, without those that the toolchain has.
     fn build_packages(
         &self,
         packages: &BTreeSet<String>,
         old: &Lock,
         toolchain: &Lock,
     ) -> Result<Vec<Pin>> {
-        let shared = Kit::Toolchain.wishes(self.root)?.debian.filter(|_| !packages.is_empty());
+        let shared = Kit::Toolchain.spec(self.root)?.debian.filter(|_| !packages.is_empty());
         let Some(shared) = shared else { return Ok(Vec::new()) };
-        let wishes = DebianWishes { packages: &shared.packages | packages, ..shared };
-        let mut pins = self.archive.resolve(&wishes, BUILD_MACHINE, &old.debian)?;
+        let request = DebianRequest { packages: &shared.packages | packages, ..shared };
+        let mut pins = self.archive.resolve(&request, BUILD_MACHINE, &old.debian)?;
         pins.retain(|pin| toolchain.debian.iter().all(|shared| shared.name != pin.name));
         Ok(pins)
     }

@@ -1,5 +1,5 @@
-//! Which pins went into a recipe's revision. Its lock records a digest of them, so that `update`
-//! can tell that one has moved even if another command, or a newer builder, moved it.
+//! Works out which pins went into a recipe's revision. Its lock records a digest of them, so that
+//! `update` can tell that one has moved even if another command, or a newer builder, moved it.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ use crate::toolchain::Kit;
 pub struct SharedPins(Vec<Digest>);
 
 impl SharedPins {
-    /// `read` gives the lock at a path.
+    /// Returns the shared pins of `recipe`. `read` gives the lock at a path.
     pub fn of(root: &Path, recipe: &Recipe, read: &dyn Fn(&Path) -> Result<Lock>) -> Result<Self> {
         let mut pins = Self::of_platform(root, recipe.platform, read)?;
         for library in recipe.build.all_libraries() {
@@ -26,7 +26,7 @@ impl SharedPins {
         Ok(pins)
     }
 
-    /// Those of an image that has no libraries.
+    /// Returns the shared pins of an image that has no libraries.
     pub fn of_platform(
         root: &Path,
         platform: Platform,
@@ -42,7 +42,7 @@ impl SharedPins {
         }))
     }
 
-    /// One digest of these pins and of those in the recipe's `own` lock.
+    /// Returns one digest of these pins and of those in the recipe's `own` lock.
     pub fn digest_with(&self, own: &Lock) -> Digest {
         Digest::of(
             self.0.iter().chain(&own.digests()).map(|digest| digest.hex()).collect::<String>(),
@@ -50,14 +50,15 @@ impl SharedPins {
     }
 }
 
+/// Returns a version and a revision as a lock records them, such as `1.7.1-r2`.
 pub fn label(version: &str, revision: u32) -> String {
     format!("{version}-r{revision}")
 }
 
-/// The tool's new version, if its old one was that of a source or package which has now moved.
+/// Returns the tool's new version, if its old one was that of a source or package which has moved.
 pub fn followed_version(recipe: &Recipe, old: &Lock, new: &Lock) -> Option<String> {
     let names: Vec<_> = match &recipe.build.method {
-        Method::Debian(wishes) => wishes.packages.iter().map(|name| vec![name.clone()]).collect(),
+        Method::Debian(request) => request.packages.iter().map(|name| vec![name.clone()]).collect(),
         _ => {
             let names = |source: &Source| {
                 [source.name.to_string()].into_iter().chain(source.debian_name()).collect()
@@ -76,7 +77,8 @@ pub fn followed_version(recipe: &Recipe, old: &Lock, new: &Lock) -> Option<Strin
     let shortened = |version: &str| version.split('+').next().unwrap_or_default().to_owned();
     let current = recipe.tool.version.as_str();
     let followed = names.iter().find_map(|names| {
-        let (from, to) = (release_in(old, names)?, release_in(new, names)?);
+        let from = release_in(old, names)?;
+        let to = release_in(new, names)?;
         match from == current {
             true => Some(to),
             false => (shortened(&from) == shortened(current) && from != to).then(|| shortened(&to)),

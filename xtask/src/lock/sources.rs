@@ -18,7 +18,7 @@ use crate::steps::tree::read_output;
 use crate::{pins, printer};
 
 impl Locker<'_> {
-    /// A lock that holds `sources` and their patches, which are read from `folder`.
+    /// Returns a lock that holds `sources` and their patches, which are read from `folder`.
     pub(super) fn pin_sources(
         &self,
         sources: &[Source],
@@ -35,7 +35,8 @@ impl Locker<'_> {
                 }
                 (None, Some(pin)) => lock.source.push(pin.clone()),
                 (None, None) => {
-                    let (name, version) = (source.name.as_str(), source.version.as_str());
+                    let name = source.name.as_str();
+                    let version = source.version.as_str();
                     lock.source.push(self.pin_file(
                         name,
                         version,
@@ -52,7 +53,8 @@ impl Locker<'_> {
         Ok(lock)
     }
 
-    /// This is no error, since Debian may drop a patch in an update that must not be held up.
+    /// Warns of each skipped patch that Debian's series lacks. That is no error, since Debian may
+    /// drop a patch in an update that must not be held up.
     fn warn_of_absent_patches(&self, source: &Source, package: &SourcePackagePin) -> Result<()> {
         if source.skip_patches.is_empty() {
             return Ok(());
@@ -83,7 +85,8 @@ impl Locker<'_> {
         {
             return Ok(pin.clone());
         }
-        let (suite, name) = (&debian.suite.0, &debian.package.0);
+        let suite = &debian.suite.0;
+        let name = &debian.package.0;
         let package = self.archive.required_source(suite, name)?;
         if let Some(pin) = pinned.filter(|pin| pin.is_same_package(&package.pin)) {
             return Ok(pin.clone());
@@ -111,8 +114,8 @@ impl Locker<'_> {
         Ok(package.pin)
     }
 
-    /// A version that is pinned already keeps its digest. A new one gets the digest on which every
-    /// reachable location agrees.
+    /// Pins one file. A version that is pinned already keeps its digest. A new one gets the digest
+    /// on which every reachable location agrees.
     pub(super) fn pin_file(
         &self,
         name: &str,
@@ -136,7 +139,7 @@ impl Locker<'_> {
         {
             bail!("{other} is not version {version} of {name}\n  {hint}");
         }
-        let (digest, account) = self.download_from_all(name, version, locations)?;
+        let (digest, details) = self.download_from_all(name, version, locations)?;
         if let Some(old) = old
             .iter()
             .find(|old| old.digest == digest && (old.name == name || old.version != version))
@@ -149,12 +152,13 @@ impl Locker<'_> {
         }
         printer::status(
             "Pinned",
-            format_args!("{name} {version}; compare it with upstream's digest{account}"),
+            format_args!("{name} {version}; compare it with upstream's digest{details}"),
         );
         Ok(pin(digest))
     }
 
-    /// Also returns a line for each location, which says what was found there.
+    /// Downloads the file from every location. Returns the digest on which they agree, and a line
+    /// for each location that says what was found there.
     fn download_from_all(
         &self,
         name: &str,
@@ -162,30 +166,31 @@ impl Locker<'_> {
         locations: &[Location],
     ) -> Result<(Digest, String)> {
         let mut task = Task::start("Fetching", name);
-        let (mut digests, mut account) = (BTreeSet::new(), String::new());
+        let mut digests = BTreeSet::new();
+        let mut details = String::new();
         for location in locations {
             let url = mirrors::urls(location)
                 .map_err(anyhow::Error::msg)
-                .map(|urls| authenticated(&urls[0]));
+                .map(|urls| with_https(&urls[0]));
             let found = url.and_then(|url| Fetcher(self.cache).download(&url, name, &mut task));
             digests.extend(found.as_ref().ok().copied());
             let result = found.map_or_else(
                 |error| excerpt(describe(error.as_ref())),
                 |digest| digest.to_string(),
             );
-            account += &format!("\n  {location}\n    {result}");
+            details += &format!("\n  {location}\n    {result}");
         }
         match Vec::from_iter(digests)[..] {
-            [] => bail!("cannot download {name} {version}{account}"),
-            [digest] => Ok((digest, account)),
+            [] => bail!("cannot download {name} {version}{details}"),
+            [digest] => Ok((digest, details)),
             _ => bail!(
-                "the locations of {name} {version} hold different files; keep those that agree{account}"
+                "the locations of {name} {version} hold different files; keep those that agree{details}"
             ),
         }
     }
 }
 
-/// Whether the name of the file shows that it is not `version`. Many names show nothing.
+/// Returns whether the name of the file shows that it is not `version`. Many names show nothing.
 fn is_of_another_version(location: &Location, version: &str) -> bool {
     let text = location.to_string();
     let file =
@@ -206,8 +211,9 @@ fn is_of_another_version(location: &Location, version: &str) -> bool {
     !in_name.is_empty() && !in_name.contains(&leading(version))
 }
 
-/// A first download has no digest to protect it, so it needs TLS unless it stays on this machine.
-pub(super) fn authenticated(url: &str) -> String {
+/// Turns an `http` URL into `https`, unless it stays on this machine. A first download has no
+/// digest to protect it, so it needs TLS.
+pub(super) fn with_https(url: &str) -> String {
     let host = reqwest::Url::parse(url).ok().and_then(|url| url.host_str().map(String::from));
     match url.strip_prefix("http://") {
         Some(rest) if !matches!(host.as_deref(), Some("localhost" | "127.0.0.1" | "[::1]")) => {

@@ -1,4 +1,4 @@
-//! What `outdated` prints, and its exit status.
+//! Makes the report that `outdated` prints, and its exit status.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -7,23 +7,24 @@ use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, list, printable};
 use serde::Serialize;
 
-use super::news::{AllNews, News};
-use super::survey::{Origin, Role, Survey};
+use super::inventory::{Inventory, Origin, Role};
+use super::newer_versions::{Lookups, NewerVersion};
 
 const FORMAT: u32 = 1;
 const FIX_IS_MISSING: u8 = 1;
 /// The exit status when it could not be found out whether a fix is missing.
 pub const UNKNOWN: u8 = 2;
-/// The kernel alone can lack thousands.
+/// The most advisories that are printed for one pin. The kernel alone can lack thousands.
 const ADVISORIES_SHOWN: usize = 48;
 const VENDORED: &str = "it is inside another source, so `update` cannot move it; take a newer \
     release of that source, patch it, or build against a library";
 
-/// docs/formats.md promises this shape. Fields may be added, and never change.
+/// The result of `outdated`. docs/formats.md promises its shape as JSON, so fields may be added,
+/// and never change.
 #[derive(Serialize)]
 pub struct Report {
     format: u32,
-    /// How many pins were looked up.
+    /// The number of pins that were looked up.
     checked: usize,
     outdated: Vec<Outdated>,
     unknown: Vec<Unknown>,
@@ -62,11 +63,17 @@ struct Unknown {
 }
 
 impl Report {
-    pub(super) fn new(survey: Survey, mut all_news: AllNews, warnings: BTreeSet<String>) -> Self {
-        let (mut outdated, mut unknown, mut unchecked, mut checked) =
-            (Vec::new(), Vec::new(), Vec::new(), 0);
-        for (pinned, users) in survey.0 {
-            let news = all_news.remove(&pinned).unwrap_or(Ok(None));
+    pub(super) fn new(
+        inventory: Inventory,
+        mut lookups: Lookups,
+        warnings: BTreeSet<String>,
+    ) -> Self {
+        let mut outdated = Vec::new();
+        let mut unknown = Vec::new();
+        let mut unchecked = Vec::new();
+        let mut checked = 0;
+        for (pinned, users) in inventory.0 {
+            let newer = lookups.remove(&pinned).unwrap_or(Ok(None));
             let pin = PinAndUsers {
                 name: pinned.name,
                 kind: pinned.role,
@@ -81,10 +88,11 @@ impl Report {
                 continue;
             }
             checked += 1;
-            match news {
+            match newer {
                 Ok(None) => {}
-                Ok(Some(News { newest, fixes })) => {
-                    let (changelog_read, fixes) = (fixes.is_some(), fixes.unwrap_or_default());
+                Ok(Some(NewerVersion { newest, fixes })) => {
+                    let changelog_read = fixes.is_some();
+                    let fixes = fixes.unwrap_or_default();
                     outdated.push(Outdated {
                         pin,
                         newest,
@@ -101,7 +109,8 @@ impl Report {
         Self { format: FORMAT, checked, outdated, unknown, unchecked, warnings }
     }
 
-    /// A fix that is known to be missing decides, whatever else is unknown.
+    /// Returns the exit status. A fix that is known to be missing decides, whatever else is
+    /// unknown.
     pub fn status(&self) -> u8 {
         match self.lacking() {
             0 if self.unknown.is_empty() => 0,
@@ -110,6 +119,7 @@ impl Report {
         }
     }
 
+    /// Returns the number of pins that lack a security fix.
     fn lacking(&self) -> usize {
         self.outdated.iter().filter(|entry| entry.security).count()
     }
@@ -136,8 +146,9 @@ impl Report {
                 reason.join("\n  ")
             );
         }
-        let (lacking, unknown) = (self.lacking(), self.unknown.len());
-        let verdict = match self.status() {
+        let lacking = self.lacking();
+        let unknown = self.unknown.len();
+        let conclusion = match self.status() {
             0 if !self.warnings.is_empty() => {
                 "No fix is known to be missing, but an index has expired."
             }
@@ -150,7 +161,7 @@ impl Report {
         };
         let _ = write!(
             text,
-            "Of {} pins, {lacking} lack a security fix, {} more have a newer version, and {unknown} could not be checked. {verdict}",
+            "Of {} pins, {lacking} lack a security fix, {} more have a newer version, and {unknown} could not be checked. {conclusion}",
             self.checked,
             self.outdated.len() - lacking,
         );

@@ -1,4 +1,4 @@
-//! A `Cargo.lock` already pins each crate by SHA-256, so it serves as a lock as it is.
+//! Reads the pins in a `Cargo.lock`, which already pins each crate by SHA-256.
 
 use ampoule_base::Digest;
 use ampoule_base::text::excerpt;
@@ -20,10 +20,12 @@ struct Package {
     checksum: Option<String>,
 }
 
+/// Returns whether a crate's name or version is safe to use in a path or a URL.
 pub fn is_plain(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
 }
 
+/// Returns a pin for each crate that is not part of the workspace itself.
 pub fn pins(text: &str) -> Result<Vec<Pin>> {
     let mut pins = Vec::new();
     for Package { name, version, source, checksum } in toml::from_str::<CargoLock>(text)?.package {

@@ -19,17 +19,18 @@ use crate::cache::Cache;
 use crate::printer::Task;
 
 const MAX_DOWNLOAD: Size = Size::mib(2048);
-/// For each read, not for the whole download.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The time limit for each read, not for the whole download.
+const READ_TIMEOUT: Duration = Duration::from_secs(120);
 const ATTEMPTS: u32 = 3;
 
 static CLIENT: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| {
     let builder =
         Client::builder().user_agent(concat!("ampoule-build/", env!("CARGO_PKG_VERSION")));
-    builder.connect_timeout(Duration::from_secs(20)).timeout(PATIENCE).build()
+    builder.connect_timeout(Duration::from_secs(20)).timeout(READ_TIMEOUT).build()
 });
 
-/// A successful response. Errors leave out the URL, since a mirror's may hold a password.
+/// Requests `url`, and returns the response if it is a success. Errors leave out the URL, since a
+/// mirror's may hold a password.
 pub fn get(url: &str) -> Result<Response> {
     let client = CLIENT.as_ref().map_err(|error| anyhow!("cannot set up HTTPS: {error}"))?;
     Ok(client
@@ -39,16 +40,18 @@ pub fn get(url: &str) -> Result<Response> {
         .map_err(reqwest::Error::without_url)?)
 }
 
+/// Downloads pinned files into a cache.
 #[derive(Clone, Copy)]
 pub struct Fetcher<'a>(pub &'a Cache);
 
 impl Fetcher<'_> {
-    /// The path of the pin's file, if the cache has it.
+    /// Returns the path of the pin's file, if the cache has it.
     pub fn cached(self, pin: &Pin) -> Option<PathBuf> {
         Some(self.0.download(pin.digest)).filter(|path| has_digest(path, pin.digest))
     }
 
-    /// The path of a file that has just been found to have the pin's digest.
+    /// Returns the path of the pin's file, downloading it if need be. Its digest has just been
+    /// checked.
     pub fn fetch(self, pin: &Pin, task: &mut Task) -> Result<PathBuf> {
         if let Some(path) = self.cached(pin) {
             return Ok(path);
@@ -71,7 +74,7 @@ impl Fetcher<'_> {
             for url in urls {
                 match self.download(&url, &label, task) {
                     Ok(digest) if digest == pin.digest => return Ok(path),
-                    // Not one more location to skip: somebody should look into this.
+                    // The next location is not tried, since somebody should look into this.
                     Ok(digest) => {
                         let _ = fs::remove_file(self.0.download(digest));
                         bail!(
@@ -97,14 +100,14 @@ impl Fetcher<'_> {
         let mut attempt = 1;
         loop {
             let result = get(url).and_then(|response| self.store(response, label, task));
-            let may_pass =
+            let is_transient =
                 result.as_ref().is_err_and(|error| match error.downcast_ref::<reqwest::Error>() {
-                    Some(error) => error
-                        .status()
-                        .map_or(!error.is_dns(), |it| it.is_server_error() || it == 429),
+                    Some(error) => error.status().map_or(!error.is_dns(), |status| {
+                        status.is_server_error() || status == 429
+                    }),
                     None => error.is::<Interrupted>(),
                 });
-            if !may_pass || attempt == ATTEMPTS {
+            if !is_transient || attempt == ATTEMPTS {
                 return result;
             }
             std::thread::sleep(Duration::from_secs(attempt.into()));
@@ -117,7 +120,9 @@ impl Fetcher<'_> {
         let draft = scratch.path.join("download");
         let cannot_write = |error| failed_to("write", &draft, &error);
         let mut file = File::create(&draft).map_err(cannot_write)?;
-        let (mut hasher, mut buffer, mut total) = (Hasher::default(), vec![0; 256 << 10], 0);
+        let mut hasher = Hasher::default();
+        let mut buffer = vec![0; 256 << 10];
+        let mut total = 0;
         while let length @ 1.. = source.read(&mut buffer).map_err(Interrupted)? {
             total += length as u64;
             ensure!(total <= MAX_DOWNLOAD.bytes(), "it is over the limit of {MAX_DOWNLOAD}");

@@ -1,33 +1,36 @@
-//! Where a pinned file can be had. Archives are named by kind; the host supplies the mirror.
+//! Names the places where a pinned file can be had. Archives are named by kind, and the host
+//! supplies the mirror.
 
 use std::fmt;
 
 use ampoule_base::InvalidValue;
 use serde::{Deserialize, Serialize};
 
+/// One place where a pinned file can be had.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub enum Location {
     Url(String),
-    /// `debian:pool/main/…` or `debian-security:pool/updates/main/…`
+    /// A file in Debian's pool, written `debian:pool/main/…` or
+    /// `debian-security:pool/updates/main/…`.
     Debian(Pocket, String),
-    /// `debian-snapshot:TIME/pool/…` or `debian-security-snapshot:TIME/pool/…`, which outlives the
-    /// pool's copy.
+    /// A copy that outlives the pool's, written `debian-snapshot:TIME/pool/…` or
+    /// `debian-security-snapshot:TIME/pool/…`.
     DebianSnapshot {
         pocket: Pocket,
         time: String,
         path: String,
     },
-    /// `conda-forge:linux-64/…`
+    /// A package in conda-forge, written `conda-forge:SUBDIRECTORY/FILE`.
     CondaForge(String),
-    /// `crate:NAME/VERSION`
+    /// A published crate, written `crate:NAME/VERSION`.
     Crate {
         name: String,
         version: String,
     },
 }
 
-/// Debian keeps its security updates in an archive of their own.
+/// One of Debian's two archives. It keeps its security updates in one of their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Pocket {
     Main,
@@ -48,7 +51,7 @@ impl Pocket {
 }
 
 impl Location {
-    /// The location of a path that one of Debian's indexes gave.
+    /// Returns the location of a path that one of Debian's indexes gave.
     pub fn in_pool(path: &str) -> Self {
         let is_update = path.starts_with("pool/updates/");
         Self::Debian(if is_update { Pocket::Security } else { Pocket::Main }, path.into())
@@ -61,7 +64,7 @@ impl Location {
         }
     }
 
-    /// The file's name, if it is in one of Debian's archives.
+    /// Returns the file's name, if it is in one of Debian's archives.
     pub fn debian_file(&self) -> Option<&str> {
         match self {
             Self::Debian(_, path) | Self::DebianSnapshot { path, .. } => {
@@ -72,9 +75,10 @@ impl Location {
         }
     }
 
-    /// `locations`, followed by an archival twin of each that is in Debian's pool today.
+    /// Returns `locations`, followed by today's snapshot of each that is in Debian's pool.
     pub fn with_snapshots(locations: &[Self]) -> Vec<Self> {
-        // The end of the day, since this morning's snapshot lacks an update from this afternoon.
+        // The time is the end of the day, since this morning's snapshot lacks an update from this
+        // afternoon.
         let time = jiff::Timestamp::now().strftime("%Y%m%dT235959Z").to_string();
         let snapshots = locations.iter().filter_map(|location| match location {
             Self::Debian(pocket, path) => Some(Self::DebianSnapshot {
@@ -92,7 +96,9 @@ impl TryFrom<String> for Location {
     type Error = InvalidValue;
 
     fn try_from(text: String) -> Result<Self, InvalidValue> {
-        let pair = |rest: &str| rest.split_once('/').map(|(a, b)| (a.to_owned(), b.to_owned()));
+        let pair = |rest: &str| {
+            rest.split_once('/').map(|(first, second)| (first.to_owned(), second.to_owned()))
+        };
         let is_plain = |rest: &str| {
             rest.chars().all(|c| c.is_ascii_graphic()) && !rest.split('/').any(|part| part == "..")
         };

@@ -17,20 +17,22 @@ static APT_SOURCES: LazyLock<String> = LazyLock::new(|| {
     stdout("apt-get", &["indextargets", "--no-release-info", "--format", "$(REPO_URI)"])
 });
 
+/// The mirrors of Debian's main archive.
 pub static DEBIAN: LazyLock<Vec<String>> = LazyLock::new(|| {
     setting(MAIN_SETTING).unwrap_or_else(|| debian_mirrors(&APT_SOURCES, "/debian"))
 });
 
-/// A mirror that was chosen by a setting is expected to have the security updates beside it.
+/// The mirrors of Debian's security archive. A main mirror that was chosen by a setting is expected
+/// to have the security updates beside it.
 pub static DEBIAN_SECURITY: LazyLock<Vec<String>> = LazyLock::new(|| {
     let of_apt = || {
         let mirrors = debian_mirrors(&APT_SOURCES, "/debian-security");
         (setting(MAIN_SETTING).is_none() && !mirrors.is_empty()).then_some(mirrors)
     };
-    setting(SECURITY_SETTING).or_else(of_apt).unwrap_or_else(|| security_twins(&DEBIAN))
+    setting(SECURITY_SETTING).or_else(of_apt).unwrap_or_else(|| security_archives_beside(&DEBIAN))
 });
 
-fn security_twins(archives: &[String]) -> Vec<String> {
+fn security_archives_beside(archives: &[String]) -> Vec<String> {
     archives.iter().map(|archive| format!("{archive}-security")).collect()
 }
 
@@ -42,7 +44,7 @@ fn debian_mirrors(apt_sources: &str, ending: &str) -> Vec<String> {
     };
     let listing = apt_sources.lines().map(expand).collect::<Vec<_>>().join("\n");
     let mut mirrors = Vec::new();
-    for url in listing.lines().filter_map(|line| line.split_whitespace().next()).map(tidy) {
+    for url in listing.lines().filter_map(|line| line.split_whitespace().next()).map(trim_url) {
         if url.starts_with("http") && url.ends_with(ending) && !mirrors.contains(&url) {
             mirrors.push(url);
         }
@@ -52,21 +54,24 @@ fn debian_mirrors(apt_sources: &str, ending: &str) -> Vec<String> {
     mirrors
 }
 
-/// apt has known Debian's snapshot service since 2.7, on Ubuntu too.
+/// The addresses of Debian's snapshot service. apt has known it since 2.7, on Ubuntu too.
 static DEBIAN_SNAPSHOT: LazyLock<Vec<String>> = LazyLock::new(|| {
     setting("AMPOULE_DEBIAN_SNAPSHOT").unwrap_or_else(|| {
         let template = stdout(
             "apt-config",
             &["dump", "--format", "%v%n", "Acquire::Snapshots::URI::Origin::Debian"],
         );
-        template.lines().filter_map(|line| Some(tidy(line.split_once("@SNAPSHOTID@")?.0))).collect()
+        template
+            .lines()
+            .filter_map(|line| Some(trim_url(line.split_once("@SNAPSHOTID@")?.0)))
+            .collect()
     })
 });
 
 pub static CONDA_FORGE: LazyLock<Vec<String>> = LazyLock::new(|| {
     setting("AMPOULE_CONDA_MIRROR").unwrap_or_else(|| {
         let default = ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias;
-        vec![tidy(default.as_str()) + "/conda-forge"]
+        vec![trim_url(default.as_str()) + "/conda-forge"]
     })
 });
 
@@ -76,13 +81,13 @@ static CRATES: LazyLock<Vec<String>> = LazyLock::new(|| {
         let download_address = |index: PathBuf| {
             let config: serde_json::Value =
                 serde_json::from_slice(&fs::read(index.join("config.json")).ok()?).ok()?;
-            config["dl"].as_str().map(tidy)
+            config["dl"].as_str().map(trim_url)
         };
         cargo_folders("index").filter_map(download_address).collect()
     })
 });
 
-/// The URLs to try, or what to set in order to have some.
+/// Returns the URLs to try, or else advice on what to set in order to have some.
 pub fn urls(location: &Location) -> Result<Vec<String>, String> {
     let (mirrors, variable, path): (&[String], _, _) = match location {
         Location::Url(url) => return Ok(vec![url.clone()]),
@@ -93,9 +98,11 @@ pub fn urls(location: &Location) -> Result<Vec<String>, String> {
         Location::DebianSnapshot { pocket: Pocket::Main, time, path } => {
             (&DEBIAN_SNAPSHOT, "AMPOULE_DEBIAN_SNAPSHOT", format!("{time}/{path}"))
         }
-        Location::DebianSnapshot { pocket: Pocket::Security, time, path } => {
-            (&security_twins(&DEBIAN_SNAPSHOT), "AMPOULE_DEBIAN_SNAPSHOT", format!("{time}/{path}"))
-        }
+        Location::DebianSnapshot { pocket: Pocket::Security, time, path } => (
+            &security_archives_beside(&DEBIAN_SNAPSHOT),
+            "AMPOULE_DEBIAN_SNAPSHOT",
+            format!("{time}/{path}"),
+        ),
         Location::CondaForge(path) => (&CONDA_FORGE, "AMPOULE_CONDA_MIRROR", path.clone()),
         Location::Crate { name, version } => {
             (&CRATES, "AMPOULE_CRATES_MIRROR", format!("{name}/{version}/download"))
@@ -125,7 +132,7 @@ pub fn urls(location: &Location) -> Result<Vec<String>, String> {
     Ok(urls)
 }
 
-/// Copies that cargo has already downloaded.
+/// Returns the paths where cargo may have a copy of the file already.
 pub fn local_copies(location: &Location) -> Vec<PathBuf> {
     let Location::Crate { name, version } = location else { return Vec::new() };
     cargo_folders("cache").map(|folder| folder.join(format!("{name}-{version}.crate"))).collect()
@@ -140,11 +147,11 @@ fn cargo_folders(kind: &str) -> impl Iterator<Item = PathBuf> + use<> {
 }
 
 fn setting(variable: &str) -> Option<Vec<String>> {
-    let urls: Vec<_> = env::var(variable).ok()?.split_whitespace().map(tidy).collect();
+    let urls: Vec<_> = env::var(variable).ok()?.split_whitespace().map(trim_url).collect();
     (!urls.is_empty()).then_some(urls)
 }
 
-fn tidy(url: &str) -> String {
+fn trim_url(url: &str) -> String {
     url.trim().trim_end_matches('/').to_owned()
 }
 

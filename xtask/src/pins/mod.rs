@@ -1,4 +1,5 @@
-//! Pins: a digest, and places where a file with that digest might be found.
+//! Reads and writes pins and locks. A pin is a digest, and places where a file with that digest
+//! might be found.
 
 pub mod cargo_lock;
 mod fetch;
@@ -20,20 +21,22 @@ pub use self::fetch::{Fetcher, get};
 pub use self::location::Location;
 pub use self::source_package::SourcePackagePin;
 
-/// The first format is this one without source packages, security updates and `revision-pins`.
+/// The format in which locks are written. Format 1 is the same without source packages, security
+/// updates and `revision-pins`.
 const FORMAT: u32 = 2;
 
+/// One version of a file to download, identified by its digest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Pin {
     pub name: String,
     pub version: String,
     pub digest: Digest,
-    /// Tried in order. None is trusted: only the digest is.
+    /// The places to try, in order. None is trusted: only the digest is.
     pub locations: Vec<Location>,
 }
 
-/// A file that sits beside its recipe.
+/// The pin of a file that sits beside its recipe.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct LocalPin {
@@ -41,10 +44,11 @@ pub struct LocalPin {
     pub digest: Digest,
 }
 
+/// The contents of a lock file, which pins a recipe, a library or a kit.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Lock {
-    #[serde(skip_serializing, deserialize_with = "ignore")]
+    #[serde(skip_serializing, deserialize_with = "discard_format")]
     pub format: (),
     /// The version and revision that the recipe had when `revision_pins` was recorded.
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -69,13 +73,14 @@ pub struct Lock {
     pub crates: Vec<Pin>,
 }
 
-/// The format has been checked by then, and does not make two locks differ.
-fn ignore<'de, D: serde::Deserializer<'de>>(source: D) -> Result<(), D::Error> {
+/// Reads the format's number and discards it. It has been checked by then, and must not make two
+/// locks differ.
+fn discard_format<'de, D: serde::Deserializer<'de>>(source: D) -> Result<(), D::Error> {
     u32::deserialize(source).map(drop)
 }
 
 impl Lock {
-    /// A lock that does not exist pins nothing.
+    /// Reads the lock at `path`. A lock that does not exist pins nothing.
     pub fn read(path: &Path) -> Result<Self> {
         match TomlFile::read(path) {
             Err(error) if error.is_not_found() => Ok(Self::default()),
@@ -94,29 +99,31 @@ impl Lock {
         }
     }
 
-    /// Provenance and the SBOM say that these came from their archives, and paths are made of
-    /// their names, so a lock that someone else wrote must not be able to say otherwise.
+    /// Returns the name of a Debian package or crate whose locations do not fit its name and
+    /// version. Provenance and the SBOM say that these came from their archives, and paths are made
+    /// of their names, so a lock that someone else wrote must not be able to say otherwise.
     fn mislabelled(&self) -> Option<&str> {
         let is_from_debian = |pin: &Pin, location: &Location| {
             let start = format!("{}_{}_", pin.name, without_epoch(&pin.version));
             location.debian_file().is_some_and(|file| file.starts_with(&start))
         };
         let is_a_crate = |pin: &Pin, location: &Location| {
-            let (name, version) = (pin.name.clone(), pin.version.clone());
+            let name = pin.name.clone();
+            let version = pin.version.clone();
             cargo_lock::is_plain(&name)
                 && cargo_lock::is_plain(&version)
                 && *location == Location::Crate { name, version }
         };
-        let strays = |pin: &Pin, fits: &dyn Fn(&Pin, &Location) -> bool| {
-            pin.locations.is_empty() || !pin.locations.iter().all(|it| fits(pin, it))
+        let is_misplaced = |pin: &Pin, fits: &dyn Fn(&Pin, &Location) -> bool| {
+            pin.locations.is_empty() || !pin.locations.iter().all(|location| fits(pin, location))
         };
-        let debian = self.debian.iter().find(|pin| strays(pin, &is_from_debian));
-        let pin = debian.or_else(|| self.crates.iter().find(|pin| strays(pin, &is_a_crate)));
+        let debian = self.debian.iter().find(|pin| is_misplaced(pin, &is_from_debian));
+        let pin = debian.or_else(|| self.crates.iter().find(|pin| is_misplaced(pin, &is_a_crate)));
         let package = self.source_packages.iter().find(|package| !package.is_consistent());
         pin.map(|pin| &*pin.name).or(package.map(|package| &*package.package))
     }
 
-    /// The digest of every file that it pins.
+    /// Returns the digest of every file that the lock pins.
     pub fn digests(&self) -> Vec<Digest> {
         let of_packages = self.source_packages.iter().flat_map(|package| &package.file);
         let pins = [&self.source, &self.conda, &self.debian, &self.crates].into_iter().flatten();
@@ -124,12 +131,13 @@ impl Lock {
         pins.chain(of_packages).map(|pin| pin.digest).chain(patches).collect()
     }
 
-    /// The suite that the binary packages were asked of, if the request names one.
+    /// Returns the suite that the binary packages were asked of, if the request names one.
     pub fn debian_suite(&self) -> Option<&str> {
         self.debian_request.split_once(':').map(|(suite, _packages)| suite)
     }
 
-    /// The version of each Debian package by its suite and name. Build packages have no suite of their own.
+    /// Returns the version of each Debian package by its suite and name. Build packages have no
+    /// suite of their own.
     pub fn debian_versions(&self) -> BTreeMap<(String, String), debversion::Version> {
         let suite = self.debian_suite().unwrap_or_default();
         let binaries = self.debian.iter().map(|pin| (suite, &pin.name, &pin.version));
@@ -151,7 +159,8 @@ impl Lock {
     }
 }
 
-/// An unchanged pin keeps its locations and its snapshot date, so that a lock's diff shows only news.
+/// Returns the pin in `old` that has the same name, version and digest, or else `new`. An unchanged
+/// pin thus keeps its locations and its snapshot date, and a lock's diff shows only what changed.
 pub fn prefer_old(new: Pin, old: &[Pin]) -> Pin {
     find(old, &new.name, &new.version)
         .filter(|old| old.digest == new.digest)
@@ -163,15 +172,17 @@ pub fn find<'a>(pins: &'a [Pin], name: &str, version: &str) -> Option<&'a Pin> {
     pins.iter().find(|pin| pin.name == name && pin.version == version)
 }
 
-/// A lock that no longer matches its source is fatal: only `lock` and `update` may change a pin.
-pub fn drift(lock: &Path, what: impl std::fmt::Display, argument: &str) -> anyhow::Error {
+/// Returns the error for a lock that does not pin `what`. That is fatal, since only `lock` and
+/// `update` may change a pin.
+pub fn not_pinned(lock: &Path, what: impl std::fmt::Display, argument: &str) -> anyhow::Error {
     anyhow::anyhow!(
         "{} does not pin {what}\n  hint: run `cargo xtask lock {argument}`, and review what changes",
         printable_path(lock)
     )
 }
 
-/// A stranger's recipe could make any of its files a link to one of the builder's own.
+/// Writes a file in a recipe's folder, unless it is a link. A stranger's recipe could make any of
+/// its files a link to one of the builder's own.
 pub fn write_beside_recipe(path: &Path, contents: &[u8]) -> Result<()> {
     anyhow::ensure!(
         !path.is_symlink(),

@@ -1,4 +1,4 @@
-//! The pin of a Debian source package: upstream's tarballs, and the one that holds Debian's patches.
+//! Describes the pinned files of a Debian source package.
 
 use std::collections::BTreeSet;
 
@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Pin;
 
+/// The pin of a Debian source package: upstream's tarballs, and the one that holds Debian's
+/// patches.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SourcePackagePin {
@@ -16,18 +18,18 @@ pub struct SourcePackagePin {
     pub version: String,
     /// The packages that Debian makes of it, which an advisory may name in its place.
     pub binaries: Vec<String>,
-    /// Each is named as its file is.
+    /// The package's files. Each pin has the name of its file.
     pub file: Vec<Pin>,
 }
 
 impl SourcePackagePin {
-    /// Upstream's main tarball.
+    /// Returns upstream's main tarball.
     pub fn orig_tarball(&self) -> Option<&Pin> {
         let start = format!("{}.orig.tar.", self.upstream_stem());
         self.file.iter().find(|file| file.name.starts_with(&start))
     }
 
-    /// Upstream's other tarballs, each with the folder that it is unpacked into.
+    /// Returns upstream's other tarballs, each with the folder that it is unpacked into.
     pub fn extra_tarballs(&self) -> impl Iterator<Item = (&str, &Pin)> {
         let start = format!("{}.orig-", self.upstream_stem());
         self.file.iter().filter_map(move |file| {
@@ -38,14 +40,15 @@ impl SourcePackagePin {
         })
     }
 
-    /// The tarball with the changelog and the patch series.
+    /// Returns the tarball with the changelog and the patch series.
     pub fn debian_tarball(&self) -> Option<&Pin> {
         let start = format!("{}_{}.debian.tar.", self.package, without_epoch(&self.version));
         self.file.iter().find(|file| file.name.starts_with(&start))
     }
 
-    /// Whether it has exactly the files that a package of its name and version has, each in
-    /// Debian's pool. The SBOM states that version, so a lock must not attach it to other files.
+    /// Returns whether the pin has exactly the files that a package of its name and version has,
+    /// each in Debian's pool. The SBOM states that version, so a lock must not attach it to other
+    /// files.
     pub fn is_consistent(&self) -> bool {
         let is_in_pool = |file: &Pin| {
             !file.locations.is_empty()
@@ -58,7 +61,7 @@ impl SourcePackagePin {
             && self.file.iter().all(is_in_pool)
     }
 
-    /// Whether two pins differ in no more than where and when they found the package.
+    /// Returns whether two pins differ in no more than where and when they found the package.
     pub fn is_same_package(&self, other: &Self) -> bool {
         let files = |pin: &Self| {
             BTreeSet::from_iter(pin.file.iter().map(|file| (file.name.clone(), file.digest)))

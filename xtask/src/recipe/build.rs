@@ -1,4 +1,4 @@
-//! How a tool or a library is made, and from what.
+//! Reads the `[build]` table, which says how a tool or a library is made.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -11,12 +11,13 @@ use toml::Spanned;
 
 use super::library::Library;
 use super::{RelativePath, Source};
-use crate::toolchain::DebianWishes;
+use crate::toolchain::DebianRequest;
 
+/// The checked description of how a tool or a library is made, and from what.
 #[derive(Debug, Clone)]
 pub struct Build {
     pub method: Method,
-    /// Holds the file that describes this build, its lock and its patches.
+    /// The folder that holds the file which describes this build, its lock and its patches.
     pub folder: PathBuf,
     pub lock_path: PathBuf,
     pub sources: Vec<Source>,
@@ -25,14 +26,15 @@ pub struct Build {
     pub packages: BTreeSet<String>,
 }
 
+/// The way in which a build makes its files.
 #[derive(Debug, Clone)]
 pub enum Method {
-    /// Runs in the first source's folder, and installs under `/out`.
+    /// A script that runs in the first source's folder, and installs under `/out`.
     Script(String),
-    /// A Cargo package with its `Cargo.lock`: the source of that name, or else a folder.
+    /// A Cargo package with its `Cargo.lock`, which is the source of that name, or else a folder.
     Cargo(RelativePath),
     /// Nothing is compiled: the files come from these packages and what they depend on.
-    Debian(DebianWishes),
+    Debian(DebianRequest),
 }
 
 #[derive(Deserialize)]
@@ -54,7 +56,8 @@ struct RawDebian {
     packages: BTreeSet<DebianName>,
 }
 
-/// Of a package or a suite. apt would read other text as a pattern or a setting.
+/// The checked name of a Debian package or suite. apt would read other text as a pattern or a
+/// setting.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct DebianName(pub String);
@@ -63,8 +66,8 @@ impl TryFrom<String> for DebianName {
     type Error = InvalidValue;
 
     fn try_from(text: String) -> Result<Self, InvalidValue> {
-        let (name, is_plain) =
-            (text.trim(), |c: char| c.is_ascii_lowercase() || c.is_ascii_digit());
+        let name = text.trim();
+        let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         let is_valid =
             name.starts_with(is_plain) && name.chars().all(|c| is_plain(c) || "+-.".contains(c));
         (is_valid && !name.ends_with('-'))
@@ -73,7 +76,7 @@ impl TryFrom<String> for DebianName {
     }
 }
 
-/// Where libraries are looked for, and which ones led here.
+/// The checkout in which stock libraries are looked for, and the libraries that led to this build.
 #[derive(Clone, Copy)]
 pub(super) struct Context<'a> {
     pub checkout: &'a Path,
@@ -88,14 +91,14 @@ impl Build {
         raw: Spanned<RawBuild>,
         context: Context<'_>,
     ) -> Result<Self> {
-        let (span, RawBuild { script, cargo, debian, libraries, packages }) =
-            (raw.span(), raw.into_inner());
+        let span = raw.span();
+        let RawBuild { script, cargo, debian, libraries, packages } = raw.into_inner();
         let names = |names: BTreeSet<DebianName>| names.into_iter().map(|name| name.0).collect();
         let method = match (script, cargo, debian) {
             (Some(script), None, None) => Method::Script(script),
             (None, Some(folder), None) => Method::Cargo(folder),
             (None, None, Some(RawDebian { suite, packages })) if !packages.is_empty() => {
-                Method::Debian(DebianWishes {
+                Method::Debian(DebianRequest {
                     suite: suite.0,
                     packages: names(packages),
                     alone: false,
@@ -124,9 +127,9 @@ impl Build {
         };
         // Provenance and the SBOM go by name, so one of two would be hidden.
         let libraries = build.all_libraries();
-        let all = libraries.iter().flat_map(|it| &it.build.sources).chain(&build.sources);
+        let all = libraries.iter().flat_map(|library| &library.build.sources).chain(&build.sources);
         let mut seen = BTreeSet::from(["linux", "musl", "wasi-libc"]);
-        if let Some(source) = all.into_iter().find(|it| !seen.insert(it.name.as_str())) {
+        if let Some(source) = all.into_iter().find(|source| !seen.insert(source.name.as_str())) {
             bail!(file.error_at(
                 span,
                 format!("two sources in this build are named {}; rename one", source.name)
@@ -135,21 +138,21 @@ impl Build {
         Ok(build)
     }
 
-    /// What a lock's Debian pins must have been resolved from.
+    /// Returns the request that a lock's Debian pins must have been resolved from.
     pub fn debian_request(&self) -> String {
         match &self.method {
-            Method::Debian(wishes) => wishes.summary(),
+            Method::Debian(request) => request.summary(),
             _ => Vec::from_iter(self.packages.iter().map(String::as_str)).join(" "),
         }
     }
 
-    /// Every library below this build, once, and each after those that it needs.
+    /// Returns every library below this build, once, and each after those that it needs.
     pub fn all_libraries(&self) -> Vec<&Library> {
         let mut all = Vec::<&Library>::new();
         for library in &self.libraries {
-            for it in library.build.all_libraries().into_iter().chain([library]) {
-                if all.iter().all(|known| known.build.folder != it.build.folder) {
-                    all.push(it);
+            for needed in library.build.all_libraries().into_iter().chain([library]) {
+                if all.iter().all(|known| known.build.folder != needed.build.folder) {
+                    all.push(needed);
                 }
             }
         }
@@ -162,7 +165,9 @@ fn check_sources(file: &TomlFile, sources: &[Spanned<Source>], method: &Method) 
         let Source { name, debian, .. } = source.get_ref();
         let problem = match method {
             _ if let Some(problem) = source.get_ref().problem() => problem,
-            _ if sources[..index].iter().any(|it| it.get_ref().name == *name) => "is named twice",
+            _ if sources[..index].iter().any(|earlier| earlier.get_ref().name == *name) => {
+                "is named twice"
+            }
             Method::Cargo(package) if package.as_str() != name.as_str() => {
                 "would not be used: a Cargo build takes only the source that `cargo` names"
             }

@@ -1,4 +1,5 @@
-//! `cases.toml`: calls that must work in a real VM, or in Wasmtime, before an image is signed.
+//! Reads and runs `cases.toml`, the calls that must work in a real VM, or in Wasmtime, before an
+//! image is signed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -20,7 +21,8 @@ use crate::steps::tree::read_output;
 use crate::test_boot::TestBoot;
 
 pub const CASES_FILE: &str = "cases.toml";
-/// A recipe sets its own limits, and a case's output is held in the builder's memory.
+/// The most output that a case may give. A recipe sets its own limits, and a case's output is held
+/// in the builder's memory.
 const MAX_OUTPUT: Size = Size::mib(64);
 const MAX_TIME: Span = Span::seconds(600);
 
@@ -32,6 +34,7 @@ struct RawCases {
     case: Vec<Case>,
 }
 
+/// One call of the tool, and the result that it must give.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Case {
@@ -40,7 +43,7 @@ pub struct Case {
     args: Vec<String>,
     #[serde(default)]
     stdin: String,
-    /// What `/input` holds, by name.
+    /// The text of files in `/input`, by name.
     #[serde(default)]
     files: BTreeMap<RelativePath, String>,
     /// Files beside the recipe, which `/input` holds under the same names.
@@ -57,16 +60,16 @@ pub struct Case {
     inputs: BTreeMap<RelativePath, Vec<u8>>,
 }
 
-/// A case that a system call stopped, which is what `learn` looks for.
+/// The error for a case that was stopped for a system call, which is what `learn` looks for.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the tool was stopped for a forbidden system call: {0}\n  \
      hint: if it needs that, add it to [syscalls]; `cargo xtask learn` finds them all"
 )]
-pub struct Forbidden(pub String);
+pub struct ForbiddenSyscall(pub String);
 
 pub struct Cases {
-    /// Covers the cases and their samples.
+    /// A digest of the cases and their samples.
     digest: Digest,
     pub all: Vec<Case>,
 }
@@ -76,7 +79,8 @@ impl Cases {
         let file = TomlFile::read(&recipe.build.folder.join(CASES_FILE));
         let file =
             file.context("a recipe needs at least one test case, as docs/recipes.md shows")?;
-        let (mut all, mut covered) = (file.parse::<RawCases>(FORMAT)?.case, file.text.clone());
+        let mut all = file.parse::<RawCases>(FORMAT)?.case;
+        let mut covered = file.text.clone();
         ensure!(!all.is_empty(), file.error_at(0..0, "add at least one [[case]]"));
         for case in &mut all {
             if case.stdout.is_some() && case.stdout_contains.is_some() {
@@ -97,7 +101,7 @@ impl Cases {
         Ok(Self { digest: Digest::of(covered), all })
     }
 
-    /// A pass is remembered for these very bytes and cases.
+    /// Runs every case on `image`. A pass is remembered for these very bytes and cases.
     pub fn run(&self, cache: &Cache, image: &[u8]) -> Result<()> {
         let key = Digest::of(format!("{} {}", Digest::of(image), self.digest));
         let run_all = |_: &_| {
@@ -132,14 +136,16 @@ impl Case {
         request.allow_hosts = capabilities.egress.clone();
         request.timeout = Some(capabilities.limits.time.min(MAX_TIME));
         request.max_output = Some(capabilities.limits.output.min(MAX_OUTPUT));
-        let (stdout, stderr) = (Capture::default(), Capture::default());
+        let stdout = Capture::default();
+        let stderr = Capture::default();
         let stdio = Stdio::new(Cursor::new(self.stdin.clone()), stdout.clone(), stderr.clone());
         let outcome = Call::new(image, request)?.run(launcher, stdio)?;
         if let Ending::ForbiddenSyscall { syscall } = outcome.ending {
-            bail!(Forbidden(syscall));
+            bail!(ForbiddenSyscall(syscall));
         }
 
-        let (status, stdout) = (outcome.ending.status(), stdout.bytes());
+        let status = outcome.ending.status();
+        let stdout = stdout.bytes();
         let (how, text) = match &self.stdout_contains {
             Some(part) => ("stdout with", &**part),
             None => ("stdout", self.stdout.as_deref().unwrap_or_default()),

@@ -1,4 +1,5 @@
-//! `library.toml`: a C library that is described and built once, for every recipe that names it.
+//! Reads `library.toml`, which describes a C library that is built once for every recipe that names
+//! it.
 
 use std::path::Path;
 
@@ -16,7 +17,7 @@ const STOCK_FOLDER: &str = "tool-recipes/libraries";
 
 #[derive(Debug, Clone)]
 pub struct Library {
-    /// That of its first source.
+    /// The name of the library's first source.
     pub name: String,
     pub text: String,
     pub build: Build,
@@ -32,20 +33,23 @@ struct RawLibrary {
 }
 
 impl Library {
-    /// `name` is a stock library, or with a `/` a folder relative to `user_folder`.
+    /// Reads the library `name`, which is a stock library, or with a `/` a folder relative to
+    /// `user_folder`.
     pub(super) fn find(
         user: &TomlFile,
         user_folder: &Path,
         name: &Spanned<String>,
         context: Context<'_>,
     ) -> Result<Self> {
-        let (text, stock) = (name.get_ref().trim(), context.checkout.join(STOCK_FOLDER));
+        let text = name.get_ref().trim();
+        let stock = context.checkout.join(STOCK_FOLDER);
         let folder = if text.contains('/') { user_folder } else { &stock }.join(text);
-        let mistake = |problem: String| user.error_at(name.span(), problem);
-        let Some(folder) = folder.canonicalize().ok().filter(|it| it.join(LIBRARY_FILE).exists())
+        let error_at_name = |problem: String| user.error_at(name.span(), problem);
+        let Some(folder) =
+            folder.canonicalize().ok().filter(|folder| folder.join(LIBRARY_FILE).exists())
         else {
             let known = folders_with(&stock, LIBRARY_FILE).unwrap_or_default();
-            bail!(mistake(format!(
+            bail!(error_at_name(format!(
                 "there is no library `{}`{}; the stock ones are {}, and any other is a folder with a {LIBRARY_FILE}, such as ./mine",
                 excerpt(text),
                 suggestion(text, &known),
@@ -53,12 +57,13 @@ impl Library {
             )));
         };
         if context.users.contains(&folder) {
-            bail!(mistake(format!("the library `{}` needs itself", excerpt(text))));
+            bail!(error_at_name(format!("the library `{}` needs itself", excerpt(text))));
         }
 
         let file = TomlFile::read(&folder.join(LIBRARY_FILE))?;
         let RawLibrary { source, build, .. } = file.parse(FORMAT)?;
-        let (users, span) = (&[context.users, &[folder]].concat(), build.span());
+        let users = &[context.users, &[folder]].concat();
+        let span = build.span();
         let build =
             Build::resolve(&file, "library.lock", source, build, Context { users, ..context })?;
         match (&build.method, build.sources.first()) {

@@ -1,4 +1,5 @@
-//! `recipe.toml` → [`Recipe`]. Every mistake is found, with its line, before any work starts.
+//! Reads `recipe.toml` into a [`Recipe`]. Every mistake is found, with its line, before any work
+//! starts.
 
 mod build;
 pub mod cases;
@@ -37,16 +38,17 @@ pub const LOCK_FILE: &str = "recipe.lock";
 const DEFAULT_ENVIRONMENT: [(&str, &str); 3] =
     [("HOME", "/tmp"), ("LANG", "C.UTF-8"), ("PATH", "/bin")];
 
+/// The checked description of a tool: how it is built, and what it may do.
 #[derive(Debug)]
 pub struct Recipe {
     pub file_name: String,
-    /// As read, with any byte-order mark and carriage returns gone.
+    /// The file's text, without any byte-order mark or carriage returns.
     pub text: String,
     pub platform: Platform,
     pub tool: Tool,
     pub capabilities: Capabilities,
     pub build: Build,
-    /// The program is among them.
+    /// The executables in the image, including the tool's program.
     pub executables: BTreeSet<GuestPath>,
     pub data: BTreeSet<DataPath>,
 }
@@ -79,7 +81,7 @@ struct RawRecipe {
     source: Vec<Spanned<Source>>,
     build: Spanned<RawBuild>,
     limits: Option<Spanned<RawLimits>>,
-    /// By the reason for allowing them.
+    /// The allowed system calls, by the reason for allowing them.
     syscalls: Option<Spanned<RawSyscalls>>,
 }
 
@@ -97,7 +99,8 @@ struct RawLimits {
 }
 
 impl Recipe {
-    /// `argument` is a tool in `tool-recipes/`, or the path of a recipe or of its folder.
+    /// Reads the recipe that `argument` names: a tool in `tool-recipes/`, or the path of a recipe
+    /// or of its folder.
     pub fn find(root: &Path, argument: &OsStr) -> Result<Self> {
         let path = Path::new(argument);
         if argument.as_encoded_bytes().contains(&b'/')
@@ -109,7 +112,8 @@ impl Recipe {
                 &if path.is_dir() { path.join(RECIPE_FILE) } else { path.into() },
             );
         }
-        let (name, known) = (argument.to_string_lossy(), Self::stock_names(root)?);
+        let name = argument.to_string_lossy();
+        let known = Self::stock_names(root)?;
         if !known.iter().any(|known| *known == name) {
             bail!(
                 "there is no recipe for `{}`{}\n  hint: the tools here are {}; any other recipe needs a `/` in its path",
@@ -121,8 +125,8 @@ impl Recipe {
         Self::read(root, &root.join("tool-recipes").join(path).join(RECIPE_FILE))
     }
 
-    /// The recipes that `arguments` name, or with none every stock recipe. A library's folder is
-    /// passed over, so that `mine/*` works: its users bring it in.
+    /// Reads the recipes that `arguments` name, or with none every stock recipe. A library's folder
+    /// is passed over, so that `mine/*` works: its users bring it in.
     pub fn find_all(root: &Path, arguments: &[OsString]) -> Result<Vec<Self>> {
         if arguments.is_empty() {
             return Self::stock_names(root)?
@@ -144,7 +148,7 @@ impl Recipe {
         Ok(recipes)
     }
 
-    /// The folders beside this recipe's own that hold a recipe.
+    /// Returns the folders beside this recipe's own that hold a recipe.
     pub fn neighbours(&self) -> Vec<PathBuf> {
         let parent = self.build.folder.join("..");
         let names = folders_with(&parent, RECIPE_FILE).unwrap_or_default();
@@ -186,8 +190,9 @@ impl Recipe {
         let (limits_span, raw_limits) = or_default(raw.limits);
         let limits = raw_limits.resolve();
         limits.check().map_err(|message| file.error_at(limits_span, message))?;
-        let (platform_span, platform) =
-            raw.platform.map_or((0..0, DEFAULT_PLATFORM), |it| (it.span(), it.into_inner()));
+        let (platform_span, platform) = raw
+            .platform
+            .map_or((0..0, DEFAULT_PLATFORM), |named| (named.span(), named.into_inner()));
         let is_wasm = platform == Platform::WasiP1;
         let weakest = if is_wasm { Isolation::Wasm } else { Isolation::Gvisor };
         let mut capabilities = Capabilities::new(limits, raw.isolation.unwrap_or(weakest));
@@ -263,10 +268,11 @@ fn syscalls(
     Ok(calls)
 }
 
-/// The names of the folders in `parent` that hold `file`, in order.
+/// Returns the names of the folders in `parent` that hold `file`, in order.
 fn folders_with(parent: &Path, file: &str) -> Result<Vec<String>> {
-    let folders = fs::read_dir(parent)?.flatten().filter(|it| it.path().join(file).exists());
-    let mut names: Vec<_> = folders.filter_map(|it| it.file_name().into_string().ok()).collect();
+    let folders = fs::read_dir(parent)?.flatten().filter(|entry| entry.path().join(file).exists());
+    let mut names: Vec<_> =
+        folders.filter_map(|entry| entry.file_name().into_string().ok()).collect();
     names.sort();
     Ok(names)
 }

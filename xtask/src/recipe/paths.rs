@@ -1,4 +1,4 @@
-//! Paths in a recipe. None can climb out of its root, or needs quoting in a script.
+//! Checks the paths in a recipe. None can climb out of its root, or needs quoting in a script.
 
 use std::fmt;
 
@@ -7,17 +7,17 @@ use serde::Deserialize;
 
 use crate::image::initrd::{MOUNT_POINTS, RUNNER};
 
-/// Below the recipe's folder, or below a case's `/input`.
+/// A path below the recipe's folder, or below a case's `/input`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct RelativePath(String);
 
-/// A file in the image.
+/// The absolute path of a file in the image.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct GuestPath(String);
 
-/// A file in the image, or with a final `/` every file below a folder.
+/// The path of a file in the image, or with a final `/` of every file below a folder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(try_from = "String")]
 pub struct DataPath {
@@ -38,6 +38,7 @@ impl TryFrom<String> for DataPath {
 }
 
 impl DataPath {
+    /// Returns whether `file` is this file, or is below this folder.
     pub fn covers(&self, file: &str) -> bool {
         let rest = file.strip_prefix(self.path.as_str());
         rest.is_some_and(
@@ -74,11 +75,11 @@ impl TryFrom<String> for GuestPath {
                 "an absolute path of letters, digits and ._-+@, like /bin/jq",
             ));
         }
-        let nests = |a: &str, b: &str| std::path::Path::new(a).starts_with(b);
+        let is_within = |inner: &str, outer: &str| std::path::Path::new(inner).starts_with(outer);
         if MOUNT_POINTS
             .iter()
             .chain([&RUNNER])
-            .any(|taken| nests(path, taken) || nests(taken, path))
+            .any(|taken| is_within(path, taken) || is_within(taken, path))
         {
             return Err(InvalidValue::new(path, "free for a recipe to use; try /bin or /usr"));
         }

@@ -1,5 +1,4 @@
-//! A source, as recipes and the toolchain describe one: an upstream release, or a Debian source
-//! package with its patches.
+//! Reads the sources that recipes and the toolchain describe.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -15,16 +14,17 @@ use crate::pins;
 use crate::pins::{Location, Lock, Pin, SourcePackagePin};
 use crate::steps::tree::read_output;
 
+/// Code to compile: an upstream release, or a Debian source package with its patches.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Source {
     pub name: ToolName,
     /// Upstream's version, also for a Debian package.
     pub version: Version,
-    /// An SPDX expression.
+    /// The licence, as an SPDX expression.
     pub license: String,
     pub cpe: Option<Cpe>,
-    /// Where upstream's release is. A source has these or `debian`.
+    /// The locations of upstream's release. A source has these or `debian`.
     #[serde(default)]
     pub locations: Vec<Location>,
     pub debian: Option<DebianSource>,
@@ -33,7 +33,8 @@ pub struct Source {
     pub skip_patches: BTreeMap<String, Vec<SkippedPatch>>,
     /// Debian's source package for an upstream release whose locations do not show it.
     debian_name: Option<DebianName>,
-    /// False for code that nobody else publishes, which `outdated` and `update` then pass over.
+    /// Whether `outdated` and `update` look for new versions. It is false for code that nobody else
+    /// publishes.
     #[serde(default = "yes")]
     pub check_updates: bool,
     /// Files beside the recipe, applied in order with `patch -p1`, after Debian's.
@@ -93,13 +94,13 @@ pub struct Vendored {
 }
 
 impl Vendored {
-    /// The Debian source package that the recipe names for it.
+    /// Returns the Debian source package that the recipe names for this library.
     pub fn debian_name(&self) -> Option<&str> {
         self.debian_name.as_ref().map(|name| name.0.as_str())
     }
 }
 
-/// `part:vendor:product`: what vulnerability databases call a product.
+/// The name that vulnerability databases give a product, written `part:vendor:product`.
 #[derive(Debug, Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Cpe(String);
@@ -125,7 +126,8 @@ impl TryFrom<String> for Cpe {
 }
 
 impl Source {
-    /// What is wrong with the way in which it says where it comes from, if anything.
+    /// Returns what is wrong with the way in which the source says where it comes from, if
+    /// anything.
     pub fn problem(&self) -> Option<&'static str> {
         match (&self.debian, &self.locations[..]) {
             (None, []) => Some("has no location; give it `locations`, or `debian`"),
@@ -143,7 +145,7 @@ impl Source {
         }
     }
 
-    /// The Debian source package that it is, or that follows its releases.
+    /// Returns the Debian source package that this source is, or that follows its releases.
     pub fn debian_name(&self) -> Option<String> {
         let stated =
             self.debian.as_ref().map(|debian| &debian.package).or(self.debian_name.as_ref());
@@ -154,7 +156,8 @@ impl Source {
         stated.cloned().or_else(|| self.locations.iter().find_map(in_pool)).map(|name| name.0)
     }
 
-    /// The advisories that its own patches name, in their file names or their text.
+    /// Returns the advisories that the source's own patches name, in their file names or their
+    /// text.
     pub fn advisories_patched(&self, folder: &Path) -> anyhow::Result<BTreeSet<String>> {
         let mut advisories = BTreeSet::new();
         for path in &self.patches {
@@ -167,7 +170,7 @@ impl Source {
         Ok(advisories)
     }
 
-    /// The pin of an upstream release, unless the lock has drifted from it.
+    /// Returns the pin of an upstream release, unless the lock does not match this source.
     pub fn release_in<'a>(&self, lock: &'a Lock) -> Option<&'a Pin> {
         let pin = pins::find(&lock.source, self.name.as_str(), self.version.as_str())?;
         let (declared, added) = pin.locations.split_at_checked(self.locations.len())?;
@@ -176,7 +179,7 @@ impl Source {
             .then_some(pin)
     }
 
-    /// The pin of a Debian source package, unless the lock has drifted from it.
+    /// Returns the pin of a Debian source package, unless the lock does not match this source.
     pub fn package_in<'a>(&self, lock: &'a Lock) -> Option<&'a SourcePackagePin> {
         let DebianSource { suite, package } = self.debian.as_ref()?;
         lock.source_packages.iter().find(|pin| {

@@ -1,4 +1,4 @@
-//! Keys in a KMS or a token. cosign speaks to those; we hand it the URI.
+//! Signs with keys in a KMS or a token, by handing their URI to cosign.
 
 use std::fs;
 
@@ -12,7 +12,8 @@ use xshell::{Shell, cmd};
 
 use crate::process::stdout_of;
 
-/// With no service named in them, cosign contacts nothing but the key's own.
+/// Two of cosign's flags, with files for them that name no service. With these, cosign contacts
+/// nothing but the key's own service.
 const NO_SERVICES: [(&str, &str); 2] = [
     ("signing-config", r#"{"mediaType":"application/vnd.dev.sigstore.signingconfig.v0.2+json"}"#),
     (
@@ -21,6 +22,7 @@ const NO_SERVICES: [(&str, &str); 2] = [
     ),
 ];
 
+/// A key that cosign reaches by its URI.
 pub struct KeyService {
     uri: String,
     pub public_key: PublicKey,

@@ -13,7 +13,7 @@ use sigstore_sign::trust_root::SigningConfig;
 use sigstore_sign::{Signer, SigningContext, SigningServices, SigstoreInstance};
 use tokio::runtime::{Builder, Runtime};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Keyless {
     runtime: Runtime,
@@ -40,7 +40,7 @@ impl Keyless {
         {
             Some(token) => IdentityToken::from_jwt(token.trim())
                 .context("SIGSTORE_ID_TOKEN is not an OIDC token")?,
-            None => patiently(&runtime, IdentityToken::detect_ambient())?.context(
+            None => with_timeout(&runtime, IdentityToken::detect_ambient())?.context(
                 "there is no OIDC token\n  \
                  hint: give the job `id-token: write` on GitHub Actions, or set SIGSTORE_ID_TOKEN",
             )?,
@@ -55,20 +55,22 @@ impl Keyless {
     }
 
     pub fn sign(&self, statement: &Statement) -> Result<Vec<u8>> {
-        let bundle = patiently(&self.runtime, self.signer.sign_raw_statement(&statement.to_json()));
+        let bundle =
+            with_timeout(&self.runtime, self.signer.sign_raw_statement(&statement.to_json()));
         Ok(bundle.context("keyless signing failed")?.to_json_pretty()?.into_bytes())
     }
 }
 
-fn patiently<T, E: Into<anyhow::Error>>(
+fn with_timeout<T, E: Into<anyhow::Error>>(
     runtime: &Runtime,
     request: impl Future<Output = Result<T, E>>,
 ) -> Result<T> {
-    let answer = runtime.block_on(async { tokio::time::timeout(PATIENCE, request).await });
+    let answer = runtime.block_on(async { tokio::time::timeout(REQUEST_TIMEOUT, request).await });
     answer.context("the service did not answer in time")?.map_err(Into::into)
 }
 
-/// A private Sigstore may have no timestamp authority, and Rekor v1 dates its own entries.
+/// Returns the services that `config` names. A private Sigstore may have no timestamp authority,
+/// and Rekor v1 dates its own entries.
 fn services_in(config: &SigningConfig) -> sigstore_sign::Result<SigningServices> {
     match (config.tsa_url(), config.fulcio_url(), config.rekor_url(Some(1))) {
         (None, Some(fulcio), Some(rekor)) => Ok(SigningServices::new(&fulcio.url, &rekor.url)),

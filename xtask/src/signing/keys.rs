@@ -1,4 +1,4 @@
-//! Key files, in cosign's format.
+//! Reads and writes key files, in cosign's format.
 
 use std::fs;
 use std::fs::DirBuilder;
@@ -18,6 +18,7 @@ use anyhow::{Context, Result, ensure};
 pub const PRIVATE_FILE: &str = "ampoule.key";
 pub const PUBLIC_FILE: &str = "ampoule.pub";
 
+/// Decrypts a key file with `COSIGN_PASSWORD`, or else with no password or one that it asks for.
 pub fn open(path: &Path) -> Result<SigningKey> {
     let pem = files::read_text(path, limits::KEY_FILE)?;
     let key = match password_from_environment() {
@@ -33,6 +34,7 @@ pub fn open(path: &Path) -> Result<SigningKey> {
     key.with_context(|| format!("cannot use {}", printable_path(path)))
 }
 
+/// Returns the password for a new key, from `COSIGN_PASSWORD` or else from the terminal.
 pub fn new_password() -> Result<Vec<u8>> {
     if let Some(password) = password_from_environment() {
         return Ok(password);
@@ -44,7 +46,8 @@ pub fn new_password() -> Result<Vec<u8>> {
 
 /// Writes a new pair into `folder`. It never replaces a key.
 pub fn generate(folder: &Path, password: impl FnOnce() -> Result<Vec<u8>>) -> Result<SigningKey> {
-    let (private, public) = (folder.join(PRIVATE_FILE), folder.join(PUBLIC_FILE));
+    let private = folder.join(PRIVATE_FILE);
+    let public = folder.join(PUBLIC_FILE);
     for path in [&private, &public] {
         ensure!(
             path.symlink_metadata().is_err(),
@@ -56,7 +59,7 @@ pub fn generate(folder: &Path, password: impl FnOnce() -> Result<Vec<u8>>) -> Re
     let pem = key.encrypt(&password()?)?;
     let write = || {
         fs::create_dir_all(folder)?;
-        // Readable by its owner alone from the first byte.
+        // The file is readable by its owner alone from the first byte.
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(pem.as_bytes())?;
         draft.as_file().sync_all()?;
@@ -67,14 +70,16 @@ pub fn generate(folder: &Path, password: impl FnOnce() -> Result<Vec<u8>>) -> Re
     Ok(key)
 }
 
-/// A key with no password, made once, and the path of its public half. No host trusts it unasked.
+/// Returns the development key and the path of its public half. The key has no password and is made
+/// once. No host trusts it unasked.
 pub fn development(home: &Home) -> Result<(SigningKey, PathBuf)> {
     let folder = home.folder().join("keys/development");
     fs::create_dir_all(home.folder())
         .map_err(|error| failed_to("create", home.folder(), &error))?;
     DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
     let _lock = files::lock_folder(&folder)?;
-    let (private, public) = (folder.join(PRIVATE_FILE), folder.join(PUBLIC_FILE));
+    let private = folder.join(PRIVATE_FILE);
+    let public = folder.join(PUBLIC_FILE);
     let key = match files::read_text(&private, limits::KEY_FILE) {
         Err(error) if error.is_not_found() => {
             let _ = fs::remove_file(&public);

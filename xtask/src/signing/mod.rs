@@ -36,6 +36,7 @@ pub struct SignerOptions {
     signing_config: Option<PathBuf>,
 }
 
+/// A credential that is ready to sign.
 pub enum Signer {
     Key { key: Box<SigningKey>, development: Option<PathBuf> },
     Service(KeyService),
@@ -43,7 +44,7 @@ pub enum Signer {
 }
 
 impl KeyOption {
-    /// Without `--key`, the development key.
+    /// Opens the key that `--key` names, or without it the development key.
     pub fn open(&self, home: &Home) -> Result<Signer> {
         let Some(key) = &self.key else {
             let (key, public_path) = keys::development(home)?;
@@ -78,7 +79,8 @@ impl Signer {
         }
     }
 
-    /// Returns a bundle. `subject` is the bytes that the statement is about.
+    /// Signs `statement`, and returns the bundle. `subject` is the bytes that the statement is
+    /// about.
     pub fn sign(&self, statement: &Statement, subject: &[u8]) -> Result<Vec<u8>> {
         match self {
             Self::Key { key, .. } => Ok(key.sign(statement)?),
@@ -87,7 +89,7 @@ impl Signer {
         }
     }
 
-    /// Bundles for an image folder, with their file names.
+    /// Signs each statement, and returns the bundles with their file names in an image folder.
     pub fn sign_all(
         &self,
         statements: &[Statement],

@@ -20,6 +20,7 @@ use crate::cache::Cache;
 use crate::pins::{Fetcher, Pin};
 use crate::printer::Task;
 
+/// A unit of work whose result is a folder in the cache.
 #[derive(Debug, Clone)]
 pub struct Step(Arc<Definition>);
 
@@ -46,6 +47,7 @@ pub struct Script {
     text: String,
 }
 
+/// Something that is mounted, read-only, where a script can see it.
 #[derive(Debug, Clone)]
 pub enum Input {
     Download(Pin),
@@ -54,6 +56,7 @@ pub enum Input {
 }
 
 impl Step {
+    /// Returns a step that downloads `pins` and unpacks them into one folder.
     pub fn unpack(name: &str, packaging: Packaging, pins: &[Pin]) -> Self {
         let pinned: Vec<_> =
             pins.iter().map(|pin| json!([pin.name, pin.version, pin.digest])).collect();
@@ -69,7 +72,7 @@ impl Step {
         }))
     }
 
-    /// The script of this step and of every step below it, by name, for provenance.
+    /// Returns the script of this step and of every step below it, by name, for provenance.
     pub fn scripts(&self) -> BTreeMap<String, String> {
         let Action::Run(script) = &self.0.action else { return BTreeMap::new() };
         let exports =
@@ -110,11 +113,13 @@ impl Script {
         self.mount(path, Input::Files(files))
     }
 
+    /// Sets an environment variable.
     pub fn set(mut self, name: &str, value: impl Into<String>) -> Self {
         self.environment.insert(name.into(), value.into());
         self
     }
 
+    /// Appends `commands` to the script.
     pub fn then(mut self, commands: &str) -> Self {
         self.text.extend([commands.trim(), "\n"]);
         self
@@ -134,13 +139,14 @@ impl Script {
     }
 }
 
-/// Runs the steps that the cache lacks. Threads may share one.
+/// Runs the steps that the cache lacks. Threads may share one runner.
 pub struct Runner<'a> {
     cache: &'a Cache,
-    /// Set at the first failure, so that the other threads' steps stop too.
+    /// Whether a step has failed, so that the other threads' steps stop too.
     abandoned: AtomicBool,
 }
 
+/// The error of a step that was stopped because another failed.
 #[derive(Debug, thiserror::Error)]
 #[error("another step failed")]
 pub struct Abandoned;
@@ -150,11 +156,12 @@ impl<'a> Runner<'a> {
         Self { cache, abandoned: AtomicBool::new(false) }
     }
 
+    /// Stops the steps that are running, and any later ones.
     pub fn abandon(&self) {
         self.abandoned.store(true, Ordering::Relaxed);
     }
 
-    /// The folder that holds the step's result.
+    /// Runs the step unless the cache has it, and returns the folder that holds its result.
     pub fn output_of(&self, step: &Step) -> Result<PathBuf> {
         let Definition { name, key, action } = &*step.0;
         let _span = tracing::info_span!("step", name, key = key.short_hex()).entered();
@@ -190,7 +197,7 @@ impl<'a> Runner<'a> {
                         out,
                         log: &log,
                     };
-                    run.to_end(|| self.check_not_abandoned())
+                    run.execute(|| self.check_not_abandoned())
                 })
             }
         }

@@ -35,11 +35,12 @@ pub const ENVIRONMENT: [(&str, &str); 5] = [
 const ROOT_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "usr"];
 const LOG_LINES_SHOWN: usize = 20;
 
+/// One run of a script, with the host's paths for all that it sees.
 pub struct Run<'a> {
     pub name: &'a str,
     pub script: &'a Script,
     pub root: &'a Path,
-    /// A host path, and where it appears read-only.
+    /// Each mount's path on the host, and the path where it appears read-only.
     pub mounts: &'a [(PathBuf, &'a str)],
     pub work: &'a Path,
     pub out: &'a Path,
@@ -47,8 +48,8 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Stops the script as soon as `may_go_on` fails.
-    pub fn to_end(&self, may_go_on: impl Fn() -> Result<()>) -> Result<()> {
+    /// Runs the script and waits for it. It is stopped as soon as `check_not_abandoned` fails.
+    pub fn execute(&self, check_not_abandoned: impl Fn() -> Result<()>) -> Result<()> {
         let log = File::create(self.log).map_err(|error| failed_to("write", self.log, &error))?;
         let mut task = Task::start("Building", self.name);
         let child =
@@ -59,7 +60,7 @@ impl Run<'_> {
             if let Some(status) = child.try_wait()? {
                 break status;
             }
-            if let Err(error) = may_go_on() {
+            if let Err(error) = check_not_abandoned() {
                 let _ = child.kill().and_then(|()| child.wait());
                 return Err(error);
             }
@@ -80,11 +81,13 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Returns a plain [`Command`], since xshell cannot start a program and then watch it.
+    /// Returns the bwrap command. It is a plain [`Command`], since xshell cannot start a program
+    /// and then watch it.
     fn command(&self) -> Result<Command> {
         let shell = Shell::new()?;
         let program = find_on_path("bwrap").unwrap_or("bwrap".into());
-        // Not bwrap's `--clearenv`: bwrap is PID 1 in there, and /proc shows its own environment.
+        // bwrap's `--clearenv` is not enough: bwrap is PID 1 in there, and /proc shows its own
+        // environment.
         let mut bwrap = cmd!(shell, "{program} {FIXED_ARGUMENTS...}").env_clear();
         for folder in ROOT_FOLDERS {
             bwrap = bwrap.arg("--ro-bind").arg(self.root.join(folder)).arg(format!("/{folder}"));
@@ -106,11 +109,12 @@ impl Run<'_> {
             .into())
     }
 
+    /// Returns a hint about a failure whose log ends in `lines`, or else an empty string.
     fn diagnose(&self, lines: &[String]) -> &'static str {
-        let said = |text| lines.iter().any(|line| line.contains(text));
+        let log_contains = |text| lines.iter().any(|line| line.contains(text));
         let is_full = rustix::fs::statvfs(self.work)
             .is_ok_and(|disk| disk.f_bavail * disk.f_frsize < 1 << 20);
-        if is_full || said("No space left on device") {
+        if is_full || log_contains("No space left on device") {
             "\n  hint: the disk is full; free some space, or point AMPOULE_CACHE at a larger one"
         } else if matches!(lines, [only] if only.starts_with("bwrap:")) {
             "\n  hint: builds need user namespaces; on Ubuntu, run \
@@ -121,7 +125,8 @@ impl Run<'_> {
     }
 }
 
-/// Escaped, since a recipe chooses what its log says.
+/// Returns the last `count` lines of a log. They are escaped, since a recipe chooses what its log
+/// says.
 fn last_lines(log: &Path, count: usize) -> Vec<String> {
     const WINDOW: u64 = 16 << 10;
     let mut tail = Vec::new();

@@ -1,4 +1,4 @@
-//! Files held in memory, so that what was hashed is what a step sees. Only names and contents
+//! Holds files in memory, so that what was hashed is what a step sees. Only names and contents
 //! count: no time, owner, mode or order on disk.
 
 use std::collections::BTreeMap;
@@ -19,6 +19,7 @@ use crate::printer;
 
 const MAX_SOURCE_FILE: Size = Size::mib(16);
 
+/// The contents of files, by relative path.
 #[derive(Debug, Clone, Default)]
 pub struct Tree(BTreeMap<String, Vec<u8>>);
 
@@ -81,12 +82,13 @@ impl Tree {
     }
 }
 
-/// Reads a step's result, or a file beside a recipe.
+/// Reads a file in a step's result, or a file beside a recipe.
 pub fn read_output(folder: &Path, path: &str) -> Result<Vec<u8>> {
     read_beneath(folder, path, limits::UNPACKED_IMAGE)
 }
 
-/// The paths of the files below `path` in a step's result. A link to a folder is not followed.
+/// Returns the paths of the files below `path` in a step's result. A link to a folder is not
+/// followed.
 pub fn list_output(folder: &Path, path: &str) -> Result<Vec<String>> {
     let mut files = Vec::new();
     let opened = open_beneath(folder, path)?;
@@ -100,8 +102,8 @@ pub fn list_output(folder: &Path, path: &str) -> Result<Vec<String>> {
         if entry.file_type()?.is_dir() {
             files.extend(list_output(folder, &child)?);
         } else if open_beneath(folder, &child)
-            .and_then(|it| it.metadata())
-            .is_ok_and(|it| it.is_file())
+            .and_then(|file| file.metadata())
+            .is_ok_and(|metadata| metadata.is_file())
         {
             files.push(child);
         } else {
@@ -111,10 +113,11 @@ pub fn list_output(folder: &Path, path: &str) -> Result<Vec<String>> {
     Ok(files)
 }
 
-/// A link resolves as if `folder` were the root, so a recipe cannot reach the builder's own files.
+/// Opens `path` below `folder`. A link resolves as if `folder` were the root, so a recipe cannot
+/// reach the builder's own files.
 fn open_beneath(folder: &Path, path: &str) -> io::Result<File> {
-    let (folder, flags) =
-        (File::open(folder)?, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC);
+    let folder = File::open(folder)?;
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     // The kernel asks for a retry when a mount elsewhere raced with the look-up.
     loop {
         match openat2(&folder, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {

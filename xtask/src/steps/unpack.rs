@@ -17,24 +17,26 @@ use crate::pins::Pin;
 /// unpacked, and when an architecture is added.
 pub const REVISION: u32 = 2;
 
-/// A line for each prebuilt file: its digest, and its package.
+/// The name of a file that has a line for each prebuilt file, with its digest and its package.
 pub const OWNERS: &str = ".owners";
 
 /// The links that the packages' scripts would have made.
 const ALTERNATIVES: [(&str, &str); 2] = [("usr/bin/awk", "mawk"), ("usr/bin/cc", "gcc")];
-/// Since Debian 13 these are links into /usr, which a package that few depend on would have made.
+/// The folders that are links into /usr since Debian 13. A package that few depend on would have
+/// made those links.
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const MAX_MEMBER: Size = Size::mib(16);
 const UNUSED: [&str; 5] =
     ["usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man", "share"];
 
+/// The format of a pinned package, which decides how it is unpacked.
 #[derive(Debug, Clone, Copy)]
 pub enum Packaging {
     Debian,
     /// Debian packages whose files go into an image, with a list of which brought what.
     Prebuilt,
     Conda,
-    /// Into a folder that cargo takes in place of a registry.
+    /// Crates, unpacked into a folder that cargo takes in place of a registry.
     Crates,
 }
 
@@ -49,7 +51,8 @@ impl Packaging {
                     .iter()
                     .any(|unused| path.strip_prefix(".").unwrap_or(&path).starts_with(unused))
                 {
-                    let (path, is_file) = (out.join(path), entry.header().entry_type().is_file());
+                    let path = out.join(path);
+                    let is_file = entry.header().entry_type().is_file();
                     if entry.unpack_in(out)?
                         && is_file
                         && matches!(self, Self::Prebuilt)
@@ -81,6 +84,7 @@ impl Packaging {
         Ok(())
     }
 
+    /// Adds the links and folders that are needed once every package is in `out`.
     pub fn finish(self, out: &Path) -> Result<()> {
         match self {
             Self::Debian if out.join("usr/bin/gcc").exists() => {
@@ -88,7 +92,8 @@ impl Packaging {
             }
             Self::Prebuilt => {
                 for folder in MERGED_FOLDERS {
-                    let (link, target) = (out.join(folder), format!("usr/{folder}"));
+                    let link = out.join(folder);
+                    let target = format!("usr/{folder}");
                     if link.symlink_metadata().is_err() && out.join(&target).is_dir() {
                         symlink(target, link)?;
                     }
@@ -105,7 +110,7 @@ impl Packaging {
         Ok(())
     }
 
-    /// The text of the first member whose path `is_wanted`.
+    /// Returns the text of the first member whose path `is_wanted`.
     pub fn read_member(self, file: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<String> {
         Ok(String::from_utf8(self.read_member_bytes(file, is_wanted)?)?)
     }
@@ -132,7 +137,9 @@ impl Packaging {
             Self::Conda => {
                 let mut package = zip::ZipArchive::new(file)?;
                 let is_payload = |index: &usize| {
-                    package.by_index_raw(*index).is_ok_and(|it| it.name_raw().starts_with(b"pkg-"))
+                    package
+                        .by_index_raw(*index)
+                        .is_ok_and(|member| member.name_raw().starts_with(b"pkg-"))
                 };
                 let index = (0..8).find(is_payload).context("it has no pkg-*.tar.zst")?;
                 run(&mut zstd::Decoder::new(package.by_index(index)?)?)
@@ -142,7 +149,7 @@ impl Packaging {
     }
 }
 
-/// The control file of a Debian package.
+/// Returns the control file of a Debian package.
 pub fn control_file(package: &Path) -> Result<String> {
     with_part(File::open(package)?, "control.tar", |tar| {
         Ok(String::from_utf8(member(&mut tar::Archive::new(tar), |path| {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use toml_edit::{Array, DocumentMut, Item, Key, RawString, TableLike, Value};
 
-/// The `[[source]]` at `index`, however the file spells that array.
+/// Returns the `[[source]]` at `index`, however the file spells that array.
 pub fn source_table(document: &mut DocumentMut, index: usize) -> Result<&mut dyn TableLike> {
     let source = document.get_mut("source").and_then(|sources| sources.get_mut(index));
     source.and_then(Item::as_table_like_mut).context("a source changed while it was being updated")
@@ -29,7 +29,8 @@ pub fn set_items(table: &mut dyn TableLike, key: &str, items: &[Option<String>])
     }
 }
 
-/// Removes the keys `old`, and adds `new` below the comments that stood above, inside or beside them.
+/// Removes the keys `old`, and adds `new` below the comments that stood above, inside or beside
+/// them.
 pub fn replace_keys(table: &mut dyn TableLike, old: &[&str], new: &str, value: Value) {
     let mut comments = String::new();
     for name in old {

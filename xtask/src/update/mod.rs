@@ -24,9 +24,10 @@ use crate::lock::revision::{SharedPins, followed_version};
 use crate::lock::{Locker, OldPins, revision};
 use crate::pins::{Lock, Pin};
 use crate::recipe::{Build, LIBRARY_FILE, Method, Recipe, Source};
-use crate::toolchain::{Kit, Wishes};
+use crate::toolchain::{Kit, KitSpec};
 use crate::{carried, printer};
 
+/// The changes that an update will make, worked out and not yet written.
 pub struct Update<'a> {
     locker: Locker<'a>,
     staged: Staged,
@@ -35,6 +36,8 @@ pub struct Update<'a> {
 }
 
 impl<'a> Update<'a> {
+    /// Works out the changes to `recipes`, and with `has_toolchain` to the kits. It writes no
+    /// recipe or lock.
     pub fn plan(
         cache: &'a Cache,
         root: &'a Path,
@@ -44,7 +47,7 @@ impl<'a> Update<'a> {
         let locker = Locker::new(cache, root, OldPins::Refresh);
         let mut update = Self { locker, staged: Staged::default(), summary: Vec::new() };
         for kit in [Kit::Toolchain, Kit::Wasi, Kit::Container] {
-            if has_toolchain && kit.wishes_path(root).exists() {
+            if has_toolchain && kit.spec_path(root).exists() {
                 update
                     .move_kit(kit)
                     .with_context(|| format!("cannot update the {}", kit.name()))?;
@@ -77,15 +80,16 @@ impl<'a> Update<'a> {
 
     fn move_kit(&mut self, kit: Kit) -> Result<()> {
         let root = self.locker.root;
-        let (path, lock_path, wishes) =
-            (kit.wishes_path(root), kit.lock_path(root), kit.wishes(root)?);
-        let signed = self.move_sources(&path, &wishes.source, root)?.1;
+        let path = kit.spec_path(root);
+        let lock_path = kit.lock_path(root);
+        let spec = kit.spec(root)?;
+        let signed = self.move_sources(&path, &spec.source, root)?.1;
         let document = self.staged.document(&path)?;
-        toolchain::advance(&self.locker, &wishes, document)?;
-        let wishes = Wishes::parse(&TomlFile { text: document.to_string(), path })?;
+        toolchain::advance(&self.locker, &spec, document)?;
+        let spec = KitSpec::parse(&TomlFile { text: document.to_string(), path })?;
         let lock = self.locker.pins_for_kit(
             kit,
-            &wishes,
+            &spec,
             &Lock::read(&lock_path)?,
             &self.toolchain_lock()?,
         )?;
@@ -96,7 +100,7 @@ impl<'a> Update<'a> {
         let architecture = architecture_of(recipe.platform);
         for library in recipe.build.all_libraries() {
             // An installed builder's own libraries change when it is upgraded.
-            if !carried::holds(&library.build.folder) {
+            if !carried::contains(&library.build.folder) {
                 let path = library.build.folder.join(LIBRARY_FILE);
                 self.move_build(&library.build, architecture, &path)?;
             }
@@ -109,13 +113,14 @@ impl<'a> Update<'a> {
             return Ok(());
         }
         let (sources, signed) = self.move_sources(path, &build.sources, &build.folder)?;
-        let (moved, old) = (Build { sources, ..build.clone() }, Lock::read(&build.lock_path)?);
+        let moved = Build { sources, ..build.clone() };
+        let old = Lock::read(&build.lock_path)?;
         let lock = self.locker.pins_for(&moved, architecture, &old, &self.toolchain_lock()?)?;
         self.stage(&build.lock_path, lock, &signed)
     }
 
-    /// Returns the sources as the file at `path` now has them, and what the signed index says of
-    /// their new tarballs.
+    /// Moves each source to its newest version. Returns the sources as the staged file at `path`
+    /// has them, and what the signed index says of their new tarballs.
     fn move_sources(
         &mut self,
         path: &Path,
@@ -127,7 +132,8 @@ impl<'a> Update<'a> {
             #[serde(default)]
             source: Vec<Source>,
         }
-        let (document, mut signed) = (self.staged.document(path)?, Vec::new());
+        let document = self.staged.document(path)?;
+        let mut signed = Vec::new();
         for (index, source) in sources.iter().enumerate() {
             signed.extend(sources::advance(
                 &self.locker,
@@ -151,6 +157,8 @@ impl<'a> Update<'a> {
         Ok((moved, signed))
     }
 
+    /// Stages a new lock. It fails if the lock lacks one of the `signed` tarballs, or would move a
+    /// Debian package to an older version.
     fn stage(&mut self, path: &Path, new: Lock, signed: &[Pin]) -> Result<()> {
         for tarball in signed {
             ensure!(
@@ -160,7 +168,8 @@ impl<'a> Update<'a> {
             );
         }
         let old = Lock::read(path)?;
-        let (before, after) = (old.debian_versions(), new.debian_versions());
+        let before = old.debian_versions();
+        let after = new.debian_versions();
         for (package, version) in &after {
             let is_older = |pinned: &&debversion::Version| version < *pinned;
             if let Some(pinned) = before.get(package).filter(is_older) {
@@ -182,21 +191,26 @@ impl<'a> Update<'a> {
         self.staged.set_lock(path, new)
     }
 
-    /// A recipe that was named also catches up with pins that moved earlier. Any other is touched
-    /// only if this update moves one that it shares.
+    /// Raises the recipe's revision if its image changes. A recipe that was named also catches up
+    /// with pins that moved earlier. Any other is touched only if this update moves one that it
+    /// shares.
     fn raise_if_changed(&mut self, recipe: &Recipe, is_named: bool) -> Result<()> {
-        let (root, path, tool) = (self.locker.root, &recipe.build.lock_path, &recipe.tool);
+        let root = self.locker.root;
+        let path = &recipe.build.lock_path;
+        let tool = &recipe.tool;
         let before = SharedPins::of(root, recipe, &Lock::read)?;
         let after = SharedPins::of(root, recipe, &|path| self.staged.lock(path))?;
         if before == after && !is_named {
             return Ok(());
         }
-        let (old, new) = (Lock::read(path)?, self.staged.lock(path)?);
+        let old = Lock::read(path)?;
+        let new = self.staged.lock(path)?;
         let has_changed = before != after
             || old.revision_pins != Some(before.digest_with(&old))
             || self.changes_image(recipe, &old, &new)?;
 
-        let (mut version, mut revision) = (tool.version.to_string(), tool.revision);
+        let mut version = tool.version.to_string();
+        let mut revision = tool.revision;
         if has_changed {
             revision =
                 revision.checked_add(1).context("the revision cannot be raised any further")?;
@@ -208,19 +222,20 @@ impl<'a> Update<'a> {
             }
             self.summary.push(format!("{} is now {version}, revision {revision}", tool.name));
         }
-        let (revision, revision_pins) =
-            (revision::label(&version, revision), Some(after.digest_with(&new)));
+        let revision = revision::label(&version, revision);
+        let revision_pins = Some(after.digest_with(&new));
         self.staged.set_lock(path, Lock { revision, revision_pins, ..new })
     }
 
-    /// Whether the recipe's own pins moved in a way that can reach its image.
+    /// Returns whether the recipe's own pins moved in a way that can reach its image.
     fn changes_image(&self, recipe: &Recipe, old: &Lock, new: &Lock) -> Result<bool> {
         if old.digests() == new.digests() || !matches!(recipe.build.method, Method::Debian(_)) {
             return Ok(old.digests() != new.digests());
         }
         let is_dropped = |pin: &Pin| new.debian.iter().all(|kept| kept.name != pin.name);
-        let held = prebuilt::packages_in_image(self.locker.cache, recipe, &new.debian)?;
-        Ok(held.iter().any(|pin| !old.debian.contains(pin)) || old.debian.iter().any(is_dropped))
+        let in_image = prebuilt::packages_in_image(self.locker.cache, recipe, &new.debian)?;
+        Ok(in_image.iter().any(|pin| !old.debian.contains(pin))
+            || old.debian.iter().any(is_dropped))
     }
 
     fn toolchain_lock(&self) -> Result<Lock> {
@@ -228,9 +243,10 @@ impl<'a> Update<'a> {
     }
 }
 
-/// The stock recipes, and those in the folders beside `named`.
+/// Returns the stock recipes, and those in the folders beside `named`.
 fn recipes_that_may_share_pins(root: &Path, named: &[Recipe]) -> Result<Vec<Recipe>> {
-    let mut recipes = if carried::holds(root) { Vec::new() } else { Recipe::find_all(root, &[])? };
+    let mut recipes =
+        if carried::contains(root) { Vec::new() } else { Recipe::find_all(root, &[])? };
     let folders =
         named.iter().flat_map(Recipe::neighbours).flat_map(|folder| folder.canonicalize());
     for folder in folders.collect::<BTreeSet<_>>() {
@@ -249,7 +265,7 @@ fn recipes_that_may_share_pins(root: &Path, named: &[Recipe]) -> Result<Vec<Reci
     Ok(recipes)
 }
 
-/// The version of each pin by its name, without the crates that come with another pin.
+/// Returns the version of each pin by its name, without the crates that come with another pin.
 fn versions(lock: &Lock) -> BTreeMap<String, String> {
     let pins = [&lock.source, &lock.conda, &lock.debian].into_iter().flatten();
     let packages =

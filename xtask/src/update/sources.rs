@@ -44,8 +44,8 @@ pub fn advance(
     Ok(None)
 }
 
-/// An upstream release moves to the one that Debian has. If Debian has had to patch that one,
-/// the source becomes Debian's package, since only that has the fixes.
+/// Moves an upstream release to the one that Debian has. If Debian has had to patch that one, the
+/// source becomes Debian's package, since only that has the fixes.
 fn follow_debian(
     locker: &Locker,
     source: &Source,
@@ -53,7 +53,8 @@ fn follow_debian(
     package: &SourcePackage,
     table: &mut dyn TableLike,
 ) -> Result<Option<Pin>> {
-    let (changelogs, patched) = (Changelogs::new(locker.cache), source.advisories_patched(folder)?);
+    let changelogs = Changelogs::new(locker.cache);
+    let patched = source.advisories_patched(folder)?;
     let lacks_a_fix = |release: &Version| {
         let mut fixes = changelogs.since_release(package, release)?;
         fixes.advisories.retain(|advisory| !patched.contains(advisory));
@@ -82,14 +83,16 @@ fn follow_debian(
     Ok(is_from_pool.then(|| tarball.clone()))
 }
 
-/// Returns what became of each location.
+/// Rewrites the source's version and locations. Returns what each location became, with `None` for
+/// one that was dropped.
 fn move_release(
     table: &mut dyn TableLike,
     source: &Source,
     version: &Version,
     in_pool: Option<&Location>,
 ) -> Vec<Option<String>> {
-    let (old, new) = (source.version.as_str(), version.as_str());
+    let old = source.version.as_str();
+    let new = version.as_str();
     let moved = |location: &Location| match location {
         Location::Debian(..) => in_pool.map(Location::to_string),
         Location::Crate { name, .. } => {

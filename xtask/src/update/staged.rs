@@ -1,4 +1,4 @@
-//! New contents for recipes and locks, held in memory until all of them are known.
+//! Holds new contents for recipes and locks in memory until all of them are known.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -13,7 +13,8 @@ use toml_edit::DocumentMut;
 use crate::pins;
 use crate::pins::Lock;
 
-/// Each is keyed by its path with the folder's links resolved, so that no file is staged twice.
+/// The files that an update will write. Each is keyed by its path with the folder's links resolved,
+/// so that no file is staged twice.
 #[derive(Default)]
 pub struct Staged {
     documents: BTreeMap<PathBuf, Change<DocumentMut>>,
@@ -28,17 +29,19 @@ struct Change<T> {
 }
 
 impl Staged {
-    /// A file that people write, to be edited with its comments and layout intact.
+    /// Returns a recipe or another hand-written file, to be edited with its comments and layout
+    /// intact.
     pub fn document(&mut self, path: &Path) -> Result<&mut DocumentMut> {
         let key = key_of(path);
         if !self.documents.contains_key(&key) {
-            let (old, new) = (bytes_of(path)?, TomlFile::read(path)?.text.parse::<DocumentMut>()?);
+            let old = bytes_of(path)?;
+            let new = TomlFile::read(path)?.text.parse::<DocumentMut>()?;
             self.documents.insert(key.clone(), Change { old, as_read: new.to_string(), new });
         }
         Ok(&mut self.documents.get_mut(&key).expect("it was just inserted").new)
     }
 
-    /// The lock as it will be.
+    /// Returns the staged lock at `path`, or else the one on disk.
     pub fn lock(&self, path: &Path) -> Result<Lock> {
         self.locks
             .get(&key_of(path))
@@ -73,10 +76,12 @@ impl Staged {
         let writes = writes.context("nothing was changed")?;
         for (done, Write { path, text, .. }) in writes.iter().enumerate() {
             let Err(error) = pins::write_beside_recipe(path, text.as_bytes()) else { continue };
-            let stuck = writes[..done].iter().filter(|write| write.undo().is_err());
-            return Err(match list(stuck.map(|write| printable_path(write.path))) {
+            let not_restored = writes[..done].iter().filter(|write| write.undo().is_err());
+            return Err(match list(not_restored.map(|write| printable_path(write.path))) {
                 none if none.is_empty() => error.context("nothing was changed"),
-                stuck => error.context(format!("{stuck} could not be put back; run this again")),
+                not_restored => {
+                    error.context(format!("{not_restored} could not be put back; run this again"))
+                }
             });
         }
         Ok(())
@@ -100,7 +105,7 @@ impl<T> Change<T> {
             printable_path(path)
         );
         let old = self.old.as_deref();
-        // Otherwise every line would show in the diff.
+        // The file keeps its line endings, or every line would show in the diff.
         if old.is_some_and(|old| memchr::memmem::find(old, b"\r\n").is_some()) {
             text = text.replace('\n', "\r\n");
         }

@@ -7,9 +7,10 @@ use toml_edit::{DocumentMut, Item};
 use super::edit;
 use crate::image::architecture::BUILD_MACHINE;
 use crate::lock::{Locker, conda, newest_crate};
-use crate::toolchain::Wishes;
+use crate::toolchain::KitSpec;
 
-pub fn advance(locker: &Locker, wishes: &Wishes, document: &mut DocumentMut) -> Result<()> {
+/// Edits `document` to name the newest crates, and the newest conda packages of the same series.
+pub fn advance(locker: &Locker, spec: &KitSpec, document: &mut DocumentMut) -> Result<()> {
     let mut set = |table: &str, name: &str, old: &str, new: &str| {
         let is_newer = new.parse::<Version>()? > old.parse()?;
         if let Some(table) =
@@ -19,18 +20,18 @@ pub fn advance(locker: &Locker, wishes: &Wishes, document: &mut DocumentMut) -> 
         }
         anyhow::Ok(())
     };
-    for (name, version) in &wishes.crates {
+    for (name, version) in &spec.crates {
         set("crates", name, version, &newest_crate(locker.cache, locker.root, name)?)?;
     }
 
     // A new series of Rust can break a build, so it is never part of taking a security fix.
     let series = |version: &str| version.rsplit_once('.').map(|(series, _patch)| series.to_owned());
-    let names = wishes.conda.keys().map(String::as_str).collect();
+    let names = spec.conda.keys().map(String::as_str).collect();
     let available = conda::versions(&names, BUILD_MACHINE)?;
-    for (name, old) in &wishes.conda {
+    for (name, old) in &spec.conda {
         // The compiler and its libraries are separate packages, which have to move together.
         let peers =
-            || wishes.conda.iter().filter(|(_, version)| *version == old).map(|(peer, _)| peer);
+            || spec.conda.iter().filter(|(_, version)| *version == old).map(|(peer, _)| peer);
         let fits = |version: &&String| {
             series(version) == series(old)
                 && peers().all(|peer| available.get(peer).is_some_and(|all| all.contains(version)))

@@ -1,4 +1,4 @@
-//! The fields that every component has.
+//! Fills in the fields that every component of an SBOM has.
 
 use ampoule_admission::statement::sbom::{Component, Hash, License};
 use ampoule_base::Digest;
@@ -6,7 +6,7 @@ use anyhow::Result;
 use packageurl::PackageUrl;
 use serde_json::{Value, json};
 
-/// A component whose purl has a type, a name and a version, and nothing else.
+/// Returns a component whose purl has a type, a name and a version, and nothing else.
 pub fn library(
     purl_type: &str,
     name: &str,
@@ -19,7 +19,7 @@ pub fn library(
     Ok(with_purl(&purl, digest, license))
 }
 
-/// The component that `purl` identifies.
+/// Returns the component that `purl` identifies.
 pub fn with_purl(purl: &PackageUrl<'_>, digest: Digest, license: Option<&str>) -> Component {
     Component {
         kind: "library".into(),

@@ -1,4 +1,4 @@
-//! The crates in an image. They are read back from its programs, and not from a lock.
+//! Lists the crates in an image. They are read back from its programs, and not from a lock.
 
 use ampoule_admission::initrd::Entry;
 use ampoule_admission::statement::sbom::Component;
@@ -17,6 +17,7 @@ use crate::pins;
 use crate::steps::Runner;
 use crate::steps::tree::read_output;
 
+/// Adds to `graph` the crates that cargo-auditable recorded in each of `files`.
 pub fn add(graph: &mut Graph, plan: &Plan, cache: &Cache, files: &[Entry]) -> Result<()> {
     for program in files {
         let Some(data) = auditable_data(&program.contents) else { continue };
@@ -45,7 +46,8 @@ fn from_crate(
     build: Option<&CargoBuild>,
     cache: &Cache,
 ) -> Result<Component> {
-    let (name, version) = (&package.name, package.version.to_string());
+    let name = &package.name;
+    let version = package.version.to_string();
     let (digest, manifests) =
         match build.map(|build| (build, pins::find(&build.crates, name, &version))) {
             Some((build, Some(pin))) => {

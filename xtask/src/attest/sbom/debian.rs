@@ -1,4 +1,4 @@
-//! Components under Debian's names. Debian's advisories are keyed by source package, and each
+//! Makes components under Debian's names. Debian's advisories are keyed by source package, and each
 //! scanner looks for that in another place.
 
 use ampoule_admission::component::debian::release_number;
@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::image::prebuilt;
 use crate::pins::{Pin, SourcePackagePin};
 
-/// A Debian release, by its number if it has one. Scanners do not all know the code names.
+/// A Debian release, named by its number if it has one. Scanners do not all know the code names.
 pub struct Distribution(String);
 
 impl Distribution {
@@ -22,7 +22,8 @@ impl Distribution {
         Self(release_number(name).unwrap_or(name).into())
     }
 
-    /// syft and trivy take the distribution from this component, and never read it as a package.
+    /// Returns the component that names the distribution. syft and trivy take the distribution from
+    /// it, and never read it as a package.
     pub fn operating_system(&self) -> Component {
         Component {
             kind: "operating-system".into(),
@@ -34,7 +35,8 @@ impl Distribution {
         }
     }
 
-    /// A binary package as `finish` leaves it, and its source package if that differs.
+    /// Returns the component of a binary package, after `finish` has amended it, and one for its
+    /// source package if that has another name or version.
     pub fn binary_package(
         &self,
         cache: &Cache,
@@ -44,7 +46,8 @@ impl Distribution {
         finish: impl FnOnce(Component) -> Component,
     ) -> Result<Vec<Component>> {
         let control = prebuilt::describe(cache, pin)?;
-        let (source, source_version) = (&control.source, control.source_version.to_string());
+        let source = &control.source;
+        let source_version = control.source_version.to_string();
         let is_independent = |file: &str| file.ends_with("_all.deb");
         let is_for_all =
             pin.locations.iter().filter_map(|place| place.debian_file()).any(is_independent);
@@ -68,8 +71,8 @@ impl Distribution {
         Ok([package].into_iter().chain(repeat).collect())
     }
 
-    /// `release`, and the Debian source package that follows it, since trivy and osv-scanner pass
-    /// over a component that no ecosystem names.
+    /// Returns `release`, and a component for the Debian source package that follows it, since
+    /// trivy and osv-scanner pass over a component that no ecosystem names.
     pub fn upstream_release(
         &self,
         release: Component,
@@ -81,6 +84,7 @@ impl Distribution {
         Ok(vec![with_property(release, property::DEBIAN_SOURCE, name), repeat])
     }
 
+    /// Returns a component that repeats `original` under the name of a Debian source package.
     fn source_of(&self, original: &Component, name: &str, version: &str) -> Result<Component> {
         let purl = self.purl(name, version, "source")?.to_string();
         let repeat = Component {
@@ -114,7 +118,8 @@ impl Distribution {
     }
 }
 
-/// A source package that was compiled with its patches. `digest` is that of upstream's tarball.
+/// Returns the component of a source package that was compiled with its patches. `digest` is that
+/// of upstream's tarball.
 pub fn source_package(
     pin: &SourcePackagePin,
     upstream_name: &str,

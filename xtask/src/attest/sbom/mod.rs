@@ -1,4 +1,5 @@
-//! A CycloneDX SBOM, shaped so that scanners read it right. docs/formats.md gives the reasons.
+//! Makes a CycloneDX SBOM, shaped so that scanners read it right. docs/formats.md gives the
+//! reasons.
 
 mod component;
 mod crates;
@@ -27,7 +28,7 @@ use crate::recipe::{Method, Vendored};
 /// The `bom-ref` of the image itself.
 const IMAGE: &str = "image";
 
-/// The components so far, and which needs which.
+/// The components that were found so far, and the dependencies between them.
 #[derive(Default)]
 struct Graph {
     components: Vec<Component>,
@@ -48,9 +49,10 @@ impl Graph {
     }
 }
 
+/// Returns the SBOM of `image`, which was built from `plan`.
 pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Contents) -> Result<Sbom> {
     let distribution = Distribution::of(match &plan.recipe.build.method {
-        Method::Debian(wishes) => &wishes.suite,
+        Method::Debian(request) => &request.suite,
         _ => STABLE,
     });
     let mut graph = Graph::default();
@@ -108,7 +110,8 @@ fn add_source(
     distribution: &Distribution,
 ) -> Result<()> {
     let PinnedSource { source, pin, package, patches, .. } = pinned;
-    let (name, license) = (source.name.as_str(), Some(source.license.as_str()));
+    let name = source.name.as_str();
+    let license = Some(source.license.as_str());
     let mut component = match package {
         Some(package) => debian::source_package(package, name, pin.digest, license)?,
         None => library("generic", name, source.version.as_str(), pin.digest, license)?,
@@ -150,7 +153,8 @@ fn add_source(
     let is_patched_copy =
         |vendored| patched_copy.is_some_and(|(_, copy)| std::ptr::eq(copy, vendored));
     for vendored in source.vendored.iter().filter(|&vendored| !is_patched_copy(vendored)) {
-        let (name, version) = (vendored.name.as_str(), vendored.version.as_str());
+        let name = vendored.name.as_str();
+        let version = vendored.version.as_str();
         let component = Component {
             reference: format!("{}/{name}", source.name),
             description: Some(format!("Vendored in {source}; the digest is of that tarball")),
@@ -162,15 +166,15 @@ fn add_source(
     Ok(())
 }
 
-/// wasi-libc and its copy of musl. That copy is listed once, with its own release and with the
-/// patch level of the Debian package whose patches it has.
+/// Returns wasi-libc and its copy of musl, for a WebAssembly image. That copy is listed once, with
+/// its own release and with the patch level of the Debian package whose patches it has.
 fn patched_copy(plan: &Plan) -> Option<(&PinnedSource, &Vendored)> {
     let Base::Wasi(wasi) = &plan.base else { return None };
     let holder = wasi.source("wasi-libc").ok()?;
     Some((holder, holder.source.vendored.iter().find(|copy| copy.name.as_str() == "musl")?))
 }
 
-/// The parts of the toolchain that end up inside programs.
+/// Adds the parts of the toolchain that end up inside programs.
 fn add_toolchain(
     graph: &mut Graph,
     plan: &Plan,
@@ -193,8 +197,8 @@ fn add_toolchain(
     }
     let runtime =
         toolchain.lock.debian.iter().find(|pin| crate::toolchain::is_linked_in(&pin.name));
-    let (runtime, suite) = runtime.zip(toolchain.wishes.debian.as_ref()).context(lacking)?;
-    let of_toolchain = Distribution::of(&suite.suite);
+    let (runtime, request) = runtime.zip(toolchain.spec.debian.as_ref()).context(lacking)?;
+    let of_toolchain = Distribution::of(&request.suite);
     let components =
         of_toolchain
             .binary_package(cache, runtime, BUILD_MACHINE, Some(license), |package| package)?;

@@ -20,6 +20,7 @@ use crate::toolchain::{Kit, is_linked_in};
 /// The name under which the runtime's container image is listed beside the tools' images.
 const CONTAINER: &str = "the container";
 
+/// The part that a pin plays in an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -30,9 +31,9 @@ pub enum Role {
     Container,
 }
 
-/// One version of one thing, however many locks pin it.
+/// One version of one package or source, however many locks pin it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Pinned {
+pub struct PinnedVersion {
     pub role: Role,
     pub name: String,
     pub version: String,
@@ -41,7 +42,7 @@ pub struct Pinned {
     pub patched: BTreeSet<String>,
 }
 
-/// Where to ask for a newer version.
+/// The place to ask for a newer version of a pin.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     SourcePackage {
@@ -58,10 +59,11 @@ pub enum Origin {
         crate_name: Option<String>,
     },
     Conda,
-    /// The recipe says not to ask.
+    /// Nowhere, since the recipe sets `check-updates = false`.
     Unchecked,
 }
 
+/// The locks and the images that use one pinned version.
 #[derive(Debug, Default)]
 pub struct Users {
     pub locks: BTreeSet<String>,
@@ -71,13 +73,15 @@ pub struct Users {
     pub builds: BTreeSet<String>,
     /// Whether some source carries it inside its own tarball.
     pub is_vendored: bool,
-    /// What each lock pins under this name and version, to be held against the signed index.
+    /// The pins that the locks have under this name and version, to be compared with the signed
+    /// index.
     pub binary_packages: Vec<Pin>,
     pub source_packages: Vec<SourcePackagePin>,
 }
 
+/// Every pinned version, with what uses it.
 #[derive(Default)]
-pub struct Survey(pub BTreeMap<Pinned, Users>);
+pub struct Inventory(pub BTreeMap<PinnedVersion, Users>);
 
 /// A lock, and an image that is made from it.
 #[derive(Clone, Copy)]
@@ -87,22 +91,22 @@ struct Usage<'a> {
     image: &'a str,
 }
 
-impl Survey {
+impl Inventory {
     pub fn of(root: &Path, recipes: &[Recipe], has_container: bool) -> Result<Self> {
-        let mut survey = Self::default();
+        let mut inventory = Self::default();
         let build_suite =
-            Kit::Toolchain.wishes(root)?.debian.map(|wishes| wishes.suite).unwrap_or_default();
+            Kit::Toolchain.spec(root)?.debian.map(|request| request.suite).unwrap_or_default();
         for recipe in recipes {
             let image = recipe.tool.name.as_str();
             let architecture = architecture_of(recipe.platform);
             let is_linux = recipe.platform.is_linux();
-            survey.add_kit(root, Kit::Toolchain, image, is_linux)?;
+            inventory.add_kit(root, Kit::Toolchain, image, is_linux)?;
             if !is_linux {
-                survey.add_kit(root, Kit::Wasi, image, true)?;
+                inventory.add_kit(root, Kit::Wasi, image, true)?;
             }
-            survey.add_build(&recipe.build, architecture, Role::Tool, image, &build_suite)?;
+            inventory.add_build(&recipe.build, architecture, Role::Tool, image, &build_suite)?;
             for library in recipe.build.all_libraries() {
-                survey.add_build(
+                inventory.add_build(
                     &library.build,
                     architecture,
                     Role::Library,
@@ -112,26 +116,28 @@ impl Survey {
             }
         }
         if has_container {
-            survey.add_kit(root, Kit::Container, CONTAINER, true)?;
+            inventory.add_kit(root, Kit::Container, CONTAINER, true)?;
         }
-        Ok(survey)
+        Ok(inventory)
     }
 
-    /// A WebAssembly image takes only the build root from the toolchain, so it is not `whole`.
-    fn add_kit(&mut self, root: &Path, kit: Kit, image: &str, whole: bool) -> Result<()> {
-        let (wishes, path) = (kit.wishes(root)?, kit.lock_path(root));
+    /// Adds the pins of a kit. Without `is_whole` it adds only the build root, which is all that a
+    /// WebAssembly image takes from the toolchain.
+    fn add_kit(&mut self, root: &Path, kit: Kit, image: &str, is_whole: bool) -> Result<()> {
+        let spec = kit.spec(root)?;
+        let path = kit.lock_path(root);
         let usage = Usage { lock: &Lock::read(&path)?, path: &path, image };
         let role = if kit == Kit::Container { Role::Container } else { Role::Toolchain };
-        for suite in wishes.debian.iter().map(|wishes| &wishes.suite) {
+        for suite in spec.debian.iter().map(|request| &request.suite) {
             for pin in &usage.lock.debian {
-                let is_held = kit == Kit::Container || (whole && is_linked_in(&pin.name));
-                self.add_binary(usage, role, suite, BUILD_MACHINE, pin, is_held);
+                let is_in_image = kit == Kit::Container || (is_whole && is_linked_in(&pin.name));
+                self.add_binary(usage, role, suite, BUILD_MACHINE, pin, is_in_image);
             }
         }
-        if !whole {
+        if !is_whole {
             return Ok(());
         }
-        for source in &wishes.source {
+        for source in &spec.source {
             let role = if source.name.as_str() == "linux" { Role::Kernel } else { role };
             self.add_source(usage, role, source, root, &format!("--{}", kit.name()))?;
         }
@@ -139,13 +145,13 @@ impl Survey {
             // The standard library is compiled from this package, and the others only run.
             self.add(
                 usage,
-                Pinned::new(role, &pin.name, &pin.version, Origin::Conda),
+                PinnedVersion::new(role, &pin.name, &pin.version, Origin::Conda),
                 pin.name == "rust-src",
             );
         }
-        for (name, version) in &wishes.crates {
+        for (name, version) in &spec.crates {
             let origin = Origin::Release { debian_name: None, crate_name: Some(name.clone()) };
-            self.add(usage, Pinned::new(role, name, version, origin), false);
+            self.add(usage, PinnedVersion::new(role, name, version, origin), false);
         }
         Ok(())
     }
@@ -163,27 +169,29 @@ impl Survey {
         for source in &build.sources {
             self.add_source(usage, role, source, &build.folder, &argument)?;
         }
-        let Method::Debian(wishes) = &build.method else {
+        let Method::Debian(request) = &build.method else {
             for pin in &usage.lock.debian {
                 self.add_binary(usage, Role::Toolchain, build_suite, BUILD_MACHINE, pin, false);
             }
             return Ok(());
         };
         let Some(suite) = usage.lock.debian_suite() else {
-            return Err(pins::drift(
+            return Err(pins::not_pinned(
                 usage.path,
                 "the Debian packages that are asked for",
                 &argument,
             ));
         };
         for pin in &usage.lock.debian {
-            let role = if wishes.packages.contains(&pin.name) { Role::Tool } else { Role::Library };
+            let role =
+                if request.packages.contains(&pin.name) { Role::Tool } else { Role::Library };
             self.add_binary(usage, role, suite, architecture, pin, true);
         }
         Ok(())
     }
 
-    /// The lock decides what is listed, since that is what was built. `argument` is for `lock`.
+    /// Adds a source and what it vendors. The lock decides what is listed, since that is what was
+    /// built. `argument` is what an error tells the user to give to `cargo xtask lock`.
     fn add_source(
         &mut self,
         usage: Usage<'_>,
@@ -192,7 +200,8 @@ impl Survey {
         folder: &Path,
         argument: &str,
     ) -> Result<()> {
-        let (name, debian_name) = (source.name.as_str(), source.debian_name());
+        let name = source.name.as_str();
+        let debian_name = source.debian_name();
         let is_named = |package: &str| Some(package) == debian_name.as_deref();
         let releases = usage.lock.source.iter().filter(|pin| pin.name == name).map(|pin| {
             let in_pool =
@@ -213,13 +222,15 @@ impl Survey {
         // Each is listed, so that a current pin cannot stand in front of the one that is built.
         let pins: Vec<_> = releases.chain(packages).collect();
         if pins.is_empty() {
-            return Err(pins::drift(usage.path, source, argument));
+            return Err(pins::not_pinned(usage.path, source, argument));
         }
         let patched = source.advisories_patched(folder)?;
         for (version, origin, package) in pins {
             let origin = if source.check_updates { origin } else { Origin::Unchecked };
-            let pinned =
-                Pinned { patched: patched.clone(), ..Pinned::new(role, name, version, origin) };
+            let pinned = PinnedVersion {
+                patched: patched.clone(),
+                ..PinnedVersion::new(role, name, version, origin)
+            };
             self.add(usage, pinned, true).source_packages.extend(package.cloned());
         }
 
@@ -230,8 +241,9 @@ impl Survey {
                 true => Origin::Release { debian_name, crate_name: None },
                 false => Origin::Unchecked,
             };
-            let pinned = Pinned::new(Role::Library, name, vendored.version.as_str(), origin);
-            self.add(usage, Pinned { patched: patched.clone(), ..pinned }, true).is_vendored = true;
+            let pinned = PinnedVersion::new(Role::Library, name, vendored.version.as_str(), origin);
+            self.add(usage, PinnedVersion { patched: patched.clone(), ..pinned }, true)
+                .is_vendored = true;
         }
         Ok(())
     }
@@ -243,24 +255,26 @@ impl Survey {
         suite: &str,
         architecture: Architecture,
         pin: &Pin,
-        is_held: bool,
+        is_in_image: bool,
     ) {
-        let pinned = Pinned::new(
+        let pinned = PinnedVersion::new(
             role,
             &pin.name,
             &pin.version,
             Origin::BinaryPackage { suite: suite.into(), architecture },
         );
-        self.add(usage, pinned, is_held).binary_packages.push(pin.clone());
+        self.add(usage, pinned, is_in_image).binary_packages.push(pin.clone());
     }
 
-    fn add(&mut self, usage: Usage<'_>, pinned: Pinned, is_held: bool) -> &mut Users {
+    fn add(&mut self, usage: Usage<'_>, pinned: PinnedVersion, is_in_image: bool) -> &mut Users {
         let users = self.0.entry(pinned).or_default();
         users.locks.insert(printable_path(usage.path));
-        if is_held { &mut users.images } else { &mut users.builds }.insert(usage.image.into());
+        if is_in_image { &mut users.images } else { &mut users.builds }.insert(usage.image.into());
         users
     }
 
+    /// Marks the packages that give the recipe's image no file as used only to build it.
+    ///
     /// A `debian` recipe pins every dependency, and its image holds only some. Telling them apart
     /// needs the packages, so it is done only where one is outdated. If they cannot be had any
     /// more, the image goes on counting as holding them all.
@@ -268,10 +282,11 @@ impl Survey {
         &mut self,
         cache: &Cache,
         recipe: &Recipe,
-        outdated: &BTreeSet<&Pinned>,
+        outdated: &BTreeSet<&PinnedVersion>,
     ) {
-        let (image, path) = (recipe.tool.name.as_str(), &recipe.build.lock_path);
-        let is_its_package = |(pinned, users): &(&Pinned, &mut Users)| {
+        let image = recipe.tool.name.as_str();
+        let path = &recipe.build.lock_path;
+        let is_its_package = |(pinned, users): &(&PinnedVersion, &mut Users)| {
             outdated.contains(pinned)
                 && !users.binary_packages.is_empty()
                 && users.locks.contains(&printable_path(path))
@@ -281,9 +296,9 @@ impl Survey {
             return;
         }
         let Ok(lock) = Lock::read(path) else { return };
-        let Ok(held) = prebuilt::packages_in_image(cache, recipe, &lock.debian) else { return };
+        let Ok(in_image) = prebuilt::packages_in_image(cache, recipe, &lock.debian) else { return };
         for (pinned, users) in packages {
-            if held.iter().all(|pin| pin.name != pinned.name) {
+            if in_image.iter().all(|pin| pin.name != pinned.name) {
                 users.images.remove(image);
                 users.builds.insert(image.into());
             }
@@ -291,7 +306,7 @@ impl Survey {
     }
 }
 
-impl Pinned {
+impl PinnedVersion {
     fn new(role: Role, name: &str, version: &str, origin: Origin) -> Self {
         Self { role, name: name.into(), version: version.into(), origin, patched: BTreeSet::new() }
     }

@@ -1,4 +1,4 @@
-//! Asks each pin's archive what has come since.
+//! Asks each pin's archive whether it has a newer version.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +9,7 @@ use ampoule_admission::component::debian::without_rebuild;
 use ampoule_base::error::describe;
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::survey::{Origin, Pinned, Survey, Users};
+use super::inventory::{Inventory, Origin, PinnedVersion, Users};
 use crate::cache::Cache;
 use crate::debian::changelog::{Changelogs, Fixes};
 use crate::debian::{Archive, BinaryPackage};
@@ -18,22 +18,24 @@ use crate::image::prebuilt;
 use crate::lock::{conda, newest_crate};
 use crate::recipe::DebianName;
 
-const NOT_DEBIANS: &str =
+const DIFFERS_FROM_INDEX: &str =
     "its lock pins other files than Debian signed for that version; run `update`";
 
 /// A newer version of a pin.
-pub struct News {
+pub struct NewerVersion {
     pub newest: String,
-    /// `None` where there is no changelog to read.
+    /// The fixes that the pin lacks, or `None` if there is no changelog to read.
     pub fixes: Option<Fixes>,
 }
 
-/// For each pin: its news, nothing if it is current, or why that could not be found out.
-pub type AllNews = BTreeMap<Pinned, Result<Option<News>>>;
+/// The result for each pin: its newer version, `None` if it is current, or why that could not be
+/// found out.
+pub type Lookups = BTreeMap<PinnedVersion, Result<Option<NewerVersion>>>;
 
-pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, survey: &Survey) -> AllNews {
+/// Looks up every pin in `inventory`.
+pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, inventory: &Inventory) -> Lookups {
     let names_from = |origin: &Origin| -> BTreeSet<_> {
-        survey
+        inventory
             .0
             .keys()
             .filter(|pinned| pinned.origin == *origin)
@@ -42,93 +44,95 @@ pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, survey: &Survey) -
     };
     let conda = LazyCell::new(|| conda::versions(&names_from(&Origin::Conda), BUILD_MACHINE));
     let mut binaries = BTreeMap::new();
-    let sources = Sources { cache, root, archive, changelogs: Changelogs::new(cache) };
+    let finder = VersionFinder { cache, root, archive, changelogs: Changelogs::new(cache) };
 
-    let mut look_up_one = |pinned: &Pinned, users: &Users| match &pinned.origin {
+    let mut look_up_one = |pinned: &PinnedVersion, users: &Users| match &pinned.origin {
         Origin::SourcePackage { suite, package } => {
-            sources.of_source_package(pinned, users, suite, package)
+            finder.of_source_package(pinned, users, suite, package)
         }
         Origin::Release { debian_name, crate_name } => {
-            sources.of_release(pinned, debian_name.as_deref(), crate_name.as_deref())
+            finder.of_release(pinned, debian_name.as_deref(), crate_name.as_deref())
         }
         Origin::BinaryPackage { suite, architecture } => {
             let current = binaries.entry(pinned.origin.clone());
             let current = current.or_insert_with(|| {
                 archive.binaries(suite, *architecture, &names_from(&pinned.origin))
             });
-            let current = shared(current)?.get(&pinned.name);
+            let current = borrow_lookup(current)?.get(&pinned.name);
             let current =
                 current.with_context(|| format!("Debian's {suite} no longer has this package"))?;
-            sources.of_binary_package(pinned, users, suite, current)
+            finder.of_binary_package(pinned, users, suite, current)
         }
         Origin::Conda => {
-            let versions = shared(&conda)?.get(&pinned.name).map_or(&[][..], Vec::as_slice);
+            let versions = borrow_lookup(&conda)?.get(&pinned.name).map_or(&[][..], Vec::as_slice);
             let newest = versions.last().context("conda-forge no longer has this package")?;
             without_changelog(pinned, newest)
         }
         Origin::Unchecked => Ok(None),
     };
-    let mut all = AllNews::new();
-    for (pinned, users) in &survey.0 {
-        let mut news = look_up_one(pinned, users);
-        if let Ok(Some(News { fixes: Some(fixes), .. })) = &mut news {
+    let mut all = Lookups::new();
+    for (pinned, users) in &inventory.0 {
+        let mut newer = look_up_one(pinned, users);
+        if let Ok(Some(NewerVersion { fixes: Some(fixes), .. })) = &mut newer {
             fixes.advisories.retain(|advisory| !pinned.patched.contains(advisory));
         }
-        all.insert(pinned.clone(), news);
+        all.insert(pinned.clone(), newer);
     }
     all
 }
 
-/// One look-up serves many pins, and so does its failure.
-fn shared<T>(result: &Result<T>) -> Result<&T> {
+/// Borrows the result of a look-up that serves many pins, and copies its error for each of them.
+fn borrow_lookup<T>(result: &Result<T>) -> Result<&T> {
     result.as_ref().map_err(|error| anyhow!(describe(error.as_ref())))
 }
 
-fn without_changelog(pinned: &Pinned, newest: &str) -> Result<Option<News>> {
+/// Compares versions alone, for a pin that has no changelog to read.
+fn without_changelog(pinned: &PinnedVersion, newest: &str) -> Result<Option<NewerVersion>> {
     let is_newer = newest.parse::<Version>()? > pinned.version.parse()?;
-    Ok(is_newer.then(|| News { newest: newest.into(), fixes: None }))
+    Ok(is_newer.then(|| NewerVersion { newest: newest.into(), fixes: None }))
 }
 
-struct Sources<'a> {
+/// Finds the newer version of a pin, for each kind of origin.
+struct VersionFinder<'a> {
     cache: &'a Cache,
     root: &'a Path,
     archive: &'a Archive<'a>,
     changelogs: Changelogs<'a>,
 }
 
-impl Sources<'_> {
+impl VersionFinder<'_> {
     fn of_source_package(
         &self,
-        pinned: &Pinned,
+        pinned: &PinnedVersion,
         users: &Users,
         suite: &str,
         name: &str,
-    ) -> Result<Option<News>> {
-        let (package, version) =
-            (self.archive.required_source(suite, name)?, pinned.version.parse()?);
+    ) -> Result<Option<NewerVersion>> {
+        let package = self.archive.required_source(suite, name)?;
+        let version = pinned.version.parse()?;
         if !is_newer(&package.version, &version)? {
             ensure!(
                 users.source_packages.iter().all(|pin| pin.is_same_package(&package.pin)),
-                NOT_DEBIANS
+                DIFFERS_FROM_INDEX
             );
             return Ok(None);
         }
         let fixes = self.changelogs.since_version(&package, &version)?;
-        Ok(Some(News { newest: package.pin.version, fixes: Some(fixes) }))
+        Ok(Some(NewerVersion { newest: package.pin.version, fixes: Some(fixes) }))
     }
 
     fn of_binary_package(
         &self,
-        pinned: &Pinned,
+        pinned: &PinnedVersion,
         users: &Users,
         suite: &str,
         current: &BinaryPackage,
-    ) -> Result<Option<News>> {
+    ) -> Result<Option<NewerVersion>> {
         if !is_newer(&current.version, &pinned.version.parse()?)? {
             let signed = current.file.as_ref().map(|file| file.digest);
             ensure!(
                 users.binary_packages.iter().all(|pin| Some(pin.digest) == signed),
-                NOT_DEBIANS
+                DIFFERS_FROM_INDEX
             );
             return Ok(None);
         }
@@ -148,15 +152,15 @@ impl Sources<'_> {
             }
             None => Err(error),
         })?;
-        Ok(Some(News { newest: current.version.to_string(), fixes: Some(fixes) }))
+        Ok(Some(NewerVersion { newest: current.version.to_string(), fixes: Some(fixes) }))
     }
 
     fn of_release(
         &self,
-        pinned: &Pinned,
+        pinned: &PinnedVersion,
         debian_name: Option<&str>,
         crate_name: Option<&str>,
-    ) -> Result<Option<News>> {
+    ) -> Result<Option<NewerVersion>> {
         let newest_crate =
             crate_name.map(|name| newest_crate(self.cache, self.root, name)).transpose()?;
         let of_registry =
@@ -180,12 +184,13 @@ impl Sources<'_> {
         if fixes.is_empty() && package.upstream_version()? <= release {
             return Ok(of_registry);
         }
-        let newest = of_registry.map_or(package.pin.version, |news| news.newest);
-        Ok(Some(News { newest, fixes: Some(fixes) }))
+        let newest = of_registry.map_or(package.pin.version, |newer| newer.newest);
+        Ok(Some(NewerVersion { newest, fixes: Some(fixes) }))
     }
 }
 
-/// A mirror that is behind the lock cannot say what came after it.
+/// Returns whether `current` is newer than `pinned`. It fails if `current` is older, since a mirror
+/// that is behind the lock cannot say what came after it.
 fn is_newer(current: &debversion::Version, pinned: &debversion::Version) -> Result<bool> {
     ensure!(current >= pinned, "the mirror has only {current}, so it is out of date");
     Ok(current > pinned)

@@ -17,10 +17,10 @@ use crate::toolchain::Kit;
 
 pub const SIGSTORE_MOCK: &str = "xtask/tests/sigstore-mock";
 
-/// What `test-tools.lock` pins.
+/// The programs and packages that `test-tools.lock` pins, unpacked.
 pub struct Pinned {
     pub programs: PathBuf,
-    /// Debian's own kernel, busybox and etcd.
+    /// The folder that holds Debian's own kernel, busybox and etcd.
     pub debian: PathBuf,
 }
 
@@ -37,6 +37,7 @@ impl Pinned {
     }
 }
 
+/// All that the linters and the tests need beyond the host's own packages.
 pub struct Tools {
     pub pinned: Pinned,
     /// The sources that `test-tools.lock` pins, each under its name there.

@@ -23,7 +23,7 @@ mod user;
 pub use cgroup::delegated_cgroup;
 pub use error::JailError;
 pub use exit::ExitReason;
-pub use process::{JailedProcess, TIME_TO_DIE};
+pub use process::{EXIT_WAIT, JailedProcess};
 pub use program::Program;
 pub use share::SharedFolder;
 pub use spec::{Allowances, JailSpec, RootEntry};

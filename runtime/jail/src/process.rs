@@ -17,7 +17,7 @@ use crate::cgroup::Cgroup;
 use crate::child::Plan;
 
 /// How long it may take on a busy host, after a fatal signal, until a process can be waited for.
-pub const TIME_TO_DIE: Duration = Duration::from_millis(500);
+pub const EXIT_WAIT: Duration = Duration::from_millis(500);
 
 /// A program that is running in a jail. Dropping it kills the process and waits for it.
 pub struct JailedProcess {

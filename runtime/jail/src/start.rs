@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use ampoule_base::text::printable;
 
 use crate::cgroup::Cgroup;
-use crate::{ExitReason, JailError, JailSpec, JailedProcess, TIME_TO_DIE, plan, user};
+use crate::{EXIT_WAIT, ExitReason, JailError, JailSpec, JailedProcess, plan, user};
 
 /// Starts the program of `spec` in a new jail, and returns once it runs there.
 #[tracing::instrument(level = "debug", name = "enter_jail", skip_all)]
@@ -23,7 +23,7 @@ pub fn start(mut spec: JailSpec<'_>) -> Result<JailedProcess, JailError> {
     confine(&spec, &mut process, &control).map_err(|error| {
         // A child that is still alive exits when it sees this.
         let _ = control.shutdown(Shutdown::Write);
-        match process.exit_within(TIME_TO_DIE) {
+        match process.exit_within(EXIT_WAIT) {
             Some(exit @ ExitReason::Signal(_)) => JailError::Killed { exit },
             Some(_) => error,
             None => JailError::Unresponsive { source: error.into() },

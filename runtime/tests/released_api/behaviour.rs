@@ -26,7 +26,8 @@ fn tiny() -> ImageRef {
 #[test]
 fn an_admitted_image_is_described_and_recorded() {
     let (_folder, home) = home();
-    let (policy, record) = (home.policy(None).unwrap(), Record::start());
+    let policy = home.policy(None).unwrap();
+    let record = Record::start();
     let image = home.admit_on_record(&tiny(), &policy, &record).unwrap();
     let manifest = image.manifest();
     assert_eq!(manifest.platform, Platform::LinuxAmd64);

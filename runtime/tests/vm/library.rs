@@ -10,14 +10,14 @@ use ampoule_test_support::host::*;
 
 #[test]
 fn the_embedding_example_runs() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let mut example = host.command(workspace_program("examples/embed"), "jq-wasm add");
     assert_eq!(example.with_stdin(b"[1,2,3]").ended(0, "ran on wasm").text(), "6\n");
 }
 
 #[test]
 fn the_released_launcher_runs_a_call_and_says_where() {
-    let host = Host::stocked(&["jq"]);
+    let host = Host::with_stored_tools(&["jq"]);
     let home = Home::at(host.path("home"));
     let policy = home.policy(None).unwrap();
     let image = home.admit(&"jq".parse().unwrap(), &policy).unwrap();
@@ -37,7 +37,7 @@ fn the_released_launcher_runs_a_call_and_says_where() {
 
 #[test]
 fn the_released_pool_lets_a_closure_fit_the_request_and_fills_in_its_record() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let pool = Pool::new(Home::at(host.path("home")), PoolOptions::default()).unwrap();
     let record = Record::start();
     let stdout = Capture::default();

@@ -5,7 +5,7 @@ use serde_json::json;
 
 #[test]
 fn each_phase_is_shown_with_its_time_and_only_when_asked() {
-    let host = Host::stocked(&["jq"]);
+    let host = Host::with_stored_tools(&["jq"]);
     let call = |options| host.run("jq", options, &["-n", "1"]);
     assert_eq!(call("").passes().stderr, "");
     for ran in [call("-v").passes(), call("").env("AMPOULE_LOG", " info ").passes()] {
@@ -24,7 +24,7 @@ fn each_phase_is_shown_with_its_time_and_only_when_asked() {
 
 #[test]
 fn the_most_detailed_log_of_a_server_holds_no_token_secret_or_data() {
-    let host = Host::stocked(&["curl"]);
+    let host = Host::with_stored_tools(&["curl"]);
     let origin = Server::http(|_| response("200 OK\r\nX-Said: private-header", "private-reply"));
     host.write("home/secret", "private-secret");
     host.add_to_policy(&format!(

@@ -9,7 +9,7 @@ use std::process::Command;
 use ampoule_admission::VerifiedImage;
 use ampoule_engine::{Accel, BackendKind, Launcher, Pool, PoolOptions, Preferences};
 use ampoule_store::{Home, ImageRef};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::baseline;
 
@@ -101,7 +101,8 @@ impl Setup {
         fs::set_permissions(setup.file("plain-jq"), PermissionsExt::from_mode(0o755))?;
         baseline::write_initrd(&setup, jq.contents)?;
         let mut cosign = Command::new(&setup.options.cosign);
-        cosign.args(["trusted-root", "create", "--out"]).arg(setup.file("root.json")).output()?;
+        cosign.args(["trusted-root", "create", "--out"]).arg(setup.file("root.json"));
+        ensure!(cosign.output()?.status.success(), "cosign could not make a trusted root");
         Ok(setup)
     }
 

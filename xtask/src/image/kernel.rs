@@ -13,8 +13,8 @@ use crate::steps::{Input, Runner, Script, Step};
 
 const SEALED: [&str; 3] = ["base", "hardening", "sealed"];
 
-/// Options that did take effect are not enough: a misspelled `=n` would pass unnoticed, so this
-/// also lists the options that exist.
+/// Makes the configuration. It also lists the options that exist, since a misspelled `=n` would
+/// otherwise pass unnoticed.
 const CONFIGURE: &str = r#"
 make -C /in/linux O=/build tinyconfig
 cat /in/settings/fragment >> .config
@@ -23,7 +23,8 @@ cp .config /out/config
 find /in/linux -name 'Kconfig*' -type f -exec sed -nE 's/^\s*(menu)?config\s+(\w+).*/CONFIG_\2/p' {} + | sort -u > /out/known
 "#;
 
-/// Every other kernel starts from the sealed one's objects, and compiles only what differs.
+/// Compiles a kernel. Any but the sealed one starts from that one's objects, and compiles only what
+/// differs.
 const COMPILE: &str = r#"
 if [ -d /in/sealed ]; then tar -xf /in/sealed/objects.tar; else mkdir objects; fi
 cp /in/configured/config objects/.config
@@ -35,7 +36,7 @@ objcopy --strip-all --remove-section=.comment objects/vmlinux /out/kernel
 
 pub struct KernelPlan {
     settings: Vec<Setting>,
-    /// The audit enforces these. Only here can their spelling be checked.
+    /// The options that the audit forbids. Only here can their spelling be checked.
     forbidden: Vec<Setting>,
     configure: Step,
     pub compile: Step,
@@ -67,7 +68,7 @@ impl KernelPlan {
         Self::of(checkout, root, source, &fragments, Some(sealed.compile))
     }
 
-    /// A later fragment overrides an earlier one.
+    /// Plans the kernel that `fragments` describe. A later fragment overrides an earlier one.
     fn of(
         checkout: &Path,
         build_root: &Step,
@@ -78,17 +79,19 @@ impl KernelPlan {
         let mut settings = Vec::<Setting>::new();
         for name in fragments {
             let own = kconfig::fragment(checkout, name)?;
-            settings.retain(|earlier| own.iter().all(|it| it.name != earlier.name));
+            settings.retain(|earlier| own.iter().all(|setting| setting.name != earlier.name));
             settings.extend(own);
         }
         let additions = fragments.iter().filter(|name| !SEALED.contains(name));
-        let name = additions.fold("kernel".to_owned(), |name, it| format!("{name}-{it}"));
+        let name =
+            additions.fold("kernel".to_owned(), |name, fragment| format!("{name}-{fragment}"));
         let script = Script::in_root(build_root).mount("/in/linux", Input::Output(source.clone()));
         let fragment = Tree::default().with("fragment", fragment_text(&settings));
         let configure = script.clone().mount("/in/settings", Input::Files(fragment));
         let configure = configure.then(CONFIGURE).into_step(&format!("{name}-config"));
-        let script =
-            sealed.into_iter().fold(script, |it, step| it.mount("/in/sealed", Input::Output(step)));
+        let script = sealed
+            .into_iter()
+            .fold(script, |script, step| script.mount("/in/sealed", Input::Output(step)));
         let compile = script
             .mount("/in/configured", Input::Output(configure.clone()))
             .set("KBUILD_BUILD_HOST", "ampoule")
@@ -105,7 +108,7 @@ impl KernelPlan {
         })
     }
 
-    /// Without comments and in order, so that editing a reason compiles nothing.
+    /// Returns the settings without comments and in order, so that editing a reason compiles nothing.
     pub fn fragment_text(&self) -> String {
         fragment_text(&self.settings)
     }
@@ -126,9 +129,11 @@ impl KernelPlan {
     fn check(&self, config: &Config, known: &str) -> Result<()> {
         let known: std::collections::HashSet<_> = known.lines().collect();
         let exists = |setting: &&Setting| known.contains(setting.name.as_str());
-        let unknown = self.settings.iter().chain(&self.forbidden).filter(|it| !exists(it));
         let unknown =
-            unknown.map(|it| format!("\n  {}: this kernel has no option {}", it.place, it.name));
+            self.settings.iter().chain(&self.forbidden).filter(|setting| !exists(setting));
+        let unknown = unknown.map(|Setting { place, name, .. }| {
+            format!("\n  {place}: this kernel has no option {name}")
+        });
         let unmet = config.unmet(&self.settings).filter(exists).map(
             |Setting { name, value, place, .. }| {
                 format!("\n  {place}: {name}={value}, but it came out as {}", config.value(name))
@@ -147,7 +152,7 @@ impl KernelPlan {
 
 fn fragment_text(settings: &[Setting]) -> String {
     let mut lines: Vec<_> =
-        settings.iter().map(|it| format!("{}={}\n", it.name, it.value)).collect();
+        settings.iter().map(|Setting { name, value, .. }| format!("{name}={value}\n")).collect();
     lines.sort();
     lines.concat()
 }

@@ -28,7 +28,8 @@ impl ComponentRange {
             known.extend(package.names.iter().map(String::as_str));
         }
         let joined_version = name.match_indices('-').find_map(|(dash, _)| {
-            let (name, version) = (&name[..dash], &name[dash + 1..]);
+            let version = &name[dash + 1..];
+            let name = &name[..dash];
             (known.contains(&name) && version.parse::<Version>().is_ok())
                 .then(|| format!("; did you mean `{name} = {version}`?"))
         });

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use ampoule_jail::{JailSpec, JailedProcess, KVM_DEVICE, Program, TIME_TO_DIE};
+use ampoule_jail::{EXIT_WAIT, JailSpec, JailedProcess, KVM_DEVICE, Program};
 
 use super::Accel;
 use super::log::Log;
@@ -85,7 +85,7 @@ impl Vmm {
 
     /// Destroys a VMM that stopped answering, and says what became of it.
     pub fn explain_failure(&mut self) -> SandboxFailure {
-        let exit = self.process.exit_within(TIME_TO_DIE);
+        let exit = self.process.exit_within(EXIT_WAIT);
         self.process.kill();
         self.console.finish();
         self.messages.finish();

@@ -38,7 +38,7 @@ fn call(
 
 #[test]
 fn no_request_gets_more_time_or_output_than_is_granted() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let pool = pool(&host, |options| {
         options.preferences = Default::default();
         options.grants.timeout = Some(Span::seconds(30));
@@ -70,7 +70,7 @@ fn no_request_gets_more_time_or_output_than_is_granted() {
 
 #[test]
 fn no_request_reaches_a_host_that_is_not_granted() {
-    let host = Host::stocked(&["curl"]);
+    let host = Host::with_stored_tools(&["curl"]);
     host.add_to_policy("[egress]\nallow-addresses = ['127.0.0.1']");
     let [granted, other] = [(); 2].map(|()| Server::http(hello));
     let pool = pool(&host, |options| {
@@ -92,7 +92,7 @@ fn no_request_reaches_a_host_that_is_not_granted() {
 
 #[test]
 fn every_call_and_refusal_is_logged_and_a_call_that_cannot_be_is_not_made() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let pool = pool(&host, |options| {
         options.preferences = Default::default();
         options.call_log = Some(CallLog::at(host.path("home/calls.jsonl")));

@@ -12,7 +12,7 @@ fn fingerprint(bytes: &str) -> Value {
 
 #[test]
 fn a_line_holds_who_ran_what_and_digests_in_place_of_contents() {
-    let host = Host::stocked(&["probe"]);
+    let host = Host::with_stored_tools(&["probe"]);
     let server = host.serve("--accel tcg");
     server.call(
         "probe",
@@ -49,7 +49,7 @@ fn a_line_holds_who_ran_what_and_digests_in_place_of_contents() {
 
 #[test]
 fn a_call_that_cannot_be_logged_is_not_made() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("");
     fs::remove_file(host.path("home/calls.jsonl")).unwrap();
     fs::create_dir(host.path("home/calls.jsonl")).unwrap();
@@ -69,7 +69,7 @@ fn a_call_that_cannot_be_logged_is_not_made() {
 
 #[test]
 fn an_operator_finds_the_past_calls_whose_image_is_now_refused() {
-    let host = Host::stocked(&["jq", "jq-wasm", "probe"]);
+    let host = Host::with_stored_tools(&["jq", "jq-wasm", "probe"]);
     let run = |words: &str| {
         host.ampoule(&format!("run --accel tcg {words}"))
             .env("AMPOULE_CALL_LOG", "home/calls.jsonl")

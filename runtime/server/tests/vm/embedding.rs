@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 #[test]
 fn with_its_default_options_it_needs_a_token_bounds_each_call_and_logs_it() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let (sender, notices) = mpsc::channel();
     let notify = move |notice| drop(sender.send(notice));
     let service =

@@ -7,7 +7,7 @@ use serde_json::json;
 
 #[test]
 fn no_name_or_link_leads_out_of_the_input_root() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     host.write("secret", "\"secret\"");
     host.write("in/docs/é a.json", "1");
     host.write("in/mixed/plain", "2");
@@ -55,7 +55,7 @@ fn no_name_or_link_leads_out_of_the_input_root() {
 
 #[test]
 fn a_root_that_holds_the_hosts_secrets_is_refused_at_the_start() {
-    let host = Host::stocked(&[]);
+    let host = Host::with_stored_tools(&[]);
     host.write("in/tokens", TOKEN);
     for options in [
         "mcp --input-root .",
@@ -73,7 +73,7 @@ fn a_root_that_holds_the_hosts_secrets_is_refused_at_the_start() {
 
 #[test]
 fn bytes_go_in_and_come_out_whole_and_one_calls_output_is_the_nexts_input() {
-    let host = Host::stocked(&["probe"]);
+    let host = Host::with_stored_tools(&["probe"]);
     let binary = json!({ "base64": "AP8K" });
     let server = host.serve("--accel tcg --output-dir out");
     assert_eq!(

@@ -40,7 +40,7 @@ fn status_line(mut stream: impl Read) -> String {
 
 #[test]
 fn any_tcp_port_needs_a_token_for_all_but_its_probes() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = Serving::start(&mut host.ampoule("serve --listen localhost:0"));
     let made = host.read("home/tokens");
     let url = |path| format!("{}{path}", server.url);
@@ -88,7 +88,7 @@ fn any_tcp_port_needs_a_token_for_all_but_its_probes() {
 
 #[test]
 fn a_unix_socket_is_its_owners_alone_and_needs_no_token() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let start = || Serving::start(&mut host.ampoule("serve --listen ./api.sock"));
     // The first is killed, and leaves its socket behind.
     drop(start());
@@ -110,7 +110,7 @@ fn a_unix_socket_is_its_owners_alone_and_needs_no_token() {
 
 #[test]
 fn each_mistake_has_its_own_status_and_message() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("--max-request 1KiB --max-output 1KiB --timeout 30s");
     for (tool, body, status, message) in [
         ("jq-wasm", "{", 400, "is not a call"),
@@ -156,7 +156,7 @@ fn each_mistake_has_its_own_status_and_message() {
 
 #[test]
 fn a_full_queue_answers_429_and_a_caller_that_leaves_frees_its_place() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("--concurrency 1 --queue 1 --timeout 5m");
     let running = endless_call(&server);
     server.await_metric(RUNNING, 1.0);
@@ -183,7 +183,7 @@ fn a_full_queue_answers_429_and_a_caller_that_leaves_frees_its_place() {
 
 #[test]
 fn a_client_that_does_not_read_holds_its_place_until_it_is_cut_off() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("--concurrency 1 --queue 0");
     let body = json!({ "args": ["-n", "\"x\" * 15e6"] }).to_string();
     let unread = raw_request(&server, &format!("Content-Length: {}\r\n\r\n{body}", body.len()));
@@ -197,7 +197,7 @@ fn a_client_that_does_not_read_holds_its_place_until_it_is_cut_off() {
 
 #[test]
 fn a_changed_policy_or_list_takes_effect_at_once_and_a_broken_one_fails_readiness() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let revoke = |options: &str| {
         host.xtask(&format!("revoke {options} --key")).arg(SHARED.key()).passes();
         host.ampoule("trust update revocations.sigstore.json").passes();
@@ -236,7 +236,7 @@ fn a_changed_policy_or_list_takes_effect_at_once_and_a_broken_one_fails_readines
 
 #[test]
 fn a_drain_finishes_the_calls_in_hand_and_takes_no_new_one() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let mut server = host.serve("--concurrency 1 --timeout 5m --drain 5m");
     let running = endless_call(&server);
     server.await_metric(RUNNING, 1.0);
@@ -261,7 +261,7 @@ fn a_drain_finishes_the_calls_in_hand_and_takes_no_new_one() {
 
 #[test]
 fn a_host_on_which_no_tool_starts_does_not_serve() {
-    let host = Host::stocked(&["jq"]);
+    let host = Host::with_stored_tools(&["jq"]);
     host.ampoule("serve --listen ./api.sock --backend gvisor")
         .env("AMPOULE_RUNSC", "/none")
         .fails(125, "no tool starts");
@@ -270,7 +270,7 @@ fn a_host_on_which_no_tool_starts_does_not_serve() {
 #[test]
 #[ignore = "needs the validators"]
 fn public_validators_accept_its_description_its_answers_and_its_metrics() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("");
     let samples = json!({
         "Call": { "args": ["-n"], "stdin": { "base64": "" }, "uploads": { "a": "b" } },

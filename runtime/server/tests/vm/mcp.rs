@@ -24,7 +24,7 @@ fn picture_in(result: &Value, kind: &str) -> Vec<u8> {
 #[test]
 #[ignore = "needs the MCP client"]
 fn it_lists_the_tools_calls_them_and_passes_a_pdf_from_curl_to_pdftotext() {
-    let host = Host::stocked(&["curl", "jq", "pdftotext"]);
+    let host = Host::with_stored_tools(&["curl", "jq", "pdftotext"]);
     let [allowed, other] =
         [(); 2].map(|()| Server::http(|_| response("200 OK", sample("pdftotext/sample.pdf"))));
     host.add_to_policy("[egress]\nallow-addresses = ['127.0.0.1']");
@@ -66,7 +66,7 @@ fn it_lists_the_tools_calls_them_and_passes_a_pdf_from_curl_to_pdftotext() {
 #[test]
 #[ignore = "needs the MCP client"]
 fn full_only_it_runs_python_in_a_machine_and_shows_what_gm_made() {
-    let host = Host::stocked(&["gm", "python"]);
+    let host = Host::with_stored_tools(&["gm", "python"]);
     host.write("in/sample.jpg", sample("gm/sample.jpg"));
     let mut client = host.mcp("--accel tcg --input-root in --output-dir out");
     assert_eq!(client.names(), ["gm", "python"]);
@@ -88,7 +88,7 @@ fn full_only_it_runs_python_in_a_machine_and_shows_what_gm_made() {
 #[test]
 #[ignore = "needs the MCP client"]
 fn a_tampered_image_or_description_is_neither_listed_nor_callable() {
-    let host = Host::stocked(&["jq", "jq-wasm", "probe"]);
+    let host = Host::with_stored_tools(&["jq", "jq-wasm", "probe"]);
     let stored = |tool| {
         format!(
             "home/store/images/{}",
@@ -122,7 +122,7 @@ fn a_tampered_image_or_description_is_neither_listed_nor_callable() {
 #[test]
 #[ignore = "needs the MCP client"]
 fn output_is_cut_to_suit_a_model_and_pictures_come_as_images() {
-    let host = Host::stocked(&["jq-wasm", "probe"]);
+    let host = Host::with_stored_tools(&["jq-wasm", "probe"]);
     std::fs::create_dir(host.path("in")).unwrap();
     let mut client = host.mcp("--accel tcg --input-root in --output-dir out --max-text 101B");
     let long = client.call("jq-wasm", json!({ "args": ["-nr", "\"é\" * 1000"] }));
@@ -156,7 +156,7 @@ fn output_is_cut_to_suit_a_model_and_pictures_come_as_images() {
 #[test]
 #[ignore = "needs the MCP client"]
 fn a_cancelled_call_loses_its_machine() {
-    let host = Host::stocked(&["probe"]);
+    let host = Host::with_stored_tools(&["probe"]);
     let mut client = host.mcp("--accel tcg --ready 0 --timeout 1h");
     let mut vmm = None;
     assert_eq!(text_of(&client.call("probe", json!({ "args": ["say", "hello"] }))), "hello");
@@ -190,7 +190,7 @@ fn a_cancelled_call_loses_its_machine() {
 #[test]
 #[ignore = "needs the MCP client"]
 fn streamable_http_serves_clients_with_and_without_a_handshake() {
-    let host = Host::stocked(&["jq-wasm"]);
+    let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("");
     for mode in ["legacy", "auto"] {
         let mut client =

@@ -49,7 +49,7 @@ pub static SHARED: LazyLock<Shared> = LazyLock::new(|| {
     shared
 });
 
-/// Names the run by its parent process, which is `cargo test` or `cargo xtask test`, and by the
+/// Names the run by its parent process, which is `cargo test` or nextest, and by the
 /// time at which that process started.
 fn this_run() -> String {
     let parent = std::os::unix::process::parent_id();

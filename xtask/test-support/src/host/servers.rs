@@ -28,7 +28,7 @@ pub struct McpClient(Running);
 impl Host {
     /// Returns a trusting host with the stock `tools` in its store, and [`TOKEN`] in the file
     /// `tokens` for the caller `alice`.
-    pub fn stocked(tools: &[&str]) -> Self {
+    pub fn with_stored_tools(tools: &[&str]) -> Self {
         let host = Self::trusting();
         tools.iter().for_each(|tool| drop(host.ampoule("add").arg(SHARED.stock(tool)).passes()));
         host.write("tokens", format!("\u{feff}# Our callers\r\n\r\n alice  {TOKEN} \r\n"));

@@ -1,4 +1,4 @@
-//! Tests that take minutes and every processor. `cargo xtask test` runs them one at a time.
+//! Tests that take minutes, or every processor. `.config/nextest.toml` schedules them.
 
 mod installing;
 mod kubernetes;

@@ -76,7 +76,7 @@ fn kill_a_vmm(server: Process, seed: usize) -> Option<()> {
 #[test]
 #[ignore = "takes minutes"]
 fn two_thousand_calls_each_get_their_own_answer_or_a_clear_error_in_flat_memory() {
-    let host = Host::stocked(&["jq", "jq-wasm", "probe"]);
+    let host = Host::with_stored_tools(&["jq", "jq-wasm", "probe"]);
     let mut server = host.serve("--accel tcg --concurrency 4 --ready 1 --max-output 256KiB");
     let process = server.process;
     let resource_counts =

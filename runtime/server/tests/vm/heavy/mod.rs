@@ -1,3 +1,3 @@
-//! Tests that take minutes and every processor. `cargo xtask test` runs them one at a time.
+//! Tests that take minutes, or every processor. `.config/nextest.toml` schedules them.
 
 mod http_soak;

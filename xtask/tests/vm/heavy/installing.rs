@@ -86,6 +86,7 @@ fn from_scratch_cargo_install_takes_a_git_url() {
     for name in ampoule_preflight::cargo_run_variables() {
         install.env_remove(name);
     }
+    install.env_remove(ampoule_preflight::WITH_CLIPPY.0);
     install.arg("--target-dir").arg(lasting_folder("install")).passes();
     std::fs::remove_dir_all(host.path("origin")).unwrap();
     let source = build_verify_and_run(&host);

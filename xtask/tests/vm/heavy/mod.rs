@@ -2,4 +2,5 @@
 
 mod installing;
 mod kubernetes;
+mod released_api;
 mod reproducibility;

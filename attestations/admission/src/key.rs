@@ -74,9 +74,11 @@ impl FromStr for PublicKey {
         // The PEM reader would take a blank line for the end of some headers, so it gets one line.
         let words: Vec<_> = text.split_whitespace().collect();
         let line = words.join(" ");
-        let is_one_block = line.starts_with("-----BEGIN ") && line.ends_with("KEY-----");
-        let der = match pem::parse_many(&line).as_deref() {
-            Ok([block]) if is_one_block && block.tag() == "PUBLIC KEY" => {
+        // It also passes over what it cannot read, which could be a second key that is to be revoked.
+        let is_whole_text =
+            |block| pem::encode(block).split_whitespace().collect::<String>() == words.concat();
+        let der = match &pem::parse(line) {
+            Ok(block) if block.tag() == "PUBLIC KEY" && is_whole_text(block) => {
                 Some(block.contents().to_vec())
             }
             _ => BASE64_STANDARD.decode(words.concat()).ok(),

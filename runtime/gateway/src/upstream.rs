@@ -17,6 +17,7 @@ use hyper::header::{HOST, PROXY_AUTHORIZATION};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -57,11 +58,7 @@ impl Upstream {
         for path in &policy.roots {
             let text = files::read_text(path, ampoule_admission::limits::TRUSTED_ROOT);
             let text = text.map_err(|source| GatewayError::UnreadableRoots { source })?;
-            let blocks = pem::parse_many(text).unwrap_or_default().into_iter();
-            let certificates = blocks.filter(|block| block.tag() == "CERTIFICATE");
-            let certificates =
-                certificates.map(|block| CertificateDer::from(block.into_contents()));
-            if !matches!(policy_roots.add_parsable_certificates(certificates), (1.., 0)) {
+            if !add_certificates(&mut policy_roots, &text) {
                 return Err(GatewayError::NotCertificates { path: path.clone() });
             }
         }
@@ -177,6 +174,14 @@ async fn open(proxy: Option<&UpstreamProxy>, address: SocketAddr) -> io::Result<
     Ok(Box::new(tunnel?))
 }
 
+/// Adds the certificates in `pem`. Returns false if it has none, or one that is damaged.
+fn add_certificates(roots: &mut RootCertStore, pem: &str) -> bool {
+    // rustls's reader passes over a block that is commented out, which the `pem` crate would read.
+    let pem: String = pem.lines().flat_map(|line| [line.trim(), "\n"]).collect();
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    certificates.is_ok_and(|found| matches!(roots.add_parsable_certificates(found), (1.., 0)))
+}
+
 async fn speak_http(stream: Box<dyn Stream>) -> hyper::Result<Connection> {
     let mut builder = http1::Builder::new();
     let builder = builder.title_case_headers(true).max_buf_size(limits::HTTP_HEAD.bytes() as usize);
@@ -191,6 +196,21 @@ mod tests {
     use std::net::TcpListener;
 
     use super::*;
+
+    #[test]
+    fn a_root_that_is_commented_out_is_not_trusted_and_a_damaged_one_is_an_error() {
+        let [first, second] =
+            [(); 2].map(|()| rcgen::generate_simple_self_signed([]).unwrap().cert.pem());
+        let count = |pem: String| {
+            let mut roots = RootCertStore::empty();
+            add_certificates(&mut roots, &pem).then(|| roots.len())
+        };
+        assert_eq!(count(format!("{first}{second}").replace('\n', " \r\n\n  ")), Some(2));
+        assert_eq!(count(format!("{first}#{second}")), Some(1));
+        assert_eq!(count(format!("{first}#{}", second.replace('\n', "\n#"))), Some(1));
+        assert_eq!(count(format!("{first}{}", &second[..200])), None);
+        assert_eq!(count(String::new()), None);
+    }
 
     /// The look-up is `FnOnce`, so no later answer can exist.
     #[test]

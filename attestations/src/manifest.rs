@@ -90,7 +90,7 @@ pub struct Syscall {
 impl Manifest {
     /// Reads a manifest, and checks that it makes sense and that this type can describe it.
     pub fn from_json(bytes: &[u8]) -> Result<Self, String> {
-        describe(&current::Manifest::from_json(bytes).map_err(|error| error.to_string())?)
+        view_of(&current::Manifest::from_json(bytes).map_err(|error| error.to_string())?)
     }
 
     /// Writes the manifest as an image holds it.
@@ -99,7 +99,14 @@ impl Manifest {
     }
 }
 
-/// Makes the view of a manifest. It goes through JSON, so that any field or variant which is added
+fn view_of(manifest: &current::Manifest) -> Result<Manifest, String> {
+    let mut view = describe(manifest)?;
+    // JSON is written in whole milliseconds, but a manifest's time limit can be finer.
+    view.capabilities.limits = manifest.capabilities.limits;
+    Ok(view)
+}
+
+/// Reads a manifest as the released type. It goes through JSON, so that any field or variant which is added
 /// later fails here by itself.
 fn describe(manifest: &impl Serialize) -> Result<Manifest, String> {
     serde_json::to_value(manifest).and_then(Manifest::deserialize).map_err(|error| {
@@ -112,7 +119,7 @@ impl TryFrom<&current::Manifest> for Manifest {
     type Error = ArchiveFault;
 
     fn try_from(manifest: &current::Manifest) -> Result<Self, ArchiveFault> {
-        describe(manifest).map_err(ArchiveFault::Manifest)
+        view_of(manifest).map_err(ArchiveFault::Manifest)
     }
 }
 

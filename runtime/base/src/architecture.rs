@@ -27,7 +27,11 @@ const X86_64: Properties = {
         name: "x86_64",
         debian_name: "amd64",
         display_name: "x86-64",
-        syscalls: || Sysno::iter().map(|call| (call.name(), call.id() as u32)).collect(),
+        // `Sysno::iter` leaves out the last call.
+        syscalls: || {
+            let calls = (0..=Sysno::last().id() as usize).filter_map(Sysno::new);
+            calls.map(|call| (call.name(), call.id() as u32)).collect()
+        },
         syscall_number: |name| name.parse().ok().map(|call: Sysno| call.id() as u32),
     }
 };

@@ -12,14 +12,13 @@ use crate::text;
 use crate::text::printable_path;
 use crate::units::Size;
 
-/// A file that could not be read, and why.
+/// A file that could not be read, and why. It was released with no `source`, and so has none.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {cause}", printable_path(path))]
 pub struct ReadError {
     /// The file's path.
     pub path: PathBuf,
     /// Why it could not be read.
-    #[source]
     pub cause: ReadFault,
 }
 
@@ -28,7 +27,7 @@ pub struct ReadError {
 pub enum ReadFault {
     /// Opening or reading it failed.
     #[error("{0}")]
-    Io(#[source] io::Error),
+    Io(io::Error),
     /// It is larger than this limit.
     #[error("it is over the limit of {0}")]
     TooLarge(Size),

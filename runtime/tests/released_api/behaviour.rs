@@ -52,6 +52,18 @@ fn an_admitted_image_is_described_and_recorded() {
 }
 
 #[test]
+fn a_view_loses_nothing_at_the_edges() {
+    assert_eq!(Syscall::from_number(469).unwrap().to_string(), "file_setattr");
+    let manifest = include_bytes!("../../../attestations/tests/fixtures/manifest.json");
+    let mut manifest: serde_json::Value = serde_json::from_slice(manifest).unwrap();
+    manifest["capabilities"]["limits"]["time"] = "1500us".into();
+    let manifest = Manifest::from_json(manifest.to_string().as_bytes()).unwrap();
+    assert_eq!(manifest.capabilities.limits.time, "1500us".parse().unwrap());
+    let unreadable = Policy::load("/".as_ref()).unwrap_err();
+    assert!(unreadable.source().is_none(), "{unreadable:?}");
+}
+
+#[test]
 fn a_refusal_has_its_variant_its_rule_its_code_and_its_hint() {
     let (_folder, home) = home();
     let policy = home.policy(None).unwrap();

@@ -18,5 +18,5 @@ fn full_only_the_test_of_the_released_api_passes_at_the_release() {
     }
     cargo.env_remove(ampoule_preflight::WITH_CLIPPY.0).current_dir(host.path("release"));
     let ran = cargo.arg("--target-dir").arg(lasting_folder("release")).passes();
-    assert!(ran.text().contains("test result: ok. 4 passed"), "{ran:?}");
+    assert!(ran.text().contains("test result: ok. 5 passed"), "{ran:?}");
 }

@@ -23,6 +23,7 @@ mod http;
 mod mcp;
 mod metrics;
 mod options;
+mod revocations;
 mod service;
 
 pub use error::{ServerError, TokenFileError};

@@ -34,7 +34,7 @@ pub struct Service {
     pub(crate) capacity: usize,
     pub(crate) granted_hosts: Vec<EgressRule>,
     pub(crate) max_text: Size,
-    policy_path: Option<PathBuf>,
+    pub(crate) policy_path: Option<PathBuf>,
     log: CallLog,
     /// A lock that every call holds for reading until it is logged, so that shutting down can wait
     /// for them.
@@ -42,7 +42,7 @@ pub struct Service {
     /// A lock for work that no queue bounds, such as listing the tools.
     one_at_a_time: Arc<tokio::sync::Mutex<()>>,
     fallback_warning: Once,
-    on_notice: Box<dyn Fn(Notice) + Send + Sync>,
+    pub(crate) on_notice: Arc<dyn Fn(Notice) + Send + Sync>,
 }
 
 /// A line for the server's operator. It is safe to print.
@@ -125,7 +125,7 @@ impl Service {
             calls_in_progress: Arc::default(),
             one_at_a_time: Arc::default(),
             fallback_warning: Once::new(),
-            on_notice: Box::new(on_notice),
+            on_notice: Arc::new(on_notice),
         }))
     }
 
@@ -203,9 +203,19 @@ impl Service {
         let tool = tool.to_owned();
         self.on_own_thread(move |service| {
             let _in_progress = in_progress;
-            let result =
-                service.log.run(&entry, || service.run(entry.id(), &tool, call_request?, request));
-            service.metrics.count_call(&entry, result.as_ref().map(|call| &call.outcome));
+            // The metrics count how a call itself ended, even if the log then cannot record it.
+            let counted = Once::new();
+            let count = |result: &Result<FinishedCall, Failure>| {
+                let outcome = result.as_ref().map(|call| &call.outcome);
+                counted.call_once(|| service.metrics.count_call(&entry, outcome));
+            };
+            let result = service.log.run(&entry, || {
+                let result =
+                    call_request.and_then(|call| service.run(entry.id(), &tool, call, request));
+                count(&result);
+                result
+            });
+            count(&result);
             result.map_err(|failure| LoggedFailure {
                 id: Some(entry.id().into()),
                 failure: failure.into(),
@@ -258,6 +268,8 @@ impl Service {
         let Ok(image @ ImageRef::Stored(..)) = tool.parse() else {
             return Err(Failure::NotAToolName { name: tool.into() });
         };
+        request.timeout = call_request.timeout;
+        self.pool.check_grants(&request)?;
         let opened = self.roots.open(&call_request.files, call_request.uploads)?;
         let scratch;
         let (folder, prefix) = match &self.roots.output {
@@ -269,7 +281,6 @@ impl Service {
         };
         request.inputs = opened.inputs();
         request.output_dir = Some(folder.clone());
-        request.timeout = call_request.timeout;
 
         let stdout = Capture::default();
         let stderr = Capture::default();

@@ -217,6 +217,12 @@ impl Pool {
         Ok(image)
     }
 
+    /// Fails if `request` asks for more than the pool's grants allow. Every call checks that too, so
+    /// this only lets a caller find out before it does any work for the request.
+    pub fn check_grants(&self, request: &Request) -> Result<(), CallError> {
+        Ok(self.shared.grants.check(request)?)
+    }
+
     /// Returns how many sandboxes are ready, and how many calls are running and waiting.
     pub fn status(&self) -> PoolStatus {
         let (running, queued) = self.shared.queue.load();

@@ -13,13 +13,11 @@ mod state;
 mod tokens;
 mod write_timeout;
 
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
-use std::{io, thread};
 
-use ampoule_base::error::describe;
 use ampoule_base::text::printable_path;
 use ampoule_base::{Size, Span};
 use hyper_util::server::graceful::GracefulShutdown;
@@ -28,11 +26,9 @@ pub use self::listener::Address;
 use self::listener::Listener;
 use self::state::ServerState;
 use self::tokens::Tokens;
-use crate::ServerError;
 use crate::failure::Failure;
 use crate::service::Service;
-
-const REVOCATIONS_INTERVAL: Duration = Duration::from_secs(60);
+use crate::{ServerError, revocations};
 
 /// How an [`HttpServer`] listens, and whom it serves.
 #[derive(Debug, Clone)]
@@ -87,7 +83,7 @@ impl HttpServer {
         tokens.iter().try_for_each(|tokens| service.roots.require_outside(tokens.path()))?;
         service.roots.require_private_output()?;
         if let Some(source) = &options.revocations {
-            follow_revocations(&service, source.clone())?;
+            revocations::follow(&service, source.clone())?;
         }
         Ok(Self { state: ServerState::new(service, tokens, options.max_request).into(), options })
     }
@@ -146,36 +142,4 @@ fn prepare_tools(service: &Service) -> Result<(), ServerError> {
     }
     service.note(format_args!("offering {started} tool(s)"));
     Ok(())
-}
-
-/// Installs the list now, and again every minute for as long as the service exists.
-fn follow_revocations(service: &Arc<Service>, source: PathBuf) -> io::Result<()> {
-    renew_list(service, &source);
-    let service = Arc::downgrade(service);
-    thread::Builder::new().name("revocations".into()).spawn(move || {
-        loop {
-            thread::sleep(REVOCATIONS_INTERVAL);
-            let Some(service) = service.upgrade() else { break };
-            renew_list(&service, &source);
-        }
-    })?;
-    Ok(())
-}
-
-/// Installs the revocation list from `source`, or warns that it cannot. A list that cannot be had
-/// leaves the installed one in force, until that expires.
-fn renew_list(service: &Service, source: &Path) {
-    let install = || -> Result<_, Box<dyn std::error::Error>> {
-        Ok(service.policy()?.install_revocation_list_from(source)?)
-    };
-    match install() {
-        Ok(update) => {
-            for entry in update.no_longer_revoked {
-                service.warn(format_args!("no longer revoked: {entry}"));
-            }
-        }
-        Err(error) => {
-            service.warn(format_args!("cannot renew the revocation list: {}", describe(&*error)))
-        }
-    }
 }

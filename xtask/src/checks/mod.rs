@@ -3,6 +3,7 @@
 mod skipped;
 
 use std::path::Path;
+use std::thread;
 
 use ampoule_preflight::{COMPILE_ALL, WITH_CLIPPY};
 use anyhow::{Result, ensure};
@@ -77,10 +78,13 @@ impl Checks {
         }
         let skipped = skipped::at(depth);
         let filters: Vec<_> = skipped.iter().map(|skip| skip.filter.as_str()).collect();
+        // Many tests wait for a time limit or a server, which would leave a processor idle.
+        let threads = thread::available_parallelism()?.get() + 1;
         let nextest = self
             .pinned("cargo-nextest")
             .args(["nextest", "run", "--locked", "--workspace", "--run-ignored=all"])
             .arg(format!("--filterset=not ({})", filters.join(" or ")))
+            .arg(format!("--test-threads={threads}"))
             .arg("--")
             .args(names)
             .envs([WITH_CLIPPY])

@@ -29,7 +29,7 @@ const ONLY_WHEN_FULL: [&str; 5] = [
     "installing::from_scratch",
     "soak::",
     "a_program_from_debian",
-    "::full_only_",
+    "full_only_",
 ];
 
 /// Returns the tests that a run of this depth leaves out on this host.
@@ -44,7 +44,7 @@ pub fn at(depth: Depth) -> Vec<Skip> {
         skipped.push(Skip { filter: "binary(=vm)".into(), reason: "needs `cargo xtask test`" });
         return skipped;
     }
-    skipped.push(named("::kvm_only_", "another test runs these, inside the KVM test host"));
+    skipped.push(named("kvm_only_", "another test runs these, inside the KVM test host"));
     if !names_a_folder("AMPOULE_TEST_RELEASED") {
         let reason = "AMPOULE_TEST_RELEASED names no folder of releases";
         skipped.push(Skip { filter: "test(/^released::/) and binary(=vm)".into(), reason });

@@ -32,12 +32,14 @@ fn every_test_that_it_names_exists() {
     let files = folders.iter().flat_map(|folder| files_below(&checkout().join(folder)));
     let sources: Vec<_> =
         files.filter_map(|path| Some((fs::read_to_string(&path).ok()?, path))).collect();
+    let is_module = |path: &Path, module: &str| {
+        ["{}.rs", "{}/tests.rs"].iter().any(|file| path.ends_with(file.replace("{}", module)))
+    };
     let exists = |name: &str| {
         let (module, function) = name.rsplit_once("::").unwrap();
         let module = module.trim_end_matches("::tests");
         sources.iter().any(|(code, path)| {
-            path.with_extension("").iter().any(|part| part == module)
-                && code.contains(&format!("fn {function}("))
+            is_module(path, module) && code.contains(&format!("fn {function}("))
         })
     };
     let mut missing = mentions(r"`([a-z_]+(?:::tests)?::[a-z0-9]+_\w+)`");

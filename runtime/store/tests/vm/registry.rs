@@ -1,6 +1,4 @@
-//! Tests `push` and `pull`, on a real registry and on some that misbehave. The tests need images
-//! and programs that `cargo xtask test` builds and installs.
-#![allow(clippy::unwrap_used)]
+//! Tests `push` and `pull`, on a real registry and on some that misbehave.
 
 use std::io::Write;
 

@@ -1,8 +1,5 @@
 //! Tests what is particular to the WebAssembly tier. The engine's `heavy::tiers` runs the
 //! conformance suite on it.
-//!
-//! These tests need images and programs that `cargo xtask test` builds and installs.
-#![allow(clippy::unwrap_used)]
 
 use std::fs;
 use std::path::PathBuf;

@@ -27,31 +27,35 @@ pub enum Content {
 pub struct Call {
     /// The tool's arguments. There is no shell.
     #[serde(default)]
+    #[schema(default = json!([]))]
     args: Vec<String>,
     stdin: Option<Content>,
     /// Files for the tool's working directory, by name.
     #[serde(default)]
+    #[schema(default = json!({}))]
     uploads: BTreeMap<String, Content>,
     /// Further files or folders, from the server's input root or from earlier calls.
     #[serde(default)]
+    #[schema(default = json!([]))]
     files: Vec<String>,
-    /// Less than the server allows, such as `10s`.
+    /// A time limit, such as `10s`, which can be no more than the server allows.
     timeout: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
 pub struct Outcome {
     format: u32,
-    /// As in the call log.
+    /// The call's id, as the call log has it.
     id: String,
     /// The tool's exit status, or 124 if a limit ended it.
+    #[schema(maximum = 255)]
     status: u8,
-    /// Has a `kind`: `exited`, `signalled`, `forbidden-syscall` or `limit`.
+    /// How the call ended. Its `kind` is `exited`, `signalled`, `forbidden-syscall` or `limit`.
     #[schema(value_type = BTreeMap<String, Value>)]
     ending: Value,
-    /// For a person, unless the tool simply exited.
+    /// How the call ended, in words for a person. It is null if the tool simply exited.
     explanation: Option<String>,
-    /// The tool exited by itself, and all that it wrote is here.
+    /// Whether the tool exited by itself, and all that it wrote is here.
     complete: bool,
     stdout: Content,
     stderr: Content,
@@ -66,7 +70,7 @@ pub struct Outcome {
 
 #[derive(Serialize, ToSchema)]
 struct OutputFile {
-    /// If the server keeps output, later calls can give this in `files`.
+    /// The file's name. If the server keeps output, later calls can give this in `files`.
     name: String,
     content: Content,
 }
@@ -91,7 +95,7 @@ struct Tool {
 #[derive(Serialize, ToSchema)]
 pub struct Problem {
     format: u32,
-    /// As in the call log, if it is there.
+    /// The call's id, if the call log has a line for it.
     id: Option<String>,
     /// A stable name for programs.
     code: &'static str,

@@ -16,7 +16,7 @@ const INPUTS: [&str; 7] = [
     "xtask/wasi-toolchain.toml",
 ];
 /// The builder's own code. A change to it may make the tree dirty, so this script runs again.
-const CODE: [&str; 9] = [
+const CODE: [&str; 10] = [
     ".cargo",
     "Cargo.lock",
     "Cargo.toml",
@@ -25,6 +25,7 @@ const CODE: [&str; 9] = [
     "xtask/Cargo.toml",
     "xtask/build.rs",
     "xtask/preflight",
+    "xtask/scanner",
     "xtask/src",
 ];
 /// The variable in which `cargo xtask dist`, which compiles without git, gives what `ask_git` would

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::statement::provenance::{Checkout, Repository};
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
 use xshell::{Shell, cmd};
 
 use crate::carried;
@@ -85,6 +86,12 @@ pub fn describe(folder: &Path, inputs: &[String]) -> Checkout {
 /// Returns the git folder of the repository that holds `folder`, which identifies that repository.
 pub fn git_folder(folder: &Path) -> Option<String> {
     git(folder, &["rev-parse", "--absolute-git-dir"])
+}
+
+/// Returns when the last commit that changed `folder` was made, if git tracks the folder.
+pub fn last_commit_time(folder: &Path) -> Option<Timestamp> {
+    let line = git(folder, &["rev-list", "--max-count=1", "--timestamp", "HEAD", "--", "."])?;
+    Timestamp::from_second(line.split(' ').next()?.parse().ok()?).ok()
 }
 
 fn git(folder: &Path, arguments: &[&str]) -> Option<String> {

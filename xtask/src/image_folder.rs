@@ -68,7 +68,7 @@ pub fn publish(folder: &Path, image: &[u8], files: &NamedFiles, keep_bundles: bo
         let is_unchanged = files::read_regular(&folder.join(IMAGE_FILE), limits::IMAGE)
             .is_ok_and(|old| old == image);
         let is_outdated = |name: &OsStr| {
-            Kind::ALL.iter().any(|&kind| *name == *statement_name(kind))
+            Kind::OF_A_BUILD.iter().any(|&kind| *name == *statement_name(kind))
                 || (is_bundle_name(name) && !(keep_bundles && is_unchanged))
         };
         for entry in fs::read_dir(folder).into_iter().flatten() {

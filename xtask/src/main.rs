@@ -7,6 +7,7 @@ mod cache;
 mod carried;
 mod checkout;
 mod checks;
+mod claimed;
 mod commands;
 mod debian;
 mod difference;
@@ -21,6 +22,7 @@ mod pins;
 mod printer;
 mod process;
 mod recipe;
+mod scan_inputs;
 mod signing;
 mod steps;
 mod syscall_reasons;
@@ -84,6 +86,10 @@ enum Command {
     Update(commands::update::Options),
     /// Check a packed image's kernel, files and programs
     Audit(commands::audit::Options),
+    /// Say which CVEs and other advisories apply to an image, and optionally sign that
+    ///
+    /// It works offline. The exit status is 0 if the scan was made, whatever it found.
+    Scan(commands::scan::Options),
     /// Build an image again from this checkout, and add your provenance if it matches
     Rebuild(commands::rebuild::Options),
     /// Issue or renew a signed revocation list
@@ -130,6 +136,7 @@ fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
         Command::Outdated(options) => return commands::outdated::run(&options),
         Command::Update(options) => commands::update::run(&options),
         Command::Audit(options) => commands::audit::run(home, options),
+        Command::Scan(options) => commands::scan::run(home, &options),
         Command::Rebuild(options) => commands::rebuild::run(home, &options),
         Command::Dist(options) => commands::dist::run(&options),
         Command::Completions { shell } => {

@@ -52,6 +52,11 @@ impl PinnedSource {
         Ok(Self { source: source.clone(), pin, package: package.cloned(), patches, patch_files })
     }
 
+    /// Returns the contents of one of [`Self::patches`].
+    pub fn patch_contents(&self, patch: &LocalPin) -> &[u8] {
+        self.patch_files.contents(&patch.path).unwrap_or_default()
+    }
+
     /// Adds the commands that leave the patched source in `folder`.
     pub fn unpack(&self, script: Script, folder: &str) -> Script {
         let name = &self.source.name;

@@ -32,6 +32,14 @@ impl Candidate {
         Self { measurement: Digest::of(&image), image: Arc::new(image), bundles }
     }
 
+    /// Returns the same image with `more` bundles after its own.
+    #[must_use]
+    pub fn with_bundles(&self, more: impl IntoIterator<Item = BundleFile>) -> Self {
+        let mut candidate = self.clone();
+        candidate.bundles.extend(more);
+        candidate
+    }
+
     /// Returns the SHA-256 of the image's bytes.
     pub fn measurement(&self) -> Digest {
         self.measurement

@@ -11,10 +11,11 @@
 //! 1. `check/mod.rs`, which fixes the order: signatures, then unpacking, then the rules.
 //! 2. `check/evidence.rs` and [`bundle`], which decide which statements count.
 //! 3. [`archive`] and [`manifest`], which open the image.
-//! 4. `check/rules.rs`, which has each rule of the policy.
+//! 4. `check/rules.rs`, which has each rule of the policy, and `check/scan.rs`.
 //! 5. [`policy`], [`identity`] and [`revocations`], which say what the rules are given.
 #![deny(missing_docs)]
 
+mod advisory;
 pub mod archive;
 pub mod bundle;
 pub mod candidate;
@@ -35,16 +36,17 @@ pub mod sign;
 pub mod statement;
 mod version;
 
+pub use advisory::{AdvisoryId, Severity};
 pub use bundle::BundleFault;
 pub use candidate::Candidate;
 pub use check::{
-    Assessment, Attestation, BundleReport, Check, Expected, Rule, SignedImage, VerifiedImage,
-    admit, assess, open_signed,
+    Assessment, Attestation, BundleReport, Check, Expected, Rule, ScanAllowance, SignedImage,
+    SignedScan, VerifiedImage, admit, assess, newest_scans, open_signed,
 };
 pub use component::ComponentRange;
 pub use key::PublicKey;
 pub use manifest::Manifest;
 pub use name::{SignerName, ToolName};
 pub use policy::{HostState, Policy};
-pub use refusal::Refusal;
+pub use refusal::{OpenFinding, Refusal};
 pub use version::Version;

@@ -16,6 +16,9 @@ pub const BUNDLE: Size = Size::mib(1);
 /// The most bundles that one image may have.
 pub const BUNDLES_PER_IMAGE: usize = 64;
 
+/// The most that a list of a kernel's files may unpack to.
+pub const FILE_LIST: Size = Size::mib(16);
+
 /// The largest Sigstore trusted root that a policy may name.
 pub const TRUSTED_ROOT: Size = Size::mib(1);
 /// The largest file that is read as a key.

@@ -1,6 +1,8 @@
 //! Every reason to refuse an image, with its remedy.
 
-use ampoule_base::text::list;
+use std::fmt;
+
+use ampoule_base::text::{list, short_list};
 use ampoule_base::{Digest, Size, Span};
 use jiff::Timestamp;
 
@@ -8,7 +10,7 @@ use crate::archive::ArchiveFault;
 use crate::policy::ListFault;
 use crate::statement::Kind;
 use crate::statement::provenance::Repository;
-use crate::{BundleFault, ComponentRange, SignerName, ToolName};
+use crate::{AdvisoryId, BundleFault, ComponentRange, Severity, SignerName, ToolName};
 
 /// Why the policy refuses an image.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -191,6 +193,86 @@ pub enum Refusal {
     /// The policy needs a revocation list, and none is usable.
     #[error(transparent)]
     RevocationList(ListFault),
+    /// Too few of the parties that the policy names have scanned the image.
+    #[error(
+        "it has {} of the {needed} scan(s) that the policy needs{}{}",
+        found.len(), signers_line("may scan  ", signers), signers_line("scanned by", found)
+    )]
+    TooFewScans {
+        /// How many parties must have scanned it.
+        needed: usize,
+        /// The parties whose scans count.
+        signers: Vec<SignerName>,
+        /// Those of them that have scanned it.
+        found: Vec<SignerName>,
+    },
+    /// A scan that the policy needs was made from a feed that is too old.
+    #[error("the scan by \"{signer}\" used the feed {feed}, which is over {max_age} old")]
+    StaleScan {
+        /// The party that signed the scan.
+        signer: SignerName,
+        /// The name and date of its oldest feed.
+        feed: String,
+        /// The policy's maximum age.
+        max_age: Span,
+    },
+    /// A scan, or one of its feeds, is dated in the future.
+    #[error("the scan by \"{signer}\" has a date in the future, {date:.0}")]
+    FutureScan {
+        /// The party that signed the scan.
+        signer: SignerName,
+        /// The scan's latest date.
+        date: Timestamp,
+    },
+    /// A scan has an open finding that the policy does not allow.
+    #[error("{0}")]
+    OpenFinding(Box<OpenFinding>),
+    /// A scan had no feed for some components.
+    #[error("the scan by \"{signer}\" had no feed for {}", short_list(components))]
+    Unscanned {
+        /// The party that signed the scan.
+        signer: SignerName,
+        /// The name and version of each component that must be scanned, and was not.
+        components: Vec<String>,
+    },
+    /// The host cannot keep the newest scans, for this reason, and so could be given an older one.
+    #[error("this host cannot keep its newest scan: {0}")]
+    ScansNotKept(String),
+}
+
+/// The most severe of the open findings for which an image is refused.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpenFinding {
+    /// The advisory.
+    pub id: AdvisoryId,
+    /// The component's name and version.
+    pub component: String,
+    /// The advisory's severity, if it has one.
+    pub severity: Option<Severity>,
+    /// Which version of the component fixes it, in words.
+    pub fix: String,
+    /// The party that signed the scan.
+    pub signer: SignerName,
+    /// When the policy's exception for it expired, if there was one.
+    pub exception_expired: Option<Timestamp>,
+    /// The other findings that the policy does not allow, the most severe first.
+    pub others: Vec<AdvisoryId>,
+}
+
+impl fmt::Display for OpenFinding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, component, fix, signer, .. } = self;
+        let severity = self.severity.map_or("unrated".into(), |severity| severity.to_string());
+        write!(f, "{id} ({severity}) is open in {component}: {fix}\n  scanned by  {signer}")?;
+        if let Some(expired) = self.exception_expired {
+            write!(f, "\n  exception   expired on {}", expired.strftime("%F"))?;
+        }
+        if !self.others.is_empty() {
+            write!(f, "\n  also open   {}", short_list(&self.others))?;
+        }
+        Ok(())
+    }
 }
 
 /// Returns a line for a message that lists `signers` after `label`, or nothing if there are none.
@@ -270,6 +352,31 @@ impl Refusal {
             Self::RevocationList(_) => {
                 ("revocation-list", "install the current list with `ampoule trust update FILE|URL`")
             }
+            Self::TooFewScans { .. } => (
+                "missing-scan",
+                "sign one with `cargo xtask scan IMAGE --advisories DIR --key KEY`, or pull the \
+                 image again",
+            ),
+            Self::StaleScan { .. } => (
+                "stale-scan",
+                "download the feeds again and sign a new scan, or pull the image again",
+            ),
+            Self::FutureScan { .. } => {
+                ("future-scan", "correct this host's clock, or the scanner's and scan again")
+            }
+            Self::OpenFinding(_) => (
+                "open-finding",
+                "build or pull an image that has the fix, or accept the finding for a time under \
+                 [[scan.exception]]",
+            ),
+            Self::Unscanned { .. } => (
+                "unscanned-component",
+                "scan again with the missing feeds, or name the components in `scan.unscanned`",
+            ),
+            Self::ScansNotKept(_) => (
+                "scans-not-kept",
+                "run `ampoule verify IMAGE` once as a user who may write AMPOULE_HOME",
+            ),
         }
     }
 }

@@ -62,7 +62,10 @@ pub fn is_deceptive(character: char) -> bool {
 /// Decodes UTF-8, or UTF-16 with a byte-order mark, and makes every line end in `\n`.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    (!is_malformed).then(|| text.replace("\r\n", "\n").replace('\r', "\n"))
+    (!is_malformed).then(|| match text.contains('\r') {
+        true => text.replace("\r\n", "\n").replace('\r', "\n"),
+        false => text.into_owned(),
+    })
 }
 
 /// Decodes UTF-8 that may start with a byte-order mark, as JSON is sent and saved.
@@ -89,6 +92,17 @@ pub fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
+/// Joins the first few of `items` with commas, and counts the rest.
+pub fn short_list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 8;
+    let mut items = items.into_iter();
+    let start = list(items.by_ref().take(SHOWN));
+    match items.count() {
+        0 => start,
+        rest => format!("{start} and {rest} more"),
+    }
+}
+
 /// Quotes `word` so that a command we print can be pasted into a shell.
 pub fn shell_word(word: impl AsRef<Path>) -> String {
     let word = printable_path(word);
@@ -97,6 +111,37 @@ pub fn shell_word(word: impl AsRef<Path>) -> String {
         return word;
     }
     format!("'{}'", word.replace('\'', r"'\''"))
+}
+
+/// Aligns rows in columns. The last column wraps at spaces to fit `line_width`, and keeps its own
+/// line breaks.
+pub fn table<const N: usize>(rows: &[[String; N]], line_width: usize) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..N - 1).map(|column| width(column).unwrap_or(0) + 2).collect();
+    let indent: usize = widths.iter().sum();
+    let render = |row: &[String; N]| {
+        let start: String =
+            widths.iter().zip(row).map(|(width, cell)| format!("{cell:width$}")).collect();
+        let lines = row[N - 1]
+            .lines()
+            .flat_map(|line| wrap(line.trim(), line_width.saturating_sub(indent)));
+        let rest = lines.collect::<Vec<_>>().join(&format!("\n{:indent$}", ""));
+        (start + &rest).trim_end().to_owned()
+    };
+    rows.iter().map(render).collect::<Vec<_>>().join("\n")
+}
+
+fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + word.chars().count() < width => {
+                line.extend([" ", word])
+            }
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
 }
 
 #[cfg(test)]

@@ -28,6 +28,11 @@ pub fn read(folder: &Path) -> Result<Candidate, FolderError> {
         ReadFault::TooLarge(limit) => FolderError::Refused(Refusal::ImageTooLarge { limit }),
         _ => FolderError::Unreadable(error),
     })?;
+    Ok(Candidate::new(image, read_bundles(folder)?))
+}
+
+/// Reads the bundles in `folder`. One that cannot be read comes with the reason.
+pub(crate) fn read_bundles(folder: &Path) -> Result<Vec<BundleFile>, FolderError> {
     let paths = bundle_paths(folder).map_err(|error| {
         FolderError::Unreadable(ReadError { path: folder.into(), cause: ReadFault::Io(error) })
     })?;
@@ -40,7 +45,7 @@ pub fn read(folder: &Path) -> Result<Candidate, FolderError> {
         contents: files::read_regular(path, limits::BUNDLE)
             .map_err(|error| error.cause.to_string()),
     });
-    Ok(Candidate::new(image, bundles.collect()))
+    Ok(bundles.collect())
 }
 
 /// Returns whether a file of this name is read as a bundle.

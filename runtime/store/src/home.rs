@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::component::Inventory;
-use ampoule_admission::{Candidate, Expected, VerifiedImage};
+use ampoule_admission::{Candidate, Expected, SignedImage, VerifiedImage};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use crate::{
@@ -75,14 +75,22 @@ impl Home {
         }
     }
 
+    /// Opens a signed image for review, whether or not the policy's other rules admit it.
+    pub fn open_signed(
+        &self,
+        image: &ImageRef,
+        policy: &HostPolicy,
+    ) -> Result<SignedImage, AdmitError> {
+        let (candidate, expected) = self.read(image)?;
+        policy.open_signed(&candidate, &expected).map_err(AdmitError::Refused)
+    }
+
     /// Returns what each stored image holds, whether or not the policy's rules admit it. One that
     /// cannot be read, or that no trusted party has signed, comes with the reason instead.
     pub fn inventories(&self, policy: &HostPolicy) -> Result<Vec<StoredInventory>, StoreError> {
         let examine = |image: StoredImage| {
-            let inventory = self.read(&image.reference()).and_then(|(candidate, expected)| {
-                let signed = policy.open_signed(&candidate, &expected);
-                Ok(signed.map_err(AdmitError::Refused)?.inventory)
-            });
+            let inventory =
+                self.open_signed(&image.reference(), policy).map(|signed| signed.inventory);
             StoredInventory { image, inventory }
         };
         Ok(self.store().list()?.into_iter().map(examine).collect())

@@ -6,6 +6,7 @@ mod baseline;
 mod call_methods;
 mod latency;
 mod memory;
+mod scanning;
 mod setup;
 mod streaming;
 
@@ -18,6 +19,7 @@ use crate::setup::{Options, Setup};
 
 fn main() -> Result<()> {
     let setup = Setup::new(Options::parse())?;
+    let scan = scanning::measure(&setup)?;
     let timings = latency::measure(&setup)?;
     let idle = memory::of_idle_machines(&setup)?;
     let [small, large] = [streaming::measure(&setup, 50)?, streaming::measure(&setup, 500)?];
@@ -41,6 +43,11 @@ fn main() -> Result<()> {
         );
     }
 
+    match &scan {
+        Some(scan) => println!("\nScan: {}", scan.summary),
+        None => println!("\nScan: skipped, for lack of --advisories"),
+    }
+
     let speed = |fast: CallMethod, slow: CallMethod| {
         timings[&slow].quantile(0.5) / timings[&fast].quantile(0.5)
     };
@@ -50,6 +57,12 @@ fn main() -> Result<()> {
     let at_most = |what, unit, target: f64, found: f64| {
         (what, format!("at most {target}{unit}"), format!("{found:.2}{unit}"), found <= target)
     };
+    let of_scan = scan.iter().flat_map(|scan| {
+        [
+            at_most("A scan's time", " s", 10.0, scan.seconds),
+            at_most("A scan's peak memory", " MB", 500.0, scan.peak_megabytes),
+        ]
+    });
     println!("\n| Ratio | Target | Measured | |\n|---|---|---|---|");
     for (what, target, found, is_met) in [
         at_least("Cold call, faster than the baseline", 10.0, speed(Cold, Baseline)),
@@ -71,7 +84,10 @@ fn main() -> Result<()> {
             1.0,
             speed(Plain, WasmPooled),
         ),
-    ] {
+    ]
+    .into_iter()
+    .chain(of_scan)
+    {
         println!("| {what} | {target} | {found} | {} |", if is_met { "met" } else { "missed" });
     }
     Ok(())

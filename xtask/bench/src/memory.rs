@@ -35,11 +35,12 @@ pub fn of_idle_machines(setup: &Setup) -> Result<BTreeMap<CallMethod, f64>> {
 
 /// Returns the peak resident memory of the process `runtime`, plus that of its VMM, in MiB.
 pub fn peak(runtime: u32) -> Result<f64> {
-    children(runtime)?
-        .into_iter()
-        .chain([runtime])
-        .map(|pid| sum_mib(pid, "status", &["VmHWM:"]))
-        .sum()
+    children(runtime)?.into_iter().chain([runtime]).map(peak_of_one).sum()
+}
+
+/// Returns the peak resident memory of one process, in MiB.
+pub fn peak_of_one(pid: u32) -> Result<f64> {
+    sum_mib(pid, "status", &["VmHWM:"])
 }
 
 fn children(parent: u32) -> Result<Vec<u32>> {

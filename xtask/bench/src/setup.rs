@@ -40,6 +40,12 @@ pub struct Options {
     pub scratch: PathBuf,
     #[arg(long)]
     pub rounds: NonZero<usize>,
+    /// A folder of records to scan jq's image against
+    #[arg(long, requires = "builder")]
+    pub advisories: Option<PathBuf>,
+    /// The program that scans
+    #[arg(long)]
+    pub builder: Option<PathBuf>,
 }
 
 pub struct Setup {

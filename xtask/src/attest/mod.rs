@@ -1,5 +1,6 @@
-//! Makes the statements about an image: its provenance, its SBOM and its audit.
+//! Makes the statements about an image: its provenance, its SBOM, its audit and its kernel's files.
 
+mod kernel_files;
 pub mod provenance;
 pub mod sbom;
 
@@ -51,6 +52,8 @@ impl Build {
 
         let measurement = Digest::of(image);
         let sbom = sbom::describe(&self.plan, cache, measurement, &contents)?;
+        let kernel = self.plan.linux().map(|linux| kernel_files::describe(&linux.kernel, cache));
+        let kernel_files = kernel.transpose()?.map(Predicate::KernelFiles);
         self.provenance.run_details.metadata.finished_on = Some(now());
         let predicates = [
             Predicate::Provenance(self.provenance.into()),
@@ -59,6 +62,7 @@ impl Build {
         ];
         Ok(predicates
             .iter()
+            .chain(&kernel_files)
             .map(|predicate| Statement::about_image(measurement, predicate))
             .collect())
     }

@@ -25,7 +25,7 @@ pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
         Base::Wasi(_) => &[("c", wasi::C_FLAGS), ("link", wasi::LINK_FLAGS)],
     };
     let base =
-        plan.linux().into_iter().flat_map(|linux| [&linux.kernel.compile, &linux.runner.step]);
+        plan.linux().into_iter().flat_map(|linux| [&linux.kernel.list_files, &linux.runner.step]);
     Ok(Provenance {
         build_definition: BuildDefinition {
             build_type: BUILD_TYPE.into(),

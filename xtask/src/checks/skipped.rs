@@ -49,6 +49,10 @@ pub fn at(depth: Depth) -> Vec<Skip> {
         let reason = "AMPOULE_TEST_RELEASED names no folder of releases";
         skipped.push(Skip { filter: "test(/^released::/) and binary(=vm)".into(), reason });
     }
+    if !names_a_folder("AMPOULE_TEST_ADVISORIES") {
+        let reason = "AMPOULE_TEST_ADVISORIES names no folder of the kernel's CVE records";
+        skipped.push(named("real_advisories_", reason));
+    }
     if !has_firecracker() {
         let reason = "firecracker is not on PATH or at AMPOULE_FIRECRACKER";
         skipped.push(named("the_core_suite_passes_on_firecracker", reason));

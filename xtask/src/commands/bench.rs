@@ -1,6 +1,7 @@
 //! `bench` gathers what `ampoule-bench` compares, in a home and a snapshot cache of its own.
 
 use std::num::NonZero;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use xshell::{Shell, cmd};
@@ -16,6 +17,9 @@ pub struct Options {
     /// Each is one call of the baseline, and five of everything else
     #[arg(long, default_value = "20")]
     rounds: NonZero<usize>,
+    /// Also measure a scan of jq's image against the records in this folder
+    #[arg(long, value_name = "DIR")]
+    advisories: Option<PathBuf>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -44,5 +48,9 @@ pub fn run(options: &Options) -> Result<()> {
         "{bench} --image {image} --wasm-image {wasm_image} --public-key {public_key}
             --cosign {cosign} --debian {debian} --scratch {scratch} --rounds {rounds}"
     );
+    let builder = std::env::current_exe()?;
+    let bench = options.advisories.iter().fold(bench, |bench, folder| {
+        bench.arg("--builder").arg(&builder).arg("--advisories").arg(folder)
+    });
     Ok(bench.quiet().run()?)
 }

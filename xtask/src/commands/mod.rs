@@ -12,6 +12,7 @@ pub mod new_recipe;
 pub mod outdated;
 pub mod rebuild;
 pub mod revoke;
+pub mod scan;
 pub mod sign;
 pub mod test;
 pub mod update;

@@ -54,7 +54,7 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
         candidate.image(),
         &signer.sign_all(&statements, candidate.image())?,
     )?;
-    for kind in Kind::ALL.iter().copied().filter(|_| is_fresh) {
+    for kind in statements.iter().filter_map(Statement::kind).filter(|_| is_fresh) {
         std::fs::remove_file(folder.join(image_folder::statement_name(kind)))?;
     }
     let what = if is_fresh { "a fresh build" } else { "a verified image" };
@@ -82,7 +82,11 @@ fn unsigned_statements(folder: &Path, image: &Candidate) -> Result<Vec<Statement
         }
         Ok(statement)
     };
-    Kind::ALL.iter().copied().map(read).collect()
+    // A WebAssembly image has no kernel, and the first release did not list a kernel's files.
+    let is_expected = |kind: &Kind| {
+        *kind != Kind::KernelFiles || folder.join(image_folder::statement_name(*kind)).exists()
+    };
+    Kind::OF_A_BUILD.iter().copied().filter(is_expected).map(read).collect()
 }
 
 /// Repeats the audit before it is signed, since the job that ran the recipe wrote it.
@@ -98,7 +102,7 @@ fn check_audit(claimed: &Audit, image: &Candidate) -> Result<()> {
 }
 
 /// Admits the image, and returns at most one statement of each kind from those that the policy
-/// counted.
+/// counted. It returns no scan, since only the party that made one can vouch for it.
 fn verified_statements(
     home: &Home,
     candidate: &Candidate,
@@ -131,5 +135,5 @@ fn verified_statements(
             ..Statement::about_image(image.measurement(), &first.predicate)
         })
     };
-    Ok(Kind::ALL.iter().copied().filter_map(choose).collect())
+    Ok(Kind::OF_A_BUILD.iter().copied().filter_map(choose).collect())
 }

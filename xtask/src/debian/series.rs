@@ -1,11 +1,17 @@
 //! Reads which patches a source package applies.
 
+use std::collections::BTreeSet;
+
+use ampoule_admission::AdvisoryId;
 use anyhow::Result;
+use xshell::{Shell, cmd};
 
 use super::changelog::from_tarball;
+use crate::advisory_names::fixed_by_patch;
 use crate::cache::Cache;
 use crate::pins::{Fetcher, SourcePackagePin};
 use crate::printer::Task;
+use crate::steps::tree::read_output;
 
 /// Returns the names of the patches in the package's series, in order.
 pub fn patches_of(cache: &Cache, package: &SourcePackagePin) -> Result<Vec<String>> {
@@ -13,6 +19,34 @@ pub fn patches_of(cache: &Cache, package: &SourcePackagePin) -> Result<Vec<Strin
     let path = Fetcher(cache).fetch(tarball, &mut Task::start("Fetching", &tarball.name))?;
     // A package with no patches has no series.
     let series = from_tarball(&path, "debian/patches/series").unwrap_or_default();
+    Ok(names_in(&series).map(String::from).collect())
+}
+
+/// Returns the name of each patch in the package's series, with the advisories that it fixes.
+pub fn advisories_by_patch(
+    cache: &Cache,
+    package: &SourcePackagePin,
+) -> Result<Vec<(String, BTreeSet<AdvisoryId>)>> {
+    let Some(tarball) = package.debian_tarball() else { return Ok(Vec::new()) };
+    let folder = cache.entry("debian-folder", tarball.digest, |out| {
+        let path = Fetcher(cache).fetch(tarball, &mut Task::start("Fetching", &tarball.name))?;
+        let shell = Shell::new()?;
+        let tar = cmd!(
+            shell,
+            "tar --force-local --no-same-owner --no-same-permissions -xf {path} -C {out}"
+        );
+        Ok(tar.quiet().run()?)
+    })?;
+    let series = read_output(&folder, "debian/patches/series").unwrap_or_default();
+    let describe = |name: &str| {
+        // A patch that is missing was left out, or the build would have failed.
+        let contents = read_output(&folder, &format!("debian/patches/{name}")).unwrap_or_default();
+        (name.to_owned(), fixed_by_patch(name, &contents))
+    };
+    Ok(names_in(&String::from_utf8_lossy(&series)).map(describe).collect())
+}
+
+fn names_in(series: &str) -> impl Iterator<Item = &str> {
     let names = series.lines().filter_map(|line| line.split_whitespace().next());
-    Ok(names.filter(|name| !name.starts_with('#')).map(String::from).collect())
+    names.filter(|name| !name.starts_with('#'))
 }

@@ -31,7 +31,28 @@ cp /in/configured/config objects/.config
 make -C /in/linux O=/build/objects -j"$JOBS" vmlinux
 cmp objects/.config /in/configured/config
 objcopy --strip-all --remove-section=.comment objects/vmlinux /out/kernel
-[ -d /in/sealed ] || tar -cf /out/objects.tar --format=posix objects
+tar -cf /out/objects.tar --format=posix objects
+"#;
+
+/// Sorts the tree's C, header and assembly files into those that the build used, and the rest.
+///
+/// Kbuild keeps a `.cmd` file for each target, with its command and all that the compiler read.
+/// Every file that one of them mentions counts as compiled, even for a program that only ran during
+/// the build. Those under `tools/` give paths relative to the program's own folder.
+const LIST_FILES: &str = r#"
+tar -xf /in/kernel/objects.tar --wildcards '*.cmd'
+mentioned() { find "$1" -name '*.cmd' -exec cat {} + | tr -cs 'A-Za-z0-9_./,+-' '\n' | grep '\.[chS]$' | sort -u; }
+{
+    mentioned objects
+    for folder in tools/objtool tools/lib/subcmd; do mentioned objects/tools | sed "s|^|$folder/|"; done
+} > mentioned
+cd /in/linux
+xargs -d '\n' realpath -m --relative-to=. -- < /build/mentioned | sort -u > /build/used
+find . -type f -name '*.[chS]' -printf '%P\n' | sort > /build/tree
+comm -12 /build/tree /build/used > /out/compiled
+comm -23 /build/tree /build/used > /out/not-compiled
+grep -qx init/main.c /out/compiled && grep -qx include/linux/sched.h /out/compiled ||
+    { echo "Kbuild's .cmd files do not say what was compiled"; exit 1; }
 "#;
 
 pub struct KernelPlan {
@@ -39,7 +60,9 @@ pub struct KernelPlan {
     /// The options that the audit forbids. Only here can their spelling be checked.
     forbidden: Vec<Setting>,
     configure: Step,
-    pub compile: Step,
+    compile: Step,
+    /// The step that lists which files were compiled. Every other step of the kernel is below it.
+    pub list_files: Step,
 }
 
 pub struct Kernel {
@@ -87,6 +110,7 @@ impl KernelPlan {
             additions.fold("kernel".to_owned(), |name, fragment| format!("{name}-{fragment}"));
         let script = Script::in_root(build_root).mount("/in/linux", Input::Output(source.clone()));
         let fragment = Tree::default().with("fragment", fragment_text(&settings));
+        let list_files = script.clone();
         let configure = script.clone().mount("/in/settings", Input::Files(fragment));
         let configure = configure.then(CONFIGURE).into_step(&format!("{name}-config"));
         let script = sealed
@@ -100,11 +124,16 @@ impl KernelPlan {
             .set("KBUILD_BUILD_VERSION", "1")
             .then(COMPILE)
             .into_step(&name);
+        let list_files = list_files
+            .mount("/in/kernel", Input::Output(compile.clone()))
+            .then(LIST_FILES)
+            .into_step(&format!("{name}-files"));
         Ok(Self {
             settings,
             forbidden: kconfig::fragment(checkout, "forbidden")?,
             configure,
             compile,
+            list_files,
         })
     }
 

@@ -153,9 +153,9 @@ impl Plan {
     }
 }
 
-/// Compresses one piece of an image. Large pieces are cached, since only they take long, and the
+/// Compresses one piece of an image, or a list of files. Large pieces are cached, since only they take long, and the
 /// kernel's is the same for many images.
-fn compress(cache: &Cache, piece: &[u8]) -> Result<Vec<u8>> {
+pub fn compress(cache: &Cache, piece: &[u8]) -> Result<Vec<u8>> {
     if piece.len() < 256 << 10 {
         return Ok(sign::compress(piece)?);
     }

@@ -9,7 +9,7 @@ use ampoule_base::InvalidValue;
 use serde::Deserialize;
 
 use super::{DebianName, RelativePath};
-use crate::advisory_names::advisories_in;
+use crate::advisory_names::{advisories_in, fixed_by_patch};
 use crate::pins;
 use crate::pins::{Location, Lock, Pin, SourcePackagePin};
 use crate::steps::tree::read_output;
@@ -69,7 +69,7 @@ impl TryFrom<String> for SkippedPatch {
         if name.is_empty() || !name.chars().all(is_plain) {
             return Err(InvalidValue::new(name, "a patch's name, as debian/patches/series has it"));
         }
-        if !advisories_in(&name.replace("cve-", "CVE-")).is_empty() {
+        if !advisories_in(name).is_empty() {
             return Err(InvalidValue::new(
                 name,
                 "safe to leave out: the SBOM would claim a fix that the image lacks",
@@ -156,18 +156,21 @@ impl Source {
         stated.cloned().or_else(|| self.locations.iter().find_map(in_pool)).map(|name| name.0)
     }
 
-    /// Returns the advisories that the source's own patches name, in their file names or their
-    /// text.
+    /// Returns the advisories that the source's own patches fix.
     pub fn advisories_patched(&self, folder: &Path) -> anyhow::Result<BTreeSet<String>> {
         let mut advisories = BTreeSet::new();
         for path in &self.patches {
-            advisories.extend(advisories_in(path.as_str()));
-            advisories.extend(advisories_in(&String::from_utf8_lossy(&read_output(
-                folder,
-                path.as_str(),
-            )?)));
+            let fixed = fixed_by_patch(path.as_str(), &read_output(folder, path.as_str())?);
+            advisories.extend(fixed.iter().map(ToString::to_string));
         }
         Ok(advisories)
+    }
+
+    /// Returns whether the patch that Debian's series calls `name` is left out.
+    pub fn skips(&self, name: &str) -> bool {
+        let mut skipped = self.skip_patches.values().flatten().map(|patch| patch.0.as_str());
+        skipped
+            .any(|skipped| skipped == name || (skipped.ends_with('/') && name.starts_with(skipped)))
     }
 
     /// Returns the pin of an upstream release, unless the lock does not match this source.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::PublicKey;
 use ampoule_admission::sign::{SigningKey, bundle_name};
-use ampoule_admission::statement::Statement;
+use ampoule_admission::statement::{Kind, Statement};
 use ampoule_base::Digest;
 use ampoule_store::Home;
 use anyhow::{Context, Result};
@@ -32,7 +32,7 @@ pub struct SignerOptions {
     #[arg(long)]
     keyless: bool,
     /// With --keyless: use the services in this Sigstore signing config, not the public ones
-    #[arg(long, value_name = "FILE", conflicts_with = "key")]
+    #[arg(long, value_name = "FILE", conflicts_with = "key", requires = "keyless")]
     signing_config: Option<PathBuf>,
 }
 
@@ -58,6 +58,11 @@ impl KeyOption {
 }
 
 impl SignerOptions {
+    /// Returns whether the command line names a signer.
+    pub fn is_given(&self) -> bool {
+        self.keyless || self.key.key.is_some()
+    }
+
     pub fn open(&self, home: &Home) -> Result<Signer> {
         if self.keyless {
             return Ok(Signer::Keyless(Keyless::open(self.signing_config.as_deref())?.into()));
@@ -89,17 +94,21 @@ impl Signer {
         }
     }
 
+    /// Returns the name of the file for this signer's statement of `kind`.
+    pub fn bundle_name(&self, kind: Kind) -> String {
+        let id = Digest::of(self.to_string());
+        bundle_name(kind, self.public_key().map_or(id, PublicKey::fingerprint))
+    }
+
     /// Signs each statement, and returns the bundles with their file names in an image folder.
     pub fn sign_all(
         &self,
         statements: &[Statement],
         image: &[u8],
     ) -> Result<Vec<(String, Vec<u8>)>> {
-        let id = Digest::of(self.to_string());
-        let id = self.public_key().map_or(id, PublicKey::fingerprint);
         let sign = |statement: &Statement| {
             let kind = statement.kind().context("this is not a statement about an image")?;
-            Ok((bundle_name(kind, id), self.sign(statement, image)?))
+            Ok((self.bundle_name(kind), self.sign(statement, image)?))
         };
         statements.iter().map(sign).collect()
     }

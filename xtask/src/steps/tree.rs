@@ -53,8 +53,12 @@ impl Tree {
         Ok(self)
     }
 
+    pub fn contents(&self, path: &str) -> Option<&[u8]> {
+        self.0.get(path).map(Vec::as_slice)
+    }
+
     pub fn text(&self, path: &str) -> Option<String> {
-        ampoule_base::text::decode(self.0.get(path)?)
+        ampoule_base::text::decode(self.contents(path)?)
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &str> {

@@ -63,7 +63,7 @@ fn each_crate_depends_only_on_those_below_it() {
 #[test]
 fn no_program_of_ours_uses_the_released_views() {
     let views = Regex::new(r"\b(ampoule|ampoule_attestations)::").unwrap();
-    for folder in ["runtime/src/bin", "xtask/src", "xtask/bench/src"] {
+    for folder in ["runtime/src/bin", "xtask/src", "xtask/scanner/src", "xtask/bench/src"] {
         for (path, code) in code_below(&checkout().join(folder)) {
             assert!(!views.is_match(&code), "{path:?}");
         }

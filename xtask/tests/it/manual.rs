@@ -28,7 +28,7 @@ fn mentions(pattern: &str) -> Vec<(PathBuf, String)> {
 
 #[test]
 fn every_test_that_it_names_exists() {
-    let folders = ["attestations", "runtime", "xtask/tests"];
+    let folders = ["attestations", "runtime", "xtask/scanner", "xtask/tests"];
     let files = folders.iter().flat_map(|folder| files_below(&checkout().join(folder)));
     let sources: Vec<_> =
         files.filter_map(|path| Some((fs::read_to_string(&path).ok()?, path))).collect();

@@ -207,3 +207,18 @@ fn a_fresh_log_entry_does_not_make_an_old_key_signature_young() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs Sigstore's mock"]
+fn a_scan_can_be_signed_without_a_key() {
+    let (host, _mock) = host();
+    host.xtask(SIGN).env("SIGSTORE_ID_TOKEN", token()).passes();
+    let identity = format!("keyless = [{{ issuer = '{ISSUER}', identity = '{WORKFLOW}' }}]");
+    let rule = SCAN_RULE.replace("release", "ci");
+    assert_eq!(verdict(&host, &identity, &rule), "missing-scan");
+    host.write_feeds();
+    let scan = "scan dist/jq --advisories feeds --keyless --signing-config services.json";
+    let scanned = host.xtask(scan).env("SIGSTORE_ID_TOKEN", token()).passes();
+    assert!(scanned.text().contains("1 ruled out"), "{scanned:?}");
+    assert_eq!(verdict(&host, &identity, &rule), "admitted");
+}

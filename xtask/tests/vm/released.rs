@@ -3,6 +3,7 @@
 
 use std::path::PathBuf;
 
+use ampoule_test_support::advisories::osv;
 use ampoule_test_support::host::*;
 
 /// Returns a host with the first release's policy and images, and that release's folder.
@@ -75,6 +76,27 @@ fn its_images_are_found_and_stopped_by_any_name() {
         let listed: Vec<_> =
             listed["images"].as_array().unwrap().iter().map(|image| &image["name"]).collect();
         assert_eq!(listed, refused, "{range}");
+    }
+}
+
+#[test]
+#[ignore = "needs what was released"]
+fn its_images_are_scanned_with_no_kernel_cve_ruled_out() {
+    let (host, _) = first_release();
+    host.ampoule("trust add --name scanner").arg(SHARED.public_key()).passes();
+    host.add_to_policy(&SCAN_RULE.replace("release", "scanner"));
+    host.add_to_policy("unscanned = 'allow'");
+    host.write_feeds();
+    host.publish(&osv("TEST-4", "Debian:12", "zlib", "introduced 0, fixed 1:1.2.13.dfsg-2"));
+    for (tool, kernel, zlib) in [
+        ("jq", "under_investigation", "absent"),
+        ("jq-wasm", "absent", "absent"),
+        ("pdftotext", "under_investigation", "affected"),
+    ] {
+        host.ampoule(&format!("verify {tool}")).fails(126, "0 of the 1 scan(s)");
+        let document = host.sign_scan(tool).arg("--json").passes().json();
+        assert_eq!(["CVE-2026-0001", "TEST-4"].map(|id| vex_status(&document, id)), [kernel, zlib]);
+        host.ampoule(&format!("verify {tool}")).passes();
     }
 }
 

@@ -1,4 +1,5 @@
-//! syft, grype, trivy and osv-scanner each read from the SBOM what the locks pin.
+//! syft, grype, trivy and osv-scanner each read from the SBOM what the locks pin, and
+//! those that know OpenVEX take a scan's.
 //!
 //! grype and osv-scanner are given small databases, and have to match the right advisories. trivy
 //! and syft list what they found.
@@ -8,8 +9,19 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use ampoule_admission::statement::Kind;
+use ampoule_test_support::advisories::kernel_cve;
 use ampoule_test_support::host::*;
 use serde_json::{Value, json};
+
+const TRIVY_OFFLINE: &str =
+    "--offline-scan --skip-db-update --skip-version-check --disable-telemetry";
+const DATABASE_SETTINGS: [(&str, &str); 5] = [
+    ("GRYPE_DB_CACHE_DIR", "grype"),
+    ("GRYPE_DB_AUTO_UPDATE", "false"),
+    ("GRYPE_DB_VALIDATE_BY_HASH_ON_START", "false"),
+    ("GRYPE_CHECK_FOR_APP_UPDATE", "false"),
+    ("OSV_SCANNER_LOCAL_DB_CACHE_DIRECTORY", "osv"),
+];
 
 /// A package that a scanner should find.
 struct Expected {
@@ -98,9 +110,8 @@ fn syft_lists_every_component_under_debian_13() {
 fn trivy_lists_every_package_with_its_source() {
     for (image, expected) in images() {
         let (host, components) = host_with_sbom(&image);
-        let offline = "--offline-scan --skip-db-update --skip-version-check --disable-telemetry";
         let words = format!(
-            "sbom --scanners license --list-all-pkgs --format json {offline} sbom.cdx.json"
+            "sbom --scanners license --list-all-pkgs --format json {TRIVY_OFFLINE} sbom.cdx.json"
         );
         let found = without_network(&host.tool("trivy", &words)).passes().json();
         assert_eq!(found["Metadata"]["OS"], json!({ "Family": "debian", "Name": "13" }));
@@ -160,22 +171,12 @@ fn grype_and_osv_scanner_match_an_open_advisory_and_not_a_fixed_one() {
         let without_cpes = open(&advisories);
         advisories.push(json!({ "id": "OPEN-by-cpe", "vendor": "rust-lang", "package": "rust", "fixed": "999" }));
 
-        let grype = installed("AMPOULE_TEST_PROGRAMS").join("grype");
-        let settings = [
-            ("GRYPE_DB_CACHE_DIR", "grype"),
-            ("GRYPE_DB_AUTO_UPDATE", "false"),
-            ("GRYPE_DB_VALIDATE_BY_HASH_ON_START", "false"),
-            ("GRYPE_CHECK_FOR_APP_UPDATE", "false"),
-            ("OSV_SCANNER_LOCAL_DB_CACHE_DIRECTORY", "osv"),
-        ];
-        let mut make = host.python("");
-        make.arg(checkout().join("xtask/tests/scanner_databases.py")).arg(grype).envs(settings);
-        without_network(&make).with_stdin(json!(advisories).to_string().as_bytes()).ended(0, "");
-
-        let found =
-            without_network(host.tool("grype", "sbom:sbom.cdx.json -o json").envs(settings))
-                .passes()
-                .json();
+        make_databases(&host, &advisories);
+        let found = without_network(
+            host.tool("grype", "sbom:sbom.cdx.json -o json").envs(DATABASE_SETTINGS),
+        )
+        .passes()
+        .json();
         let ids =
             items(&found["matches"]).map(|found| text(&found["vulnerability"]["id"]).to_owned());
         assert_eq!(ids.collect::<BTreeSet<_>>(), open(&advisories));
@@ -188,7 +189,7 @@ fn grype_and_osv_scanner_match_an_open_advisory_and_not_a_fixed_one() {
             "osv-scanner",
             "scan source --offline --format json --all-packages -L sbom.cdx.json",
         );
-        let found = without_network(scan.envs(settings)).fails(1, "").json();
+        let found = without_network(scan.envs(DATABASE_SETTINGS)).fails(1, "").json();
         let packages: Vec<_> =
             items(&found["results"]).flat_map(|result| items(&result["packages"])).collect();
         let ids = packages.iter().flat_map(|package| items(&package["vulnerabilities"]));
@@ -204,6 +205,57 @@ fn grype_and_osv_scanner_match_an_open_advisory_and_not_a_fixed_one() {
             assert!(packages.iter().any(is_wanted), "{component}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs vexctl, grype and trivy"]
+fn vexctl_grype_and_trivy_take_a_scans_openvex() {
+    let (host, _) = host_with_sbom(&SHARED.jq());
+    host.write_feeds();
+    host.publish(&kernel_cve("CVE-2026-0002", &["kernel/fork.c"]));
+    host.publish(&kernel_cve("CVE-2026-0003", &["renamed.c"]));
+    host.write(
+        "vex.json",
+        host.xtask("scan --json --advisories feeds").arg(SHARED.jq()).passes().stdout,
+    );
+    let ids = ["CVE-2026-0001", "CVE-2026-0002", "CVE-2026-0003"];
+
+    let merged = without_network(&host.tool("vexctl", "merge vex.json")).passes().json();
+    assert_eq!(
+        ids.map(|id| vex_status(&merged, id)),
+        ["not_affected", "affected", "under_investigation"]
+    );
+
+    let advisories =
+        ids.map(|id| json!({ "id": id, "package": "linux", "release": "13", "fixed": "99" }));
+    make_databases(&host, &advisories);
+    let mut grype = host.tool("grype", "sbom:sbom.cdx.json --vex vex.json -o json");
+    let found = without_network(grype.envs(DATABASE_SETTINGS)).passes().json();
+    let listed =
+        |key| BTreeSet::from_iter(items(&found[key]).map(|one| text(&one["vulnerability"]["id"])));
+    assert_eq!(
+        (listed("ignoredMatches"), listed("matches")),
+        ([ids[0]].into(), [ids[1], ids[2]].into())
+    );
+
+    // With no database trivy has nothing to filter, but it still loads the document.
+    host.write("other.json", "{}");
+    let trivy = |vex| {
+        let words = format!("sbom --scanners license {TRIVY_OFFLINE} --vex {vex} sbom.cdx.json");
+        without_network(&host.tool("trivy", &words)).ran()
+    };
+    trivy("vex.json").ended(0, "");
+    trivy("other.json").ended(1, "unable to load VEX");
+}
+
+/// Makes databases for grype and osv-scanner, which they find with [`DATABASE_SETTINGS`].
+fn make_databases(host: &Host, advisories: &[Value]) {
+    let grype = installed("AMPOULE_TEST_PROGRAMS").join("grype");
+    let mut make = host.python("");
+    make.arg(checkout().join("xtask/tests/scanner_databases.py"))
+        .arg(grype)
+        .envs(DATABASE_SETTINGS);
+    without_network(&make).with_stdin(json!(advisories).to_string().as_bytes()).ended(0, "");
 }
 
 fn without_network(command: &Command) -> Command {

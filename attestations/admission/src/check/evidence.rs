@@ -29,9 +29,17 @@ pub struct Attestation {
 }
 
 impl Attestation {
-    /// Returns whether the policy trusts the statement's signer for `tool`.
-    pub(super) fn is_in_scope(&self, policy: &Policy, tool: &ToolName) -> bool {
-        policy.signer_of(&self.credential).is_some_and(|signer| signer.may_sign(tool))
+    /// Returns whether the policy trusts the signer for such a statement about `tool`.
+    pub fn is_in_scope(&self, policy: &Policy, tool: &ToolName) -> bool {
+        let Some(signer) = policy.signer_of(&self.credential) else { return false };
+        match (&self.predicate, &policy.scan) {
+            // A party that may approve no tool at all is there to scan every one.
+            (Predicate::Scan(_), Some(rule)) => {
+                let only_scans = signer.tools.as_ref().is_some_and(BTreeSet::is_empty);
+                rule.signers.contains(&signer.name) && (only_scans || signer.may_sign(tool))
+            }
+            _ => signer.may_sign(tool),
+        }
     }
 }
 
@@ -132,7 +140,7 @@ fn attestation_in(
     let statement = signed.statement()?;
     let other_type = || BundleFault::PredicateType(excerpt(&statement.predicate_type));
     let kind = statement.kind().ok_or_else(other_type)?;
-    if !signed.covers() {
+    if statement.subjects().all(|subject| subject != measurement) {
         let signed = statement.subjects().next().ok_or(BundleFault::NotAStatement)?;
         return Err(BundleFault::OtherImage { signed, signer });
     }

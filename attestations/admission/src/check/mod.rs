@@ -3,6 +3,7 @@
 
 mod evidence;
 mod rules;
+mod scan;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use ampoule_base::Digest;
 use self::evidence::Evidence;
 pub use self::evidence::{Attestation, BundleReport};
 pub use self::rules::{Check, Rule};
+pub use self::scan::{ScanAllowance, SignedScan, newest_scans};
 use crate::archive::{Contents, Member};
 use crate::component::Inventory;
 use crate::policy::egress::EgressPolicy;
@@ -24,6 +26,7 @@ pub struct VerifiedImage {
     contents: Contents,
     signers: Vec<SignerName>,
     attestations: Vec<Attestation>,
+    scan_allowance: Option<ScanAllowance>,
     egress: Arc<EgressPolicy>,
 }
 
@@ -68,6 +71,11 @@ impl VerifiedImage {
     pub fn attestations(&self) -> &[Attestation] {
         &self.attestations
     }
+
+    /// Returns what the policy's scan rule let pass, if it has one.
+    pub fn scan_allowance(&self) -> Option<&ScanAllowance> {
+        self.scan_allowance.as_ref()
+    }
 }
 
 /// What the caller asked for by name. A valid image of something else must not answer for it.
@@ -101,9 +109,20 @@ impl Assessment {
     /// signature made the image safe to open.
     pub fn inventory(&self, policy: &Policy) -> Option<Inventory> {
         let tool = &self.manifest.as_ref()?.tool;
+        Some(Inventory::new(tool, self.in_scope(policy).map(|attestation| &attestation.predicate)))
+    }
+
+    /// Returns the statements whose signers are trusted for this tool, even if a rule refuses it.
+    pub fn in_scope(&self, policy: &Policy) -> impl Iterator<Item = &Attestation> + Clone {
+        let tool = self.manifest.as_ref().map(|manifest| &manifest.tool.name);
         let trusted = self.bundles.iter().flat_map(|bundle| &bundle.outcome);
-        let in_scope = trusted.filter(|attestation| attestation.is_in_scope(policy, &tool.name));
-        Some(Inventory::new(tool, in_scope.map(|attestation| &attestation.predicate)))
+        trusted.filter(move |one| tool.is_some_and(|tool| one.is_in_scope(policy, tool)))
+    }
+
+    /// Returns whether the image would be admitted, but for an open finding in a scan.
+    pub fn is_refused_only_for_findings(&self) -> bool {
+        let mut refusals = self.checks.iter().filter_map(|check| check.outcome.as_ref().err());
+        self.verdict.is_err() && refusals.all(|refusal| matches!(refusal, Refusal::OpenFinding(_)))
     }
 }
 
@@ -118,6 +137,8 @@ pub struct SignedImage {
     pub contents: Contents,
     /// The packages that the image holds, according to trusted statements.
     pub inventory: Inventory,
+    /// The statements whose signers are trusted for this tool.
+    pub attestations: Vec<Attestation>,
     /// The first rule that it fails, if any.
     pub refusal: Option<Refusal>,
 }
@@ -131,6 +152,7 @@ pub fn open_signed(
     host: &HostState,
 ) -> Result<SignedImage, Refusal> {
     let assessment = assess(candidate, policy, expected, host);
+    let attestations = assessment.in_scope(policy).cloned().collect();
     let (contents, inventory, refusal) = match (assessment.inventory(policy), assessment.verdict) {
         (Some(inventory), Ok(image)) => (image.contents, inventory, None),
         (Some(inventory), Err(refusal)) => {
@@ -139,7 +161,13 @@ pub fn open_signed(
         }
         (None, verdict) => return Err(verdict.err().unwrap_or(Refusal::NoBundle)),
     };
-    Ok(SignedImage { measurement: assessment.measurement, contents, inventory, refusal })
+    Ok(SignedImage {
+        measurement: assessment.measurement,
+        contents,
+        inventory,
+        attestations,
+        refusal,
+    })
 }
 
 /// Admits `candidate`, or says why not.
@@ -175,12 +203,26 @@ pub fn assess(
             now: host.now,
         };
         let attestations = context.apply_rules(expected, &evidence, &mut checks);
+        let tool = &contents.manifest.tool.name;
+        let scanned = policy.scan.as_ref().map(|rule| scan::check(rule, tool, &attestations, host));
+        checks.extend(scanned.iter().map(|outcome| Check {
+            rule: Rule::Scan,
+            outcome: outcome.as_ref().map(ToString::to_string).map_err(Clone::clone),
+        }));
         match checks.iter().find_map(|check| check.outcome.as_ref().err()) {
             Some(refusal) => Err(refusal.clone()),
             None => {
                 let signers = rules::voters(&attestations);
                 let egress = policy.egress.clone();
-                Ok(VerifiedImage { measurement, contents, signers, attestations, egress })
+                let scan_allowance = scanned.transpose()?;
+                Ok(VerifiedImage {
+                    measurement,
+                    contents,
+                    signers,
+                    attestations,
+                    scan_allowance,
+                    egress,
+                })
             }
         }
     });

@@ -46,6 +46,8 @@ pub enum Rule {
     RevokedComponents,
     /// The tool is at least the policy's minimum version.
     Minimum,
+    /// Enough parties scanned the image recently, and found no more than the policy allows.
+    Scan,
 }
 
 impl fmt::Display for Rule {
@@ -63,6 +65,7 @@ impl fmt::Display for Rule {
             Self::Attestations => "attestations",
             Self::RevokedComponents => "revoked-components",
             Self::Minimum => "minimum",
+            Self::Scan => "scan",
         })
     }
 }

@@ -51,6 +51,12 @@ pub fn release_number(suite: &str) -> Option<&str> {
     known.map(|(_, number)| *number).or(name.parse::<u8>().is_ok().then_some(name))
 }
 
+/// Returns the number of the stable release that a version updates: `12` for `1.2-3+deb12u1`.
+pub fn release_of_update(version: &str) -> Option<&str> {
+    let (release, _update) = version.rsplit_once("deb")?.1.split_once('u')?;
+    release.parse::<u8>().is_ok().then_some(release)
+}
+
 /// Returns the source package of a file in Debian's pool, which is the folder that holds it.
 pub fn source_of_location(location: &str) -> Option<&str> {
     let (archive, path) = location.split_once(':')?;

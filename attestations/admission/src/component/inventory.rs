@@ -1,6 +1,6 @@
 //! The packages in an image, read from its signed statements.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::debian;
 use super::package::{Ecosystem, Locations, Package, property};
@@ -27,11 +27,9 @@ pub struct Finding<'a> {
 }
 
 impl Inventory {
-    /// Lists the tool itself, and the components of every SBOM among `statements`.
-    pub(crate) fn new<'a>(
-        tool: &Tool,
-        statements: impl Iterator<Item = &'a Predicate> + Clone,
-    ) -> Self {
+    /// Lists the tool itself, and the components of every SBOM among `statements`. It is for the
+    /// caller to have verified them.
+    pub fn new<'a>(tool: &Tool, statements: impl Iterator<Item = &'a Predicate> + Clone) -> Self {
         let locations = pool_locations(statements.clone());
         let mut packages =
             BTreeSet::from([Package::image(tool.name.as_str(), Some(tool.version.as_str()))]);
@@ -54,7 +52,15 @@ impl Inventory {
                 component.property(property::SOURCE_OF).is_some_and(|of| originals.contains(of))
             };
             let distinct = components.iter().filter(|component| !is_repeat(component));
-            packages.extend(distinct.map(|component| Package::of(component, &locations)));
+            let source_purls: BTreeMap<_, _> = components
+                .iter()
+                .filter_map(|repeat| repeat.property(property::SOURCE_OF).zip(repeat.purl.as_ref()))
+                .collect();
+            packages.extend(distinct.map(|component| {
+                let mut package = Package::of(component, &locations);
+                package.source_purl = source_purls.get(&*component.reference).copied().cloned();
+                package
+            }));
         }
         // The first WebAssembly images do not list the copy of musl that their C library holds.
         if packages

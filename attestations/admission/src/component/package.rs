@@ -1,5 +1,6 @@
 //! One package in an image, under every name that an advisory might use for it.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::str::FromStr;
@@ -10,6 +11,7 @@ use packageurl::PackageUrl;
 use super::selector::{Cpe, NATIVE_PURL_TYPES, PackageSelector, normalised, registry_name};
 use super::version_order::{VersionOrder, is_debian_version};
 use super::{debian, names};
+use crate::AdvisoryId;
 use crate::statement::sbom::Component;
 
 /// The names of the SBOM properties that say what else a component is called.
@@ -32,6 +34,8 @@ pub struct Package {
     name: String,
     version: Option<String>,
     purl: Option<String>,
+    /// The purl under which the SBOM repeats it, as a Debian source package.
+    pub(super) source_purl: Option<String>,
     pub(super) ecosystem: Ecosystem,
     /// Every name that it goes by, in lower case.
     pub(super) names: BTreeSet<String>,
@@ -47,6 +51,8 @@ pub struct Package {
     upstream_version: Option<String>,
     /// How Debian spells an upstream release's version, if the tarball came from its pool.
     version_in_pool: Option<String>,
+    /// The advisories that its patches fix, each with the name of the patch.
+    patched: BTreeMap<AdvisoryId, String>,
 }
 
 /// Where a package comes from, which decides how its names and versions are read.
@@ -54,6 +60,8 @@ pub struct Package {
 pub(super) enum Ecosystem {
     /// The image as a whole, under the name and version that its recipe gave it.
     Image,
+    /// The distribution whose advisories apply, which is not itself in the image.
+    Distribution,
     /// A package that was built from a release as upstream made it.
     Upstream,
     /// A Debian package, with the number of Debian's release where the SBOM states it.
@@ -72,6 +80,7 @@ impl Package {
             name: name.into(),
             version: version.map(String::from),
             purl: None,
+            source_purl: None,
             ecosystem: Ecosystem::Image,
             names: [name.to_lowercase()].into(),
             cpes: BTreeSet::new(),
@@ -80,6 +89,7 @@ impl Package {
             upstream_version: None,
             version_in_pool: None,
             registry_name: None,
+            patched: BTreeMap::new(),
         }
     }
 
@@ -95,6 +105,9 @@ impl Package {
             Some(purl) if !NATIVE_PURL_TYPES.contains(&purl.ty()) => {
                 Ecosystem::Registry(purl.ty().into())
             }
+            None if component.kind == "operating-system" && component.name == "debian" => {
+                Ecosystem::Distribution
+            }
             _ => Ecosystem::Upstream,
         };
         let cpe = component.cpe.as_deref().and_then(Cpe::parse);
@@ -104,6 +117,7 @@ impl Package {
             registry_name: purl.as_ref().map(|purl| (purl.ty().into(), registry_name(purl))),
             upstream_version: component.property(property::UPSTREAM_VERSION).map(String::from),
             cpes: cpe.iter().map(|cpe| format!("{}:{}", cpe.vendor, cpe.product)).collect(),
+            patched: patched_advisories(component),
             ..Self::image(&component.name, component.version.as_deref())
         };
         package.names.extend(purl.iter().map(|purl| purl.name().to_lowercase()));
@@ -150,6 +164,11 @@ impl Package {
         self.purl.as_deref()
     }
 
+    /// Returns the purl under which the SBOM repeats it for other scanners, if it does.
+    pub fn source_purl(&self) -> Option<&str> {
+        self.source_purl.as_deref()
+    }
+
     /// Returns the Debian source package that it comes from or corresponds to, if one is known.
     pub fn debian_source(&self) -> Option<&str> {
         self.source_name.as_deref()
@@ -158,6 +177,58 @@ impl Package {
     /// Returns whether this stands for the image's tool as a whole, and not for something in it.
     pub fn is_image(&self) -> bool {
         self.ecosystem == Ecosystem::Image
+    }
+
+    /// Returns whether this is code in the image, and not the image itself or its distribution.
+    pub fn is_code(&self) -> bool {
+        !matches!(self.ecosystem, Ecosystem::Image | Ecosystem::Distribution)
+    }
+
+    /// Returns the type of its purl, such as `cargo`, if it comes from a language's registry.
+    pub fn registry(&self) -> Option<&str> {
+        match &self.ecosystem {
+            Ecosystem::Registry(purl_type) => Some(purl_type),
+            _ => None,
+        }
+    }
+
+    /// Returns whether it is a Debian package, with Debian's patches.
+    pub fn is_debian(&self) -> bool {
+        matches!(self.ecosystem, Ecosystem::Debian { .. })
+    }
+
+    /// Returns the number of a Debian package's release, if its purl or its version gives one.
+    pub fn debian_release(&self) -> Option<&str> {
+        let Ecosystem::Debian { release } = &self.ecosystem else { return None };
+        release.as_deref().or_else(|| debian::release_of_update(self.version()?))
+    }
+
+    /// Returns the name of a patch of this package's that fixes the advisory `id`.
+    pub fn patch_for(&self, id: &AdvisoryId) -> Option<&str> {
+        self.patched.get(id).map(String::as_str)
+    }
+
+    /// Compares its version with `bound`, from an advisory that calls the package `name`. The error
+    /// says why the two cannot be compared.
+    pub fn compare(&self, name: &str, bound: &str) -> Result<Ordering, &'static str> {
+        let version = self.version_for(name, bound).ok_or("it states no version")?;
+        let ordering = self.version_order().position(version, bound).ordering()?;
+        // Debian's patches bring an older release none of what upstream has fixed since.
+        let lacks_upstream_fixes = |release: &String| {
+            let of_release = VersionOrder::Upstream.position(release, bound).ordering();
+            ordering.is_ge() && !of_release.is_ok_and(Ordering::is_ge)
+        };
+        match self.upstream_version.as_ref().is_some_and(lacks_upstream_fixes) {
+            true => Err("it is an older release, which has only the patches of this version"),
+            false => Ok(ordering),
+        }
+    }
+
+    /// Compares two bounds from an advisory about this package, if they can be compared.
+    pub fn compare_bounds(&self, left: &str, right: &str) -> Option<Ordering> {
+        let is_debian = self.registry().is_none() && is_debian_version(left);
+        let order = if is_debian { VersionOrder::Debian } else { self.version_order() };
+        order.position(left, right).ordering().ok()
     }
 
     /// Returns whether `selector` means this package, whatever its version.
@@ -196,7 +267,9 @@ impl Package {
 
     pub(super) fn version_order(&self) -> VersionOrder {
         match &self.ecosystem {
-            Ecosystem::Image | Ecosystem::Upstream => VersionOrder::Upstream,
+            Ecosystem::Image | Ecosystem::Distribution | Ecosystem::Upstream => {
+                VersionOrder::Upstream
+            }
             Ecosystem::Debian { .. } => VersionOrder::Debian,
             Ecosystem::Registry(purl_type) => match purl_type.as_str() {
                 "cargo" | "npm" => VersionOrder::Semver,
@@ -220,6 +293,21 @@ impl Package {
         };
         other.as_deref().or(self.version())
     }
+}
+
+/// Returns the advisories that the patches in a component's pedigree resolve, or have in their
+/// file names, which is all that the earliest SBOMs give.
+fn patched_advisories(component: &Component) -> BTreeMap<AdvisoryId, String> {
+    let mut patched = BTreeMap::new();
+    let patches = component.pedigree.as_ref().and_then(|pedigree| pedigree["patches"].as_array());
+    for patch in patches.into_iter().flatten() {
+        let url = patch["diff"]["url"].as_str().unwrap_or_default();
+        let name = url.split('#').next().unwrap_or_default();
+        let resolved = patch["resolves"].as_array().into_iter().flatten();
+        let resolved = resolved.filter_map(|issue| issue["id"].as_str()?.parse().ok());
+        patched.extend(resolved.chain(AdvisoryId::all_in(name)).map(|id| (id, excerpt(name))));
+    }
+    patched
 }
 
 /// Shows the name and version, escaped for a terminal.

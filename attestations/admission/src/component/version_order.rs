@@ -46,6 +46,19 @@ pub(super) enum Position {
     Unknown(&'static str),
 }
 
+impl Position {
+    /// Returns the one ordering that the position allows, or why there is not just one.
+    pub(super) fn ordering(self) -> Result<Ordering, &'static str> {
+        match self {
+            Self::Known(ordering) => Ok(ordering),
+            Self::Ambiguous(all, _) if all.iter().all(|one| *one == all[0]) => Ok(all[0]),
+            Self::Unpatched => Ok(Ordering::Less),
+            Self::InSeries => Err("the bound does not say which release of its series it means"),
+            Self::Ambiguous(_, reason) | Self::Unknown(reason) => Err(reason),
+        }
+    }
+}
+
 /// Returns whether `bound` has the form of a Debian version, and not only of an upstream release.
 pub(super) fn is_debian_version(bound: &str) -> bool {
     DEBIAN_FORM.is_match(bound)

@@ -3,6 +3,7 @@
 pub mod egress;
 mod parse;
 mod revocation_list;
+pub(crate) mod scan;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -14,6 +15,8 @@ use ampoule_base::{Digest, Span};
 use serde::Deserialize;
 
 pub use self::revocation_list::{HighestSerials, HostState, ListFault, ListUpdate};
+pub use self::scan::Exception;
+use self::scan::ScanRule;
 use crate::bundle::{Bundle, Credential, SigstoreRoot};
 use crate::identity::Identity;
 use crate::manifest::Isolation;
@@ -35,6 +38,7 @@ pub struct Policy {
     pub(crate) revoked: Revocations,
     pub(crate) sigstore_root: SigstoreRoot,
     list_rule: Option<ListRule>,
+    pub(crate) scan: Option<ScanRule>,
     isolation: IsolationRules,
     pub(crate) egress: Arc<egress::EgressPolicy>,
 }
@@ -161,9 +165,26 @@ impl Policy {
         self.signers.iter().flat_map(|signer| &signer.identities).any(|own| own.overlaps(identity))
     }
 
-    /// Returns the tools that have a minimum version or an isolation of their own in the policy.
+    /// Returns whether the policy admits no image without a scan.
+    pub fn needs_scan(&self) -> bool {
+        self.scan.is_some()
+    }
+
+    /// Returns the age beyond which a scan's feeds are too old, if the policy needs a scan.
+    pub fn max_scan_age(&self) -> Option<Span> {
+        self.scan.as_ref().map(|rule| rule.max_age)
+    }
+
+    /// Returns the open findings that the policy accepts, including those that have expired.
+    pub fn scan_exceptions(&self) -> &[Exception] {
+        self.scan.as_ref().map_or(&[], |rule| &rule.exceptions)
+    }
+
+    /// Returns the tools that have a minimum version, an isolation or an exception of their own in
+    /// the policy.
     pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
-        self.minimums.keys().chain(self.isolation.tools.keys()).collect()
+        let excepted = self.scan_exceptions().iter().flat_map(|exception| &exception.tools);
+        self.minimums.keys().chain(self.isolation.tools.keys()).chain(excepted).collect()
     }
 
     /// Returns the credential with which `bundle` signs `measurement`, if the policy trusts it. The

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use ampoule_base::files::ReadError;
-use ampoule_base::text::{printable_path, suggestion};
+use ampoule_base::text::printable_path;
 use ampoule_base::toml_file::{LineError, TomlFile};
 use ampoule_base::{Digest, Span};
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::egress::EgressPolicy;
+use super::scan::{RawScanRule, require_signer};
 use super::{FORMAT, IsolationRules, ListRule, Minimum, Policy, Requirements, Signer};
 use crate::bundle::SigstoreRoot;
 use crate::identity::Identity;
@@ -35,6 +36,7 @@ struct RawPolicy {
     #[serde(default)]
     revoked: Revocations,
     revocation_list: Option<RawListRule>,
+    scan: Option<RawScanRule>,
     sigstore: Option<RawSigstore>,
     #[serde(default)]
     isolation: IsolationRules,
@@ -57,7 +59,7 @@ struct RawSigner {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 struct RawRequirements {
     quorum: Option<Spanned<usize>>,
-    attestations: BTreeSet<Kind>,
+    attestations: Vec<Spanned<Kind>>,
     source_repository: Option<Spanned<toml::Value>>,
     clean_tree: bool,
     max_age: Option<Span>,
@@ -83,15 +85,18 @@ pub(super) fn policy(
 ) -> Result<Policy, LineError> {
     let raw: RawPolicy = file.parse(FORMAT)?;
     let list_signer = raw.revocation_list.as_ref().map(|rule| rule.signer.get_ref());
+    let scanners = raw.scan.iter().flat_map(RawScanRule::signers);
+    let with_other_roles: Vec<_> = list_signer.into_iter().chain(scanners).collect();
     let mut signers = Vec::new();
     for raw_signer in raw.signer {
-        let signer = signer(file, raw_signer, &signers, list_signer)?;
+        let signer = signer(file, raw_signer, &signers, &with_other_roles)?;
         signers.push(signer);
     }
     Ok(Policy {
         digest: Digest::of(&file.text),
         require: requirements(file, raw.require, &signers)?,
         list_rule: raw.revocation_list.map(|rule| list_rule(file, rule, &signers)).transpose()?,
+        scan: raw.scan.map(|rule| rule.check(file, &signers)).transpose()?,
         sigstore_root: raw
             .sigstore
             .map(|section| sigstore_root(file, section, read_file))
@@ -110,7 +115,7 @@ fn signer(
     file: &TomlFile,
     raw: RawSigner,
     earlier: &[Signer],
-    list_signer: Option<&SignerName>,
+    with_other_roles: &[&SignerName],
 ) -> Result<Signer, LineError> {
     let name = raw.name.get_ref();
     if earlier.iter().any(|signer| signer.name == *name) {
@@ -121,10 +126,10 @@ fn signer(
         let message = format!("\"{name}\" would trust nobody; give it `keys` or `keyless`");
         return Err(file.error_at(raw.name.span(), message));
     }
-    // With no tools, the revocation list's signer can withdraw images and approve none.
+    // With no tools, a party that signs the revocation list or scans can approve no image.
     if let Some(tools) = &raw.tools
         && tools.get_ref().is_empty()
-        && list_signer != Some(name)
+        && !with_other_roles.contains(&name)
     {
         let message =
             format!("\"{name}\" could sign nothing; name tools, or remove `tools` for all");
@@ -181,6 +186,12 @@ fn requirements(
         Some((_, quorum)) => quorum,
     };
     let RawRequirements { attestations, source_repository, clean_tree, max_age, .. } = raw;
+    let attestations = attestations.into_iter().map(|kind| match kind.get_ref() {
+        // A scan that only had to be present could say anything.
+        Kind::Scan => Err(file.error_at(kind.span(), "require a scan with a [scan] section")),
+        _ => Ok(kind.into_inner()),
+    });
+    let attestations = attestations.collect::<Result<_, _>>()?;
     let source_repositories =
         source_repository.map(|value| repositories(file, value)).transpose()?;
     Ok(Requirements { quorum, attestations, source_repositories, clean_tree, max_age })
@@ -204,14 +215,8 @@ fn repositories(file: &TomlFile, raw: Spanned<toml::Value>) -> Result<Vec<Reposi
 
 /// Checks that the `[revocation-list]` section names one of `signers`.
 fn list_rule(file: &TomlFile, raw: RawListRule, signers: &[Signer]) -> Result<ListRule, LineError> {
-    let name = raw.signer.get_ref();
-    if !signers.iter().any(|signer| signer.name == *name) {
-        let advice = suggestion(name.as_str(), signers.iter().map(|signer| signer.name.as_str()));
-        return Err(
-            file.error_at(raw.signer.span(), format!("no signer is named \"{name}\"{advice}"))
-        );
-    }
-    Ok(ListRule { signer: name.clone(), minimum_serial: raw.minimum_serial })
+    require_signer(file, &raw.signer, signers)?;
+    Ok(ListRule { signer: raw.signer.into_inner(), minimum_serial: raw.minimum_serial })
 }
 
 /// Loads the trusted root that the `[sigstore]` section names, relative to the policy's folder.

@@ -24,12 +24,20 @@ pub struct HostState {
     pub list_bundle: Result<Vec<u8>, ListFault>,
     /// The serials below which a revocation list is refused.
     pub highest_serials: HighestSerials,
+    /// Why the host cannot keep the newest scans of the image, or read those that it kept. An older
+    /// scan could then pass for the newest.
+    pub scan_keeping_fault: Option<String>,
 }
 
 impl HostState {
     /// Describes a host that has no revocation list. A policy that needs one admits nothing there.
     pub fn at(now: Timestamp) -> Self {
-        Self { now, list_bundle: Err(ListFault::Missing), highest_serials: HighestSerials::new() }
+        Self {
+            now,
+            list_bundle: Err(ListFault::Missing),
+            highest_serials: HighestSerials::new(),
+            scan_keeping_fault: None,
+        }
     }
 }
 

@@ -1,8 +1,10 @@
 //! What signers say: in-toto statements, and the predicates that Ampoule understands.
 
 pub mod audit;
+pub mod kernel_files;
 pub mod provenance;
 pub mod sbom;
+pub mod scan;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,8 +13,10 @@ use ampoule_base::{Digest, json};
 use serde::{Deserialize, Serialize};
 
 pub use self::audit::Audit;
+pub use self::kernel_files::KernelFiles;
 pub use self::provenance::Provenance;
 pub use self::sbom::Sbom;
+pub use self::scan::Scan;
 use crate::candidate::IMAGE_FILE;
 
 /// The payload type of a DSSE envelope that holds an in-toto statement.
@@ -111,7 +115,7 @@ impl Statement {
 
 /// A kind of statement about an image.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kind {
     /// It says who built the image, and from what.
@@ -120,11 +124,18 @@ pub enum Kind {
     Sbom,
     /// It says what an audit of the packed image found.
     Audit,
+    /// It says which of the kernel's source files were compiled.
+    KernelFiles,
+    /// It says which advisories apply to the image.
+    Scan,
 }
 
 impl Kind {
     /// Every kind that this release knows.
-    pub const ALL: &[Self] = &[Self::Provenance, Self::Sbom, Self::Audit];
+    pub const ALL: &[Self] =
+        &[Self::Provenance, Self::Sbom, Self::Audit, Self::KernelFiles, Self::Scan];
+    /// The kinds that a build makes. A scan is made later, and says nothing of the build.
+    pub const OF_A_BUILD: &[Self] = &[Self::Provenance, Self::Sbom, Self::Audit, Self::KernelFiles];
 
     /// Returns the URI that marks a statement of this kind.
     pub fn predicate_type(self) -> &'static str {
@@ -132,6 +143,8 @@ impl Kind {
             Self::Provenance => "https://slsa.dev/provenance/v1",
             Self::Sbom => "https://cyclonedx.org/bom",
             Self::Audit => "urn:ampoule:audit:v1",
+            Self::KernelFiles => "urn:ampoule:kernel-files:v1",
+            Self::Scan => "urn:ampoule:scan:v1",
         }
     }
 }
@@ -142,6 +155,8 @@ impl fmt::Display for Kind {
             Self::Provenance => "provenance",
             Self::Sbom => "sbom",
             Self::Audit => "audit",
+            Self::KernelFiles => "kernel-files",
+            Self::Scan => "scan",
         })
     }
 }
@@ -157,6 +172,10 @@ pub enum Predicate {
     Sbom(Box<Sbom>),
     /// What an audit of the packed image found.
     Audit(Audit),
+    /// Which of the kernel's source files were compiled.
+    KernelFiles(KernelFiles),
+    /// Which advisories apply to the image.
+    Scan(Scan),
 }
 
 impl Predicate {
@@ -166,6 +185,8 @@ impl Predicate {
             Kind::Provenance => Self::Provenance(Deserialize::deserialize(value)?),
             Kind::Sbom => Self::Sbom(Deserialize::deserialize(value)?),
             Kind::Audit => Self::Audit(Deserialize::deserialize(value)?),
+            Kind::KernelFiles => Self::KernelFiles(Deserialize::deserialize(value)?),
+            Kind::Scan => Self::Scan(Deserialize::deserialize(value)?),
         })
     }
 
@@ -175,6 +196,8 @@ impl Predicate {
             Self::Provenance(_) => Kind::Provenance,
             Self::Sbom(_) => Kind::Sbom,
             Self::Audit(_) => Kind::Audit,
+            Self::KernelFiles(_) => Kind::KernelFiles,
+            Self::Scan(_) => Kind::Scan,
         }
     }
 }

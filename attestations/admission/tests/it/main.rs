@@ -10,4 +10,5 @@ mod keys;
 mod policy_file;
 mod properties;
 mod rules;
+mod scans;
 mod time;

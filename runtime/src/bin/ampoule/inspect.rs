@@ -6,15 +6,16 @@ use ampoule_admission::manifest::{Capabilities, Limits};
 use ampoule_admission::statement::audit::AuditedFile;
 use ampoule_admission::statement::provenance::Checkout;
 use ampoule_admission::statement::{Audit, Predicate, Provenance, Resource, Sbom};
-use ampoule_admission::{VerifiedImage, initrd};
+use ampoule_admission::{SignedScan, VerifiedImage, initrd, newest_scans};
 use ampoule_base::Digest;
 use ampoule_base::text::{list, printable};
 use ampoule_store::ImageRef;
 use anyhow::Result;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::host::{Host, image_parser};
-use crate::printer;
+use crate::{printer, scans};
 
 /// The version of the JSON that `inspect` prints.
 const FORMAT: u32 = 1;
@@ -88,6 +89,7 @@ impl<'a> ImageSummary<'a> {
             "signers": self.image.signers(),
             "kernel_options": self.kernel_options,
             "files": self.files,
+            "scans": self.newest_scans().iter().map(scans::summary_json).collect::<Value>(),
             "attestations": attestations.collect::<Value>(),
         })
     }
@@ -105,6 +107,7 @@ impl<'a> ImageSummary<'a> {
         rows.extend([
             ("components", self.sbom.map_or("no signed SBOM".into(), components)),
             ("audit", self.audit.map_or("no signed audit".into(), audit_summary)),
+            ("scan", self.scans()),
             ("kernel", match &manifest.boot {
                 Some(boot) => format!("{} options; {}", self.kernel_options, boot.command_line),
                 None => "none; it is WebAssembly".into(),
@@ -132,6 +135,19 @@ impl<'a> ImageSummary<'a> {
             printable(&manifest.tool.description),
             printer::table(&rows)
         )
+    }
+
+    fn newest_scans(&self) -> Vec<SignedScan<'_>> {
+        newest_scans(self.image.attestations(), Timestamp::now())
+    }
+
+    /// Describes each party's newest scan.
+    fn scans(&self) -> String {
+        let newest = self.newest_scans();
+        match newest.is_empty() {
+            true => "no signed scan".into(),
+            false => newest.iter().map(scans::summary).collect::<Vec<_>>().join("\n"),
+        }
     }
 
     /// Describes each credential that signed, with its party and the kinds of statement.

@@ -15,6 +15,7 @@ mod registry;
 mod report;
 mod run;
 mod sandbox_options;
+mod scans;
 #[cfg(feature = "serve")]
 mod serve;
 mod store;

@@ -38,31 +38,7 @@ pub fn hint(text: impl Display) {
     note(format_args!("hint: {text}"));
 }
 
-/// Aligns rows in columns. The last column wraps at spaces, and keeps its own line breaks.
+/// Aligns rows in columns that fit a terminal.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..N - 1).map(|column| width(column).unwrap_or(0) + 2).collect();
-    let indent: usize = widths.iter().sum();
-    let render = |row: &[String; N]| {
-        let start: String =
-            widths.iter().zip(row).map(|(width, cell)| format!("{cell:width$}")).collect();
-        let lines =
-            row[N - 1].lines().flat_map(|line| wrap(line.trim(), WIDTH.saturating_sub(indent)));
-        let rest = lines.collect::<Vec<_>>().join(&format!("\n{:indent$}", ""));
-        (start + &rest).trim_end().to_owned()
-    };
-    rows.iter().map(render).collect::<Vec<_>>().join("\n")
-}
-
-fn wrap(text: &str, width: usize) -> Vec<String> {
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < width => {
-                line.extend([" ", word])
-            }
-            _ => lines.push(word.into()),
-        }
-    }
-    lines
+    ampoule_base::text::table(rows, WIDTH)
 }

@@ -1,7 +1,7 @@
 //! `ampoule push` and `ampoule pull`. Both verify: nothing untrusted is published or stored.
 
-use ampoule_store::remote::{Address, PullError, Pulled, Registry, pull};
-use ampoule_store::{AdmitError, ImageRef};
+use ampoule_store::ImageRef;
+use ampoule_store::remote::{Address, PullError, Pulled, PushError, pull, push};
 use anyhow::{Context, Result};
 
 use crate::host::{Host, image_parser, refusing_to};
@@ -34,13 +34,16 @@ pub fn run(host: &Host, command: Command) -> Result<()> {
     match command {
         Command::Push { image, remote: Remote { address, plain_http } } => {
             let (candidate, expected) = refusing_to("push", &image, host.home.read(&image))?;
-            let admitted = policy.admit(&candidate, &expected).map_err(AdmitError::Refused);
-            let admitted = refusing_to("push", &image, admitted)?;
-            let pushed = Registry::push(&address, plain_http, &candidate, &admitted);
-            printer::result(format_args!(
-                "{address}@{}",
-                pushed.with_context(|| format!("cannot push to {address}"))?
-            ))
+            let pushed = match push(&address, plain_http, &candidate, &expected, &policy) {
+                Err(PushError::Admit(error)) => refusing_to("push", &image, Err(error)),
+                pushed => pushed.with_context(|| format!("cannot push to {address}")),
+            }?;
+            if let Some(refusal) = pushed.refusal {
+                printer::warning(format_args!(
+                    "pushed an image that this policy refuses, so that hosts get its scan: {refusal}"
+                ));
+            }
+            printer::result(format_args!("{address}@{}", pushed.digest))
         }
         Command::Pull(Remote { address, plain_http }) => {
             let pulled = match pull(&address, plain_http, &host.home.store(), &policy) {

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use ampoule_admission::{ComponentRange, VerifiedImage};
+use ampoule_admission::{AdvisoryId, ComponentRange, VerifiedImage};
 use ampoule_store::{AdmitError, ImageRef, StoredImage};
 use anyhow::{Result, bail};
 use serde_json::json;
 
 use crate::host::{Host, image_parser, refusing_to};
-use crate::{components, printer};
+use crate::{components, printer, scans};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,6 +19,9 @@ pub enum Command {
         /// Only those that hold such a component, as in 'zlib < 1.3.2'; may be repeated
         #[arg(long = "component", value_name = "RANGE")]
         components: Vec<ComponentRange>,
+        /// Say whether each image has this flaw, according to its newest scans
+        #[arg(long, value_name = "CVE-…", conflicts_with = "components")]
+        cve: Option<AdvisoryId>,
         /// Print JSON
         #[arg(long)]
         json: bool,
@@ -44,7 +47,8 @@ pub fn run(host: &Host, command: Command) -> Result<u8> {
             let added = candidate.and_then(|candidate| store.add(&candidate, &policy));
             announce(&refusing_to("add", &ImageRef::Folder(folder), added)?);
         }
-        Command::List { components, json } if !components.is_empty() => {
+        Command::List { cve: Some(id), json, .. } => return scans::list_cve(host, &id, json),
+        Command::List { components, json, .. } if !components.is_empty() => {
             return components::list(host, &components, json);
         }
         Command::List { json: true, .. } => {

@@ -11,6 +11,7 @@ use ampoule_admission::bundle::Bundle;
 use ampoule_admission::candidate::BUNDLE_SUFFIX;
 use ampoule_admission::{Attestation, BundleFault, Candidate, Expected, limits};
 use ampoule_base::{Digest, files};
+use jiff::Timestamp;
 
 use crate::{HostPolicy, folder};
 
@@ -24,13 +25,18 @@ const MAX_UNTRUSTED: usize = 12;
 pub(super) fn merge(folder: &Path, new: &Candidate, policy: &HostPolicy) -> io::Result<()> {
     let old = folder::read(folder).map_err(io::Error::other)?;
     let all = Candidate::new(new.image().to_vec(), [new.bundles(), old.bundles()].concat());
-    let reports = policy.assess(&all, &Expected::default()).bundles;
+    let mut reports = policy.assess(&all, &Expected::default()).bundles;
+    // The scans that the host keeps elsewhere come last, and replace none in this folder.
+    reports.truncate(all.bundles().len());
+    let attestations = reports.iter().flat_map(|report| &report.outcome);
+    let now = Timestamp::now();
 
     let mut trusted = Vec::<(usize, &Attestation, _)>::new();
     let mut untrusted = Vec::new();
     let mut unread = Vec::new();
     for (bundle, report) in all.bundles().iter().zip(&reports) {
         match (&bundle.contents, &report.outcome) {
+            (_, Ok(attestation)) if attestation.is_superseded(attestations.clone(), now) => {}
             (Ok(bytes), Ok(attestation)) => {
                 let peers = trusted.iter().map(|(_, peer, _)| *peer);
                 let peers: Vec<_> = peers

@@ -4,6 +4,7 @@
 
 mod bundles;
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::path::PathBuf;
 use std::{fs, io};
@@ -81,8 +82,15 @@ impl Store {
         policy: &HostPolicy,
         may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
     ) -> Result<(VerifiedImage, bool), AdmitError> {
-        let image = policy.admit(candidate, &Expected::default());
-        let image = image.map_err(AdmitError::Refused)?;
+        // The scans are kept even if the image is refused. One with an open finding then stops the
+        // copy that is in the store.
+        let with_kept = policy.with_kept_scans(candidate).unwrap_or(Cow::Borrowed(candidate));
+        let assessment = policy.assess(&with_kept, &Expected::default());
+        if !policy.needs_scan() {
+            // This prepares for a later policy, under which a failure would be a refusal.
+            let _ = policy.keep_scans(&with_kept, &assessment);
+        }
+        let image = assessment.verdict.map_err(AdmitError::Refused)?;
         let is_current = self.insert(candidate, &image, policy, may_replace)?;
         Ok((image, is_current))
     }

@@ -1,10 +1,14 @@
-//! A policy on a host: loaded from a file, and applied with the host's clock and revocation list.
+//! A policy on a host: loaded from a file, and applied with the host's clock, its revocation list
+//! and the scans that it has seen.
 
 mod edit;
 mod error;
+mod kept_scans;
 mod list_folder;
 mod list_source;
 
+use std::borrow::Cow;
+use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +23,7 @@ use jiff::Timestamp;
 
 pub use self::edit::{Addition, NewCredential, PolicyEditor};
 pub use self::error::{EditError, PolicyError};
+use self::kept_scans::KeptScans;
 use self::list_folder::ListFolder;
 pub use self::list_source::ListSourceError;
 
@@ -42,8 +47,8 @@ impl HostPolicy {
         Ok(Self { policy, list_folder: None })
     }
 
-    /// Says where the revocation list is installed. Without this, a policy that requires one
-    /// admits nothing.
+    /// Says where the revocation list is installed, and the newest scans are kept. Without this, a
+    /// policy that requires either admits nothing.
     #[must_use]
     pub fn with_list_folder(self, folder: PathBuf) -> Self {
         Self { list_folder: Some(ListFolder(folder)), ..self }
@@ -56,12 +61,44 @@ impl HostPolicy {
         candidate: &Candidate,
         expected: &Expected,
     ) -> Result<VerifiedImage, Refusal> {
-        ampoule_admission::admit(candidate, self, expected, &self.host_state())
+        self.assess(candidate, expected).verdict
     }
 
-    /// Checks `candidate` as [`Self::admit`] does, with an account of every bundle and rule.
+    /// Checks `candidate` as [`Self::admit`] does, with an account of every bundle and rule. The
+    /// scans that this host has kept follow the candidate's own bundles.
     pub fn assess(&self, candidate: &Candidate, expected: &Expected) -> Assessment {
-        ampoule_admission::assess(candidate, self, expected, &self.host_state())
+        let mut host = self.host_state();
+        let mut assess = |candidate: &Candidate, fault: Option<io::Error>| {
+            host.scan_keeping_fault = fault.map(|error| error.to_string());
+            ampoule_admission::assess(candidate, self, expected, &host)
+        };
+        let candidate = match self.with_kept_scans(candidate) {
+            Ok(candidate) => candidate,
+            Err(fault) => return assess(candidate, Some(fault)),
+        };
+        let assessment = assess(&candidate, None);
+        match self.needs_scan().then(|| self.keep_scans(&candidate, &assessment)) {
+            Some(Err(fault)) => assess(&candidate, Some(fault)),
+            _ => assessment,
+        }
+    }
+
+    /// Returns `candidate` with the newest scans that this host has seen of its image.
+    pub fn with_kept_scans<'a>(&self, candidate: &'a Candidate) -> io::Result<Cow<'a, Candidate>> {
+        let kept = self.kept_scans(candidate)?.missing_from(candidate)?;
+        Ok(match kept.is_empty() {
+            true => Cow::Borrowed(candidate),
+            false => Cow::Owned(candidate.with_bundles(kept)),
+        })
+    }
+
+    /// Keeps the newest scans among the bundles of `candidate`, which `assessment` judged.
+    pub(crate) fn keep_scans(
+        &self,
+        candidate: &Candidate,
+        assessment: &Assessment,
+    ) -> io::Result<()> {
+        self.kept_scans(candidate)?.update(candidate, assessment, self, Timestamp::now())
     }
 
     /// Opens an image for review. A revoked image opens too, but it cannot be run.
@@ -70,7 +107,12 @@ impl HostPolicy {
         candidate: &Candidate,
         expected: &Expected,
     ) -> Result<SignedImage, Refusal> {
-        ampoule_admission::open_signed(candidate, self, expected, &self.host_state())
+        let mut host = self.host_state();
+        let candidate = self.with_kept_scans(candidate).unwrap_or_else(|fault| {
+            host.scan_keeping_fault = Some(fault.to_string());
+            Cow::Borrowed(candidate)
+        });
+        ampoule_admission::open_signed(&candidate, self, expected, &host)
     }
 
     /// Returns the list that is in force now, or `None` if the policy asks for none.
@@ -91,6 +133,12 @@ impl HostPolicy {
         let update = self.policy.check_list_update(bundle, &host)?;
         folder.save(bundle, &update, host.highest_serials)?;
         Ok(update)
+    }
+
+    fn kept_scans(&self, candidate: &Candidate) -> io::Result<KeptScans> {
+        let no_home = || io::Error::other("the policy was loaded without a home");
+        let ListFolder(home) = self.list_folder.as_ref().ok_or_else(no_home)?;
+        Ok(KeptScans::of(home, candidate.measurement()))
     }
 
     fn list_folder_in_use(&self) -> Option<&ListFolder> {

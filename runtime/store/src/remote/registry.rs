@@ -121,14 +121,25 @@ impl Registry {
 
     /// Uploads an image and its bundles, and returns the OCI manifest's digest. `admitted` shows
     /// that `candidate` passed the policy.
-    #[tracing::instrument(skip_all, fields(%address))]
     pub fn push(
         address: &Address,
         plain_http: bool,
         candidate: &Candidate,
         admitted: &VerifiedImage,
     ) -> Result<Digest, RemoteError> {
-        if address.0.digest().is_some() || admitted.measurement() != candidate.measurement() {
+        if admitted.measurement() != candidate.measurement() {
+            return Err(RemoteError::BadPush);
+        }
+        Self::upload_image(address, plain_http, candidate)
+    }
+
+    #[tracing::instrument(name = "push", skip_all, fields(%address))]
+    pub(super) fn upload_image(
+        address: &Address,
+        plain_http: bool,
+        candidate: &Candidate,
+    ) -> Result<Digest, RemoteError> {
+        if address.0.digest().is_some() {
             return Err(RemoteError::BadPush);
         }
         let mut registry = Self::open(address, plain_http, "pull,push")?;

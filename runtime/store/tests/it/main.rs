@@ -2,5 +2,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod folder;
+mod kept_scans;
 mod policy_file;
 mod revocation_list;

@@ -4,6 +4,7 @@
 mod component;
 mod crates;
 mod debian;
+mod pedigree;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,7 +15,6 @@ use ampoule_admission::statement::Sbom;
 use ampoule_admission::statement::sbom::{Component, Dependency, Metadata};
 use ampoule_base::Digest;
 use anyhow::{Context, Result};
-use serde_json::json;
 
 use self::component::{hashes, library, with_property};
 use self::debian::Distribution;
@@ -58,7 +58,7 @@ pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Content
     let mut graph = Graph::default();
     graph.add(IMAGE, [distribution.operating_system()]);
     for source in plan.sources() {
-        add_source(&mut graph, source, plan, &distribution)?;
+        add_source(&mut graph, source, plan, cache, &distribution)?;
     }
     add_toolchain(&mut graph, plan, cache, &distribution)?;
     if !plan.tool.inputs.prebuilt.is_empty() {
@@ -107,9 +107,10 @@ fn add_source(
     graph: &mut Graph,
     pinned: &PinnedSource,
     plan: &Plan,
+    cache: &Cache,
     distribution: &Distribution,
 ) -> Result<()> {
-    let PinnedSource { source, pin, package, patches, .. } = pinned;
+    let PinnedSource { source, pin, package, .. } = pinned;
     let name = source.name.as_str();
     let license = Some(source.license.as_str());
     let mut component = match package {
@@ -131,12 +132,8 @@ fn add_source(
     }
     component.cpe = source.cpe.as_ref().map(|cpe| cpe.at_version(release));
 
-    let diff = |kind, path: &str, digest| json!({ "type": kind, "diff": { "url": format!("{path}#{digest}") } });
-    let series = package.iter().filter_map(|package| package.debian_tarball());
-    let series = series.map(|tarball| diff("backport", &tarball.name, tarball.digest));
-    let own = patches.iter().map(|patch| diff("unofficial", &patch.path, patch.digest));
-    let patches: Vec<_> = series.chain(own).collect();
-    component.pedigree = (!patches.is_empty()).then(|| json!({ "patches": patches }));
+    let pedigree = pedigree::of(pinned, cache)?;
+    component.pedigree = pedigree.clone();
     for (reason, skipped) in &source.skip_patches {
         for patch in skipped {
             component = with_property(
@@ -159,6 +156,8 @@ fn add_source(
             reference: format!("{}/{name}", source.name),
             description: Some(format!("Vendored in {source}; the digest is of that tarball")),
             cpe: vendored.cpe.as_ref().map(|cpe| cpe.at_version(&vendored.version)),
+            // The patches are applied to the whole tarball.
+            pedigree: pedigree.clone(),
             ..library("generic", name, version, pin.digest, Some(&vendored.license))?
         };
         graph.add(&reference, distribution.upstream_release(component, vendored.debian_name())?);

@@ -2,6 +2,7 @@
 
 mod archive;
 mod egress;
+mod feeds;
 mod images;
 mod process;
 mod recipes;
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 
 pub use self::archive::*;
 pub use self::egress::*;
+pub use self::feeds::*;
 pub use self::images::*;
 pub use self::process::*;
 pub use self::recipes::*;

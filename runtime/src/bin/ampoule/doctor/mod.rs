@@ -1,5 +1,7 @@
 //! `ampoule doctor`: what works on this host, found out by trying it.
 
+mod scans;
+
 use std::time::Duration;
 
 use ampoule_admission::VerifiedImage;
@@ -18,7 +20,7 @@ use jiff::Timestamp;
 use crate::host::{Host, image_parser};
 use crate::{failure, printer};
 
-/// How long before the revocation list expires that `doctor` starts to warn.
+/// How long before a revocation list, a scan or an exception expires that `doctor` starts to warn.
 const EXPIRY_WARNING: Duration = Duration::from_secs(7 * 86_400);
 
 #[derive(clap::Args)]
@@ -133,6 +135,7 @@ fn check_policy(findings: &mut Findings, host: &Host, policy: &HostPolicy) {
         }
         Err(fault) => findings.add(Health::Broken, "revocations", format!("{fault}; {REMEDY}")),
     }
+    scans::check_exceptions(findings, policy);
 }
 
 /// Admits each tool's current image, and returns one of them, with a kernel if any has one.
@@ -144,6 +147,7 @@ fn check_store(findings: &mut Findings, host: &Host, policy: &HostPolicy) -> Opt
         match host.admit("boot", &ImageRef::Stored(image.name, Selector::Current), policy) {
             Ok(image) => {
                 admitted += 1;
+                scans::check_image(findings, policy, &image);
                 first = first
                     .filter(|earlier: &VerifiedImage| earlier.kernel().is_some())
                     .or(Some(image));

@@ -3,7 +3,9 @@
 
 use std::fs;
 
+use ampoule_test_support::advisories::{critical, kernel_cve, osv, with};
 use ampoule_test_support::host::*;
+use serde_json::json;
 
 const FLAWED: &str = "1.3.dfsg+really1.3.1-1";
 const FIXED: &str = "1.3.dfsg+really1.3.1-1+deb13u1";
@@ -57,6 +59,24 @@ fn host_before_the_announcement(archive: &LocalArchive) -> Host {
     host
 }
 
+/// Writes the feeds where the page expects them. The severity is made up, so that the page's policy
+/// has something to refuse.
+fn download_feeds(host: &Host) {
+    let record = critical(osv(
+        "DEBIAN-CVE-2026-27171",
+        "Debian:13",
+        "zlib",
+        &format!("introduced 0, fixed 1:{FIXED}"),
+    ));
+    host.write_feeds();
+    host.publish(&with(record, "upstream", json!(["CVE-2026-27171"])));
+    fs::rename(host.path("feeds"), host.path("osv")).unwrap();
+    let unfixed = kernel_cve("CVE-2026-0002", &["kernel/fork.c"]);
+    let unfixed =
+        with(unfixed, "containers.cna.metrics", json!([{ "cvssV3_1": { "baseScore": 9.8 } }]));
+    host.write("vulns/cve/published/2026/CVE-2026-0002.json", unfixed.to_string());
+}
+
 #[test]
 #[ignore = "needs sqop, and the sources that the test tools pin"]
 fn the_page_leads_from_an_announcement_to_a_fixed_host() {
@@ -64,6 +84,7 @@ fn the_page_leads_from_an_announcement_to_a_fixed_host() {
     let host = host_before_the_announcement(&archive);
     let flawed = host.measurement("dist/checksum").to_string();
     upload_zlib(&archive, "trixie-security", FIXED, "zlib-fixed");
+    download_feeds(&host);
 
     let page = fs::read_to_string(checkout().join("docs/cve-response.md")).unwrap();
     let blocks = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
@@ -88,6 +109,9 @@ fn the_page_leads_from_an_announcement_to_a_fixed_host() {
         output_of("list --component").contains(&flawed)
             && !output_of("list --component").contains("jq@")
     );
+    let by_cve: Vec<_> = output_of("list --cve").lines().collect();
+    assert!(by_cve[0].contains(&flawed) && by_cve[1].starts_with("  affected: zlib"), "{by_cve:?}");
+    assert!(by_cve[2].starts_with("jq@") && by_cve[3].starts_with("  not found"), "{by_cve:?}");
     assert!(output_of("outdated").contains("CVE-2026-27171"));
     assert!(output_of("verify --all").contains(&format!("refused   checksum@{flawed}")));
     assert!(output_of("verify --all").contains("admitted  jq@"));
@@ -103,4 +127,16 @@ fn the_page_leads_from_an_announcement_to_a_fixed_host() {
 
     assert_eq!(host.run("checksum", "", &["negative"]).passes().text(), "0\n");
     host.run(format!("checksum@{flawed}"), "", &[]).fails(126, "is revoked");
+
+    // The page's last section stops the same image with no revocation.
+    let rule = page.split_once("```toml\n[scan]").unwrap().1.split_once("```").unwrap().0;
+    host.edit(
+        "home/policy.toml",
+        "[revocation-list]\nsigner = 'release'",
+        &format!("[scan]{rule}"),
+    );
+    host.ampoule("verify checksum").passes();
+    host.ampoule("verify jq").passes();
+    host.run(format!("checksum@{flawed}"), "", &[])
+        .fails(126, "CVE-2026-27171 (critical) is open in zlib");
 }

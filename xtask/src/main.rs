@@ -22,7 +22,7 @@ mod pins;
 mod printer;
 mod process;
 mod recipe;
-mod scan_inputs;
+mod scan;
 mod signing;
 mod steps;
 mod syscall_reasons;

@@ -252,6 +252,8 @@ pub struct OpenFinding {
     pub severity: Option<Severity>,
     /// Which version of the component fixes it, in words.
     pub fix: String,
+    /// Whether no update within the component's own branch fixes it.
+    pub unfixed: bool,
     /// The party that signed the scan.
     pub signer: SignerName,
     /// When the policy's exception for it expired, if there was one.
@@ -354,29 +356,33 @@ impl Refusal {
             }
             Self::TooFewScans { .. } => (
                 "missing-scan",
-                "sign one with `cargo xtask scan IMAGE --advisories DIR --key KEY`, or pull the \
-                 image again",
+                "sign one with `cargo xtask scan IMAGE --advisories DIR --key KEY`, and then add \
+                 or pull the image again",
             ),
             Self::StaleScan { .. } => (
                 "stale-scan",
-                "download the feeds again and sign a new scan, or pull the image again",
+                "download the feeds, sign a new scan, and then add or pull the image again",
             ),
             Self::FutureScan { .. } => {
                 ("future-scan", "correct this host's clock, or the scanner's and scan again")
             }
+            Self::OpenFinding(finding) if finding.unfixed => (
+                "open-finding",
+                "patch it, answer it in answers.toml, accept it under [[scan.exception]], or see \
+                 `scan.unfixed`",
+            ),
             Self::OpenFinding(_) => (
                 "open-finding",
-                "build or pull an image that has the fix, or accept the finding for a time under \
-                 [[scan.exception]]",
+                "build or pull an image that has the fix, answer it in answers.toml, or accept it \
+                 under [[scan.exception]]",
             ),
             Self::Unscanned { .. } => (
                 "unscanned-component",
                 "scan again with the missing feeds, or name the components in `scan.unscanned`",
             ),
-            Self::ScansNotKept(_) => (
-                "scans-not-kept",
-                "run `ampoule verify IMAGE` once as a user who may write AMPOULE_HOME",
-            ),
+            Self::ScansNotKept(_) => {
+                ("scans-not-kept", "add or verify the image as a user who may write AMPOULE_HOME")
+            }
         }
     }
 }

@@ -141,7 +141,7 @@ impl Answer {
             ([], []) => return Err(format!("is about {}, which the image lacks", self.component)),
             ([], others) => {
                 return Err(format!(
-                    "has lapsed: it is for version {}, and the image has {}; check it again",
+                    "has lapsed: it is for version {}, and the image has {}; check it again, or delete it",
                     excerpt(&self.version),
                     list(others.iter().map(|entry| entry.package)),
                 ));

@@ -28,8 +28,12 @@ pub struct Names {
 /// How a version falls in a record's ranges, when it is not clear of them.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Applies {
-    /// The version has the flaw.
-    Yes { fixed_in: Option<String> },
+    /// The version has the flaw, and this later one does not.
+    FixedIn(String),
+    /// The version has the flaw, and the record ends its range without naming a fix.
+    UnnamedFix,
+    /// The version has the flaw, and so does every later one.
+    Unfixed,
     /// The record leaves that open, for this reason.
     Maybe(&'static str),
 }
@@ -38,12 +42,22 @@ pub enum Applies {
 pub const ONLY_COMMITS: &str = "the record gives commits, and no versions";
 
 impl Applies {
+    /// Describes a version that has the flaw. `has_an_end` says whether any affected range ends.
+    pub fn certainly(fixed_in: Option<&str>, has_an_end: bool) -> Self {
+        match fixed_in {
+            Some(version) => Self::FixedIn(version.into()),
+            None if has_an_end => Self::UnnamedFix,
+            None => Self::Unfixed,
+        }
+    }
+
     /// Returns the most certain of several results, or `None` if there are none.
     pub fn most_certain(all: impl IntoIterator<Item = Self>) -> Option<Self> {
         all.into_iter().min_by_key(|applies| match applies {
-            Self::Yes { fixed_in: Some(_) } => 0,
-            Self::Yes { fixed_in: None } => 1,
-            Self::Maybe(_) => 2,
+            Self::FixedIn(_) => 0,
+            Self::UnnamedFix => 1,
+            Self::Unfixed => 2,
+            Self::Maybe(_) => 3,
         })
     }
 }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ampoule_admission::AdvisoryId;
 use ampoule_admission::component::Package;
 use ampoule_admission::statement::scan::{Conclusion, Status};
+use ampoule_base::text::printable;
 
 use crate::claim::{Applies, Claim};
 use crate::components::Component;
@@ -92,16 +93,15 @@ fn join(package: &Package, id: &AdvisoryId, claims: &[&Claim]) -> Finding {
         };
     conclusion.severity = claims.iter().filter_map(|claim| claim.severity).max();
     let fixes = claims.iter().filter_map(|claim| match &claim.applies {
-        Applies::Yes { fixed_in } => {
-            Some((claim.is_debian == package.is_debian(), fixed_in.as_ref()?))
-        }
-        Applies::Maybe(_) => None,
+        Applies::FixedIn(version) => Some((claim.is_debian == package.is_debian(), version)),
+        _ => None,
     });
     let best_fix = fixes.max_by(|(left_suits, left), (right_suits, right)| {
         let by_version = package.compare_bounds(left, right).unwrap_or(Ordering::Equal);
         left_suits.cmp(right_suits).then(by_version)
     });
     conclusion.fixed_in = best_fix.map(|(_, version)| version.clone());
+    conclusion.unfixed = claims.iter().all(|claim| claim.applies == Applies::Unfixed);
 
     // A name such as `DEBIAN-CVE-…` only repeats the CVE.
     let names = claims.iter().flat_map(|claim| claim.names.aliases.iter().chain([&claim.names.id]));
@@ -110,7 +110,7 @@ fn join(package: &Package, id: &AdvisoryId, claims: &[&Claim]) -> Finding {
     Finding {
         id: id.clone(),
         aliases: aliases.cloned().collect(),
-        title: title.cloned().unwrap_or_default(),
+        title: title.map(printable).unwrap_or_default(),
         conclusion,
         files: Vec::new(),
         source: Source::Scanner,
@@ -124,28 +124,31 @@ fn settle(
     claims: &[&Claim],
     kernel: Option<&KernelEvidence>,
 ) {
-    let patch = finding.names().find_map(|name| component.package.patch_for(name));
-    let debian_agrees = claims.iter().all(|claim| !claim.is_debian);
+    // Debian knows better than the name of its patch, as when a first fix was incomplete.
+    let debian_agrees =
+        claims.iter().all(|claim| !claim.is_debian || matches!(claim.applies, Applies::Maybe(_)));
+    let patch_for = |name| component.package.patch_for(name);
+    let patch =
+        finding.names().filter_map(patch_for).find(|patch| debian_agrees || !patch.is_debians);
     let by_debian = component.patched_by_debian.get(&finding.id).filter(|_| debian_agrees);
     let conclusion = &mut finding.conclusion;
     if let Some(patch) = patch {
         conclusion.status = Status::Fixed;
-        conclusion.reason = format!("{patch} fixes it");
+        conclusion.reason = format!("{} fixes it", patch.name);
     } else if let Some(version) = by_debian {
         conclusion.status = Status::Fixed;
         conclusion.reason = format!("Debian patched it in {version}");
     } else if component.is_kernel {
         let fixed_in = conclusion.fixed_in.as_deref();
         let versions = fixed_in.zip(component.package.version());
-        conclusion.later_branch =
-            versions.is_some_and(|(fix, own)| !kernel::share_a_branch(fix, own));
+        conclusion.unfixed |= versions.is_some_and(|(fix, own)| !kernel::share_a_branch(fix, own));
         let lists = component.files_by_cve.get(&finding.id).map_or(&[][..], Vec::as_slice);
         let verdict = kernel::judge(kernel, lists);
         // A compiled file does not settle a doubt about the version.
         if verdict.status != Status::Affected || conclusion.status == Status::Affected {
             conclusion.status = verdict.status;
             conclusion.reason = verdict.reason.into();
-            finding.files = verdict.files.into_iter().map(String::from).collect();
+            finding.files = verdict.files.into_iter().map(printable).collect();
         }
     }
 }

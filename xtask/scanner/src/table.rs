@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use ampoule_admission::component::Package;
 use ampoule_admission::statement::scan::Status;
-use ampoule_base::text::{self, excerpt, list, printable};
+use ampoule_base::text::{self, excerpt, list};
 
 use crate::Report;
 use crate::findings::{Finding, Source};
@@ -80,13 +80,14 @@ fn row((package, Finding { id, title, conclusion, .. }): (&Package, &Finding)) -
         id.to_string(),
         package.to_string(),
         match &conclusion.fixed_in {
-            Some(version) if conclusion.later_branch => {
+            Some(version) if conclusion.unfixed => {
                 format!("{} (later branch)", excerpt(version))
             }
             Some(version) => excerpt(version),
-            None => "no known fix".into(),
+            None if conclusion.unfixed => "no fix yet".into(),
+            None => "not named".into(),
         },
         conclusion.status.to_string(),
-        printable(short_title),
+        short_title,
     ]
 }

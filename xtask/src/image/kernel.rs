@@ -38,12 +38,14 @@ tar -cf /out/objects.tar --format=posix objects
 ///
 /// Kbuild keeps a `.cmd` file for each target, with its command and all that the compiler read.
 /// Every file that one of them mentions counts as compiled, even for a program that only ran during
-/// the build. Those under `tools/` give paths relative to the program's own folder.
+/// the build. Those under `tools/` give paths relative to the program's own folder, and the helper
+/// that writes them has none.
 const LIST_FILES: &str = r#"
 tar -xf /in/kernel/objects.tar --wildcards '*.cmd'
 mentioned() { find "$1" -name '*.cmd' -exec cat {} + | tr -cs 'A-Za-z0-9_./,+-' '\n' | grep '\.[chS]$' | sort -u; }
 {
     mentioned objects
+    echo tools/build/fixdep.c
     for folder in tools/objtool tools/lib/subcmd; do mentioned objects/tools | sed "s|^|$folder/|"; done
 } > mentioned
 cd /in/linux

@@ -1,6 +1,7 @@
 //! Tests keyless signing against Sigstore's mock on loopback. No real Fulcio or Rekor is involved.
 
 use ampoule_admission::statement::Kind;
+use ampoule_test_support::advisories::{days_ago, osv, with};
 use ampoule_test_support::host::*;
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
@@ -221,4 +222,13 @@ fn a_scan_can_be_signed_without_a_key() {
     let scanned = host.xtask(scan).env("SIGSTORE_ID_TOKEN", token()).passes();
     assert!(scanned.text().contains("1 ruled out"), "{scanned:?}");
     assert_eq!(verdict(&host, &identity, &rule), "admitted");
+
+    host.publish(&with(
+        osv("TEST-1", "crates.io", "a", "introduced 0"),
+        "modified",
+        json!(days_ago(2)),
+    ));
+    host.xtask(scan)
+        .env("SIGSTORE_ID_TOKEN", token())
+        .fails(1, "your earlier scan used a newer feed");
 }

@@ -107,6 +107,12 @@ fn list_and_inspect_show_what_the_newest_scan_says() {
     host.sign_scan("jq").passes();
     assert!(list("CVE-2026-0002").contains("\n  affected: jq 1."), "{}", list("CVE-2026-0002"));
 
+    host.ampoule("inspect jq").fails(126, "1 open (1 critical)");
+    host.add_to_policy("unfixed = ['lniux']");
+    host.ampoule("verify --all")
+        .fails(126, "no stored image has a component of that name; did you mean `linux`?");
+
+    host.edit("home/policy.toml", "unfixed = ['lniux']", "");
     host.edit("home/policy.toml", SCAN_RULE, "");
     host.ampoule("add").arg(SHARED.probe()).passes();
     let listed = host.ampoule("list --cve CVE-2026-0002 --json").fails(125, "").json();

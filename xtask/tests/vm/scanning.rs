@@ -5,6 +5,7 @@ use std::path::Path;
 use ampoule_admission::statement::{Kind, Predicate, Statement};
 use ampoule_test_support::advisories::*;
 use ampoule_test_support::host::*;
+use ampoule_test_support::tiny::Party;
 use serde_json::{Value, json};
 
 fn scan(host: &Host, image: impl AsRef<Path>) -> Value {
@@ -23,9 +24,10 @@ fn each_kernel_keeps_the_findings_in_what_it_compiled() {
         ("arch/x86/entry/entry_64.S", [present; 3]),
         // Another file includes this one, which has no object of its own.
         ("kernel/sched/idle.c", [present; 3]),
-        // A script reads the first of these, and the second rewrites the kernel's code.
+        // A script reads the first of these, and the other two are programs that the build runs.
         ("arch/x86/include/asm/vmxfeatures.h", [present; 3]),
         ("tools/objtool/check.c", [present; 3]),
+        ("tools/build/fixdep.c", [present; 3]),
         ("net/ipv4/tcp.c", [absent, present, absent]),
         ("fs/9p/vfs_inode.c", [absent, absent, present]),
         ("arch/arm64/kernel/entry.S", [absent; 3]),
@@ -91,6 +93,8 @@ fn a_patch_or_an_answer_closes_a_finding() {
     host.write("hello/answers.toml", answer);
     let answered = || host.xtask("scan dist/hello --advisories feeds --json --recipe hello/").ran();
     assert_eq!(vex_status(&answered().json(), "CVE-2026-0003"), "not_affected");
+    host.sign_scan("dist/hello").args(["--recipe", "hello/"]).passes();
+    host.sign_scan("dist/hello").fails(0, "your earlier scan had closed CVE-2026-0003");
     host.edit("hello/answers.toml", "'1.0'", "'0.9'");
     assert_eq!(vex_status(&answered().ended(0, "has lapsed").json(), "CVE-2026-0003"), "affected");
     host.xtask("scan dist/hello --advisories feeds --recipe jq").fails(1, "names the recipe of jq");
@@ -164,6 +168,42 @@ fn signing_old_data_again_renews_nothing() {
     std::fs::remove_dir_all(host.path("feeds")).unwrap();
     host.publish(&osv("TEST-1", "PyPI", "a", "introduced 0"));
     host.sign_scan("./jq").fails(1, "no feed covers any of its components");
+}
+
+#[test]
+fn a_forged_earlier_scan_cannot_make_a_new_one_look_old() {
+    let host = Host::trusting();
+    host.copy(SHARED.jq(), "jq");
+    host.write_feeds();
+    host.sign_scan("./jq").passes();
+    let mut forged = host.statement("jq", Kind::Scan);
+    forged.predicate["feeds"][0]["date"] = json!(days_ago(900));
+    host.write(&host.bundle("jq", Kind::Scan), Party::new().0.sign(&forged).unwrap());
+    host.sign_scan("./jq").passes();
+    host.add_to_policy(SCAN_RULE);
+    host.ampoule("verify ./jq").passes();
+}
+
+#[test]
+fn a_stored_images_new_scan_may_not_lose_what_the_last_one_knew() {
+    let host = Host::trusting();
+    host.copy(SHARED.jq(), "jq");
+    host.write_feeds();
+    let flaw = osv("TEST-1", "crates.io", "libc", "introduced 0");
+    host.publish(&flaw);
+    host.sign_scan("./jq").passes();
+    host.ampoule("add ./jq").passes();
+
+    host.publish(&with(flaw.clone(), "modified", json!(days_ago(2))));
+    host.sign_scan("jq").fails(1, "your earlier scan used a newer feed");
+    std::fs::remove_file(host.path("feeds/TEST-1.json")).unwrap();
+    host.sign_scan("jq").fails(1, "and this one lacks its feed crates.io");
+    host.publish(&with(flaw, "modified", json!(days_ago(0))));
+    std::fs::remove_file(host.path("feeds/CVE-2026-0001.json")).unwrap();
+    host.sign_scan("jq").fails(0, "your earlier scan also used Linux of");
+
+    host.add_to_policy("[revocation-list]\nsigner = 'release'");
+    host.sign_scan("jq").fails(1, "requires a revocation list");
 }
 
 #[test]

@@ -34,6 +34,7 @@ fn an_unsigned_image_runs_only_after_sign() {
         [
             "audit.statement.json",
             "image.tar.zst",
+            "kernel-files.statement.json",
             "provenance.statement.json",
             "sbom.statement.json"
         ]
@@ -46,7 +47,7 @@ fn an_unsigned_image_runs_only_after_sign() {
         host.measurement("dist/jq")
     ))
     .passes();
-    host.add_to_policy("[require]\nattestations = ['sbom', 'audit']");
+    host.add_to_policy("[require]\nattestations = ['sbom', 'audit', 'kernel-files']");
     host.ampoule("verify dist/jq").passes();
 }
 

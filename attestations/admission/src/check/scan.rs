@@ -29,6 +29,8 @@ pub struct SignedScan<'a> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ScanAllowance {
+    /// The parties whose scans counted.
+    pub signers: BTreeSet<SignerName>,
     /// When too few of the scans will be recent enough.
     pub valid_until: Timestamp,
     /// The open findings that are no more severe than the policy allows.
@@ -52,19 +54,24 @@ impl Attestation {
         }
     }
 
-    /// Returns whether this is a scan that its signer has replaced with one of `others`. A scan
-    /// that is dated in the future replaces none, or no honest one could follow it.
+    /// Returns whether this is a scan that its signer has replaced with one of `others`.
+    ///
+    /// Only a scan that is not itself replaced can do that. Scans with different feeds could
+    /// otherwise replace each other in a circle, and leave none to count.
     pub fn is_superseded<'a>(
         &self,
         others: impl IntoIterator<Item = &'a Self>,
         now: Timestamp,
     ) -> bool {
         let Some(this) = self.as_scan() else { return false };
-        others.into_iter().filter_map(Self::as_scan).any(|other| {
-            other.signer == this.signer
-                && other.scan.future_date(now).is_none()
-                && other.scan.supersedes(this.scan)
-        })
+        // A scan that is dated in the future replaces none, or no honest one could follow it.
+        let may_replace = |other: &SignedScan<'_>| {
+            other.signer == this.signer && other.scan.future_date(now).is_none()
+        };
+        let rivals: Vec<_> =
+            others.into_iter().filter_map(Self::as_scan).filter(may_replace).collect();
+        let stands = |scan| !rivals.iter().any(|rival| rival.scan.supersedes(scan));
+        rivals.iter().any(|rival| rival.scan.supersedes(this.scan) && stands(rival.scan))
     }
 }
 
@@ -83,7 +90,8 @@ pub fn newest_scans(attestations: &[Attestation], now: Timestamp) -> Vec<SignedS
 
 /// Applies `rule` to the statements that count for `tool`.
 ///
-/// Findings come first, and count even in a scan that is too old: a flaw does not go away with age.
+/// A failure to keep the scans comes first, since a finding would then stop only this one copy of
+/// the image. Findings count even in a scan that is too old: a flaw does not go away with age.
 pub(super) fn check(
     rule: &ScanRule,
     tool: &ToolName,
@@ -92,6 +100,7 @@ pub(super) fn check(
 ) -> Result<ScanAllowance, Refusal> {
     let scans = newest_scans(counted, host.now);
     let mut allowance = ScanAllowance {
+        signers: scans.iter().map(|signed| signed.signer.clone()).collect(),
         valid_until: host.now,
         tolerated: BTreeSet::new(),
         unrated: BTreeSet::new(),
@@ -99,10 +108,10 @@ pub(super) fn check(
         excepted: BTreeMap::new(),
         unscanned: BTreeSet::new(),
     };
-    check_findings(rule, tool, &scans, host.now, &mut allowance)?;
     if let Some(cause) = &host.scan_keeping_fault {
         return Err(Refusal::ScansNotKept(cause.clone()));
     }
+    check_findings(rule, tool, &scans, host.now, &mut allowance)?;
     allowance.valid_until = check_age(rule, &scans, host.now)?;
     for SignedScan { signer, scan } in scans {
         let refused = scan.unscanned().filter(|component| !rule.unscanned.allows(&component.name));
@@ -143,7 +152,7 @@ fn check_findings(
                 allowance.unrated.insert(id.clone());
             } else if conclusion.severity.is_some() && conclusion.severity <= rule.max_severity {
                 allowance.tolerated.insert(id.clone());
-            } else if !conclusion.is_fixable() && rule.unfixed.allows(&component.name) {
+            } else if conclusion.unfixed && rule.unfixed.allows(&component.name) {
                 allowance.unfixed.insert(id.clone());
             } else if let Some(expires) = excepted_until(&finding).filter(|&expires| now < expires)
             {
@@ -162,6 +171,7 @@ fn check_findings(
         component: worst.component.to_string(),
         severity: worst.conclusion.severity,
         fix: worst.conclusion.fix(),
+        unfixed: worst.conclusion.unfixed,
         signer: signer.clone(),
         exception_expired: excepted_until(&worst),
         others: others.cloned().collect(),
@@ -203,7 +213,7 @@ fn check_age(
 
 impl fmt::Display for ScanAllowance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "recent enough until {:.0}", self.valid_until)?;
+        write!(f, "scanned by {}, valid until {:.0}", list(&self.signers), self.valid_until)?;
         if !self.tolerated.is_empty() {
             write!(f, "; {} open within `max-severity`", self.tolerated.len())?;
         }

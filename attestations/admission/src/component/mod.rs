@@ -14,5 +14,5 @@ mod version_order;
 
 pub use self::inventory::{Finding, Inventory};
 pub use self::names::synonyms_of;
-pub use self::package::{Package, property};
+pub use self::package::{Package, Patch, property};
 pub use self::range::ComponentRange;

@@ -51,8 +51,18 @@ pub struct Package {
     upstream_version: Option<String>,
     /// How Debian spells an upstream release's version, if the tarball came from its pool.
     version_in_pool: Option<String>,
-    /// The advisories that its patches fix, each with the name of the patch.
-    patched: BTreeMap<AdvisoryId, String>,
+    /// The advisories that its patches fix, each with the last patch that does.
+    patched: BTreeMap<AdvisoryId, Patch>,
+}
+
+/// A patch that was applied to a package.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Patch {
+    /// Its file's name, escaped for a terminal.
+    pub name: String,
+    /// Whether it is Debian's series of patches, and not one of the recipe's own.
+    pub is_debians: bool,
 }
 
 /// Where a package comes from, which decides how its names and versions are read.
@@ -203,9 +213,9 @@ impl Package {
         release.as_deref().or_else(|| debian::release_of_update(self.version()?))
     }
 
-    /// Returns the name of a patch of this package's that fixes the advisory `id`.
-    pub fn patch_for(&self, id: &AdvisoryId) -> Option<&str> {
-        self.patched.get(id).map(String::as_str)
+    /// Returns a patch of this package's that fixes the advisory `id`.
+    pub fn patch_for(&self, id: &AdvisoryId) -> Option<&Patch> {
+        self.patched.get(id)
     }
 
     /// Compares its version with `bound`, from an advisory that calls the package `name`. The error
@@ -297,7 +307,7 @@ impl Package {
 
 /// Returns the advisories that the patches in a component's pedigree resolve, or have in their
 /// file names, which is all that the earliest SBOMs give.
-fn patched_advisories(component: &Component) -> BTreeMap<AdvisoryId, String> {
+fn patched_advisories(component: &Component) -> BTreeMap<AdvisoryId, Patch> {
     let mut patched = BTreeMap::new();
     let patches = component.pedigree.as_ref().and_then(|pedigree| pedigree["patches"].as_array());
     for patch in patches.into_iter().flatten() {
@@ -305,7 +315,8 @@ fn patched_advisories(component: &Component) -> BTreeMap<AdvisoryId, String> {
         let name = url.split('#').next().unwrap_or_default();
         let resolved = patch["resolves"].as_array().into_iter().flatten();
         let resolved = resolved.filter_map(|issue| issue["id"].as_str()?.parse().ok());
-        patched.extend(resolved.chain(AdvisoryId::all_in(name)).map(|id| (id, excerpt(name))));
+        let patch = Patch { name: excerpt(name), is_debians: patch["type"] == "backport" };
+        patched.extend(resolved.chain(AdvisoryId::all_in(name)).map(|id| (id, patch.clone())));
     }
     patched
 }

@@ -180,6 +180,13 @@ impl Policy {
         self.scan.as_ref().map_or(&[], |rule| &rule.exceptions)
     }
 
+    /// Returns the components that the scan rule names.
+    pub fn components_in_scan_rule(&self) -> BTreeSet<&str> {
+        let lists =
+            self.scan.iter().flat_map(|rule| [&rule.unrated, &rule.unfixed, &rule.unscanned]);
+        lists.flat_map(|allowed| allowed.names()).collect()
+    }
+
     /// Returns the tools that have a minimum version, an isolation or an exception of their own in
     /// the policy.
     pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {

@@ -131,8 +131,9 @@ fn signer(
         && tools.get_ref().is_empty()
         && !with_other_roles.contains(&name)
     {
-        let message =
-            format!("\"{name}\" could sign nothing; name tools, or remove `tools` for all");
+        let message = format!(
+            "\"{name}\" could sign nothing; name tools, or remove `tools` for all, or list it in `scan.signers`"
+        );
         return Err(file.error_at(tools.span(), message));
     }
 

@@ -103,11 +103,17 @@ impl Default for Allowed {
 }
 
 impl Allowed {
+    /// Returns the components that are listed by name.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let names = match self {
+            Self::All(_) => None,
+            Self::Only(names) => Some(names),
+        };
+        names.into_iter().flatten().map(|name| name.trim())
+    }
+
     pub fn allows(&self, component: &str) -> bool {
-        match self {
-            Self::All(choice) => *choice == Choice::Allow,
-            Self::Only(names) => names.iter().any(|name| name.trim() == component),
-        }
+        matches!(self, Self::All(Choice::Allow)) || self.names().any(|name| name == component)
     }
 }
 

@@ -79,9 +79,10 @@ pub struct Conclusion {
     /// The next version of the component that is without the flaw, if there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fixed_in: Option<String>,
-    /// Whether that version is on a later stable branch than the component's, which has no fix.
+    /// Whether the records show that no update within the component's own branch fixes it. Any
+    /// `fixed_in` is then on a later branch. A fix that is merely not named does not count.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub later_branch: bool,
+    pub unfixed: bool,
 }
 
 /// Whether a flaw is in an image, in OpenVEX's words. The worst comes first.
@@ -215,19 +216,15 @@ impl FindingGroup {
 impl Conclusion {
     /// Makes a conclusion with no severity and no fixed version.
     pub fn new(status: Status, reason: impl Into<String>) -> Self {
-        Self { status, reason: reason.into(), severity: None, fixed_in: None, later_branch: false }
-    }
-
-    /// Returns whether an update within the component's own branch would remove the flaw.
-    pub fn is_fixable(&self) -> bool {
-        self.fixed_in.is_some() && !self.later_branch
+        Self { status, reason: reason.into(), severity: None, fixed_in: None, unfixed: false }
     }
 
     /// Says which version has the fix, in words that are safe for a terminal.
     pub fn fix(&self) -> String {
         match &self.fixed_in {
-            None => "no known fix".into(),
-            Some(version) if self.later_branch => {
+            None if self.unfixed => "no fix yet".into(),
+            None => "the records name no fix".into(),
+            Some(version) if self.unfixed => {
                 format!("fixed in {}, not on this branch", excerpt(version))
             }
             Some(version) => format!("fixed in {}", excerpt(version)),

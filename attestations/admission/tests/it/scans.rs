@@ -170,10 +170,24 @@ fn each_partys_newest_scan_counts() {
 }
 
 #[test]
+fn scans_that_replace_each_other_in_a_circle_all_count() {
+    let parties @ Parties { release, security, .. } = &Parties::new();
+    let [first, second, third] = &[
+        parties.scan(3, &[4, 4], &high()),
+        parties.scan(2, &[4], &[]),
+        parties.scan(1, &[4, 5], &[]),
+    ];
+    assert_eq!(parties.code(RULE, &[(release, first), (release, second)]), "admitted");
+    let all = [(release, first), (release, second), (release, third), (security, second)];
+    assert_eq!(parties.code(RULE, &all), "open-finding");
+}
+
+#[test]
 fn the_policy_says_which_open_findings_may_pass() {
     let parties = Parties::new();
-    let unfixed = with(high()[0].clone(), "fixedIn", Value::Null);
-    let on_later_branch = with(high()[0].clone(), "laterBranch", json!(true));
+    let unnamed_fix = with(high()[0].clone(), "fixedIn", Value::Null);
+    let unfixed = with(unnamed_fix.clone(), "unfixed", json!(true));
+    let on_later_branch = with(high()[0].clone(), "unfixed", json!(true));
     for (finding, setting, expected) in [
         (finding("affected", Some("medium")), "", "admitted"),
         (finding("affected", Some("high")), "", "open-finding"),
@@ -186,6 +200,7 @@ fn the_policy_says_which_open_findings_may_pass() {
         (finding("affected", None), "unrated = ['zlib']", "admitted"),
         (finding("affected", None), "unrated = ['linux']", "open-finding"),
         (finding("affected", Some("high")), "unrated = 'allow'\nunfixed = 'allow'", "open-finding"),
+        (unnamed_fix, "unfixed = 'allow'", "open-finding"),
         (unfixed.clone(), "", "open-finding"),
         (unfixed.clone(), "unfixed = ['linux']", "open-finding"),
         (unfixed, "unfixed = 'allow'", "admitted"),
@@ -254,9 +269,9 @@ fn a_refusal_names_the_worst_finding_its_component_and_its_fix() {
 }
 
 #[test]
-fn a_host_that_cannot_keep_scans_admits_nothing() {
+fn a_host_that_cannot_keep_scans_says_that_before_any_finding() {
     let parties = Parties::new();
-    let scan = parties.release.attests(&image(), Kind::Scan, parties.scan(0, &[0], &[]));
+    let scan = parties.release.attests(&image(), Kind::Scan, parties.scan(0, &[0], &high()));
     let image = candidate(&image(), &[scan, parties.release.vouches(&image())]);
     let mut host = HostState::at(parties.today);
     host.scan_keeping_fault = Some("the disk is full".into());

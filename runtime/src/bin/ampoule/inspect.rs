@@ -42,7 +42,15 @@ struct ImageSummary<'a> {
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<()> {
-    let image = host.admit("inspect", &options.image, &host.policy()?)?;
+    let policy = host.policy()?;
+    let image = host.admit("inspect", &options.image, &policy).inspect_err(|_| {
+        // A scan may be the reason for the refusal, and is then wanted most.
+        if let Ok(signed) = host.home.open_signed(&options.image, &policy) {
+            for scan in newest_scans(&signed.attestations, Timestamp::now()) {
+                printer::note(format_args!("scan {}", scans::summary(&scan).replace('\n', "\n  ")));
+            }
+        }
+    })?;
     let summary = ImageSummary::of(&image)?;
     if options.json {
         printer::json(&summary.to_json())

@@ -1,5 +1,7 @@
 //! What the newest scans say: `ampoule list --cve`, and the summary that `inspect` shows.
 
+use std::collections::BTreeSet;
+
 use ampoule_admission::statement::Scan;
 use ampoule_admission::statement::scan::{Finding, Status};
 use ampoule_admission::{AdvisoryId, SignedScan, newest_scans};
@@ -63,7 +65,8 @@ impl Answer {
             lines.push(format!("not found, as of {}", oldest.date.strftime("%F")));
         }
         let unscanned = scans.iter().flat_map(|signed| signed.scan.unscanned());
-        let unscanned = short_list(unscanned.map(|component| excerpt(&component.name)));
+        let unscanned =
+            short_list(BTreeSet::from_iter(unscanned.map(|component| excerpt(&component.name))));
         if !unscanned.is_empty() && !worst.is_some_and(Status::is_open) {
             lines.push(format!("not scanned: {unscanned}"));
         }
@@ -105,7 +108,7 @@ fn scan_to_json(id: &AdvisoryId, signed: &SignedScan<'_>) -> Value {
             "reason": conclusion.reason,
             "severity": conclusion.severity,
             "fixed_in": conclusion.fixed_in,
-            "later_branch": conclusion.later_branch,
+            "unfixed": conclusion.unfixed,
         })
     };
     let mut record = summary_json(signed);

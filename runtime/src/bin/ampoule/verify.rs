@@ -2,7 +2,7 @@
 
 use ampoule_admission::component::Inventory;
 use ampoule_admission::{Assessment, BundleReport};
-use ampoule_base::text::suggestion;
+use ampoule_base::text::{excerpt, suggestion};
 use ampoule_engine::{Launcher, Preferences};
 use ampoule_store::{AdmitError, HostPolicy, ImageRef, StoredImage};
 use anyhow::{Context, Result};
@@ -95,7 +95,7 @@ fn verify_store(host: &Host, as_json: bool) -> Result<u8> {
     Ok(status)
 }
 
-/// Returns a warning for each revoked range or tool's rule that names nothing in the store. A
+/// Returns a warning for each revoked range or rule that names nothing in the store. A
 /// misspelled name in a policy withdraws nothing, and would otherwise pass in silence.
 fn entries_that_match_nothing(
     policy: &HostPolicy,
@@ -115,7 +115,19 @@ fn entries_that_match_nothing(
             "the policy's rule for `{tool}` matches nothing: no stored tool has that name{advice}"
         )
     });
-    of_ranges.chain(of_tools).collect()
+    let stored = || inventories.iter().flat_map(Inventory::packages).map(|package| package.name());
+    let absent = policy
+        .components_in_scan_rule()
+        .into_iter()
+        .filter(|&name| stored().all(|known| known != name));
+    let of_components = absent.map(|name| {
+        let advice = suggestion(name, stored().map(excerpt));
+        format!(
+            "`{}` in [scan] matches nothing: no stored image has a component of that name{advice}",
+            excerpt(name)
+        )
+    });
+    of_ranges.chain(of_tools).chain(of_components).collect()
 }
 
 /// Judges `image` by the rules of admission, and then by the policy's isolation rules.

@@ -57,23 +57,31 @@ struct Change {
 pub fn evaluate(component: &Component<'_>, products: &[ProductVersions<'_>]) -> Option<Applies> {
     let readers: Vec<_> = products.iter().map(|product| Reader { component, product }).collect();
     let is_fixed_in_branch = component.is_kernel && readers.iter().any(Reader::is_fixed_in_branch);
+    let entries = || readers.iter().flat_map(Reader::entries);
+    let affected = || entries().filter(|entry| entry.status == Status::Affected);
     let results = readers.iter().filter_map(|reader| match reader.status(is_fixed_in_branch) {
         Ok(Status::Unaffected) => None,
         Ok(Status::Affected) => {
-            Some(Applies::Yes { fixed_in: next_fix(&readers).map(String::from) })
+            let is_open_ended = reader.product.default == Status::Affected
+                || affected().any(VersionEntry::has_no_end);
+            Some(Applies::certainly(next_fix(&readers), !is_open_ended))
         }
         Ok(Status::Unknown) => {
             Some(Applies::Maybe("the record does not say if this version has it"))
         }
         Err(reason) => Some(Applies::Maybe(reason)),
     });
-    let mut entries = products.iter().flat_map(|product| product.entries).peekable();
-    let has_only_commits = entries.peek().is_some() && entries.all(VersionEntry::is_of_commits);
-    Applies::most_certain(results.chain(has_only_commits.then_some(Applies::Maybe(ONLY_COMMITS))))
+    // If only commits are said to be affected, then no version is clear unless it is said to be.
+    let rests_on_commits =
+        products.iter().flat_map(|product| product.entries).any(VersionEntry::is_of_commits)
+            && affected().next().is_none()
+            && !readers
+                .iter()
+                .any(|reader| reader.entries().any(|entry| reader.holds(entry) == Ok(true)));
+    Applies::most_certain(results.chain(rests_on_commits.then_some(Applies::Maybe(ONLY_COMMITS))))
 }
 
-/// Returns the next version that is said to be unaffected. The end of an affected range comes
-/// second, since the kernel ends an unfixed branch at the next one, whether or not that has a fix.
+/// Returns the next version that is said to be unaffected, or at which an affected range ends.
 fn next_fix<'a>(readers: &[Reader<'a>]) -> Option<&'a str> {
     let Reader { component, product } = readers.first()?;
     let entries = || readers.iter().flat_map(Reader::entries);
@@ -84,9 +92,11 @@ fn next_fix<'a>(readers: &[Reader<'a>]) -> Option<&'a str> {
         starts.filter(|(_, status)| *status == Status::Unaffected).map(|(at, _)| plain(at));
     let affected = entries().filter(|entry| entry.status == Status::Affected);
     let ends = affected.filter_map(|entry| entry.less_than.as_deref()).map(plain);
-    component
-        .next_after(&product.name, starts)
-        .or_else(|| component.next_after(&product.name, ends))
+    // The kernel ends an unfixed branch at the next, such as 6.13, whether or not that has a fix.
+    let (branch_ends, ends): (Vec<_>, Vec<_>) =
+        ends.partition(|end| component.is_kernel && end.matches('.').count() < 2);
+    let next = component.next_after(&product.name, starts.chain(ends));
+    next.or_else(|| component.next_after(&product.name, branch_ends.into_iter()))
 }
 
 /// Applies what is said of one product to one component.
@@ -132,6 +142,9 @@ impl<'a> Reader<'a> {
 
     fn holds(&self, entry: &VersionEntry) -> Result<bool, &'static str> {
         let is_before_end = match (&entry.less_than, &entry.less_than_or_equal) {
+            (None, None) if entry.may_be_a_range() => {
+                return Err("the record may mean a range by a single version");
+            }
             (None, None) => return self.compare(&entry.version).map(Ordering::is_eq),
             (Some(end), _) => self.compare_with_end(end).map(Ordering::is_lt),
             (None, Some(end)) => self.compare_with_end(end).map(Ordering::is_le),
@@ -178,8 +191,22 @@ impl<'a> Reader<'a> {
 }
 
 impl VersionEntry {
+    /// Returns whether the range has a start. Many records repeat the end in place of one.
     fn has_start(&self) -> bool {
-        !NO_START.contains(&self.version.trim())
+        !NO_START.contains(&self.version.trim()) && self.less_than.as_ref() != Some(&self.version)
+    }
+
+    fn has_no_end(&self) -> bool {
+        self.less_than
+            .as_ref()
+            .or(self.less_than_or_equal.as_ref())
+            .is_some_and(|end| end.trim() == "*")
+    }
+
+    /// Returns whether the version is written as `1.8.0-1.8.2` is.
+    fn may_be_a_range(&self) -> bool {
+        let end = self.version.split_once('-').map(|(_, end)| end);
+        end.is_some_and(|end| end.starts_with(|c: char| c.is_ascii_digit()) && end.contains('.'))
     }
 
     /// Returns whether its versions are git's. Some records do not say so, and a commit that starts

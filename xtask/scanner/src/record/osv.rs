@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ampoule_admission::component::debian::{release_number, upstream_version};
+use ampoule_admission::component::debian::{release_number, release_of_update, upstream_version};
 use ampoule_admission::{AdvisoryId, Severity};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -79,7 +79,7 @@ impl Record {
                 DEBIAN => Coverage::Debian(entry.release().map(String::from)),
                 _ => Coverage::Registry(purl_type),
             };
-            Some((name, (ecosystems.len() == 1).then_some(coverage)))
+            Some((name, (ecosystems.len() == 1 && self.withdrawn.is_none()).then_some(coverage)))
         };
         Ok(all.iter().filter_map(part).collect())
     }
@@ -87,7 +87,15 @@ impl Record {
     fn apply_to(&self, component: &mut Component<'_>, entries: &[&Affected]) -> Result<(), String> {
         let is_debian = entries.iter().any(|entry| entry.ecosystem_name() == Some(DEBIAN));
         let results = entries.iter().filter_map(|entry| entry.evaluate(component));
-        if let Some(applies) = Applies::most_certain(results) {
+        // An update's record is for one release, and the CVE's own has them all.
+        let is_whole_history = self.id.contains("CVE-") && !component.package.is_debian();
+        let fixes =
+            entries.iter().flat_map(|entry| entry.ranges.iter().flatten().flat_map(Range::fixes));
+        let backports =
+            fixes.filter(|fix| is_debian && is_whole_history && release_of_update(fix).is_some());
+        let doubts = backports
+            .map(|_| Applies::Maybe("Debian patched an older release, and upstream may not have"));
+        if let Some(applies) = Applies::most_certain(results.chain(doubts)) {
             let title = self.summary.as_ref().or(self.details.as_ref());
             component.claims.push(Claim {
                 names: self.names()?,

@@ -59,9 +59,9 @@ pub fn evaluate(
     for result in in_ranges.chain(versions.iter().map(is_listed)) {
         if result == Ok(true) {
             let fixes = readable.iter().flat_map(|range| range.fixes());
-            return Some(Applies::Yes {
-                fixed_in: component.next_after(name, fixes).map(String::from),
-            });
+            let has_an_end =
+                readable.is_empty() || readable.iter().any(|range| range.ends_without_a_fix());
+            return Some(Applies::certainly(component.next_after(name, fixes), has_an_end));
         }
         doubt = doubt.or(result.err());
     }
@@ -74,6 +74,14 @@ impl Range {
         self.events.iter().filter_map(|event| match event {
             Event::Fixed(version) => Some(version.as_str()),
             _ => None,
+        })
+    }
+
+    fn ends_without_a_fix(&self) -> bool {
+        self.events.iter().any(|event| match event {
+            Event::LastAffected(_) => true,
+            Event::Limit(at) => at != "*",
+            _ => false,
         })
     }
 

@@ -14,7 +14,7 @@ pub fn of_score(score: f64) -> Severity {
 
 /// Returns the severity of a CVSS vector of any version.
 pub fn of_vector(vector: &str) -> Result<Severity, String> {
-    let parsed = vector.trim().parse::<cvss::Cvss>();
+    let parsed = vector.trim().trim_end_matches('/').parse::<cvss::Cvss>();
     parsed
         .map(|vector| of_score(vector.score()))
         .map_err(|error| format!("its CVSS vector: {error}"))

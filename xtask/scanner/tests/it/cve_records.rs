@@ -47,6 +47,16 @@ fn the_first_entry_that_holds_the_version_decides_and_otherwise_the_default() {
             ]))]),
             "affected, fixed in 1.4",
         ),
+        (json!([range("1.3.2", "lessThan", "1.3.2")]), "affected, fixed in 1.3.2"),
+        (json!([{ "version": "1.3.0-1.3.2", "status": "affected" }]), "under investigation"),
+        (
+            json!([range("0", "lessThan", "1da177e4c3f4"), { "version": "1.4", "status": "unaffected" }]),
+            "under investigation",
+        ),
+        (
+            json!([range("0", "lessThan", "1da177e4c3f4"), { "version": "1.3.1", "status": "unaffected" }]),
+            "clear",
+        ),
         (json!([{ "version": "1.3.1", "status": "unknown" }]), "under investigation"),
         (json!([{ "version": "all before the fix", "status": "affected" }]), "under investigation"),
         (
@@ -63,6 +73,30 @@ fn the_first_entry_that_holds_the_version_decides_and_otherwise_the_default() {
     let old = json!([range("1.0", "lessThan", "1.1")]);
     assert_eq!(case.verdict(about_zlib(Some("affected"), old.clone())), "affected");
     assert_eq!(case.verdict(about_zlib(None, old)), "under investigation");
+}
+
+#[test]
+fn a_flaw_is_unfixed_only_if_its_range_has_no_end() {
+    let case = Case::of(&["pkg:generic/zlib@1.3.1"]);
+    let until = |end| {
+        about_zlib(
+            Some("unaffected"),
+            json!([{ "version": "1.0", "lessThanOrEqual": end, "status": "affected" }]),
+        )
+    };
+    let debian = |events| osv("TEST-1", "Debian:13", "zlib", events);
+    for (record, expected) in [
+        (until("*"), true),
+        (about_zlib(Some("affected"), json!([])), true),
+        (debian("introduced 0"), true),
+        (until("1.3.1"), false),
+        (about_zlib(None, json!([{ "version": "< 1.3.2", "status": "affected" }])), false),
+        (debian("introduced 0, last_affected 1.3.1-9"), false),
+        (debian("introduced 0, fixed 1.4-1"), false),
+    ] {
+        let scan = case.with_feed(std::slice::from_ref(&record)).report().scan;
+        assert_eq!(scan.findings().next().unwrap().conclusion.unfixed, expected, "{record}");
+    }
 }
 
 #[test]

@@ -56,9 +56,14 @@ fn a_component_with_no_feed_is_not_scanned() {
         osv_entry("PyPI", "a", "introduced 0"),
         osv_entry("crates.io", "a", "introduced 0")
     ]);
-    for stray in
-        [with(other_crate(), "affected", both), about("libc"), about("linux"), about("other")]
-    {
+    let withdrawn = with(other_crate(), "withdrawn", json!(days_ago(1)));
+    for stray in [
+        withdrawn,
+        with(other_crate(), "affected", both),
+        about("libc"),
+        about("linux"),
+        about("other"),
+    ] {
         assert_eq!(unscanned(stray), "gcc libc linux zlib");
     }
 }

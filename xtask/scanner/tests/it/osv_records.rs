@@ -122,6 +122,24 @@ fn an_upstream_release_is_judged_by_debians_newest_release() {
 }
 
 #[test]
+fn a_backport_alone_does_not_clear_a_later_upstream_release() {
+    let case = Case::of(&["pkg:generic/jq@1.8.2"]);
+    let record = |id| osv(id, "Debian:13", "jq", "introduced 0, fixed 1.7.1-6+deb13u1");
+    assert_eq!(case.verdict(record("DEBIAN-CVE-2026-0001")), "under investigation");
+    assert_eq!(case.verdict(record("DSA-1-1")), "clear");
+}
+
+#[test]
+fn debians_feed_outweighs_what_its_own_patches_are_called() {
+    let series = json!([{ "type": "backport", "diff": { "url": "zlib.debian.tar.xz" }, "resolves": [{ "id": "CVE-2026-0001" }] }]);
+    let case = Case::of_components(json!([with(component(ZLIB), "pedigree.patches", series)]));
+    assert_eq!(case.verdict(osv("CVE-2026-0001", "Debian:13", "zlib", "introduced 0")), "affected");
+    let upstreams =
+        cve("CVE-2026-0001", json!([{ "product": "zlib", "defaultStatus": "affected" }]));
+    assert_eq!(case.verdict(upstreams), "fixed");
+}
+
+#[test]
 fn debians_patches_on_an_older_release_do_not_bring_upstreams_fixes() {
     let musl = component("pkg:deb/debian/musl@1.2.5-3?distro=debian-13");
     let older = json!([{ "name": "ampoule:upstream-version", "value": "1.2.3" }]);

@@ -71,6 +71,10 @@ fn a_two_of_three_policy_admits_jq_only_after_a_second_party_rebuilds_it() {
         .xtask("rebuild dist/jq --key second/ampoule.key")
         .fails(0, "has the inputs that the provenance lists");
     assert!(rebuild.stderr.contains("Built kernel in"), "{rebuild:?}");
+    assert!(
+        rebuild.stderr.contains("compiled the kernel files that the image lists"),
+        "{rebuild:?}"
+    );
     assert_eq!(call().passes().text(), "1\n");
 }
 

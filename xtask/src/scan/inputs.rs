@@ -6,7 +6,7 @@ use std::path::Path;
 use ampoule_admission::archive::{Contents, unpack_unverified};
 use ampoule_admission::component::Inventory;
 use ampoule_admission::manifest::Tool;
-use ampoule_admission::statement::{Kind, Predicate, Scan, Statement};
+use ampoule_admission::statement::{Kind, Predicate, Statement};
 use ampoule_admission::{Candidate, Expected, PublicKey, Refusal, limits};
 use ampoule_base::files;
 use ampoule_base::toml_file::TomlFile;
@@ -14,14 +14,13 @@ use ampoule_scanner::KernelEvidence;
 use ampoule_store::{AdmitError, Home, HostPolicy, PolicyError};
 use anyhow::{Result, anyhow, ensure};
 
-use crate::{claimed, image_folder};
+use crate::{claimed, image_folder, printer};
 
 /// What an image's statements say that it holds.
 pub struct ScanInputs {
     pub tool: Tool,
     pub inventory: Inventory,
     pub kernel: Option<KernelEvidence>,
-    pub earlier_scans: Vec<Scan>,
     pub warnings: Vec<String>,
 }
 
@@ -35,6 +34,9 @@ impl ScanInputs {
     ) -> Result<HostPolicy> {
         match (home.policy(path), own_key) {
             (Err(PolicyError::Missing { .. }), Some(key)) if path.is_none() => {
+                printer::note(
+                    "note: there is no policy here, so only what this key signed is trusted",
+                );
                 let text =
                     format!("format = 1\n[[signer]]\nname = 'this key'\nkeys = ['''{key}''']");
                 Ok(HostPolicy::parse(&TomlFile { path: "the signing key's policy".into(), text })?)
@@ -51,8 +53,12 @@ impl ScanInputs {
         policy: &HostPolicy,
     ) -> Result<Self> {
         let image = policy.open_signed(candidate, expected).map_err(AdmitError::Refused)?;
-        if let Some(refusal @ (Refusal::OtherTool { .. } | Refusal::OtherMeasurement { .. })) =
-            image.refusal
+        // Without the revocation list, a statement by a stolen key would count.
+        if let Some(
+            refusal @ (Refusal::RevocationList(_)
+            | Refusal::OtherTool { .. }
+            | Refusal::OtherMeasurement { .. }),
+        ) = image.refusal
         {
             return Err(AdmitError::Refused(refusal).into());
         }
@@ -105,18 +111,11 @@ impl ScanInputs {
     }
 
     fn new(contents: Contents, statements: &[Predicate]) -> Result<Self> {
-        let mut kernel_files = Vec::new();
-        let mut earlier_scans = Vec::new();
-        for statement in statements {
-            match statement {
-                Predicate::KernelFiles(files) if !kernel_files.contains(&files) => {
-                    kernel_files.push(files)
-                }
-                Predicate::Scan(scan) => earlier_scans.push(scan.clone()),
-                _ => {}
-            }
-        }
-        let kernel = KernelEvidence::agreed(kernel_files)?;
+        let kernel =
+            KernelEvidence::agreed(statements.iter().filter_map(|statement| match statement {
+                Predicate::KernelFiles(files) => Some(files),
+                _ => None,
+            }))?;
         let lacks_evidence = contents.kernel.is_some() && kernel.is_none();
         let warning = "no kernel CVE can be ruled out, since the image lacks enough signed lists of \
                        the files that were compiled; `build-image` and `rebuild` each sign one";
@@ -125,7 +124,6 @@ impl ScanInputs {
             inventory: Inventory::new(&tool, statements.iter()),
             tool,
             kernel,
-            earlier_scans,
             warnings: Vec::from_iter(lacks_evidence.then(|| warning.into())),
         })
     }

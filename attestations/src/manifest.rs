@@ -100,14 +100,23 @@ impl Manifest {
 }
 
 fn view_of(manifest: &current::Manifest) -> Result<Manifest, String> {
-    let mut view = describe(manifest)?;
+    // A program of the first release can call an image of format 4, and its policy judges all of
+    // that image. This type shows what is left: the whole list of system calls, and every limit.
+    let mut known = manifest.clone();
+    known.start = current::Start::default();
+    known.boot.iter_mut().for_each(|boot| boot.root_disk = false);
+    known.capabilities.unavailable_syscalls.clear();
+    known.capabilities.profile = None;
+    known.capabilities.grants.clear();
+    known.capabilities.variables.clear();
+    let mut view = describe(&known)?;
     // JSON is written in whole milliseconds, but a manifest's time limit can be finer.
     view.capabilities.limits = manifest.capabilities.limits;
     Ok(view)
 }
 
-/// Reads a manifest as the released type. It goes through JSON, so that any field or variant which is added
-/// later fails here by itself.
+/// Reads a manifest as the released type. It goes through JSON, so that any field or variant which
+/// is added later fails here until someone has decided what a view does with it.
 fn describe(manifest: &impl Serialize) -> Result<Manifest, String> {
     serde_json::to_value(manifest).and_then(Manifest::deserialize).map_err(|error| {
         let cause = excerpt(error.to_string());

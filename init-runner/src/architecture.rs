@@ -14,9 +14,11 @@ mod current {
     /// The value of `seccomp_data.arch` for a native system call: `AUDIT_ARCH_X86_64`.
     pub const AUDIT_ARCH: u32 = 0xc000_003e;
 
-    /// The offset in `seccomp_data` of the low 32 bits of the flags of `clone` and of `unshare`.
-    /// The flags are the first argument of both, and the low half of an argument comes first.
-    pub const CLONE_FLAGS_OFFSET: usize = std::mem::offset_of!(libc::seccomp_data, args);
+    /// Returns the offset in `seccomp_data` of the low 32 bits of a call's argument. The low half
+    /// comes first.
+    pub const fn argument_offset(index: usize) -> usize {
+        std::mem::offset_of!(libc::seccomp_data, args) + index * size_of::<u64>()
+    }
 
     /// The offset at which `PTRACE_PEEKUSER` finds the number of a stopped thread's system call.
     pub const SYSCALL_NUMBER_OFFSET: c_int = libc::ORIG_RAX * 8;

@@ -1,4 +1,4 @@
-//! The tool's argument vector, in memory that its process shares with this one.
+//! The tool's argument vector or its environment, in memory that its process shares with this one.
 //!
 //! The process calls `execve` before any request exists, and the filter pauses the call before the
 //! kernel has read a byte of it. So the vector can be written last, and vanishes with the `execve`.
@@ -14,7 +14,7 @@ use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 /// written cost nothing.
 const CAPACITY: usize = MAX_ARGUMENT_BYTES + 8192;
 
-/// A mapping that holds an argument vector, and that a forked child shares.
+/// A mapping that holds a vector of strings, and that a forked child shares.
 pub struct SharedArguments(*mut c_void);
 
 impl SharedArguments {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::time::Duration;
 
-use ampoule_protocol::{Frame, FromGuest, ToGuest, VSOCK_PORT, VSOCK_SWITCH};
+use ampoule_protocol::{Frame, FromGuest, FromHost, VSOCK_PORT, VSOCK_SWITCH};
 
 use crate::sys;
 
@@ -28,13 +28,13 @@ pub fn open() -> io::Result<File> {
 
 /// Says that the guest is armed, and returns a call's first frame. The host takes its snapshot
 /// during this wait.
-pub fn await_call(channel: &mut File) -> io::Result<ToGuest> {
+pub fn await_call(channel: &mut File) -> io::Result<FromHost> {
     FromGuest::Armed.write_to(channel)?;
     loop {
-        match ToGuest::read_from(channel) {
-            Ok(ToGuest::Wake) => FromGuest::Armed.write_to(channel)?,
+        match FromHost::read_from(channel) {
+            Ok(FromHost::Wake) => FromGuest::Armed.write_to(channel)?,
             // A warm-up may end before it has read these.
-            Ok(ToGuest::Stdin(_) | ToGuest::StdinEnd) => {}
+            Ok(FromHost::Stdin(_) | FromHost::StdinEnd) => {}
             // A restore resets every vsock connection.
             Err(_) if is_vsock() => *channel = open()?,
             first => return first,

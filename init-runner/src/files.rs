@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ampoule_protocol::{Bytes, Frame, FromGuest, MAX_CHUNK};
 
-use crate::mounts::OUTPUT;
+use crate::work_areas::OUTPUT;
 
 /// Sends the regular files if they are `wanted`, and returns how many entries stayed behind.
 ///

@@ -1,6 +1,9 @@
 //! The seccomp filter. A system call that is not on the allow-list is paused until `tool_runner`
 //! decides on it, which is how a forbidden call gets named.
 
+use std::ffi::{c_int, c_long};
+
+use ampoule_protocol::Provisions;
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
     SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, seccomp_data, sock_filter,
@@ -12,14 +15,19 @@ const EXECVE: u32 = libc::SYS_execve as u32;
 const CLONE3: u32 = libc::SYS_clone3 as u32;
 const FORBIDDEN_CLONE_FLAGS: u32 = (libc::CLONE_NEWUSER | libc::CLONE_UNTRACED) as u32;
 
-/// Returns a BPF program that lets the `allowed` system calls through, and answers any other with
-/// `pause_action`.
-pub fn compile(allowed: &[u32], pause_action: u32) -> Vec<sock_filter> {
-    let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
-    let return_action = |action| instruction(BPF_RET | BPF_K, action, 0, 0);
-    let skip_if = |value| instruction(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0);
-    let skip_unless = |value| instruction(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1);
+/// The commands of `fcntl` that take or test a lock.
+const LOCK_COMMANDS: [c_int; 6] = [
+    libc::F_GETLK,
+    libc::F_SETLK,
+    libc::F_SETLKW,
+    libc::F_OFD_GETLK,
+    libc::F_OFD_SETLK,
+    libc::F_OFD_SETLKW,
+];
 
+/// Returns a BPF program that lets the `allowed` system calls through as far as `provisions` do, and
+/// answers a call that is neither allowed nor unavailable with `pause_action`.
+pub fn compile(allowed: &[u32], provisions: &Provisions, pause_action: u32) -> Vec<sock_filter> {
     // Another ABI numbers its calls differently.
     let mut program = vec![
         load(std::mem::offset_of!(seccomp_data, arch)),
@@ -31,20 +39,78 @@ pub fn compile(allowed: &[u32], pause_action: u32) -> Vec<sock_filter> {
     // The flags of `clone3` cannot be seen, and C libraries fall back to `clone` on ENOSYS.
     program.extend([
         skip_unless(CLONE3),
-        return_action(SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+        fail_with(libc::ENOSYS),
         instruction(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_clone as u32, 1, 0),
         instruction(BPF_JMP | BPF_JEQ | BPF_K, libc::SYS_unshare as u32, 0, 4),
-        load(architecture::CLONE_FLAGS_OFFSET),
+        load(architecture::argument_offset(0)),
         instruction(BPF_JMP | BPF_JSET | BPF_K, FORBIDDEN_CLONE_FLAGS, 0, 1),
         return_action(pause_action),
         load(std::mem::offset_of!(seccomp_data, nr)),
     ]);
     // `execve` is always paused, so that the child waits until its listener has been taken.
     for &number in allowed.iter().filter(|&&number| number != EXECVE) {
-        program.extend([skip_unless(number), return_action(SECCOMP_RET_ALLOW)]);
+        let answer = answer_to_allowed(number.into(), provisions);
+        program.push(instruction(BPF_JMP | BPF_JEQ | BPF_K, number, 0, answer.len() as u8));
+        program.extend(answer);
+    }
+    for &number in provisions.unavailable_syscalls.iter().filter(|&&number| number != EXECVE) {
+        program.extend([skip_unless(number), fail_with(libc::ENOSYS)]);
     }
     program.push(return_action(pause_action));
     program
+}
+
+/// Returns the instructions that decide on a call which is on the allow-list. A socket or a lock
+/// that is not granted fails here, so that a tool behaves alike whatever its kernel could do.
+fn answer_to_allowed(number: c_long, provisions: &Provisions) -> Vec<sock_filter> {
+    let allow = return_action(SECCOMP_RET_ALLOW);
+    match number {
+        libc::SYS_socket | libc::SYS_socketpair => {
+            let unix = provisions.unix_sockets.then_some(libc::AF_UNIX);
+            let families = unix.into_iter().chain(provisions.ip_sockets.then_some(libc::AF_INET));
+            by_argument(0, families, allow, fail_with(libc::EAFNOSUPPORT))
+        }
+        libc::SYS_fcntl if !provisions.file_locks => {
+            by_argument(1, LOCK_COMMANDS, fail_with(libc::ENOLCK), allow)
+        }
+        libc::SYS_flock if !provisions.file_locks => vec![fail_with(libc::ENOSYS)],
+        _ => vec![allow],
+    }
+}
+
+/// Answers with `if_listed` if the argument at `index` is one of `values`, and else with `otherwise`.
+fn by_argument(
+    index: usize,
+    values: impl IntoIterator<Item = c_int>,
+    if_listed: sock_filter,
+    otherwise: sock_filter,
+) -> Vec<sock_filter> {
+    let tests = values.into_iter().flat_map(|value| [skip_unless(value as u32), if_listed]);
+    [load(architecture::argument_offset(index))]
+        .into_iter()
+        .chain(tests)
+        .chain([otherwise])
+        .collect()
+}
+
+fn load(offset: usize) -> sock_filter {
+    instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0)
+}
+
+fn return_action(action: u32) -> sock_filter {
+    instruction(BPF_RET | BPF_K, action, 0, 0)
+}
+
+fn fail_with(errno: c_int) -> sock_filter {
+    return_action(SECCOMP_RET_ERRNO | errno as u32)
+}
+
+fn skip_if(value: u32) -> sock_filter {
+    instruction(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0)
+}
+
+fn skip_unless(value: u32) -> sock_filter {
+    instruction(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1)
 }
 
 fn instruction(code: u32, operand: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {

@@ -1,5 +1,6 @@
 //! Stand-ins for what gVisor's kernel lacks: user notification, remounts and a memory limit.
 
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::sync::LazyLock;
@@ -12,7 +13,6 @@ use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitStatus};
 
 use crate::filter::SyscallPolicy;
-use crate::mounts::{DATA_ONLY, INPUT};
 use crate::sys::{self, Trace};
 
 const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(10);
@@ -52,15 +52,17 @@ pub fn take_channel() -> io::Result<File> {
     Ok(channel.into())
 }
 
-/// Covers `/input` with a read-only view of a folder that this process alone can still reach, as
-/// its working directory.
-pub fn make_input_read_only() -> io::Result<()> {
-    fs::create_dir("/input/files")?;
+/// Covers `path` with a read-only view of a folder that this process alone can still reach, as its
+/// working directory.
+pub fn cover_read_only(path: &str) -> io::Result<()> {
     // An overlay needs two layers.
-    fs::create_dir("/input/none")?;
-    std::env::set_current_dir("/input/files")?;
-    let layers = c"lowerdir=/input/files:/input/none";
-    Ok(mount("overlay", INPUT, "overlay", DATA_ONLY | MountFlags::RDONLY, layers)?)
+    let [files, none] = ["files", "none"].map(|name| format!("{path}/{name}"));
+    fs::create_dir(&files)?;
+    fs::create_dir(&none)?;
+    std::env::set_current_dir(&files)?;
+    let layers = CString::new(format!("lowerdir={files}:{none}"))?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC | MountFlags::RDONLY;
+    Ok(mount("overlay", path, "overlay", flags, layers.as_c_str())?)
 }
 
 /// Waits for the tool's process to stop itself, and then traces all that it will start.

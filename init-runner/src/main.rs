@@ -12,16 +12,18 @@ mod proxy;
 mod relay;
 mod sys;
 mod tool;
+mod work_areas;
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ampoule_protocol::{Exit, Frame, FromGuest, Start, Summary, ToGuest, VERSION};
+use ampoule_protocol::{Exit, Frame, FromGuest, FromHost, Start, Summary, VERSION};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
 use crate::tool::Tool;
+use crate::work_areas::WorkAreas;
 
 fn main() -> io::Result<()> {
     // Anywhere else, this would mount over /tmp and kill every process it can.
@@ -30,9 +32,10 @@ fn main() -> io::Result<()> {
     }
     let (mut channel, kernel_log) = match gvisor::is_in_use() {
         true => (gvisor::take_channel()?, None),
-        false => {
-            mounts::with_all_devices(|| Ok((channel::open()?, Some(sys::open_kernel_log()?))))?
-        }
+        false => mounts::with_all_devices(|| {
+            mounts::mount_root_disk().during("mounting the root disk")?;
+            Ok((channel::open()?, Some(sys::open_kernel_log()?)))
+        })?,
     };
     let last_frame = match serve(&mut channel, kernel_log) {
         Ok(summary) => FromGuest::Ended(summary),
@@ -49,20 +52,23 @@ fn main() -> io::Result<()> {
 fn serve(channel: &mut File, mut kernel_log: Option<File>) -> io::Result<Summary> {
     mounts::prepare_root().during("preparing the root")?;
     FromGuest::Ready { version: VERSION }.write_to(channel)?;
-    let ToGuest::Configure(confinement) = ToGuest::read_from(channel)? else {
+    let (FromHost::Configure(confinement), FromHost::Provide(provisions)) =
+        (FromHost::read_from(channel)?, FromHost::read_from(channel)?)
+    else {
         return Err(unexpected_frame());
     };
+    let areas = WorkAreas::new(&confinement, &provisions);
     loop {
-        mounts::mount_work_areas(&confinement).during("mounting the work areas")?;
-        let tool = tool::spawn(&confinement).during("starting the tool")?;
+        areas.mount().during("mounting the work areas")?;
+        let tool = tool::spawn(&confinement, &provisions).during("starting the tool")?;
         match channel::await_call(channel)? {
-            ToGuest::Rehearse => {
-                let first_frame = ToGuest::read_from(channel)?;
-                FromGuest::Ended(run_call(channel, first_frame, tool, &mut kernel_log)?)
+            FromHost::Rehearse => {
+                let first_frame = FromHost::read_from(channel)?;
+                FromGuest::Ended(run_call(channel, first_frame, tool, &areas, &mut kernel_log)?)
                     .write_to(channel)?;
-                mounts::discard_work_areas().during("clearing up after the warm-up")?;
+                areas.discard().during("clearing up after the warm-up")?;
             }
-            first_frame => return run_call(channel, first_frame, tool, &mut kernel_log),
+            first_frame => return run_call(channel, first_frame, tool, &areas, &mut kernel_log),
         }
     }
 }
@@ -70,19 +76,22 @@ fn serve(channel: &mut File, mut kernel_log: Option<File>) -> io::Result<Summary
 /// Receives a call's input, runs the tool to its end, and sends its output.
 fn run_call(
     channel: &mut File,
-    first_frame: ToGuest,
+    first_frame: FromHost,
     mut tool: Tool,
+    areas: &WorkAreas,
     kernel_log: &mut Option<File>,
 ) -> io::Result<Summary> {
-    let (start, proxy) = call_input::receive(channel, first_frame).during("receiving the input")?;
+    let call = call_input::receive(channel, first_frame, areas).during("receiving the input")?;
+    let start = &call.start;
     match *gvisor::MEMORY_LIMIT {
         // gVisor takes time and entropy from the host as it goes.
         Some(limit) => gvisor::enforce_memory_limit(limit).during("watching the memory")?,
-        None => set_time_and_entropy(&start).during("setting the time and entropy")?,
+        None => set_time_and_entropy(start).during("setting the time and entropy")?,
     }
-    tool.start(&start.arguments).during("passing the arguments")?;
+    tool.start(&start.arguments, &call.variables, call.has_stdin)
+        .during("passing the arguments")?;
 
-    let mut exit = relay::until_exit(channel, &mut tool, proxy)?;
+    let mut exit = relay::until_exit(channel, &mut tool, call.proxy)?;
     let killed_stragglers = tool::kill_everything()?;
     relay::drain(channel, &mut tool)?;
     let was_killed = || gvisor::RAN_OUT_OF_MEMORY.load(Ordering::SeqCst);
@@ -92,8 +101,8 @@ fn run_call(
     Ok(Summary {
         exit,
         killed_stragglers,
-        tmp_full: mounts::is_full(mounts::TMP)?,
-        output_full: mounts::is_full(mounts::OUTPUT)?,
+        tmp_full: areas.is_scratch_full()?,
+        output_full: work_areas::is_full(work_areas::OUTPUT)?,
         unsent_files: files::send_outputs(channel, start.send_output_files)
             .during("sending the output files")?,
     })

@@ -1,30 +1,25 @@
-//! The file system that the tool sees. No place in it is both writable and executable.
+//! The parts of the tool's file system that it cannot change: the root, `/dev` and `/proc`.
 
-use std::ffi::CString;
 use std::io;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{chroot, symlink};
 use std::path::Path;
 
-use ampoule_protocol::{Confinement, GATEWAY_CERTIFICATE};
-use rustix::fs::{CWD, FileType, Mode, makedev, mknodat, statvfs};
-use rustix::mount::{MountFlags, UnmountFlags, mount, mount_remount, unmount};
-use rustix::process::umask;
+use ampoule_protocol::{GATEWAY_CERTIFICATE, ROOT_DISK_SWITCH};
+use rustix::fs::{CWD, FileType, Mode, makedev, mknodat};
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_move, mount_remount, unmount};
+use rustix::process::{chdir, umask};
 
 use crate::gvisor;
-use crate::tool::USER_ID;
 
-pub const INPUT: &str = "/input";
-pub const OUTPUT: &str = "/output";
-pub const TMP: &str = "/tmp";
+const ROOT_DISK: &str = "/dev/vda";
+/// The folder of the initrd on which the root disk is mounted, until it becomes the root.
+const NEXT_ROOT: &str = "/tmp";
 
 /// The flags of a mount on which no file works as a program, a setuid file or a device.
 pub const DATA_ONLY: MountFlags =
     MountFlags::NOSUID.union(MountFlags::NODEV).union(MountFlags::NOEXEC);
 /// The flags of `/dev`, where devices work but programs do not.
 const DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::NOEXEC);
-/// The most inodes in `/tmp` or in `/output`. Empty files cost kernel memory that a tmpfs's size
-/// does not count.
-const MAX_SCRATCH_INODES: u32 = 16_384;
 
 /// The paths and minor numbers of the memory devices (major 1) that ordinary programs expect.
 const HARMLESS_DEVICES: [(&str, u32); 4] =
@@ -44,8 +39,25 @@ pub fn with_all_devices<T>(open: impl FnOnce() -> io::Result<T>) -> io::Result<T
     Ok(opened)
 }
 
-/// Sets up `/dev` and `/proc`, and makes the root read-only.
+pub fn has_root_disk() -> bool {
+    std::env::var_os(ROOT_DISK_SWITCH).is_some()
+}
+
+/// Mounts the root disk, if there is one. The kernel's devices must be visible.
+pub fn mount_root_disk() -> io::Result<()> {
+    if has_root_disk() {
+        mount(ROOT_DISK, NEXT_ROOT, "squashfs", MountFlags::RDONLY, None)?;
+    }
+    Ok(())
+}
+
+/// Moves to the root disk if there is one, sets up `/dev` and `/proc`, and makes the root read-only.
 pub fn prepare_root() -> io::Result<()> {
+    if has_root_disk() && !gvisor::is_in_use() {
+        chdir(NEXT_ROOT)?;
+        mount_move(".", "/")?;
+        chroot(".")?;
+    }
     mount("tmpfs", "/dev", "tmpfs", DEVICES, c"mode=755")?;
     let usual_mask = umask(Mode::empty());
     for (path, minor) in HARMLESS_DEVICES {
@@ -60,58 +72,12 @@ pub fn prepare_root() -> io::Result<()> {
         // runsc has mounted /proc, and the root read-only. It adds /sys unasked.
         return Ok(unmount("/sys", UnmountFlags::DETACH)?);
     }
-    // The tool sees its own processes: not this one, and nothing of the kernel.
-    mount(
-        "proc",
-        "/proc",
-        "proc",
-        DATA_ONLY | MountFlags::RDONLY,
-        c"hidepid=invisible,subset=pid",
-    )?;
+    // The tool sees its own processes, and not this one. Only the ordinary programs of a root disk
+    // see the kernel's files too, since they size their heaps and thread pools by those.
+    let options =
+        if has_root_disk() { c"hidepid=invisible" } else { c"hidepid=invisible,subset=pid" };
+    mount("proc", "/proc", "proc", DATA_ONLY | MountFlags::RDONLY, options)?;
     make_read_only("/", MountFlags::NOSUID | MountFlags::NODEV)
-}
-
-/// Mounts an empty `/input`, `/tmp` and `/output`.
-pub fn mount_work_areas(confinement: &Confinement) -> io::Result<()> {
-    // The host bounds the input before it sends any.
-    if gvisor::is_in_use() {
-        mount("tmpfs", INPUT, "tmpfs", DATA_ONLY, c"mode=755")?;
-        gvisor::make_input_read_only()?;
-    } else {
-        mount("tmpfs", INPUT, "tmpfs", DATA_ONLY, c"mode=755,size=0,nr_inodes=0")?;
-        make_read_only(INPUT, DATA_ONLY)?;
-    }
-    mount_scratch(TMP, confinement.tmp_bytes)?;
-    mount_scratch(OUTPUT, confinement.output_bytes)
-}
-
-fn mount_scratch(path: &str, bytes: u64) -> io::Result<()> {
-    // To tmpfs, a size of zero means no limit.
-    let mut options = format!("mode=700,uid={USER_ID},size={}", bytes.max(1));
-    if !gvisor::is_in_use() {
-        options += &format!(",nr_inodes={MAX_SCRATCH_INODES}");
-    }
-    Ok(mount("tmpfs", path, "tmpfs", DATA_ONLY, CString::new(options)?.as_c_str())?)
-}
-
-pub fn discard_work_areas() -> io::Result<()> {
-    Ok([INPUT, TMP, OUTPUT].into_iter().try_for_each(|path| unmount(path, UnmountFlags::DETACH))?)
-}
-
-/// Replaces `/output` with an empty one of this size.
-pub fn resize_output(bytes: u64) -> io::Result<()> {
-    unmount(OUTPUT, UnmountFlags::DETACH)?;
-    mount_scratch(OUTPUT, bytes)
-}
-
-/// Calls `fill` with a writable folder whose contents the tool sees, read-only, in `/input`.
-pub fn with_writable_input<T>(fill: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    if gvisor::is_in_use() {
-        return fill(Path::new("."));
-    }
-    remount(INPUT, DATA_ONLY)?;
-    let filled = fill(Path::new(INPUT))?;
-    make_read_only(INPUT, DATA_ONLY).map(|()| filled)
 }
 
 /// Mounts the 9p device `tag` read-only at `path`. The host's side is read-only too, so nothing
@@ -127,24 +93,22 @@ pub fn mount_share(tag: &str, path: &Path) -> io::Result<()> {
 /// Writes the gateway's certificate into `/dev`, the one place that is neither the tool's, the
 /// caller's nor the image's.
 pub fn publish_certificate(pem: &str) -> io::Result<()> {
+    with_writable_dev(|| std::fs::write(GATEWAY_CERTIFICATE, pem))
+}
+
+pub fn with_writable_dev(change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     remount("/dev", DEVICES)?;
-    std::fs::write(GATEWAY_CERTIFICATE, pem)?;
+    change()?;
     make_read_only("/dev", DEVICES)
 }
 
-/// Returns whether the file system at `path` has run out of space or of inodes.
-pub fn is_full(path: &str) -> io::Result<bool> {
-    let space = statvfs(path)?;
-    Ok(space.f_bavail == 0 || (space.f_files > 0 && space.f_favail == 0))
-}
-
-fn make_read_only(path: &str, flags: MountFlags) -> io::Result<()> {
+pub fn make_read_only(path: &str, flags: MountFlags) -> io::Result<()> {
     remount(path, flags | MountFlags::RDONLY)
 }
 
 /// Changes a mount's flags, except under gVisor, which cannot remount. There `/dev` is kept from
 /// the tool only by being root's.
-fn remount(path: &str, flags: MountFlags) -> io::Result<()> {
+pub fn remount(path: &str, flags: MountFlags) -> io::Result<()> {
     if gvisor::is_in_use() {
         Ok(())
     } else {

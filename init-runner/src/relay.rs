@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, MAX_CHUNK, ToGuest};
+use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, FromHost, MAX_CHUNK};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::proxy::{self, Proxy};
@@ -51,10 +51,10 @@ pub fn until_exit(channel: &mut File, tool: &mut Tool, mut proxy: Proxy) -> io::
                 }
                 Event::StdinHasRoom => write_stdin(&mut tool.stdin, &mut queued_stdin, channel)?,
                 Event::Proxy(event) => proxy.handle(event, channel, &mut buffer)?,
-                Event::HostFrame => match ToGuest::read_from(channel)? {
-                    ToGuest::Stdin(data) => queued_stdin.extend(data.as_slice()),
-                    ToGuest::StdinEnd => stdin_ended = true,
-                    ToGuest::Tunnel(number, flow) => proxy.deliver(number, flow, channel)?,
+                Event::HostFrame => match FromHost::read_from(channel)? {
+                    FromHost::Stdin(data) => queued_stdin.extend(data.as_slice()),
+                    FromHost::StdinEnd => stdin_ended = true,
+                    FromHost::Tunnel(number, flow) => proxy.deliver(number, flow, channel)?,
                     _ => return Err(unexpected_frame()),
                 },
             }
@@ -116,6 +116,9 @@ fn answer_paused_syscall(tool: &mut Tool) -> io::Result<Option<u32>> {
     let Some(listener) = &tool.listener else { return Ok(None) };
     match sys::receive_paused_syscall(listener)? {
         Some(call) if tool.syscall_policy.allows(call.number) => {
+            if let Some(file) = tool.next_stdin.take() {
+                call.replace_stdin(listener, &file)?;
+            }
             call.proceed(listener).map(|()| None)
         }
         paused => Ok(paused.map(|call| call.number)),

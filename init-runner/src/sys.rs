@@ -2,12 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::convert::Infallible;
-use std::ffi::{CStr, CString, c_int, c_long};
+use std::ffi::{CStr, c_int, c_long};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::Pid;
@@ -132,10 +132,8 @@ pub fn filter_and_execute(
     flags: libc::c_ulong,
     program: &CStr,
     arguments: &SharedArguments,
-    environment: &[CString],
+    environment: &SharedArguments,
 ) -> io::Result<Infallible> {
-    let environment: Vec<_> =
-        environment.iter().map(|entry| entry.as_ptr()).chain([null()]).collect();
     let filter = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
     // SAFETY: the caller exits on an error, so no `File` uses a closed descriptor. The kernel only
     // reads the filter and the two null-terminated arrays, which outlive these calls.
@@ -200,6 +198,19 @@ pub fn receive_paused_syscall(listener: &OwnedFd) -> io::Result<Option<PausedSys
 }
 
 impl PausedSyscall {
+    /// Makes `file` the stdin of the process that is waiting in this call.
+    pub fn replace_stdin(&self, listener: &OwnedFd, file: &File) -> io::Result<()> {
+        let mut request = libc::seccomp_notif_addfd {
+            id: self.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SETFD as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: 0,
+        };
+        // SAFETY: this request reads a `seccomp_notif_addfd`.
+        unsafe { ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut request) }
+    }
+
     pub fn proceed(&self, listener: &OwnedFd) -> io::Result<()> {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         let mut answer = libc::seccomp_notif_resp { id: self.id, val: 0, error: 0, flags };

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{OwnedFd, RawFd};
 
-use ampoule_protocol::{Bytes, Confinement, Exit};
+use ampoule_protocol::{Bytes, Confinement, Exit, Provisions};
 use rustix::fs::{Access, Gid, OFlags, Uid, access, fcntl_setfl};
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions, WaitStatus};
@@ -15,10 +15,9 @@ use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets
 use crate::arguments::SharedArguments;
 use crate::filter::{self, SyscallPolicy};
 use crate::sys::{self, Trace};
+use crate::work_areas::{INPUT, USER_ID};
 use crate::{ErrorContext, gvisor, mounts};
 
-/// The ID of `nobody`, which is the tool's user and its group.
-pub const USER_ID: u32 = 65534;
 /// The descriptor of the child's seccomp listener. The child keeps only stdio, so the listener gets
 /// the next number.
 const LISTENER_IN_CHILD: RawFd = 3;
@@ -29,9 +28,14 @@ const INCLUDE_THREADS: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL 
 /// The tool's process, and the descriptors through which the relay talks to it.
 pub struct Tool {
     pid: Pid,
-    /// The tool's `argv[0]`, by which it names itself in its messages, as it would from a shell.
+    /// The tool's `argv[0]`.
     name: String,
     arguments: SharedArguments,
+    /// The manifest's variables, as `NAME=value`.
+    fixed_variables: Vec<String>,
+    environment: SharedArguments,
+    /// The file that replaces the stdin of a process that is waiting in its first `execve`.
+    pub next_stdin: Option<File>,
     pub stdin: Option<File>,
     pub stdout: Option<File>,
     pub stderr: Option<File>,
@@ -45,19 +49,18 @@ pub struct Tool {
 
 /// Forks and confines the tool's process, which then waits in `execve` until the relay lets that
 /// call proceed.
-pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
+pub fn spawn(confinement: &Confinement, provisions: &Provisions) -> io::Result<Tool> {
     access(&confinement.program, Access::EXEC_OK).during(&confinement.program)?;
     let program = CString::new(confinement.program.as_str())?;
-    let name = confinement.program.rsplit('/').next().unwrap_or_default().into();
     let arguments = SharedArguments::new()?;
-    let environment = confinement.environment.iter().map(|text| CString::new(text.as_str()));
-    let environment = environment.collect::<Result<Vec<_>, _>>()?;
+    let environment = SharedArguments::new()?;
+    let workdir = provisions.workdir.as_deref().unwrap_or(INPUT);
     let is_traced = gvisor::is_in_use();
     let (pause_action, flags) = match is_traced {
         true => (libc::SECCOMP_RET_TRACE, 0),
         false => (libc::SECCOMP_RET_USER_NOTIF, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER),
     };
-    let filter = filter::compile(&confinement.syscalls, pause_action);
+    let filter = filter::compile(&confinement.syscalls, provisions, pause_action);
 
     let child_signals = sys::open_child_signals()?;
     let (child_stdin, stdin) = pipe()?;
@@ -68,7 +71,7 @@ pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
 
     let Some(pid) = sys::fork()? else {
         let stdio = [&child_stdin, &child_stdout, &child_stderr];
-        if let Err(error) = drop_privileges(stdio, confinement.max_processes) {
+        if let Err(error) = drop_privileges(stdio, workdir, confinement.max_processes) {
             let _ = write!(child_setup_errors, "{error}");
             sys::exit_child();
         }
@@ -77,7 +80,7 @@ pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
         // that descriptor 3 is free.
         if is_traced {
             drop(child_setup_errors);
-            ready = sys::await_tracer();
+            ready = sys::await_tracer().and_then(|()| choose_stdin());
         }
         let Err::<Infallible, _>(error) = ready.and_then(|()| {
             sys::filter_and_execute(&filter, flags, &program, &arguments, &environment)
@@ -93,8 +96,11 @@ pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
     }
     Ok(Tool {
         pid,
-        name,
+        name: provisions.program_name.clone(),
         arguments,
+        fixed_variables: confinement.environment.clone(),
+        environment,
+        next_stdin: None,
         stdin: Some(stdin),
         stdout: Some(stdout),
         stderr: Some(stderr),
@@ -109,14 +115,28 @@ pub fn spawn(confinement: &Confinement) -> io::Result<Tool> {
 }
 
 impl Tool {
-    /// Sets the tool's arguments. The tool starts as soon as the relay answers its `execve`.
-    pub fn start(&mut self, arguments: &[Bytes]) -> io::Result<()> {
+    /// Sets the tool's arguments, environment and stdin. The tool starts as soon as the relay
+    /// answers its `execve`.
+    pub fn start(
+        &mut self,
+        arguments: &[Bytes],
+        variables: &[Bytes],
+        has_stdin: bool,
+    ) -> io::Result<()> {
         let all = [self.name.as_bytes()].into_iter().chain(arguments.iter().map(|text| &text[..]));
         self.arguments.set(&all.collect::<Vec<_>>())?;
-        if self.listener.is_none() {
-            sys::trace(self.pid, Trace::Continue(0))?;
+
+        let given = || variables.iter().map(|entry| &entry[..]);
+        let fixed = self.fixed_variables.iter().map(String::as_bytes);
+        let kept = fixed.filter(|fixed| given().all(|entry| name_of(entry) != name_of(fixed)));
+        self.environment.set(&kept.chain(given()).collect::<Vec<_>>())?;
+
+        if self.listener.is_some() {
+            self.next_stdin = (!has_stdin).then(|| File::open("/dev/null")).transpose()?;
+            return Ok(());
         }
-        Ok(())
+        self.stdin.iter_mut().try_for_each(|pipe| pipe.write_all(&[has_stdin.into()]))?;
+        sys::trace(self.pid, Trace::Continue(0)).map(drop)
     }
 
     /// Reaps every ended child, orphans included, and returns the tool's exit if it was among them.
@@ -149,13 +169,31 @@ pub fn kill_everything() -> io::Result<bool> {
     }
 }
 
+fn name_of(variable: &[u8]) -> Option<&[u8]> {
+    variable.split(|&byte| byte == b'=').next()
+}
+
+/// Reads the byte with which [`Tool::start`] tells a traced child whether to keep its stdin.
+fn choose_stdin() -> io::Result<()> {
+    let mut has_stdin = [0];
+    rustix::io::read(rustix::stdio::stdin(), &mut has_stdin)?;
+    if has_stdin == [0] {
+        rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    }
+    Ok(())
+}
+
 /// Gives the child its stdio and its limits, and makes it `nobody` with no capabilities.
-fn drop_privileges([stdin, stdout, stderr]: [&File; 3], max_processes: u32) -> io::Result<()> {
+fn drop_privileges(
+    [stdin, stdout, stderr]: [&File; 3],
+    workdir: &str,
+    max_processes: u32,
+) -> io::Result<()> {
     rustix::stdio::dup2_stdin(stdin)?;
     rustix::stdio::dup2_stdout(stdout)?;
     rustix::stdio::dup2_stderr(stderr)?;
     process::setsid()?;
-    process::chdir(mounts::INPUT)?;
+    process::chdir(workdir).during(workdir)?;
     sys::restore_signals()?;
     for (resource, limit) in [(Resource::Nproc, max_processes.into()), (Resource::Core, 0)] {
         process::setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
@@ -170,6 +208,8 @@ fn drop_privileges([stdin, stdout, stderr]: [&File; 3], max_processes: u32) -> i
         }
     }
     match *gvisor::MEMORY_LIMIT {
+        // Language runtimes reserve far more address space than they use. The host bounds these.
+        Some(_) if mounts::has_root_disk() => {}
         // A thread enforces the real limit, and this bounds what can happen between its checks.
         Some(limit) => {
             let limit = Some(limit + (1 << 30));

@@ -31,6 +31,7 @@ mod name;
 pub mod policy;
 mod refusal;
 pub mod revocations;
+pub mod root_disk;
 #[cfg(feature = "sign")]
 pub mod sign;
 pub mod statement;

@@ -2,9 +2,14 @@
 
 use ampoule_base::Size;
 
-/// The largest image file, before it is unpacked.
-pub const IMAGE: Size = Size::mib(128);
-/// The most that all of an image's members may unpack to together.
+/// The largest image file, before it is unpacked. It bounds a root disk too, which is compressed
+/// already.
+pub const IMAGE: Size = Size::mib(2048);
+/// The most that the files on a root disk may hold together.
+pub const ROOT_CONTENTS: Size = Size::mib(4096);
+/// The most files, folders and links on a root disk.
+pub const ROOT_ENTRIES: usize = 250_000;
+/// The most that an image's members may unpack to together, without its root disk.
 pub const UNPACKED_IMAGE: Size = Size::mib(512);
 /// The largest `manifest.json`.
 pub const MANIFEST: Size = Size::kib(64);

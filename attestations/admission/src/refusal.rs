@@ -7,6 +7,7 @@ use ampoule_base::{Digest, Size, Span};
 use jiff::Timestamp;
 
 use crate::archive::ArchiveFault;
+use crate::manifest::Grant;
 use crate::policy::ListFault;
 use crate::statement::Kind;
 use crate::statement::provenance::Repository;
@@ -190,6 +191,14 @@ pub enum Refusal {
         /// The oldest version that the policy allows.
         minimum: String,
     },
+    /// The image has grants that the policy denies it.
+    #[error("{tool} is granted {}, which the policy's `grants.deny` forbids", list(grants))]
+    DeniedGrants {
+        /// The tool's name.
+        tool: ToolName,
+        /// The grants that it has and may not have.
+        grants: Vec<Grant>,
+    },
     /// The policy needs a revocation list, and none is usable.
     #[error(transparent)]
     RevocationList(ListFault),
@@ -351,6 +360,10 @@ impl Refusal {
                 ("revoked-identity", "get a copy that is signed by a current identity")
             }
             Self::BelowMinimum { .. } => ("below-minimum", NEWER),
+            Self::DeniedGrants { .. } => (
+                "denied-grant",
+                "build it without that grant, or make an exception for it in the policy's `grants.allow`",
+            ),
             Self::RevocationList(_) => {
                 ("revocation-list", "install the current list with `ampoule trust update FILE|URL`")
             }

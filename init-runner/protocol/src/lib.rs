@@ -4,17 +4,21 @@
 //!
 //! ```text
 //! guest  Ready
-//! host   Configure
+//! host   Configure, Provide
 //! guest  Armed                       ← a snapshot holds this state
-//! host   Rehearse?, LimitOutput?, Gateway?, (InputDirectory | InputFile FileData* | Share)*,
+//! host   Rehearse?, LimitOutput?, Gateway?, Variables?, NoStdin?,
+//!        (InputDirectory | InputLink | (InputFile | InputProgram) FileData* | Share)*,
 //!        Start, (Stdin | Tunnel)*, StdinEnd, Tunnel*
 //! guest  (Stdout | Stderr | StdinTaken | Tunnel)*, (OutputFile FileData*)*, Ended
 //! ```
 //!
 //! Version 1 has no `Armed`, nor any frame that is declared after `StdinEnd`. Version 3 differs
-//! from 2 only in that its guest can run under gVisor.
+//! from 2 only in that its guest can run under gVisor. Version 4 adds the host's frames from
+//! `Provide` on.
 //! Postcard numbers variants by position, so within a [`VERSION`] new ones go last.
 #![deny(missing_docs)]
+
+mod released;
 
 use std::io::{self, Read, Write};
 
@@ -22,13 +26,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
+pub use self::released::ToGuest;
+
 /// The protocol version, which an image's manifest records and its guest announces.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The variable on the kernel command line that makes the channel vsock, not a virtio serial port.
 pub const VSOCK_SWITCH: &str = "AMPOULE_VSOCK";
 /// The environment variable that says that the kernel is gVisor's and the channel is stdin. Its
 /// value is the call's memory limit in bytes, which gVisor does not enforce.
 pub const GVISOR_SWITCH: &str = "AMPOULE_GVISOR";
+/// The variable that says that the image has a root disk. A VM mounts that from its first disk.
+pub const ROOT_DISK_SWITCH: &str = "AMPOULE_ROOT_DISK";
 /// The host's vsock port, which accepts one connection.
 pub const VSOCK_PORT: u32 = 1024;
 /// The most bytes of data that one frame carries.
@@ -45,10 +53,13 @@ pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 pub const GATEWAY_CERTIFICATE: &str = "/dev/gateway.pem";
 /// The most bytes in all of a call's arguments, counting a terminator and a pointer for each.
 pub const MAX_ARGUMENT_BYTES: usize = 1 << 20;
+/// The most bytes in all of the variables that a caller sets, counted as arguments are.
+pub const MAX_VARIABLE_BYTES: usize = 128 << 10;
 
 /// A message that the host sends to the guest.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ToGuest {
+#[non_exhaustive]
+pub enum FromHost {
     /// Tells the guest which program to run and how to confine it.
     Configure(Confinement),
     /// Creates a directory at this path, which is relative to `/input`.
@@ -82,6 +93,43 @@ pub enum ToGuest {
     },
     /// Carries an event on the proxy connection that has this number.
     Tunnel(u32, Flow),
+    /// Tells the guest what the tool is given besides its [`Confinement`].
+    Provide(Provisions),
+    /// Sets these variables for one call. Each is `NAME=value`, and replaces any of its name.
+    Variables(Vec<Bytes>),
+    /// Says that the tool's stdin is `/dev/null`, and not a pipe.
+    NoStdin,
+    /// Does what `InputFile` does, for a file that is marked as executable. It still cannot be run.
+    InputProgram(Bytes),
+    /// Creates a symbolic link below `/input`.
+    InputLink {
+        /// The link's path, relative to `/input`.
+        path: Bytes,
+        /// The path that it leads to.
+        target: Bytes,
+    },
+}
+
+/// What a tool is given besides its [`Confinement`]. The host takes this from the signed manifest.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Provisions {
+    /// The tool's `argv[0]`.
+    pub program_name: String,
+    /// The folder in which the tool starts, if that is not `/input`.
+    pub workdir: Option<String>,
+    /// The numbers of the system calls that fail with `ENOSYS`.
+    pub unavailable_syscalls: Vec<u32>,
+    /// Whether the tool may open IPv4 sockets.
+    pub ip_sockets: bool,
+    /// Whether the tool may open Unix sockets.
+    pub unix_sockets: bool,
+    /// Whether the tool may lock files.
+    pub file_locks: bool,
+    /// Whether there is a `/dev/shm`, of the size of `/tmp`.
+    pub shared_memory: bool,
+    /// The size of `/input` in bytes, if the tool owns it and may write to it.
+    pub writable_input_bytes: Option<u64>,
 }
 
 /// The program to run and the limits on what it may do. The host takes them from the signed
@@ -118,7 +166,7 @@ pub struct Start {
 /// A message that the guest sends to the host. The host trusts none of them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum FromGuest {
-    /// Says that the guest has booted and waits for [`ToGuest::Configure`].
+    /// Says that the guest has booted and waits for [`FromHost::Configure`].
     Ready {
         /// The protocol [`VERSION`] that the guest speaks.
         version: u32,
@@ -223,7 +271,7 @@ pub trait Frame: Serialize + DeserializeOwned {
     }
 }
 
-impl Frame for ToGuest {
+impl Frame for FromHost {
     const MAX_LENGTH: usize = MAX_ARGUMENT_BYTES + 1024;
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, MAX_CHUNK, Summary, ToGuest};
+use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, FromHost, MAX_CHUNK, Summary};
 
 fn encode(frame: &impl Frame) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -14,7 +14,7 @@ fn encode(frame: &impl Frame) -> Vec<u8> {
 #[test]
 fn version_1_encodings_are_pinned() {
     assert_eq!(encode(&FromGuest::Ready { version: 1 }), [2, 0, 0, 0, 0, 1]);
-    assert_eq!(encode(&ToGuest::Stdin(Bytes::from(*b"hi"))), [4, 0, 0, 0, 5, 2, b'h', b'i']);
+    assert_eq!(encode(&FromHost::Stdin(Bytes::from(*b"hi"))), [4, 0, 0, 0, 5, 2, b'h', b'i']);
     let ended = FromGuest::Ended(Summary {
         exit: Exit::ForbiddenSyscall(41),
         killed_stragglers: true,
@@ -28,8 +28,8 @@ fn version_1_encodings_are_pinned() {
 #[test]
 fn version_2_encodings_are_pinned() {
     assert_eq!(encode(&FromGuest::Armed), [1, 0, 0, 0, 8]);
-    assert_eq!(encode(&ToGuest::Wake), [1, 0, 0, 0, 7]);
-    assert_eq!(encode(&ToGuest::LimitOutput(5)), [2, 0, 0, 0, 9, 5]);
+    assert_eq!(encode(&FromHost::Wake), [1, 0, 0, 0, 7]);
+    assert_eq!(encode(&FromHost::LimitOutput(5)), [2, 0, 0, 0, 9, 5]);
 }
 
 #[test]

@@ -54,6 +54,13 @@ pub(crate) fn output_room(limit: Size) -> u64 {
     limit.bytes() + PAGE * OUTPUT_FILES as u64
 }
 
+/// Returns the size of an `/input` that the tool may write to: room for the caller's files, each
+/// with a spare page, and as much again as `/tmp` has.
+pub(crate) fn workdir_room(limits: &Limits) -> u64 {
+    let spare = PAGE * INPUT_ENTRIES as u64;
+    limits.input.bytes().saturating_add(limits.tmp.bytes()).saturating_add(spare)
+}
+
 /// Returns the limits that apply when the caller sets none.
 pub(crate) fn default_limits(image: &VerifiedImage) -> Limits {
     let ceiling = image.manifest().capabilities.limits;

@@ -1,5 +1,6 @@
 //! The facts of one call, for a log: what let it run, and digests of what went in and came out.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::sync::{Arc, Mutex};
 
@@ -39,6 +40,9 @@ pub struct Facts {
     pub boot: Option<Boot>,
     /// The fingerprint of all arguments together, each followed by a NUL.
     pub arguments: Option<Fingerprint>,
+    /// The fingerprint of the caller's variables in order of name, each as `NAME=value` and a NUL.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub variables: Option<Fingerprint>,
     /// The fingerprint of the stdin that was sent to the guest.
     pub stdin: Fingerprint,
     /// The fingerprint of each input file, in the order in which they were sent.
@@ -80,6 +84,16 @@ impl Record {
             arguments
                 .iter()
                 .for_each(|argument| all.add(&[argument.as_encoded_bytes(), &[0]].concat()));
+        });
+    }
+
+    /// Notes the fingerprint of `variables`, if there are any.
+    pub(crate) fn note_variables(&self, variables: &BTreeMap<String, OsString>) {
+        self.note(|facts| {
+            for (name, value) in variables {
+                let entry = [name.as_bytes(), b"=", value.as_encoded_bytes(), &[0]].concat();
+                facts.variables.get_or_insert_default().add(&entry);
+            }
         });
     }
 

@@ -1,4 +1,4 @@
-//! What happens between `clone` and `execve`. All of the jail's `unsafe` code is here.
+//! What happens between `clone` and `execve`.
 //!
 //! The child is a copy of one thread of a threaded process, so it must not allocate or lock.
 //! Everything that it needs is in the [`Plan`].
@@ -35,6 +35,8 @@ pub(crate) struct Plan {
     pub control: OwnedFd,
     pub program: OwnedFd,
     pub listener: Option<(OwnedFd, SocketAddrUnix)>,
+    /// A mount that is not attached yet, and its place among the folders.
+    pub sealed_folder: Option<(OwnedFd, CString)>,
     pub arguments: Vec<CString>,
     /// The folders to create, relative to the new root and with parents first.
     pub folders: Vec<CString>,
@@ -65,6 +67,7 @@ struct ChildDescriptors {
     control: BorrowedFd<'static>,
     program: BorrowedFd<'static>,
     listener: Option<BorrowedFd<'static>>,
+    sealed_folder: Option<BorrowedFd<'static>>,
 }
 
 /// A step that failed, and its error. The step's name completes "could not …".
@@ -136,6 +139,9 @@ impl Plan {
                 .as_ref()
                 .map(|(socket, _)| keep(socket, libc::O_CLOEXEC))
                 .transpose()?,
+            sealed_folder: (self.sealed_folder.as_ref())
+                .map(|(mount, _)| keep(mount, libc::O_CLOEXEC))
+                .transpose()?,
         };
         // SAFETY: the child never uses or drops the descriptors that this closes.
         check(unsafe { libc::syscall(libc::SYS_close_range, next, u32::MAX, 0) })?;
@@ -148,11 +154,17 @@ impl Plan {
         kept: &ChildDescriptors,
         arguments: &[*const c_char],
     ) -> Result<Infallible, StepFailure> {
-        let ChildDescriptors { control, program, listener } = *kept;
+        let ChildDescriptors { control, program, listener, sealed_folder } = *kept;
         step("wait for its user", || await_parent(control))?;
         step("open the VMM's files", || self.open_binds())?;
         step("change user", || become_user(self.user))?;
         step("build its root", || self.build_root())?;
+        if let (Some(tree), Some((_, target))) = (sealed_folder, &self.sealed_folder) {
+            let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+            step("mount the image's root", || {
+                mount::move_mount(tree, c"", CWD, target.as_c_str(), flags)
+            })?;
+        }
         step("mount /proc", || {
             let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
             match self.user {

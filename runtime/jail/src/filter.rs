@@ -65,6 +65,9 @@ const FOR_RECORDING: &[&str] = &["fsync"];
 /// The extra calls for a VMM that serves a share. None of these changes a file.
 const FOR_SHARES: &[&str] = &["getdents64", "fstatfs", "preadv"];
 
+/// The extra calls for a VMM that reads a disk.
+const FOR_DISKS: &[&str] = &["fstatfs", "preadv"];
+
 const KVM_IOCTL_TYPE: u64 = 0xae00;
 
 /// The optional groups of system calls that one VMM needs.
@@ -74,6 +77,7 @@ pub(crate) struct FilterOptions {
     pub vsock: bool,
     pub sync: bool,
     pub shares: bool,
+    pub disk: bool,
 }
 
 pub(crate) fn compile(
@@ -85,12 +89,13 @@ pub(crate) fn compile(
 
 fn build(
     architecture: Architecture,
-    FilterOptions { kvm, vsock, sync, shares }: FilterOptions,
+    FilterOptions { kvm, vsock, sync, shares, disk }: FilterOptions,
 ) -> Result<BpfProgram, BackendError> {
     let when = |argument, operation, value| {
         SeccompRule::new(vec![SeccompCondition::new(argument, Dword, operation, value)?])
     };
-    let extras = [(vsock, FOR_VSOCK), (sync, FOR_RECORDING), (shares, FOR_SHARES)];
+    let extras =
+        [(vsock, FOR_VSOCK), (sync, FOR_RECORDING), (shares, FOR_SHARES), (disk, FOR_DISKS)];
     let extras = extras.into_iter().filter_map(|(is_needed, calls)| is_needed.then_some(calls));
     let calls = ALLOWED.iter().map(|(_reason, calls)| *calls).chain(extras).flatten();
     let mut rules: BTreeMap<_, _> = calls.map(|&call| (call, Vec::new())).collect();
@@ -129,8 +134,12 @@ mod tests {
 
     #[test]
     fn no_name_is_misspelled() {
-        let lists =
-            ALLOWED.iter().map(|(_, calls)| *calls).chain([FOR_VSOCK, FOR_RECORDING, FOR_SHARES]);
+        let lists = ALLOWED.iter().map(|(_, calls)| *calls).chain([
+            FOR_VSOCK,
+            FOR_RECORDING,
+            FOR_SHARES,
+            FOR_DISKS,
+        ]);
         for name in lists.flatten() {
             assert!(
                 Architecture::ALL.iter().any(|known| known.syscall_number(name).is_some()),

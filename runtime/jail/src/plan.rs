@@ -12,12 +12,12 @@ use rustix::net::SocketAddrUnix;
 
 use crate::child::{Bind, Plan};
 use crate::user::KVM_DEVICE;
-use crate::{JailSpec, RootEntry, SharedFolder, filter};
+use crate::{JailSpec, RootEntry, SealedFolder, SharedFolder, filter};
 
 pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Result<Plan> {
     // The copies are numbered above their final numbers, so that moving one never overwrites
     // another.
-    let above = spec.descriptors.len() as i32 + 3;
+    let above = spec.descriptors.len() as i32 + 4;
     let descriptors = spec.descriptors.iter().map(|fd| fcntl_dupfd_cloexec(fd, above));
     let listener = |(socket, path): &(_, String)| {
         Ok::<_, Errno>((fcntl_dupfd_cloexec(socket, above)?, SocketAddrUnix::new(path.as_str())?))
@@ -29,6 +29,10 @@ pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Resul
         vsock: spec.listener.is_some(),
         sync: spec.allowances.may_sync,
         shares: !spec.shares.is_empty(),
+        disk: spec.allowances.has_disk,
+    };
+    let sealed_folder = |(folder, path): &(&SealedFolder, PathBuf)| {
+        io::Result::Ok((fcntl_dupfd_cloexec(folder.detached_mount()?, above)?, relative(path)?))
     };
     let mounts = mounts(spec)?;
     let folders = folders(spec, &mounts)?;
@@ -43,6 +47,7 @@ pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Resul
         control: fcntl_dupfd_cloexec(control, above)?,
         program: fcntl_dupfd_cloexec(spec.program, above)?,
         listener: spec.listener.as_ref().map(listener).transpose()?,
+        sealed_folder: spec.sealed_folder.as_ref().map(sealed_folder).transpose()?,
         arguments: arguments.map(CString::new).collect::<Result<_, _>>()?,
         folders,
         binds: mounts.iter().map(Mount::bind).collect::<io::Result<_>>()?,
@@ -80,6 +85,7 @@ fn folders(spec: &JailSpec<'_>, mounts: &[Mount]) -> io::Result<Vec<CString>> {
     let all = mounts
         .chain(contents)
         .chain(others)
+        .chain(spec.sealed_folder.as_ref().map(|(_, path)| (path.as_path(), false)))
         .chain(spec.listener.as_ref().map(|_| (Path::new("/run"), false)));
     let folders = all.flat_map(|(path, is_file)| path.ancestors().skip(is_file.into()));
     let folders: BTreeSet<_> = folders.filter(|folder| folder.parent().is_some()).collect();

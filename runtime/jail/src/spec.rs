@@ -7,7 +7,7 @@ use ampoule_base::{Architecture, Size};
 use rustix::process::Resource;
 
 use crate::user::NOBODY;
-use crate::{Program, SharedFolder};
+use crate::{Program, SealedFolder, SharedFolder};
 
 /// Everything that a jailed program is given.
 #[non_exhaustive]
@@ -28,6 +28,8 @@ pub struct JailSpec<'a> {
     pub shares: &'a [SharedFolder],
     /// Files and folders to write into the jail's root from memory.
     pub contents: Vec<RootEntry>,
+    /// A folder to mount at this path, which other jails may have too.
+    pub sealed_folder: Option<(&'a SealedFolder, PathBuf)>,
     /// A socket to listen on at this path in the jail's `/run`. The program does not get it.
     pub listener: Option<(BorrowedFd<'a>, String)>,
     /// Whether the program may use `/dev/kvm`.
@@ -48,6 +50,8 @@ pub struct Allowances {
     pub has_huge_pages: bool,
     /// Whether the program may call `fsync` on a file that it was given.
     pub may_sync: bool,
+    /// Whether the program may read a file that it was given as a disk.
+    pub has_disk: bool,
     /// Whether the program builds a stricter jail of its own. It is then root inside this one, and
     /// has a whole `/proc` and no system-call filter.
     pub builds_own_jail: bool,
@@ -82,6 +86,7 @@ impl<'a> JailSpec<'a> {
             files: Vec::new(),
             shares: &[],
             contents: Vec::new(),
+            sealed_folder: None,
             listener: None,
             kvm: false,
         }
@@ -97,6 +102,7 @@ impl Allowances {
             resource_limits,
             has_huge_pages: true,
             may_sync: false,
+            has_disk: false,
             builds_own_jail: false,
         }
     }

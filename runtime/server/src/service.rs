@@ -1,5 +1,6 @@
 //! What both servers do with a call: open its files, run it in the pool, and log it.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io::{self, Cursor};
 use std::os::unix::fs::PermissionsExt;
@@ -73,7 +74,8 @@ pub(crate) type StoredTool = (ImageRef, Result<OfferedTool, Failure>);
 #[derive(Default)]
 pub(crate) struct CallRequest {
     pub args: Vec<String>,
-    pub stdin: Vec<u8>,
+    pub env: BTreeMap<String, String>,
+    pub stdin: Option<Vec<u8>>,
     pub files: Vec<String>,
     pub uploads: Vec<(String, Vec<u8>)>,
     pub timeout: Option<Span>,
@@ -264,6 +266,8 @@ impl Service {
         mut request: Request,
     ) -> Result<FinishedCall, Failure> {
         request.arguments = call_request.args.into_iter().map(Into::into).collect();
+        request.variables =
+            call_request.env.into_iter().map(|(name, value)| (name, value.into())).collect();
         request.record.note_arguments(&request.arguments);
         let Ok(image @ ImageRef::Stored(..)) = tool.parse() else {
             return Err(Failure::NotAToolName { name: tool.into() });
@@ -284,7 +288,10 @@ impl Service {
 
         let stdout = Capture::default();
         let stderr = Capture::default();
-        let stdio = Stdio::new(Cursor::new(call_request.stdin), stdout.clone(), stderr.clone());
+        let stdio = match call_request.stdin {
+            Some(stdin) => Stdio::new(Cursor::new(stdin), stdout.clone(), stderr.clone()),
+            None => Stdio::without_stdin(stdout.clone(), stderr.clone()),
+        };
         let served = self.pool.call(&image, request, stdio).map_err(|error| match error {
             CallError::Run(RunError::Request(mistake)) => {
                 Failure::Request { message: opened.restore_file_names(&mistake.to_string()) }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use ampoule_admission::initrd::Entry;
 use ampoule_admission::manifest::Tool;
-use ampoule_protocol::{Bytes, Frame, ToGuest};
+use ampoule_protocol::{Bytes, Frame, FromHost};
 
 use crate::streams::Streams;
 use crate::tree::{Area, Kind, ROOT, Tree};
@@ -133,7 +133,7 @@ fn new_process() -> Process {
 
     // The host hangs up after sending stdin, so that no call can wait.
     let (mut host, guest) = UnixStream::pair().expect("a socket pair");
-    for frame in [ToGuest::Stdin(Bytes::from(*b"stdin")), ToGuest::StdinEnd] {
+    for frame in [FromHost::Stdin(Bytes::from(*b"stdin")), FromHost::StdinEnd] {
         frame.write_to(&mut host).expect("the socket has room");
     }
     let tool = Tool {

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::{io, panic};
 
 use ampoule_admission::manifest::{Limits, Tool};
-use ampoule_protocol::{Exit, Frame, FromGuest, MAX_CHUNK, Start, Summary, ToGuest};
+use ampoule_protocol::{Exit, Frame, FromGuest, FromHost, MAX_CHUNK, Start, Summary};
 use wasmtime::{Store, Trap, UpdateDeadline};
 
 use crate::fault::Stop;
@@ -60,10 +60,11 @@ impl Guest {
         tree.limit_memory(self.limits.memory_bytes);
         tree.limit(Area::Tmp, self.limits.tmp_bytes);
         tree.limit(Area::Output, self.limits.output_bytes);
-        let start = self.receive_input(&mut tree)?;
+        let mut tool = self.tool.clone();
+        let start = self.receive_input(&mut tree, &mut tool)?;
 
         let process = Process::new(
-            &self.tool,
+            &tool,
             start.arguments,
             tree,
             Streams::new(self.channel.clone(), self.is_killed.clone()),
@@ -80,15 +81,23 @@ impl Guest {
         }))
     }
 
-    fn receive_input(&self, tree: &mut Tree) -> io::Result<Start> {
+    /// Applies the frames before `Start` to the files in `tree` and to the environment of `tool`.
+    fn receive_input(&self, tree: &mut Tree, tool: &mut Tool) -> io::Result<Start> {
         let mut file = None;
         loop {
-            match (ToGuest::read_from(&mut &*self.channel)?, file) {
-                (ToGuest::LimitOutput(bytes), _) => tree.limit(Area::Output, bytes),
-                (ToGuest::InputDirectory(path), _) => tree.add_input_folder(&path)?,
-                (ToGuest::InputFile(path), _) => file = Some(tree.add_input_file(&path)?),
-                (ToGuest::FileData(data), Some(file)) => tree.append_input(file, &data)?,
-                (ToGuest::Start(start), _) => return Ok(start),
+            match (FromHost::read_from(&mut &*self.channel)?, file) {
+                (FromHost::LimitOutput(bytes), _) => tree.limit(Area::Output, bytes),
+                (FromHost::Variables(entries), _) => {
+                    for entry in entries {
+                        let entry = String::from_utf8_lossy(&entry);
+                        let (name, value) = entry.split_once('=').unwrap_or_default();
+                        tool.environment.insert(name.into(), value.into());
+                    }
+                }
+                (FromHost::InputDirectory(path), _) => tree.add_input_folder(&path)?,
+                (FromHost::InputFile(path), _) => file = Some(tree.add_input_file(&path)?),
+                (FromHost::FileData(data), Some(file)) => tree.append_input(file, &data)?,
+                (FromHost::Start(start), _) => return Ok(start),
                 _ => return Err(io::Error::other("WebAssembly has no network and no shares")),
             }
         }

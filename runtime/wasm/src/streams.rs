@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ampoule_protocol::{Bytes, Frame, FromGuest, MAX_CHUNK, ToGuest};
+use ampoule_protocol::{Bytes, Frame, FromGuest, FromHost, MAX_CHUNK};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -34,12 +34,12 @@ impl Streams {
 
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize, Stop> {
         while !self.has_stdin() {
-            match ToGuest::read_from(&mut &*self.channel) {
-                Ok(ToGuest::Stdin(data)) => {
+            match FromHost::read_from(&mut &*self.channel) {
+                Ok(FromHost::Stdin(data)) => {
                     self.send(FromGuest::StdinTaken(data.len() as u32))?;
                     self.stdin = data.into_vec().into();
                 }
-                Ok(ToGuest::StdinEnd) => self.stdin_has_ended = true,
+                Ok(FromHost::StdinEnd) => self.stdin_has_ended = true,
                 _ => return Err(Stop::Abandoned),
             }
         }

@@ -8,11 +8,12 @@ use std::{fmt, io};
 use ampoule_base::SealedBytes;
 
 use super::frames::Frames;
-use crate::limits;
 
 /// The very bytes that were measured, which all of an image's members share.
 pub(super) struct PackedImage {
     pub bytes: Arc<Vec<u8>>,
+    /// A size that the frames stay below, unless one holds more than it declares.
+    pub bound: u64,
     /// A mark that is set once every frame has been decoded without error.
     pub frames_checked: OnceLock<()>,
 }
@@ -22,9 +23,7 @@ impl PackedImage {
     /// other members than `tar` sees.
     pub fn check_frames(&self) -> io::Result<()> {
         if self.frames_checked.get().is_none() {
-            // Twice the limit leaves room for headers and padding. Admission has already bounded
-            // what the frames declare.
-            let mut all = Frames::new(&self.bytes).take(2 * limits::UNPACKED_IMAGE.bytes());
+            let mut all = Frames::new(&self.bytes).take(self.bound);
             io::copy(&mut all, &mut io::sink())?;
             if all.limit() == 0 {
                 return Err(io::Error::other("a frame is larger than it says"));
@@ -63,12 +62,16 @@ impl Member {
         if let Some(sealed) = self.sealed.get() {
             return Ok(sealed);
         }
-        let sealed =
-            self.unpack(|contents| match SealedBytes::copy_from(self.name, contents)? {
-                whole if whole.length() == self.length => Ok(whole),
-                _ => Err(io::ErrorKind::UnexpectedEof.into()),
-            })?;
+        let sealed = self.to_sealed()?;
         Ok(self.sealed.get_or_init(|| sealed))
+    }
+
+    /// Unpacks the contents into a new sealed file, which this member does not keep.
+    pub fn to_sealed(&self) -> io::Result<SealedBytes> {
+        self.unpack(|contents| match SealedBytes::copy_from(self.name, contents)? {
+            whole if whole.length() == self.length => Ok(whole),
+            _ => Err(io::ErrorKind::UnexpectedEof.into()),
+        })
     }
 
     /// Checks every frame of the image, and then lets `read` read this member's contents.

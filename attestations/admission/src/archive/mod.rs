@@ -13,11 +13,14 @@ use ampoule_base::text::excerpt;
 use self::frames::Frames;
 pub use self::member::Member;
 use self::member::PackedImage;
-use crate::{Manifest, limits};
+use crate::initrd::{self, Entry};
+use crate::{Manifest, limits, root_disk};
 
 /// The names of an image's members, in packing order. A WebAssembly image has only the first and
 /// the last.
 pub const MEMBERS: [&str; 4] = ["manifest.json", "kernel", "kernel.config", "initrd"];
+/// The name of the member that follows those, exactly if the manifest has a root disk.
+pub const ROOT_MEMBER: &str = "root";
 /// The bound on the zeros after an archive's end. Tar programs pad it to a whole record.
 const MAX_PADDING: u64 = 64 << 10;
 
@@ -31,8 +34,20 @@ pub struct Contents {
     pub kernel: Option<Member>,
     /// The kernel's configuration, which is present exactly if the kernel is.
     pub kernel_config: Option<Member>,
-    /// The guest's root, as a cpio archive.
+    /// The files that the kernel starts with, as a cpio archive. Without `root`, they are all the
+    /// guest's files.
     pub initrd: Member,
+    /// The guest's root disk, which is a SquashFS file system.
+    pub root: Option<Member>,
+}
+
+impl Contents {
+    /// Calls `visit` with each entry of the initrd, and then with each of the root disk.
+    pub fn for_each_entry(&self, mut visit: impl FnMut(Entry)) -> io::Result<()> {
+        initrd::entries(&self.initrd.to_vec()?)?.into_iter().for_each(&mut visit);
+        let Some(root) = &self.root else { return Ok(()) };
+        root_disk::for_each_entry(&root.to_vec()?, visit)
+    }
 }
 
 /// Why some bytes are not a well-formed image.
@@ -81,8 +96,9 @@ pub fn unpack_unverified(image: &[u8]) -> Result<Contents, ArchiveFault> {
 /// Checks the whole archive's structure, and decompresses no more than that needs.
 pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
     let mut archive = tar::Archive::new(Frames::new(image));
-    let mut members: [Option<Member>; 4] = Default::default();
-    let packed = Arc::new(PackedImage { bytes: image.clone(), frames_checked: OnceLock::new() });
+    // Each member's offset and length, in the order of `names`.
+    let mut places = [None; 5];
+    let names: Vec<_> = MEMBERS.into_iter().chain([ROOT_MEMBER]).collect();
     let mut manifest = Vec::new();
     let mut room = limits::UNPACKED_IMAGE.bytes();
 
@@ -90,28 +106,29 @@ pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
     for entry in archive.entries_with_seek()?.raw(true) {
         let mut entry = entry?;
         let path = entry.path_bytes().into_owned();
-        let index = MEMBERS.iter().position(|name| name.as_bytes() == path);
+        let index = names.iter().position(|name| name.as_bytes() == path);
         let index = index.ok_or_else(|| ArchiveFault::UnknownMember(excerpt(&path)))?;
-        let name = MEMBERS[index];
+        let name = names[index];
         let size = entry.size();
         if !entry.header().entry_type().is_file() {
             return Err(ArchiveFault::NotAFile(name));
         }
-        if members[index].is_some() {
+        if places[index].is_some() {
             return Err(ArchiveFault::RepeatedMember(name));
         }
         if index == 0 && size > limits::MANIFEST.bytes() {
             return Err(ArchiveFault::TooLarge("its manifest", limits::MANIFEST));
         }
-        room =
-            room.checked_sub(size).ok_or(ArchiveFault::TooLarge("it", limits::UNPACKED_IMAGE))?;
+        if name != ROOT_MEMBER {
+            let too_large = ArchiveFault::TooLarge("it", limits::UNPACKED_IMAGE);
+            room = room.checked_sub(size).ok_or(too_large)?;
+        } else if size > limits::IMAGE.bytes() {
+            return Err(ArchiveFault::TooLarge("its root disk", limits::IMAGE));
+        }
         if index == 0 {
             entry.read_to_end(&mut manifest)?;
         }
-        let image = packed.clone();
-        let offset = entry.raw_file_position();
-        members[index] =
-            Some(Member { name, image, offset, length: size, sealed: OnceLock::new() });
+        places[index] = Some((entry.raw_file_position(), size));
     }
 
     let mut padding = Vec::new();
@@ -120,16 +137,24 @@ pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
         return Err(ArchiveFault::TrailingData);
     }
 
-    let mut take =
-        |index: usize| members[index].take().ok_or(ArchiveFault::MissingMember(MEMBERS[index]));
-    let manifest = Manifest::from_json(&take(0).map(|_| manifest)?)
-        .map_err(|error| ArchiveFault::Manifest(error.to_string()))?;
-    let mut for_linux = |index| match (take(index), &manifest.boot) {
-        (member, Some(_)) => member.map(Some),
-        (Ok(_), None) => Err(ArchiveFault::UnknownMember(MEMBERS[index].into())),
-        (Err(_), None) => Ok(None),
+    // Twice the limit leaves room for headers and padding.
+    let bound = 2 * limits::UNPACKED_IMAGE.bytes() + places[4].map_or(0, |(_, length)| length);
+    let packed =
+        Arc::new(PackedImage { bytes: image.clone(), bound, frames_checked: OnceLock::new() });
+    let take = |index: usize| {
+        let name = names[index];
+        let (offset, length) = places[index].ok_or(ArchiveFault::MissingMember(name))?;
+        Ok(Member { name, image: packed.clone(), offset, length, sealed: OnceLock::new() })
     };
-    let kernel = for_linux(1)?;
-    let kernel_config = for_linux(2)?;
-    Ok(Contents { manifest, kernel, kernel_config, initrd: take(3)? })
+    let manifest = Manifest::from_json(&take(0).map(|_: Member| manifest)?)
+        .map_err(|error| ArchiveFault::Manifest(error.to_string()))?;
+    let only_if = |is_due, index| match (take(index), is_due) {
+        (member, true) => member.map(Some),
+        (Ok(_), false) => Err(ArchiveFault::UnknownMember(names[index].into())),
+        (Err(_), false) => Ok(None),
+    };
+    let kernel = only_if(manifest.boot.is_some(), 1)?;
+    let kernel_config = only_if(manifest.boot.is_some(), 2)?;
+    let root = only_if(manifest.has_root_disk(), 4)?;
+    Ok(Contents { manifest, kernel, kernel_config, initrd: take(3)?, root })
 }

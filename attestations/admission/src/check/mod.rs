@@ -51,9 +51,20 @@ impl VerifiedImage {
         self.contents.kernel_config.as_ref()
     }
 
-    /// Returns the guest's root, as a cpio archive.
+    /// Returns the files that the kernel starts with, as a cpio archive. Without a root disk, they
+    /// are all the guest's files.
     pub fn initrd(&self) -> &Member {
         &self.contents.initrd
+    }
+
+    /// Returns the guest's root disk, if its manifest has one.
+    pub fn root(&self) -> Option<&Member> {
+        self.contents.root.as_ref()
+    }
+
+    /// Returns all that the image holds.
+    pub fn contents(&self) -> &Contents {
+        &self.contents
     }
 
     /// Returns the parties whose provenance counted towards the quorum.

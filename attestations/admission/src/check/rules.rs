@@ -46,6 +46,8 @@ pub enum Rule {
     RevokedComponents,
     /// The tool is at least the policy's minimum version.
     Minimum,
+    /// The image has no grant that the policy denies.
+    Grants,
     /// Enough parties scanned the image recently, and found no more than the policy allows.
     Scan,
 }
@@ -65,6 +67,7 @@ impl fmt::Display for Rule {
             Self::Attestations => "attestations",
             Self::RevokedComponents => "revoked-components",
             Self::Minimum => "minimum",
+            Self::Grants => "grants",
             Self::Scan => "scan",
         })
     }
@@ -173,6 +176,9 @@ impl RuleContext<'_> {
         }
         if let Some(outcome) = self.check_minimum() {
             record(Rule::Minimum, outcome);
+        }
+        if !self.policy.grants.deny.is_empty() {
+            record(Rule::Grants, self.check_grants());
         }
         counted
     }
@@ -291,6 +297,17 @@ impl RuleContext<'_> {
         }
         unjudged.map_or(Ok(()), Err)?;
         Ok("no trusted SBOM lists a revoked component".into())
+    }
+
+    fn check_grants(&self) -> Outcome {
+        let rules = &self.policy.grants;
+        let tool = &self.manifest.tool.name;
+        let allowed = rules.allow.get(tool).cloned().unwrap_or_default();
+        let denied = &(&self.manifest.capabilities.all_grants() & &rules.deny) - &allowed;
+        if denied.is_empty() {
+            return Ok("the image has no grant that the policy denies it".into());
+        }
+        Err(Refusal::DeniedGrants { tool: tool.clone(), grants: denied.into_iter().collect() })
     }
 
     /// Checks the tool's version and revision, or returns `None` if the policy sets no minimum.

@@ -32,8 +32,11 @@ pub enum ManifestError {
     #[error("the isolation `wasm` is for the platform wasi/p1, which has no other")]
     MismatchedIsolation,
     /// A WebAssembly image asks for something that only a Linux guest has.
-    #[error("WebAssembly has no `syscalls`, `egress` or `shares`")]
+    #[error("WebAssembly has no `syscalls`, `egress`, `shares`, `grants` or `workdir`")]
     LinuxOnlyCapability,
+    /// It asks for something that its guest's protocol has no frame for.
+    #[error("a root disk, a working directory, grants and variables need guest protocol 4")]
+    ProtocolTooOld,
     /// It allows a system call that its architecture lacks.
     #[error(transparent)]
     Syscall(#[from] UnknownSyscall),

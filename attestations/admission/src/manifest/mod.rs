@@ -1,7 +1,9 @@
 //! `manifest.json`: what an image is and the most that its tool may do. All of it is measured.
 
 mod error;
+mod grant;
 mod platform;
+mod start;
 mod syscall;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,14 +15,16 @@ use ampoule_base::{Architecture, Size, Span};
 use serde::{Deserialize, Serialize};
 
 pub use self::error::ManifestError;
+pub use self::grant::Grant;
 pub use self::platform::Platform;
+pub use self::start::Start;
 pub use self::syscall::{Syscall, UnknownSyscall};
 use crate::egress::EgressRule;
 use crate::{ToolName, Version};
 
 /// The manifest format that this release writes. It reads every earlier format too, each being a
 /// subset of the next.
-pub const FORMAT: u32 = 3;
+pub const FORMAT: u32 = 4;
 /// The least memory in which a guest boots and starts a tool.
 pub const MINIMUM_MEMORY: Size = Size::mib(48);
 
@@ -37,6 +41,9 @@ pub struct Manifest {
     pub platform: Platform,
     /// The program that a call runs.
     pub tool: Tool,
+    /// What the program is started with, besides what the caller gives.
+    #[serde(default, skip_serializing_if = "Start::is_empty")]
+    pub start: Start,
     /// How to start the kernel. It is present exactly if the platform has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot: Option<Boot>,
@@ -56,7 +63,7 @@ pub struct Tool {
     pub revision: u32,
     /// A short account of what the tool does.
     pub description: String,
-    /// The program's absolute path in the initrd.
+    /// The program's absolute path in the guest.
     pub program: String,
     /// The environment variables that the program starts with.
     pub environment: BTreeMap<String, String>,
@@ -101,6 +108,10 @@ pub struct Boot {
     pub method: BootMethod,
     /// The kernel's command line.
     pub command_line: String,
+    /// Whether the tool's files are on a read-only disk, which is the image's member `root`. The
+    /// initrd then holds only the guest's first process.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub root_disk: bool,
 }
 
 /// How a VMM enters a kernel and describes the machine to it.
@@ -120,6 +131,18 @@ pub enum BootMethod {
 pub struct Capabilities {
     /// The system calls that the tool may make.
     pub syscalls: BTreeSet<Syscall>,
+    /// The system calls that fail with `ENOSYS`. Any call in neither list stops the tool.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unavailable_syscalls: BTreeSet<Syscall>,
+    /// The name of the profile that `syscalls` started from. Only the list has any effect.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    /// The grants that the manifest states. [`Self::all_grants`] adds any that follow from a limit.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub grants: BTreeSet<Grant>,
+    /// The names of the environment variables that a caller may set.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub variables: BTreeSet<String>,
     /// The most time, memory and space that a call may have.
     pub limits: Limits,
     /// The hosts that a call may be allowed to reach. An empty list allows none.
@@ -165,7 +188,13 @@ pub enum Isolation {
 impl Manifest {
     /// Makes a manifest in this release's format, with no `boot`.
     pub fn new(protocol: u32, platform: Platform, tool: Tool, capabilities: Capabilities) -> Self {
-        Self { format: FORMAT, protocol, platform, tool, boot: None, capabilities }
+        let start = Start::default();
+        Self { format: FORMAT, protocol, platform, tool, start, boot: None, capabilities }
+    }
+
+    /// Returns whether the tool's files are on a disk, and not in the initrd.
+    pub fn has_root_disk(&self) -> bool {
+        self.boot.as_ref().is_some_and(|boot| boot.root_disk)
     }
 
     /// Reads a manifest of this format or an earlier one, and checks that it makes sense.
@@ -190,6 +219,18 @@ impl Manifest {
         }
         manifest.capabilities.check(manifest.platform)?;
         manifest.tool.check().map_err(|reason| ManifestError::Tool { reason })?;
+        manifest.start.check().map_err(|reason| ManifestError::Tool { reason })?;
+        let needs_protocol_4 = manifest.has_root_disk()
+            || manifest.start.workdir.is_some()
+            || !manifest.capabilities.grants.is_empty()
+            || !manifest.capabilities.variables.is_empty()
+            || !manifest.capabilities.unavailable_syscalls.is_empty();
+        if needs_protocol_4 && manifest.protocol < 4 {
+            return Err(ManifestError::ProtocolTooOld);
+        }
+        if manifest.start.workdir.is_some() && !manifest.platform.is_linux() {
+            return Err(ManifestError::LinuxOnlyCapability);
+        }
         Ok(manifest)
     }
 
@@ -211,9 +252,8 @@ impl Tool {
         if self.warm_up.iter().flat_map(|call| &call.args).any(|text| text.contains('\0')) {
             return Err("an argument of the warm-up call holds a NUL".into());
         }
-        let malformed = |(name, value): &(&String, &String)| {
-            name.is_empty() || name.contains(['=', '\0']) || value.contains('\0')
-        };
+        let malformed =
+            |(name, value): &(&String, &String)| !is_variable_name(name) || value.contains('\0');
         match self.environment.iter().find(malformed) {
             Some((name, _)) => Err(format!("`{}` cannot be set in an environment", excerpt(name))),
             None => Ok(()),
@@ -230,14 +270,40 @@ impl fmt::Display for Tool {
 impl Boot {
     /// Describes a kernel that starts by `method` with `command_line`.
     pub fn new(method: BootMethod, command_line: String) -> Self {
-        Self { method, command_line }
+        Self { method, command_line, root_disk: false }
     }
 }
 
 impl Capabilities {
-    /// Makes capabilities that allow no system call, no host and no share.
+    /// Makes capabilities that allow no system call, no host and no share, and grant nothing.
     pub fn new(limits: Limits, isolation: Isolation) -> Self {
-        Self { syscalls: BTreeSet::new(), limits, egress: Vec::new(), shares: false, isolation }
+        Self {
+            syscalls: BTreeSet::new(),
+            unavailable_syscalls: BTreeSet::new(),
+            profile: None,
+            grants: BTreeSet::new(),
+            variables: BTreeSet::new(),
+            limits,
+            egress: Vec::new(),
+            shares: false,
+            isolation,
+        }
+    }
+
+    /// Returns all that the tool is granted. It is the limit on processes that allows subprocesses,
+    /// so an image has that grant even if it is too old to state it.
+    pub fn all_grants(&self) -> BTreeSet<Grant> {
+        let has_subprocesses = self.limits.processes > 1 && self.isolation != Isolation::Wasm;
+        self.grants.iter().copied().chain(has_subprocesses.then_some(Grant::Subprocesses)).collect()
+    }
+
+    /// Returns advice for a tool that failed, if it may try to start a thread and can never have one.
+    pub fn thread_limit_hint(&self) -> Option<&'static str> {
+        let may_try = self.syscalls.iter().any(|call| call.to_string() == "clone");
+        (may_try && self.limits.processes == 1).then_some(
+            "the tool's `processes` limit is 1, so it cannot start a thread; if it needs one, \
+             add \"subprocesses\" to `grants` in its recipe",
+        )
     }
 
     /// Checks that a tool on `platform` could have these capabilities.
@@ -246,19 +312,36 @@ impl Capabilities {
         if is_wasm != (self.isolation == Isolation::Wasm) {
             return Err(ManifestError::MismatchedIsolation);
         }
-        if is_wasm && (self.shares || !self.egress.is_empty() || !self.syscalls.is_empty()) {
+        let needs_linux = self.shares
+            || !self.egress.is_empty()
+            || !self.grants.is_empty()
+            || !self.syscalls.is_empty()
+            || !self.unavailable_syscalls.is_empty();
+        if is_wasm && needs_linux {
             return Err(ManifestError::LinuxOnlyCapability);
         }
-        platform
-            .architecture()
-            .map(|architecture| self.syscall_numbers(architecture))
-            .transpose()?;
+        if let Some(architecture) = platform.architecture() {
+            self.syscall_numbers(architecture)?;
+            self.unavailable_syscall_numbers(architecture)?;
+        }
+        if let Some(name) = self.variables.iter().find(|name| !is_variable_name(name)) {
+            let reason = format!("`{}` cannot be set in an environment", excerpt(name));
+            return Err(ManifestError::Tool { reason });
+        }
         self.limits.check().map_err(|reason| ManifestError::Limits { reason })
     }
 
     /// Returns the numbers that the allowed system calls have on `architecture`.
     pub fn syscall_numbers(&self, architecture: Architecture) -> Result<Vec<u32>, UnknownSyscall> {
         self.syscalls.iter().map(|call| call.number_on(architecture)).collect()
+    }
+
+    /// Returns the numbers that the unavailable system calls have on `architecture`.
+    pub fn unavailable_syscall_numbers(
+        &self,
+        architecture: Architecture,
+    ) -> Result<Vec<u32>, UnknownSyscall> {
+        self.unavailable_syscalls.iter().map(|call| call.number_on(architecture)).collect()
     }
 }
 
@@ -273,4 +356,8 @@ impl Limits {
         }
         Ok(())
     }
+}
+
+fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(['=', '\0'])
 }

@@ -19,7 +19,7 @@ pub use self::scan::Exception;
 use self::scan::ScanRule;
 use crate::bundle::{Bundle, Credential, SigstoreRoot};
 use crate::identity::Identity;
-use crate::manifest::Isolation;
+use crate::manifest::{Grant, Isolation};
 use crate::revocations::Revocations;
 use crate::statement::Kind;
 use crate::statement::provenance::Repository;
@@ -40,6 +40,7 @@ pub struct Policy {
     list_rule: Option<ListRule>,
     pub(crate) scan: Option<ScanRule>,
     isolation: IsolationRules,
+    pub(crate) grants: GrantRules,
     pub(crate) egress: Arc<egress::EgressPolicy>,
 }
 
@@ -81,6 +82,15 @@ pub(crate) struct Minimum {
 struct ListRule {
     signer: SignerName,
     minimum_serial: u64,
+}
+
+/// The policy's `[grants]` section: the grants that no image may have, and the exceptions.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct GrantRules {
+    pub deny: BTreeSet<Grant>,
+    /// The denied grants that each named tool may have after all.
+    pub allow: BTreeMap<ToolName, BTreeSet<Grant>>,
 }
 
 /// What the runtime may boot an admitted image on.
@@ -191,6 +201,7 @@ impl Policy {
     /// the policy.
     pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
         let excepted = self.scan_exceptions().iter().flat_map(|exception| &exception.tools);
+        let excepted = excepted.chain(self.grants.allow.keys());
         self.minimums.keys().chain(self.isolation.tools.keys()).chain(excepted).collect()
     }
 

@@ -13,7 +13,7 @@ use toml::Spanned;
 
 use super::egress::EgressPolicy;
 use super::scan::{RawScanRule, require_signer};
-use super::{FORMAT, IsolationRules, ListRule, Minimum, Policy, Requirements, Signer};
+use super::{FORMAT, GrantRules, IsolationRules, ListRule, Minimum, Policy, Requirements, Signer};
 use crate::bundle::SigstoreRoot;
 use crate::identity::Identity;
 use crate::revocations::Revocations;
@@ -40,6 +40,8 @@ struct RawPolicy {
     sigstore: Option<RawSigstore>,
     #[serde(default)]
     isolation: IsolationRules,
+    #[serde(default)]
+    grants: GrantRules,
     #[serde(default)]
     egress: EgressPolicy,
 }
@@ -106,6 +108,7 @@ pub(super) fn policy(
         minimums: raw.minimum,
         revoked: raw.revoked,
         isolation: raw.isolation,
+        grants: raw.grants,
         egress: raw.egress.located_in(file.path.parent().unwrap_or(Path::new(""))).into(),
     })
 }

@@ -6,7 +6,7 @@ mod pack;
 use ampoule_base::Digest;
 
 pub use self::key::{SigningError, SigningKey};
-pub use self::pack::{COMPRESSOR, compress, pieces, tar};
+pub use self::pack::{COMPRESSOR, compress, compress_lightly, pieces, tar};
 use crate::candidate::BUNDLE_SUFFIX;
 use crate::statement::Kind;
 

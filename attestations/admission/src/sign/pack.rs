@@ -47,7 +47,16 @@ pub fn pieces(members: &[(&str, &[u8])]) -> io::Result<Vec<Vec<u8>>> {
 
 /// Compresses `tar` as one zstd frame, which states its own size.
 pub fn compress(tar: &[u8]) -> io::Result<Vec<u8>> {
-    let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
+    frame(tar, LEVEL)
+}
+
+/// Does what [`compress`] does, quickly, for a member that is compressed already.
+pub fn compress_lightly(tar: &[u8]) -> io::Result<Vec<u8>> {
+    frame(tar, 1)
+}
+
+fn frame(tar: &[u8], level: i32) -> io::Result<Vec<u8>> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), level)?;
     encoder.window_log(limits::ZSTD_WINDOW_LOG)?;
     encoder.set_pledged_src_size(Some(tar.len() as u64))?;
     encoder.write_all(tar)?;

@@ -1,13 +1,16 @@
 //! gVisor's `runsc`, in the same jail as a VMM, on the image's root and without its kernel.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Component, Path};
+use std::sync::Arc;
 
-use ampoule_admission::initrd;
+use ampoule_admission::archive::Member;
 use ampoule_admission::manifest::{Isolation, Platform};
-use ampoule_jail::{Program, RootEntry};
-use ampoule_protocol::GVISOR_SWITCH;
+use ampoule_admission::{initrd, root_disk};
+use ampoule_jail::{Program, RootEntry, SealedFolder};
+use ampoule_protocol::{GVISOR_SWITCH, ROOT_DISK_SWITCH};
 use serde_json::{Value, json};
 
 use super::Accel;
@@ -17,6 +20,7 @@ use super::handshake;
 use super::machine::Machine;
 use super::programs::find_program;
 use super::role::Role;
+use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for};
 use crate::error::{BootError, RunError};
@@ -38,10 +42,12 @@ pub(super) const DESCRIPTION: Description = Description {
         "unlike a microVM it runs on the host's kernel, and is root inside its jail; it has no \
          shares or snapshots, and only a cgroup makes its memory limit exact",
     ),
-    create: || Box::new(Gvisor),
+    create: || Box::new(Gvisor::default()),
 };
 
 const BUNDLE: &str = "/bundle";
+/// The place of the first process among the files of a root disk, which lacks it.
+const INIT_ON_DISK: &str = "/.init";
 const ARGUMENTS: [&str; 8] = [
     "--rootless",
     "--network=none",
@@ -68,7 +74,8 @@ const CAPABILITIES: [&str; 11] = [
     "CAP_SYS_RESOURCE",
 ];
 
-struct Gvisor;
+#[derive(Default)]
+struct Gvisor(SharedRoots<SealedFolder>);
 
 impl Backend for Gvisor {
     fn start(
@@ -77,8 +84,15 @@ impl Backend for Gvisor {
         resources: &Resources<'_>,
     ) -> Result<(Box<dyn Sandbox>, Boot), RunError> {
         let program = (resources.program)()?;
-        let start_on =
-            |root: &[u8], boot| Ok((Box::new(start_runsc(&program, root, request)?) as _, boot));
+        if let Some(root) = self.0.get(request.image, |disk| unpack_disk(disk, request))? {
+            return Ok((
+                Box::new(start_runsc(&program, Vec::new(), Some(root), request)?),
+                Boot::Cold,
+            ));
+        }
+        let start_on = |initrd: &[u8], boot| {
+            Ok((Box::new(start_runsc(&program, root_entries(initrd)?, None, request)?) as _, boot))
+        };
         let Some(snapshots) = resources.snapshots else {
             return start_on(&request.image.initrd().to_vec()?, Boot::Cold);
         };
@@ -93,28 +107,37 @@ impl Backend for Gvisor {
     }
 }
 
+/// Starts runsc on a root that is either the jail's own `entries` or a `shared` folder. Its files
+/// go from checked bytes in memory to a place where nobody can change them.
 fn start_runsc(
     program: &Program,
-    initrd: &[u8],
+    entries: Vec<RootEntry>,
+    shared: Option<Arc<SealedFolder>>,
     request: &BootRequest<'_>,
 ) -> Result<Machine, RunError> {
     let (channel, guest_end) = UnixStream::pair()?;
     let mut spec = jail_for(program, request, Role::UserSpaceKernel);
     spec.arguments = ARGUMENTS.map(String::from).into();
     spec.files = vec![("/dev/null".into(), "/dev/null".into())];
-    spec.contents = oci_bundle(initrd, request)?;
+    spec.sealed_folder = shared.as_deref().map(|folder| (folder, format!("{BUNDLE}/root").into()));
+    spec.contents = entries;
+    spec.contents.extend(["/run", "/tmp"].map(|path| RootEntry::Folder(path.into())));
+    spec.contents.push(RootEntry::File {
+        path: format!("{BUNDLE}/config.json").into(),
+        mode: 0o444,
+        contents: specification(request)?.to_string().into_bytes(),
+    });
     let mut vmm = Vmm::start_with_stdin(spec, Accel::None, guest_end.as_fd())?;
     drop(guest_end);
     with_boot_deadline(&mut vmm, request, |deadline| {
         handshake::arm(deadline.wrap(&channel), request)
     })?;
-    Ok(Machine { channel, vmm })
+    Ok(Machine::new(channel, vmm, &shared))
 }
 
-/// Returns the files of the OCI bundle. They go from checked bytes in memory into the jail, where
-/// nobody can change them.
-fn oci_bundle(initrd: &[u8], request: &BootRequest<'_>) -> Result<Vec<RootEntry>, RunError> {
-    let mut bundle = Vec::new();
+/// Returns the files of the bundle's root, for an image that has them all in its initrd.
+fn root_entries(initrd: &[u8]) -> Result<Vec<RootEntry>, RunError> {
+    let mut bundle = vec![RootEntry::Folder(format!("{BUNDLE}/root/sys").into())];
     for entry in initrd::entries(initrd)? {
         let leads_down =
             Path::new(&entry.path).components().all(|part| part != Component::ParentDir);
@@ -127,27 +150,50 @@ fn oci_bundle(initrd: &[u8], request: &BootRequest<'_>) -> Result<Vec<RootEntry>
             _ => return Err(BootError::SpecialFile { path: entry.path }.into()),
         });
     }
-    let folders = ["/run", "/tmp", &format!("{BUNDLE}/root/sys")];
-    bundle.extend(folders.map(|path| RootEntry::Folder(path.into())));
-    bundle.push(RootEntry::File {
-        path: format!("{BUNDLE}/config.json").into(),
-        mode: 0o444,
-        contents: specification(request)?.to_string().into_bytes(),
-    });
     Ok(bundle)
+}
+
+/// Unpacks a root disk, and adds the initrd's first process to it.
+fn unpack_disk(disk: &Member, request: &BootRequest<'_>) -> Result<SealedFolder, RunError> {
+    let init_path = init_in_initrd(request)?;
+    let entries = initrd::entries(&request.image.initrd().to_vec()?)?;
+    let init = entries.iter().find(|entry| entry.path == init_path).ok_or(BootError::NoInit)?;
+    let disk = disk.to_vec()?;
+    Ok(SealedFolder::fill(|folder| {
+        folder.add_file(INIT_ON_DISK.as_ref(), init.mode, &mut &init.contents[..])?;
+        root_disk::walk(&disk, |entry, contents| {
+            let path = Path::new(&entry.path);
+            match entry.kind() {
+                _ if entry.path == "/" => Ok(()),
+                kind if kind.is_dir() => folder.add_folder(path),
+                kind if kind.is_file() => folder.add_file(path, entry.mode, contents),
+                kind if kind.is_symlink() => folder.add_link(path, &io::read_to_string(contents)?),
+                _ => Err(io::Error::other(BootError::SpecialFile { path: entry.path })),
+            }
+        })
+    })?)
+}
+
+/// Returns the path of the program that the image's kernel would start.
+fn init_in_initrd<'a>(request: &BootRequest<'a>) -> Result<&'a str, BootError> {
+    let mut words = request.kernel()?.1.command_line.split(' ');
+    words.find_map(|word| word.strip_prefix("rdinit=")).ok_or(BootError::NoInit)
 }
 
 /// Returns the bundle's `config.json`.
 fn specification(request: &BootRequest<'_>) -> Result<Value, RunError> {
-    let mut words = request.kernel()?.1.command_line.split(' ');
-    let init = words.find_map(|word| word.strip_prefix("rdinit="));
-    let init = init.ok_or(BootError::NoInit)?;
+    let mut init = init_in_initrd(request)?;
+    let mut environment = vec![format!("{GVISOR_SWITCH}={}", request.limits.memory.bytes())];
+    if request.image.root().is_some() {
+        init = INIT_ON_DISK;
+        environment.push(format!("{ROOT_DISK_SWITCH}=1"));
+    }
     Ok(json!({
         "ociVersion": "1.0.2",
         "root": { "path": "root", "readonly": true },
         "process": {
             "args": [init],
-            "env": [format!("{GVISOR_SWITCH}={}", request.limits.memory.bytes())],
+            "env": environment,
             "cwd": "/",
             "user": { "uid": 0, "gid": 0 },
             "capabilities": { "bounding": CAPABILITIES, "effective": CAPABILITIES, "permitted": CAPABILITIES },

@@ -16,6 +16,7 @@ mod programs;
 mod qemu;
 mod restore;
 mod role;
+mod shared_roots;
 mod traits;
 mod version;
 mod vmm;

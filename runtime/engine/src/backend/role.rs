@@ -30,13 +30,20 @@ pub(super) enum Role {
 }
 
 impl Role {
-    pub fn allowances(self, limits: &Limits, has_shares: bool) -> Allowances {
-        let resource_limits = self.resource_limits(limits, has_shares);
+    pub fn allowances(self, limits: &Limits, has_shares: bool, has_root_disk: bool) -> Allowances {
+        let mut resource_limits = self.resource_limits(limits, has_shares);
+        // gVisor keeps its guest's memory in one file, which it grows by doubling. This bounds a
+        // tool whose address space `tool_runner` does not.
+        if self == Self::UserSpaceKernel && has_root_disk {
+            let bound = (2 * limits.memory.bytes()).saturating_add(1 << 30).next_power_of_two();
+            resource_limits.push((Resource::Fsize, bound));
+        }
         let mut allowances =
             Allowances::new(self.threads(limits), self.guest_memory(limits), resource_limits);
         // A restored guest's memory cannot use huge pages, which would only round up the VMM's own.
         allowances.has_huge_pages = self != Self::Restore;
         allowances.may_sync = self == Self::Record;
+        allowances.has_disk = has_root_disk;
         allowances.builds_own_jail = self == Self::UserSpaceKernel;
         allowances
     }

@@ -18,7 +18,8 @@ pub fn version_in_jail(program: &Program, architecture: Architecture) -> Result<
     let time = Span::seconds(1);
     let limits = Limits { time, memory: none, input: none, output: none, tmp: none, processes: 1 };
     let (output, output_end) = UnixStream::pair()?;
-    let mut spec = JailSpec::new(program, architecture, Role::Boot.allowances(&limits, false));
+    let mut spec =
+        JailSpec::new(program, architecture, Role::Boot.allowances(&limits, false, false));
     spec.arguments = vec!["--version".into()];
     spec.descriptors = vec![output_end.as_fd(); 3];
     let _process = ampoule_jail::start(spec)?;

@@ -41,7 +41,8 @@ pub(super) fn jail_for<'a>(
     request: &BootRequest<'a>,
     role: Role,
 ) -> JailSpec<'a> {
-    let allowances = role.allowances(request.limits, !request.shares.is_empty());
+    let allowances =
+        role.allowances(request.limits, !request.shares.is_empty(), request.image.root().is_some());
     let mut spec = JailSpec::new(program, request.architecture, allowances);
     spec.shares = request.shares;
     spec

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use ampoule_admission::manifest::Limits;
 use ampoule_base::{Size, Span};
-use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, STDIN_WINDOW, Summary, ToGuest};
+use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, FromHost, STDIN_WINDOW, Summary};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -45,7 +45,9 @@ fn run_session(
         record: Default::default(),
         output_room: None,
         architecture: None,
-        inputs: InputTree::collect(&[], &[], &limits).unwrap(),
+        inputs: InputTree::collect(&[], &[], &limits, false).unwrap(),
+        variables: Vec::new(),
+        can_lack_stdin: false,
         gateway: None,
         arguments: Vec::new(),
         send_output_files: output.is_some(),
@@ -152,8 +154,8 @@ fn a_reader_that_never_reads_cannot_hold_the_call_past_its_deadline() {
 fn a_guest_that_takes_no_stdin_is_sent_only_the_window() {
     let mut received = 0;
     let never_acknowledging = |mut channel| {
-        while let Ok(frame) = ToGuest::read_from(&mut channel) {
-            if let ToGuest::Stdin(data) = frame {
+        while let Ok(frame) = FromHost::read_from(&mut channel) {
+            if let FromHost::Stdin(data) = frame {
                 received += data.len();
             }
         }

@@ -12,8 +12,10 @@ use std::{fs, io};
 
 use ampoule_admission::manifest::Limits;
 use ampoule_base::Size;
-use ampoule_protocol::{Bytes, MAX_CHUNK, ToGuest};
+use ampoule_protocol::{Bytes, FromHost, MAX_CHUNK};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
+use super::input_links::{InnerLink, InputFolder};
 use crate::backend::share_tag;
 use crate::error::RequestError;
 use crate::limits;
@@ -54,7 +56,10 @@ enum Entry {
     File {
         path: PathBuf,
         identity: (u64, u64),
+        is_executable: bool,
     },
+    /// A symbolic link with this target.
+    Link(PathBuf),
 }
 
 /// Every entry under `/input`, parents first.
@@ -63,6 +68,8 @@ pub(super) struct InputTree {
     limit: Size,
     /// What the guest's tmpfs will spend on the entries so far.
     cost: u64,
+    /// Whether the guest has links and file modes. Any other gets a copy of what a link leads to.
+    has_links: bool,
 }
 
 impl InputTree {
@@ -71,10 +78,11 @@ impl InputTree {
         inputs: &[Input],
         shares: &[Input],
         limits: &Limits,
+        has_links: bool,
     ) -> Result<Self, RequestError> {
         // The files live in the guest's memory, and the tool needs some too.
         let limit = limits.input.min(Size::new(limits.memory.bytes() / 2));
-        let mut tree = Self { entries: BTreeMap::new(), limit, cost: 0 };
+        let mut tree = Self { entries: BTreeMap::new(), limit, cost: 0, has_links };
         let shares = shares.iter().enumerate().map(|(index, share)| (share, Some(index)));
         for (Input { name, path }, share) in inputs.iter().map(|input| (input, None)).chain(shares)
         {
@@ -93,20 +101,39 @@ impl InputTree {
             }
             // A link that the caller names is followed, and a pipe is read, as any program would.
             let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
-            tree.add(name, path, &metadata)?;
+            if metadata.is_dir() {
+                let top = InputFolder::new(&name, path).map_err(|error| unreadable(path, error))?;
+                tree.add_folder(name, path, &metadata, &top)?;
+            } else {
+                tree.add_file(name, path, &metadata)?;
+            }
         }
         Ok(tree)
     }
 
-    fn add(&mut self, name: PathBuf, path: &Path, metadata: &Metadata) -> Result<(), RequestError> {
-        if !metadata.is_dir() {
-            self.cost = self.cost.saturating_add(metadata.len());
-            if self.cost > self.limit.bytes() {
-                return Err(RequestError::InputsTooLarge { limit: self.limit });
-            }
-            let identity = (metadata.dev(), metadata.ino());
-            return self.insert(name, Entry::File { path: path.to_owned(), identity });
+    fn add_file(
+        &mut self,
+        name: PathBuf,
+        path: &Path,
+        metadata: &Metadata,
+    ) -> Result<(), RequestError> {
+        self.cost = self.cost.saturating_add(metadata.len());
+        if self.cost > self.limit.bytes() {
+            return Err(RequestError::InputsTooLarge { limit: self.limit });
         }
+        let identity = (metadata.dev(), metadata.ino());
+        // A file that is held only in memory has every permission, and nobody chose that.
+        let is_executable = self.has_links && metadata.mode() & 0o100 != 0 && metadata.nlink() > 0;
+        self.insert(name, Entry::File { path: path.to_owned(), identity, is_executable })
+    }
+
+    fn add_folder(
+        &mut self,
+        name: PathBuf,
+        path: &Path,
+        metadata: &Metadata,
+        top: &InputFolder,
+    ) -> Result<(), RequestError> {
         self.insert(name.clone(), Entry::Folder)?;
         // The folder is listed through its descriptor, in case the path has become a link since it
         // was examined.
@@ -117,12 +144,38 @@ impl InputTree {
             let entry = entry.map_err(|error| unreadable(path, error))?;
             let child = path.join(entry.file_name());
             let metadata = entry.metadata().map_err(|error| unreadable(&child, error))?;
-            if !metadata.is_dir() && !metadata.is_file() {
-                return Err(RequestError::SpecialFile { path: child });
-            }
-            self.add(name.join(entry.file_name()), &child, &metadata)?;
+            self.add_found(name.join(entry.file_name()), &child, &metadata, top)?;
         }
         Ok(())
+    }
+
+    /// Adds something that was found below `top`.
+    fn add_found(
+        &mut self,
+        name: PathBuf,
+        path: &Path,
+        metadata: &Metadata,
+        top: &InputFolder,
+    ) -> Result<(), RequestError> {
+        match metadata.file_type() {
+            kind if kind.is_dir() => return self.add_folder(name, path, metadata, top),
+            kind if kind.is_file() => return self.add_file(name, path, metadata),
+            kind if kind.is_symlink() => {}
+            _ => return Err(RequestError::SpecialFile { path: path.into() }),
+        }
+        match top.examine(&name, path).map_err(|error| unreadable(path, error))? {
+            None => Err(RequestError::LinkLeavesInput { path: path.into() }),
+            Some(InnerLink { target, .. }) if self.has_links => {
+                self.insert(name, Entry::Link(target))
+            }
+            // A link to nothing has no contents to copy.
+            Some(InnerLink { destination: None, .. }) => Ok(()),
+            Some(InnerLink { destination: Some(destination), .. }) => {
+                let found = metadata_without_links(&destination)
+                    .map_err(|error| unreadable(path, error))?;
+                self.add_found(name, &destination, &found, top)
+            }
+        }
     }
 
     fn insert(&mut self, name: PathBuf, entry: Entry) -> Result<(), RequestError> {
@@ -145,28 +198,36 @@ impl InputTree {
     /// Sends the tree as frames. It counts bytes again, since files grow and pipes have no size.
     pub fn send<E: From<RequestError>>(
         &self,
-        mut send: impl FnMut(ToGuest) -> Result<(), E>,
+        mut send: impl FnMut(FromHost) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut room = self.limit.bytes();
         let mut buffer = vec![0; MAX_CHUNK];
         for (name, entry) in &self.entries {
             let name = Bytes::from(name.as_os_str().as_bytes());
-            let Entry::File { path, identity } = entry else {
+            let Entry::File { path, identity, is_executable } = entry else {
                 send(match entry {
-                    Entry::Share(index) => ToGuest::Share { tag: share_tag(*index), path: name },
-                    _ => ToGuest::InputDirectory(name),
+                    Entry::Share(index) => FromHost::Share { tag: share_tag(*index), path: name },
+                    Entry::Link(target) => FromHost::InputLink {
+                        path: name,
+                        target: Bytes::from(target.as_os_str().as_bytes()),
+                    },
+                    _ => FromHost::InputDirectory(name),
                 })?;
                 continue;
             };
             let mut file = open_same(path, *identity).map_err(|error| unreadable(path, error))?;
-            send(ToGuest::InputFile(name))?;
+            send(if *is_executable {
+                FromHost::InputProgram(name)
+            } else {
+                FromHost::InputFile(name)
+            })?;
             while let length @ 1.. =
                 file.read(&mut buffer).map_err(|error| unreadable(path, error))?
             {
                 room = room
                     .checked_sub(length as u64)
                     .ok_or(RequestError::InputsTooLarge { limit: self.limit })?;
-                send(ToGuest::FileData(Bytes::from(&buffer[..length])))?;
+                send(FromHost::FileData(Bytes::from(&buffer[..length])))?;
             }
         }
         Ok(())
@@ -181,6 +242,12 @@ fn open_same(path: &Path, identity: (u64, u64)) -> io::Result<File> {
         return Err(io::Error::other("it was replaced during the call"));
     }
     Ok(file)
+}
+
+/// Examines `path`, and fails if any part of it has become a link since it was resolved.
+fn metadata_without_links(path: &Path) -> io::Result<Metadata> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?).metadata()
 }
 
 fn unreadable(path: &Path, error: io::Error) -> RequestError {

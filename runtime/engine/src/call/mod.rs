@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod fake_guest;
+mod input_links;
 mod inputs;
 mod outcome;
 mod outputs;
@@ -28,7 +29,7 @@ pub use self::outcome::{Ending, Limit, Outcome};
 use self::outputs::OutputFolder;
 pub use self::receive::replay_guest;
 pub use self::request::Request;
-use self::request::{checked_arguments, lowered_limit, refuse_secrets};
+use self::request::{checked_arguments, checked_variables, lowered_limit, refuse_secrets};
 use self::send::CallSetup;
 use self::session_end::SessionError;
 pub use self::stdio::{Capture, Stdio};
@@ -64,6 +65,7 @@ impl<'a> Call<'a> {
             facts.traffic = traffic.clone();
         });
         request.record.note_arguments(&request.arguments);
+        request.record.note_variables(&request.variables);
         if !(1..=VERSION).contains(&manifest.protocol) {
             return Err(RequestError::UnknownProtocol {
                 found: manifest.protocol,
@@ -84,10 +86,19 @@ impl<'a> Call<'a> {
         let is_lowered = limits.output < ceiling.output && manifest.protocol > 1;
         refuse_secrets(image, request.inputs.iter().chain(&request.shares))?;
         let shares = shares::check(manifest, &request.shares)?;
+        // Only such a guest has links, file modes and a choice of stdin.
+        let is_full_linux = manifest.platform.is_linux() && manifest.protocol >= 4;
+        let may_call = |name: &str| {
+            name.parse().is_ok_and(|call| manifest.capabilities.syscalls.contains(&call))
+        };
         let setup = CallSetup {
             output_room: is_lowered.then(|| output_room(limits.output)),
-            arguments: checked_arguments(request.arguments)?,
-            inputs: InputTree::collect(&request.inputs, &request.shares, &limits)?,
+            arguments: checked_arguments(manifest.start.arguments(request.arguments))?,
+            variables: checked_variables(manifest, request.variables)?,
+            // The C library asks whether a device is a terminal, so a tool that may not ask keeps
+            // an empty pipe.
+            can_lack_stdin: is_full_linux && may_call("ioctl"),
+            inputs: InputTree::collect(&request.inputs, &request.shares, &limits, is_full_linux)?,
             gateway: Gateway::new(image, request.allow_hosts, traffic.clone())?,
             send_output_files: request.output_dir.is_some(),
             record: request.record,

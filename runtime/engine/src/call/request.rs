@@ -1,15 +1,16 @@
 //! What a caller wants, and the checks on it that need no sandbox.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
-use ampoule_admission::VerifiedImage;
 use ampoule_admission::egress::EgressRule;
 use ampoule_admission::policy::egress::SecretSource;
+use ampoule_admission::{Manifest, VerifiedImage};
 use ampoule_base::{Size, Span};
-use ampoule_protocol::{Bytes, MAX_ARGUMENT_BYTES};
+use ampoule_protocol::{Bytes, MAX_ARGUMENT_BYTES, MAX_VARIABLE_BYTES};
 
 use super::inputs::Input;
 use crate::error::RequestError;
@@ -24,6 +25,8 @@ const MAX_ONE_ARGUMENT: usize = 128 << 10;
 pub struct Request {
     /// The tool's arguments, without its name.
     pub arguments: Vec<OsString>,
+    /// The environment variables to set, which must be among those that the manifest lists.
+    pub variables: BTreeMap<String, OsString>,
     /// The host files and folders to copy into `/input`.
     pub inputs: Vec<Input>,
     /// Large folders that the guest reads in place, beside the inputs.
@@ -87,7 +90,7 @@ pub(super) fn checked_arguments(arguments: Vec<OsString>) -> Result<Vec<Bytes>, 
     if arguments.iter().any(|text| text.contains(&0)) {
         return Err(RequestError::NulInArgument);
     }
-    let total: usize = arguments.iter().map(|text| text.len() + 1 + size_of::<u64>()).sum();
+    let total = bytes_in_guest(&arguments);
     if total > MAX_ARGUMENT_BYTES || arguments.iter().any(|text| text.len() >= MAX_ONE_ARGUMENT) {
         return Err(RequestError::ArgumentsTooLong {
             each: Size::new(MAX_ONE_ARGUMENT as u64),
@@ -95,4 +98,31 @@ pub(super) fn checked_arguments(arguments: Vec<OsString>) -> Result<Vec<Bytes>, 
         });
     }
     Ok(arguments)
+}
+
+/// Checks that the manifest lets a caller set each of `variables`, and returns them as `NAME=value`.
+pub(super) fn checked_variables(
+    manifest: &Manifest,
+    variables: BTreeMap<String, OsString>,
+) -> Result<Vec<Bytes>, RequestError> {
+    let allowed = &manifest.capabilities.variables;
+    let entry = |(name, value): (String, OsString)| match value.into_vec() {
+        _ if !allowed.contains(&name) => Err(RequestError::VariableNotListed {
+            tool: manifest.tool.name.clone(),
+            name,
+            allowed: allowed.iter().cloned().collect(),
+        }),
+        value if value.contains(&0) => Err(RequestError::NulInVariable { name }),
+        value => Ok(Bytes::from([name.as_bytes(), b"=", &value].concat())),
+    };
+    let entries = variables.into_iter().map(entry).collect::<Result<Vec<_>, _>>()?;
+    if bytes_in_guest(&entries) > MAX_VARIABLE_BYTES {
+        return Err(RequestError::VariablesTooLong { total: Size::new(MAX_VARIABLE_BYTES as u64) });
+    }
+    Ok(entries)
+}
+
+/// Returns the room that `texts` take in a process, each with its terminator and its pointer.
+fn bytes_in_guest(texts: &[Bytes]) -> usize {
+    texts.iter().map(|text| text.len() + 1 + size_of::<u64>()).sum()
 }

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, Weak};
 
 use ampoule_base::Architecture;
 use ampoule_gateway::Gateway;
-use ampoule_protocol::{Bytes, Frame, MAX_CHUNK, STDIN_WINDOW, ToGuest};
+use ampoule_protocol::{Bytes, Frame, FromHost, MAX_CHUNK, STDIN_WINDOW};
 
 use super::inputs::InputTree;
 use super::session_end::SessionError;
@@ -22,6 +22,9 @@ pub(super) struct CallSetup {
     pub gateway: Option<Gateway>,
     pub inputs: InputTree,
     pub arguments: Vec<Bytes>,
+    pub variables: Vec<Bytes>,
+    /// Whether the tool can be given `/dev/null` in place of an empty pipe.
+    pub can_lack_stdin: bool,
     pub send_output_files: bool,
     pub record: Record,
     /// The guest's architecture, by which a forbidden system call is named.
@@ -34,7 +37,7 @@ pub(super) struct CallSetup {
 pub(super) struct ChannelWriter(pub Weak<Mutex<UnixStream>>);
 
 impl ChannelWriter {
-    pub fn send(&self, frame: &ToGuest) -> Result<(), SessionError> {
+    pub fn send(&self, frame: &FromHost) -> Result<(), SessionError> {
         let channel = self.0.upgrade().ok_or(SessionError::Closed)?;
         frame
             .write_to(&mut NoSigpipe(&ampoule_base::lock(&channel)))
@@ -47,30 +50,39 @@ pub(super) fn send_all(
     writer: &ChannelWriter,
     setup: CallSetup,
     certificate: Option<String>,
-    mut stdin: impl Read,
+    stdin: Option<impl Read>,
     window: &StdinWindow,
 ) -> Result<(), SessionError> {
-    let send = |frame: ToGuest| {
+    let send = |frame: FromHost| {
         setup.record.note(|facts| match &frame {
-            ToGuest::InputFile(_) => facts.input_files.push(Fingerprint::default()),
-            ToGuest::FileData(data) => Fingerprint::add_to_last(&mut facts.input_files, data),
-            ToGuest::Stdin(data) => facts.stdin.add(data),
+            FromHost::InputFile(_) | FromHost::InputProgram(_) => {
+                facts.input_files.push(Fingerprint::default())
+            }
+            FromHost::FileData(data) => Fingerprint::add_to_last(&mut facts.input_files, data),
+            FromHost::Stdin(data) => facts.stdin.add(data),
             _ => {}
         });
         writer.send(&frame)
     };
-    setup.output_room.map(ToGuest::LimitOutput).map(send).transpose()?;
-    certificate.map(ToGuest::Gateway).map(send).transpose()?;
+    setup.output_room.map(FromHost::LimitOutput).map(send).transpose()?;
+    certificate.map(FromHost::Gateway).map(send).transpose()?;
+    if !setup.variables.is_empty() {
+        send(FromHost::Variables(setup.variables))?;
+    }
+    if stdin.is_none() && setup.can_lack_stdin {
+        send(FromHost::NoStdin)?;
+    }
     setup.inputs.send(send)?;
     send(start_frame(setup.arguments, setup.send_output_files).map_err(RunError::Io)?)?;
 
+    let Some(mut stdin) = stdin else { return send(FromHost::StdinEnd) };
     let mut buffer = vec![0; MAX_CHUNK];
     while window.wait_for_room() {
         match stdin.read(&mut buffer) {
-            Ok(0) => return send(ToGuest::StdinEnd),
+            Ok(0) => return send(FromHost::StdinEnd),
             Ok(length) => {
                 window.note_sent(length);
-                send(ToGuest::Stdin(Bytes::from(&buffer[..length])))?;
+                send(FromHost::Stdin(Bytes::from(&buffer[..length])))?;
             }
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
             Err(source) => {

@@ -16,7 +16,7 @@ use std::{io, panic, thread};
 use ampoule_admission::manifest::Limits;
 use ampoule_base::lock;
 use ampoule_gateway::{Gateway, Tunnels};
-use ampoule_protocol::ToGuest;
+use ampoule_protocol::FromHost;
 
 use super::outputs::OutputFolder;
 use super::receive::{Delivered, Receiver};
@@ -54,7 +54,7 @@ pub(super) fn run(
         let gateway = setup.gateway.take();
         let certificate = gateway.as_ref().map(Gateway::certificate);
         let for_gateway = writer.clone();
-        let reply = move |number, flow| drop(for_gateway.send(&ToGuest::Tunnel(number, flow)));
+        let reply = move |number, flow| drop(for_gateway.send(&FromHost::Tunnel(number, flow)));
         let tunnels = Arc::new(Mutex::new(
             gateway.map(|gateway| Tunnels::start(gateway, reply)).transpose()?,
         ));

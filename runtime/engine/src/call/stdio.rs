@@ -9,7 +9,7 @@ use ampoule_base::lock;
 /// A call's stdin, stdout and stderr. They are owned, so that one that blocks for ever cannot hold
 /// a call past its deadline.
 pub struct Stdio {
-    pub(super) stdin: Box<dyn Read + Send>,
+    pub(super) stdin: Option<Box<dyn Read + Send>>,
     pub(super) stdout: Box<dyn Write + Send>,
     pub(super) stderr: Box<dyn Write + Send>,
 }
@@ -21,7 +21,16 @@ impl Stdio {
         stdout: impl Write + Send + 'static,
         stderr: impl Write + Send + 'static,
     ) -> Self {
-        Self { stdin: Box::new(stdin), stdout: Box::new(stdout), stderr: Box::new(stderr) }
+        Self { stdin: Some(Box::new(stdin)), ..Self::without_stdin(stdout, stderr) }
+    }
+
+    /// Bundles the two streams that the tool writes, and gives it `/dev/null` for stdin. Some tools
+    /// treat that otherwise than an empty pipe: ripgrep then searches its working directory.
+    pub fn without_stdin(
+        stdout: impl Write + Send + 'static,
+        stderr: impl Write + Send + 'static,
+    ) -> Self {
+        Self { stdin: None, stdout: Box::new(stdout), stderr: Box::new(stderr) }
     }
 }
 

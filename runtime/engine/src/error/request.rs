@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ampoule_admission::ToolName;
 use ampoule_admission::egress::EgressRule;
 use ampoule_admission::manifest::Platform;
-use ampoule_base::text::printable_path;
+use ampoule_base::text::{excerpt, list, printable, printable_path};
 use ampoule_base::{Architecture, InvalidValue, Size, Span};
 use ampoule_gateway::GatewayError;
 use ampoule_store::ImageRef;
@@ -76,6 +76,33 @@ pub enum RequestError {
         /// The limit on all arguments together.
         total: Size,
     },
+    /// The caller sets a variable that the manifest does not list.
+    #[error(
+        "{tool} does not let a caller set `{}`; its signed manifest lists {}\n  \
+         hint: add the name to `variables` in its recipe, and build it again",
+        excerpt(name),
+        if allowed.is_empty() { "no variable".into() } else { printable(list(allowed)) }
+    )]
+    VariableNotListed {
+        /// The tool that was called.
+        tool: ToolName,
+        /// The variable that the caller sets.
+        name: String,
+        /// The variables that the manifest lists.
+        allowed: Vec<String>,
+    },
+    /// A variable's value holds a NUL byte.
+    #[error("the variable `{}` cannot hold a NUL byte; pass the value as a file", excerpt(name))]
+    NulInVariable {
+        /// The variable's name.
+        name: String,
+    },
+    /// The caller's variables are too long together.
+    #[error("variables are limited to {total} in all; pass the text as a file or on stdin")]
+    VariablesTooLong {
+        /// The limit on all variables together.
+        total: Size,
+    },
     /// An input holds a secret that the gateway keeps from the guest.
     #[error(
         "{} holds one of the policy's secrets; move the secret, or pass less",
@@ -100,14 +127,23 @@ pub enum RequestError {
         /// The name under `/input`.
         name: PathBuf,
     },
-    /// An input folder holds a link, a device, a pipe or a socket.
+    /// An input folder holds a device, a pipe or a socket.
     #[error(
-        "{} is a link or a special file, which could lead outside the folder\n  \
+        "{} is a device, a pipe or a socket, which an input folder cannot hold\n  \
          hint: remove it, or pass the files that you need one by one",
         printable_path(path)
     )]
     SpecialFile {
         /// The file on the host.
+        path: PathBuf,
+    },
+    /// A folder that is an input holds a link to something outside it.
+    #[error(
+        "{} is a link that leads out of the input folder; remove it, or pass a folder that holds its target too",
+        printable_path(path)
+    )]
+    LinkLeavesInput {
+        /// The link on the host.
         path: PathBuf,
     },
     /// An input's name is too long or too deeply nested.

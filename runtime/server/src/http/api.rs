@@ -29,6 +29,10 @@ pub struct Call {
     #[serde(default)]
     #[schema(default = json!([]))]
     args: Vec<String>,
+    /// Environment variables, which must be among those that the tool's manifest lists.
+    #[serde(default)]
+    #[schema(default = json!({}))]
+    env: BTreeMap<String, String>,
     stdin: Option<Content>,
     /// Files for the tool's working directory, by name.
     #[serde(default)]
@@ -110,7 +114,8 @@ pub fn parse_call(body: &[u8]) -> Result<CallRequest, Failure> {
     let uploads = call.uploads.into_iter().map(|(name, content)| Ok((name, content.into_bytes()?)));
     Ok(CallRequest {
         args: call.args,
-        stdin: call.stdin.map(Content::into_bytes).transpose()?.unwrap_or_default(),
+        env: call.env,
+        stdin: call.stdin.map(Content::into_bytes).transpose()?,
         files: call.files,
         uploads: uploads.collect::<Result<_, Failure>>()?,
         timeout: call

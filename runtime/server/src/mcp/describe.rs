@@ -49,6 +49,16 @@ fn schema(service: &Service, manifest: &Manifest) -> JsonObject {
     {
         properties["stdin"] = json!({ "type": "string", "description": about });
     }
+    let variables = &manifest.capabilities.variables;
+    if !variables.is_empty() {
+        let each = variables.iter().map(|name| (name.clone(), json!({ "type": "string" })));
+        properties["env"] = json!({
+            "type": "object",
+            "description": "Environment variables to set",
+            "properties": JsonObject::from_iter(each),
+            "additionalProperties": false,
+        });
+    }
     let sources =
         [(&service.roots.input, "the input folder"), (&service.roots.output, "an earlier call")];
     let sources: Vec<_> =

@@ -3,6 +3,7 @@
 mod describe;
 mod reply;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
@@ -30,6 +31,7 @@ pub struct Handler(pub Arc<Service>);
 #[serde(deny_unknown_fields)]
 struct Arguments {
     args: Option<Vec<String>>,
+    env: Option<BTreeMap<String, String>>,
     stdin: Option<String>,
     files: Option<Vec<String>>,
 }
@@ -79,9 +81,10 @@ impl ServerHandler for Handler {
         let arguments = serde_json::from_value(request.arguments.unwrap_or_default().into());
         let call_request = arguments
             .map_err(|error| Failure::MalformedArguments { source: Escaped::new(error) })
-            .map(|Arguments { args, stdin, files }| CallRequest {
+            .map(|Arguments { args, env, stdin, files }| CallRequest {
                 args: args.unwrap_or_default(),
-                stdin: stdin.unwrap_or_default().into(),
+                env: env.unwrap_or_default(),
+                stdin: stdin.map(String::into_bytes),
                 files: files.unwrap_or_default(),
                 ..CallRequest::default()
             });

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use ampoule_admission::manifest::{Capabilities, Limits};
+use ampoule_admission::manifest::{Capabilities, Limits, Manifest, Start};
 use ampoule_admission::statement::audit::AuditedFile;
 use ampoule_admission::statement::provenance::Checkout;
 use ampoule_admission::statement::{Audit, Predicate, Provenance, Resource, Sbom};
 use ampoule_admission::{SignedScan, VerifiedImage, initrd, newest_scans};
 use ampoule_base::Digest;
-use ampoule_base::text::{list, printable};
+use ampoule_base::text::{list, printable, shell_word};
 use ampoule_store::ImageRef;
 use anyhow::Result;
 use jiff::Timestamp;
@@ -36,7 +36,7 @@ struct ImageSummary<'a> {
     provenance: Option<&'a Provenance>,
     sbom: Option<&'a Sbom>,
     audit: Option<&'a Audit>,
-    /// The initrd's regular files, executables first. It is `None` if that is not a cpio archive.
+    /// The image's regular files, executables first. It is `None` if they cannot be listed.
     files: Option<Vec<AuditedFile>>,
     kernel_options: usize,
 }
@@ -65,8 +65,10 @@ impl<'a> ImageSummary<'a> {
             image.kernel_config().map(|member| member.to_vec()).transpose()?.unwrap_or_default();
         let kernel_options =
             String::from_utf8_lossy(&config).lines().filter(|line| line.ends_with("=y")).count();
-        let files =
-            initrd::entries(&image.initrd().to_vec()?).ok().map(|entries| initrd::files(&entries));
+        let mut files = Vec::new();
+        let listed = image.contents().for_each_entry(|entry| files.extend(initrd::files(&[entry])));
+        files.sort_by_key(|file| !file.executable);
+        let files = listed.ok().map(|()| files);
         let mut summary =
             Self { image, provenance: None, sbom: None, audit: None, files, kernel_options };
         for attestation in image.attestations().iter().rev() {
@@ -104,7 +106,7 @@ impl<'a> ImageSummary<'a> {
 
     fn to_text(&self) -> String {
         let manifest = self.image.manifest();
-        let Capabilities { syscalls, limits, egress, shares, isolation, .. } =
+        let Capabilities { limits, egress, shares, isolation, variables, .. } =
             &manifest.capabilities;
         let Limits { time, memory, input, output, tmp, processes } = limits;
         let mut rows = vec![
@@ -120,9 +122,9 @@ impl<'a> ImageSummary<'a> {
                 Some(boot) => format!("{} options; {}", self.kernel_options, boot.command_line),
                 None => "none; it is WebAssembly".into(),
             }),
-            ("files", self.files.as_deref().map_or("the initrd is not a cpio archive".into(), files)),
+            ("files", self.files.as_deref().map_or("its initrd or root disk is malformed".into(), files)),
             ("system calls", match manifest.boot {
-                Some(_) => format!("{}: {}", syscalls.len(), list(syscalls).replace(',', "")),
+                Some(_) => system_calls(&manifest.capabilities),
                 None => "WASI preview 1, on files in memory".into(),
             }),
             ("limits", format!(
@@ -131,6 +133,17 @@ impl<'a> ImageSummary<'a> {
             ("network", if egress.is_empty() { "none".into() } else { printable(list(egress)) }),
             ("isolation", format!("{isolation:?} or stronger").to_lowercase()),
         ]);
+        let grants = manifest.capabilities.all_grants();
+        rows.push(("grants", if grants.is_empty() { "none".into() } else { list(grants) }));
+        if !variables.is_empty() {
+            rows.push(("variables", printable(format!("a caller may set {}", list(variables)))));
+        }
+        rows.extend(
+            self.image
+                .root()
+                .map(|disk| ("root", format!("a read-only disk of {} bytes", disk.length()))),
+        );
+        rows.extend((!manifest.start.is_empty()).then(|| ("command", command(manifest))));
         rows.extend(shares.then(|| ("shares", "a call may share host folders, read-only".into())));
         rows.extend(
             manifest.tool.warm_up.iter().map(|call| ("warm-up", printable(call.args.join(" ")))),
@@ -168,6 +181,31 @@ impl<'a> ImageSummary<'a> {
         });
         lines.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
     }
+}
+
+fn system_calls(capabilities: &Capabilities) -> String {
+    let names = |calls| list(calls).replace(',', "");
+    let Capabilities { syscalls, unavailable_syscalls, profile, .. } = capabilities;
+    let profile = profile.iter().map(|name| format!(", from the profile {}", printable(name)));
+    let mut text =
+        format!("{}{}: {}", syscalls.len(), profile.collect::<String>(), names(syscalls));
+    if !unavailable_syscalls.is_empty() {
+        text += &format!("\nthese fail, and do not stop the tool: {}", names(unavailable_syscalls));
+    }
+    text
+}
+
+/// Describes how the program is started, with the caller's arguments as `ARGS`.
+fn command(manifest: &Manifest) -> String {
+    let Start { args, default_args, workdir, .. } = &manifest.start;
+    let words = |words: &[String]| {
+        words.iter().map(|word| format!(" {}", shell_word(word))).collect::<String>()
+    };
+    let mut text = format!("{}{} ARGS", shell_word(&manifest.tool.program), words(args));
+    if !default_args.is_empty() {
+        text += &format!(", which default to{}", words(default_args));
+    }
+    text + &workdir.iter().map(|folder| format!(", in {}", shell_word(folder))).collect::<String>()
 }
 
 /// Returns the table's rows on how the image was built.

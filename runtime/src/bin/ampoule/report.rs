@@ -23,6 +23,8 @@ pub struct Report {
     image: Value,
     policy: Value,
     pub traffic: Traffic,
+    /// Advice from the manifest, in case the tool fails.
+    pub failure_hint: Option<&'static str>,
 }
 
 impl Report {

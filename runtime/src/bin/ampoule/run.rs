@@ -1,6 +1,7 @@
 //! `ampoule run`: runs a tool on this process's own streams, as if it were in the pipeline itself.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::egress::EgressRule;
@@ -30,7 +31,10 @@ pub struct Options {
     /// Boot the kernel or compile the module, and use no snapshot
     #[arg(long)]
     cold: bool,
-    /// Put a file or folder in /input, the tool's read-only working directory
+    /// Set a variable that the image's manifest lists; NAME alone passes on its value here
+    #[arg(long = "env", short = 'e', value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(variable))]
+    variables: Vec<(String, OsString)>,
+    /// Put a copy of a file or folder in /input, the tool's working directory
     #[arg(long = "input", value_name = "[NAME=]PATH", value_parser = OsStringValueParser::new().map(Input::parse))]
     inputs: Vec<Input>,
     /// Let the tool read a large folder in place, as /input/NAME
@@ -62,6 +66,16 @@ pub struct Options {
     arguments: Vec<OsString>,
 }
 
+/// Reads `NAME=VALUE`, or `NAME` for a variable of this process.
+fn variable(text: OsString) -> Result<(String, OsString), String> {
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    let name = parts.next().unwrap_or_default().to_string_lossy().trim().to_owned();
+    match parts.next().map(OsString::from).or_else(|| std::env::var_os(&name)) {
+        Some(value) => Ok((name, value)),
+        None => Err("no such variable is set here; write NAME=VALUE".into()),
+    }
+}
+
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
     let report_file = options.report.as_deref().map(ReportFile::open).transpose()?;
     let mut report = Report::default();
@@ -72,6 +86,7 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
         other => other.into(),
     });
     let tool = report.tool_name().to_owned();
+    let failure_hint = report.failure_hint;
     let requests = report.traffic.exchanges();
     if let Some(file) = report_file {
         file.write(&report.finish(&result))?;
@@ -82,6 +97,7 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
     if outcome.ending != (Ending::Limit { limit: Limit::Time }) || streams::stderr_has_room() {
         explain_requests(&requests);
         explain(&tool, options, &outcome);
+        failure_hint.filter(|_| outcome.ending.status() != 0).into_iter().for_each(printer::hint);
     }
     Ok(outcome.ending.status())
 }
@@ -112,6 +128,7 @@ fn call(
 
     let mut request = Request::default();
     request.arguments = options.arguments.clone();
+    request.variables = options.variables.iter().cloned().collect();
     request.inputs = options.inputs.clone();
     request.shares = options.shares.clone();
     request.allow_hosts = options.allow_hosts.clone();
@@ -133,6 +150,7 @@ fn call(
             Err(error) => return Err(error.into()),
         }
     }
+    report.failure_hint = image.manifest().capabilities.thread_limit_hint();
     Ok(call.run(&launcher, streams::inherited())?)
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ampoule_engine::Stdio;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, fstat, makedev};
 use rustix::io::Errno;
 use rustix::termios::{isatty, tcgetpgrp};
 use rustix::{process, stdio};
@@ -22,7 +23,17 @@ pub fn inherited() -> Stdio {
             Box::new(BlockingStream(fd))
         }
     };
-    Stdio::new(BlockingStream(stdio::stdin()), output(stdio::stdout()), output(stdio::stderr()))
+    let [stdout, stderr] = [stdio::stdout(), stdio::stderr()].map(output);
+    match is_dev_null(stdio::stdin()) {
+        true => Stdio::without_stdin(stdout, stderr),
+        false => Stdio::new(BlockingStream(stdio::stdin()), stdout, stderr),
+    }
+}
+
+fn is_dev_null(fd: BorrowedFd<'_>) -> bool {
+    fstat(fd).is_ok_and(|found| {
+        FileType::from_raw_mode(found.st_mode).is_char_device() && found.st_rdev == makedev(1, 3)
+    })
 }
 
 /// Returns whether stderr can be written to, after waiting up to two seconds for that.

@@ -6,10 +6,10 @@ mod kernel_options;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use ampoule_admission::SignedImage;
 use ampoule_admission::archive::Member;
 use ampoule_admission::initrd::Entry;
 use ampoule_admission::manifest::{Limits, Manifest};
-use ampoule_admission::{SignedImage, initrd};
 use ampoule_base::Digest;
 use ampoule_base::text::list;
 use serde::Serialize;
@@ -22,6 +22,8 @@ use serde_json::{Value, json};
 pub enum Section {
     /// The signed rules on where the tool's requests may go.
     Egress,
+    /// The grants of ordinary Linux, and the variables that a caller may set.
+    Grants,
     /// Whatever in the manifest has no other section, such as isolation and shares.
     Sandbox,
     /// The system calls that the tool may make.
@@ -43,6 +45,7 @@ impl Section {
     pub fn title(self) -> &'static str {
         match self {
             Self::Egress => "Egress",
+            Self::Grants => "Grants",
             Self::Sandbox => "Sandbox",
             Self::Syscalls => "System calls",
             Self::Limits => "Limits",
@@ -126,7 +129,8 @@ fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
         for name in ["format", "protocol", "tool"] {
             rest[name].take();
         }
-        for name in ["syscalls", "limits", "egress"] {
+        for name in ["syscalls", "unavailable_syscalls", "grants", "variables", "limits", "egress"]
+        {
             capabilities[name].take();
         }
         capabilities["shares"] = manifest.capabilities.shares.into();
@@ -138,17 +142,26 @@ fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
             .extend(flattened(json!({ "format": manifest.format, "protocol": manifest.protocol })));
         parts
     };
+    let grants = |manifest: &Manifest| {
+        let variables = manifest.capabilities.variables.iter();
+        let mut parts = present(manifest.capabilities.all_grants());
+        parts.extend(present(variables.map(|name| format!("the caller's variable {name}"))));
+        parts
+    };
+    let syscalls = |manifest: &Manifest| {
+        let unavailable = manifest.capabilities.unavailable_syscalls.iter();
+        let mut parts: Parts = unavailable.map(|call| (call.to_string(), "fails".into())).collect();
+        parts.extend(present(&manifest.capabilities.syscalls));
+        parts
+    };
     [
+        compare(Section::Grants, both.map(grants), is_added),
         compare(
             Section::Egress,
             both.map(|manifest| present(&manifest.capabilities.egress)),
             is_added,
         ),
-        compare(
-            Section::Syscalls,
-            both.map(|manifest| present(&manifest.capabilities.syscalls)),
-            is_added,
-        ),
+        compare(Section::Syscalls, both.map(syscalls), |change| change.new.as_deref() == Some("")),
         compare(
             Section::Limits,
             both.map(|manifest| flattened(json!(manifest.capabilities.limits))),
@@ -157,6 +170,8 @@ fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
         // A kernel's command line can switch off any of its defences.
         compare(Section::Sandbox, both.map(sandbox), |change| match &*change.name {
             "shares" => after.shares,
+            // The list of system calls shows what a profile changes.
+            "profile" => false,
             "isolation" => after.isolation < before.isolation,
             _ => true,
         }),
@@ -248,16 +263,13 @@ impl Rights {
 /// those files.
 fn files(image: &SignedImage) -> io::Result<(Parts, BTreeMap<String, Rights>)> {
     let describe = |contents: &[u8]| format!("{} bytes, {}", contents.len(), Digest::of(contents));
-    let entries = initrd::entries(&image.contents.initrd.to_vec()?).map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot list an image's files: {error}"))
-    })?;
     let mut files = Parts::new();
     let mut rights = BTreeMap::new();
-    for entry in entries {
+    let listed = image.contents.for_each_entry(|entry| {
         let Entry { mode, owner, .. } = entry;
         // An ordinary folder says nothing that the files in it do not.
         if (mode, owner) == (0o040_555, (0, 0)) {
-            continue;
+            return;
         }
         let shown_mode = if entry.kind().is_file() { mode & 0o7777 } else { mode };
         let shown_owner = if owner == (0, 0) {
@@ -270,7 +282,10 @@ fn files(image: &SignedImage) -> io::Result<(Parts, BTreeMap<String, Rights>)> {
             format!("mode {shown_mode:o}, {shown_owner}{}", describe(&entry.contents)),
         );
         rights.insert(entry.path, Rights { mode, owner });
-    }
+    });
+    listed.map_err(|error| {
+        io::Error::new(error.kind(), format!("cannot list an image's files: {error}"))
+    })?;
     if let Some(kernel) = &image.contents.kernel {
         files.insert("kernel".into(), describe(&kernel.to_vec()?));
     }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::io::Read;
 use std::str::FromStr;
 
 use ampoule_admission::candidate::{BUNDLE_SUFFIX, BundleFile, IMAGE_FILE};
@@ -169,17 +170,7 @@ impl Registry {
     /// too, use [`pull`](super::pull()), which guards against a rollback.
     pub fn download_image(address: &Address, plain_http: bool) -> Result<Candidate, RemoteError> {
         let mut registry = Self::open(address, plain_http, "pull")?;
-        let url = registry.manifest_url()?;
-        let response = successful(
-            registry
-                .session
-                .send(Method::GET, &url, |request| request.header(ACCEPT, MANIFEST_TYPE))?,
-        )?;
-        let json = body(response, MAX_DOCUMENT, "the manifest")?;
-        if registry.reference.digest().is_some_and(|wanted| wanted != Digest::of(&json).to_string())
-        {
-            return Err(RemoteError::WrongManifest);
-        }
+        let json = registry.read_manifest(None, MANIFEST_TYPE)?;
 
         let layers =
             serde_json::from_slice::<Manifest>(&json).map_err(|_| RemoteError::NotAnImage)?.layers;
@@ -206,6 +197,41 @@ impl Registry {
             bundles.push(BundleFile { name: excerpt(layer.title()), contents });
         }
         Ok(Candidate::new(image, bundles))
+    }
+
+    /// Makes a client that only reads the address's repository, whatever kind of image that holds.
+    pub fn for_reading(address: &Address) -> Result<Self, RemoteError> {
+        Self::open(address, false, "pull")
+    }
+
+    /// Returns the manifest or the index with `digest`, or else the one that the address names.
+    /// `media_types` is the request's `Accept` header.
+    pub fn read_manifest(
+        &mut self,
+        digest: Option<Digest>,
+        media_types: &str,
+    ) -> Result<Vec<u8>, RemoteError> {
+        let wanted =
+            digest.map(|digest| digest.to_string()).or(self.reference.digest().map(String::from));
+        let url = match &wanted {
+            Some(digest) => self.session.url(&format!("manifests/{digest}"))?,
+            None => self.manifest_url()?,
+        };
+        let response =
+            self.session.send(Method::GET, &url, |request| request.header(ACCEPT, media_types))?;
+        let json = body(successful(response)?, MAX_DOCUMENT, "the manifest")?;
+        if wanted.is_some_and(|wanted| wanted != Digest::of(&json).to_string()) {
+            return Err(RemoteError::WrongManifest);
+        }
+        Ok(json)
+    }
+
+    /// Starts to download a blob. The caller must bound its size, and check its digest.
+    pub fn open_blob(&mut self, digest: Digest) -> Result<impl Read + use<>, RemoteError> {
+        let url = self.session.url(&format!("blobs/{digest}"))?;
+        successful(
+            self.session.send(Method::GET, &url, |request| request.timeout(TRANSFER_TIMEOUT))?,
+        )
     }
 
     fn manifest_url(&self) -> Result<Url, RemoteError> {

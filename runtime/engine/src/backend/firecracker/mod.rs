@@ -1,4 +1,4 @@
-//! Firecracker, with a serial console and vsock. Only snapshots need its API server.
+//! Firecracker, with a serial console, vsock and any root disk. Only snapshots need its API server.
 
 mod api;
 
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use ampoule_admission::manifest::{BootMethod, Isolation, Platform};
 use ampoule_base::{SealedBytes, Size, files};
 use ampoule_jail::Program;
-use ampoule_protocol::{VSOCK_PORT, VSOCK_SWITCH};
+use ampoule_protocol::{ROOT_DISK_SWITCH, VSOCK_PORT, VSOCK_SWITCH};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use serde_json::{Value, json};
 
@@ -22,6 +22,7 @@ use super::machine::Machine;
 use super::programs::find_program;
 use super::restore::{Restorable, restore_or_boot};
 use super::role::Role;
+use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for, open_kvm};
 use crate::error::{BootError, RunError, SnapshotError};
@@ -42,14 +43,15 @@ pub(super) const DESCRIPTION: Description = Description {
         find_program("AMPOULE_FIRECRACKER", "firecracker", remedy)
     }),
     weakness: None,
-    create: || Box::new(FirecrackerBackend),
+    create: || Box::new(FirecrackerBackend::default()),
 };
 
 /// The vsock's socket. It is in the jail's own `/run`, so it never has a name on the host.
 const VSOCK_PATH: &str = "/run/vsock";
 const GUEST_CID: u32 = 3;
 
-struct FirecrackerBackend;
+#[derive(Default)]
+struct FirecrackerBackend(SharedRoots<SealedBytes>);
 
 impl Backend for FirecrackerBackend {
     fn start(
@@ -57,33 +59,60 @@ impl Backend for FirecrackerBackend {
         request: &BootRequest<'_>,
         resources: &Resources<'_>,
     ) -> Result<(Box<dyn Sandbox>, Boot), RunError> {
-        restore_or_boot(&Firecracker((resources.program)()?), request, resources)
+        let program = (resources.program)()?;
+        open_kvm()?;
+        let firecracker = Firecracker { program, root: self.0.disk(request.image)? };
+        restore_or_boot(&firecracker, request, resources)
     }
 }
 
-struct Firecracker(Arc<Program>);
-
-/// Returns Firecracker's configuration. The kernel and the initrd are descriptors 4 and 5.
-fn configuration(request: &BootRequest<'_>, role: Role) -> Result<Value, RunError> {
-    let (_, boot) = request.kernel()?;
-    let BootMethod::PvhMpTable = boot.method else { return Err(BootError::UnknownMethod.into()) };
-    Ok(json!({
-        "boot-source": {
-            "kernel_image_path": "/proc/self/fd/4",
-            "initrd_path": "/proc/self/fd/5",
-            "boot_args": format!("{} {VSOCK_SWITCH}=1", boot.command_line),
-        },
-        "machine-config": {
-            "vcpu_count": 1,
-            "mem_size_mib": request.limits.memory.bytes() >> 20,
-            "track_dirty_pages": role == Role::Record,
-        },
-        "drives": [],
-        "vsock": { "guest_cid": GUEST_CID, "uds_path": VSOCK_PATH },
-    }))
+struct Firecracker {
+    program: Arc<Program>,
+    root: Option<Arc<SealedBytes>>,
 }
 
+/// The root disk's path. A snapshot records it, so it is the same for a boot and for a restore.
+const ROOT_DISK_PATH: &str = "/proc/self/fd/3";
+
 impl Firecracker {
+    /// Returns Firecracker's path for the descriptor at `index` of those given to [`Self::start`].
+    fn path_of(&self, index: u32) -> String {
+        format!("/proc/self/fd/{}", 3 + u32::from(self.root.is_some()) + index)
+    }
+
+    /// Returns the configuration. The kernel and the initrd are the descriptors after its own.
+    fn configuration(&self, request: &BootRequest<'_>, role: Role) -> Result<Value, RunError> {
+        let (_, boot) = request.kernel()?;
+        let BootMethod::PvhMpTable = boot.method else {
+            return Err(BootError::UnknownMethod.into());
+        };
+        let mut command_line = format!("{} {VSOCK_SWITCH}=1", boot.command_line);
+        let mut drives = Vec::new();
+        if self.root.is_some() {
+            command_line += &format!(" {ROOT_DISK_SWITCH}=1");
+            drives.push(json!({
+                "drive_id": "root",
+                "path_on_host": ROOT_DISK_PATH,
+                "is_root_device": false,
+                "is_read_only": true,
+            }));
+        }
+        Ok(json!({
+            "boot-source": {
+                "kernel_image_path": self.path_of(1),
+                "initrd_path": self.path_of(2),
+                "boot_args": command_line,
+            },
+            "machine-config": {
+                "vcpu_count": 1,
+                "mem_size_mib": request.limits.memory.bytes() >> 20,
+                "track_dirty_pages": role == Role::Record,
+            },
+            "drives": drives,
+            "vsock": { "guest_cid": GUEST_CID, "uds_path": VSOCK_PATH },
+        }))
+    }
+
     /// Starts Firecracker in the jail, and returns it with a listener for the guest's one
     /// connection. The guest makes that before any tool runs.
     fn start(
@@ -93,21 +122,21 @@ impl Firecracker {
         arguments: &[&str],
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<(Vmm, UnixListener), RunError> {
-        open_kvm()?;
         let listener =
             socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None);
         let listener = listener.map_err(std::io::Error::from)?;
         let api: &[_] =
             if role == Role::Boot { &["--no-api"] } else { &["--api-sock", api::SOCKET] };
-        let mut spec = jail_for(&self.0, request, role);
+        let mut spec = jail_for(&self.program, request, role);
         spec.arguments = api.iter().chain(arguments).map(ToString::to_string).collect();
-        spec.descriptors = descriptors.into();
+        spec.descriptors = Vec::from_iter(self.root.as_deref().map(AsFd::as_fd));
+        spec.descriptors.extend(descriptors);
         spec.listener = Some((listener.as_fd(), format!("{VSOCK_PATH}_{VSOCK_PORT}")));
         let vmm = Vmm::start(spec, Accel::Kvm)?;
         Ok((vmm, listener.into()))
     }
 
-    /// Boots a guest and arms it. `descriptors` are numbered from 6.
+    /// Boots a guest and arms it. `descriptors` come after the configuration, the kernel and the initrd.
     fn boot_with(
         &self,
         request: &BootRequest<'_>,
@@ -115,18 +144,18 @@ impl Firecracker {
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Machine, RunError> {
         let image = request.image;
-        let config = configuration(request, role)?.to_string();
+        let config = self.configuration(request, role)?.to_string();
         let config = SealedBytes::copy_from("config", config.as_bytes())?;
         let own =
             [&config, request.kernel()?.0.sealed()?, image.initrd().sealed()?].map(AsFd::as_fd);
-        let arguments = ["--config-file", "/proc/self/fd/3"];
+        let arguments = ["--config-file", &self.path_of(0)];
         let (mut vmm, listener) =
             self.start(request, role, &arguments, &[&own, descriptors].concat())?;
         let channel = with_boot_deadline(&mut vmm, request, |deadline| {
             let channel = deadline.accept(&listener)?;
             handshake::arm(deadline.wrap(&channel), request).map(|()| channel)
         })?;
-        Ok(Machine { channel, vmm })
+        Ok(Machine::new(channel, vmm, &self.root))
     }
 }
 
@@ -146,8 +175,8 @@ impl Restorable for Firecracker {
             // The difference from a machine that has not run is every page that was ever written.
             let body = json!({
                 "snapshot_type": "Diff",
-                "snapshot_path": "/proc/self/fd/6",
-                "mem_file_path": "/proc/self/fd/7",
+                "snapshot_path": self.path_of(3),
+                "mem_file_path": self.path_of(4),
             });
             api.send("PUT", "/snapshot/create", &body)
         });
@@ -163,18 +192,18 @@ impl Restorable for Firecracker {
         let (mut vmm, listener) = self.start(request, Role::Restore, &[], &given)?;
         let channel = with_boot_deadline(&mut vmm, request, |deadline| {
             let body = json!({
-                "snapshot_path": "/proc/self/fd/3",
-                "mem_backend": { "backend_type": "File", "backend_path": "/proc/self/fd/4" },
+                "snapshot_path": self.path_of(0),
+                "mem_backend": { "backend_type": "File", "backend_path": self.path_of(1) },
                 "resume_vm": true,
             });
             Api::connect(deadline)?.send("PUT", "/snapshot/load", &body)?;
             let channel = deadline.accept(&listener)?;
             handshake::wake(deadline.wrap(&channel)).map(|()| channel)
         })?;
-        Ok(Machine { channel, vmm })
+        Ok(Machine::new(channel, vmm, &self.root))
     }
 
     fn describe(&self, request: &BootRequest<'_>) -> Result<String, RunError> {
-        Ok(format!("{} {}", self.0.identity()?, configuration(request, Role::Record)?))
+        Ok(format!("{} {}", self.program.identity()?, self.configuration(request, Role::Record)?))
     }
 }

@@ -1,4 +1,4 @@
-//! QEMU's `microvm` machine, with a serial console and one virtio port.
+//! QEMU's `microvm` machine, with a serial console, one virtio port and any root disk.
 
 mod board;
 mod monitor;
@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ampoule_admission::manifest::{BootMethod, Isolation, Platform};
-use ampoule_base::Architecture;
+use ampoule_base::{Architecture, SealedBytes};
 use ampoule_jail::{Program, SharedFolder};
+use ampoule_protocol::ROOT_DISK_SWITCH;
 
 use self::board::Board;
 use self::monitor::Monitor;
@@ -22,6 +23,7 @@ use super::machine::Machine;
 use super::programs::find_program;
 use super::restore::{Restorable, restore_or_boot};
 use super::role::Role;
+use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for, open_kvm};
 use crate::error::{BootError, RunError, Unavailable};
@@ -41,12 +43,22 @@ pub(super) const DESCRIPTION: Description = Description {
         find_program("AMPOULE_QEMU", &name, &Board::of(architecture)?.how_to_install())
     }),
     weakness: None,
-    create: || Box::new(QemuBackend),
+    create: || Box::new(QemuBackend::default()),
 };
 
 const FIRMWARE_FOLDERS: [&str; 2] = ["share/qemu", "share/qemu-kvm"];
 
-struct QemuBackend;
+/// The root disk, which is descriptor 4. QEMU starts a thread for each request that is waiting, so
+/// a short queue keeps it within the jail's limit.
+const ROOT_DISK: [&str; 4] = [
+    "-drive",
+    "id=root,if=none,format=raw,readonly=on,file.driver=file,file.locking=off,file.filename=/proc/self/fd/4",
+    "-device",
+    "virtio-blk-device,drive=root,queue-size=8,seg-max-adjust=off",
+];
+
+#[derive(Default)]
+struct QemuBackend(SharedRoots<SealedBytes>);
 
 impl Backend for QemuBackend {
     fn start(
@@ -55,8 +67,11 @@ impl Backend for QemuBackend {
         resources: &Resources<'_>,
     ) -> Result<(Box<dyn Sandbox>, Boot), RunError> {
         let program = (resources.program)()?;
+        let board = Board::of(request.architecture)?;
+        // An image's root is not unpacked for a host that has no KVM to run it on.
+        (resources.accel == Accel::Kvm).then(open_kvm).transpose()?;
         let qemu =
-            Qemu { program, accel: resources.accel, board: Board::of(request.architecture)? };
+            Qemu { program, accel: resources.accel, board, root: self.0.disk(request.image)? };
         restore_or_boot(&qemu, request, resources)
     }
 }
@@ -65,9 +80,15 @@ struct Qemu {
     program: Arc<Program>,
     accel: Accel,
     board: &'static Board,
+    root: Option<Arc<SealedBytes>>,
 }
 
 impl Qemu {
+    /// Returns the number that QEMU has for the descriptor at `index` of those given to [`Self::start`].
+    fn descriptor(&self, index: u32) -> u32 {
+        4 + u32::from(self.root.is_some()) + index
+    }
+
     fn installed_file(&self, folders: &[&str], name: &str) -> Option<PathBuf> {
         let prefix = self.program.path().ancestors().nth(2)?;
         folders.iter().map(|folder| prefix.join(folder).join(name)).find(|path| path.is_file())
@@ -117,6 +138,7 @@ impl Qemu {
             &["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
             &["-chardev", "socket,id=channel,fd=3", "-device", "virtio-serial-device,max_ports=2"],
             &["-device", "virtserialport,chardev=channel,nr=1"],
+            if self.root.is_some() { &ROOT_DISK } else { &[] },
         ];
         let shares = (0..request.shares.len()).flat_map(|index| {
             let tag = share_tag(index);
@@ -130,7 +152,7 @@ impl Qemu {
         arguments.concat().into_iter().map(String::from).chain(shares).collect()
     }
 
-    /// Starts QEMU in the jail. `descriptors` are numbered from 4.
+    /// Starts QEMU in the jail. `descriptors` come after the channel and any root disk.
     fn start(
         &self,
         request: &BootRequest<'_>,
@@ -138,17 +160,18 @@ impl Qemu {
         arguments: &[String],
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Machine, RunError> {
-        (self.accel == Accel::Kvm).then(open_kvm).transpose()?;
         let (channel, guest_end) = UnixStream::pair()?;
         let mut spec = jail_for(&self.program, request, role);
         spec.arguments = [&self.machine_arguments(request), arguments].concat();
-        spec.descriptors = [&[guest_end.as_fd()], descriptors].concat();
+        spec.descriptors = vec![guest_end.as_fd()];
+        spec.descriptors.extend(self.root.as_deref().map(AsFd::as_fd));
+        spec.descriptors.extend(descriptors);
         spec.files = self.support_files(request.architecture)?;
         let vmm = Vmm::start(spec, self.accel)?;
-        Ok(Machine { channel, vmm })
+        Ok(Machine::new(channel, vmm, &self.root))
     }
 
-    /// Boots a guest and arms it. `descriptors` are numbered from 6.
+    /// Boots a guest and arms it. `descriptors` come after the kernel and the initrd.
     fn boot_with(
         &self,
         request: &BootRequest<'_>,
@@ -161,16 +184,16 @@ impl Qemu {
             return Err(BootError::UnknownMethod.into());
         };
         let members = [kernel.sealed()?.as_fd(), request.image.initrd().sealed()?.as_fd()];
-        let command_line = &match self.accel {
-            Accel::Kvm => boot.command_line.clone(),
-            _ => format!("{} {}", boot.command_line, self.board.emulated_command_line),
-        };
-        let boot =
-            ["-kernel", "/proc/self/fd/4", "-initrd", "/proc/self/fd/5", "-append", command_line];
+        let mut words = vec![boot.command_line.clone()];
+        words.extend((self.accel != Accel::Kvm).then(|| self.board.emulated_command_line.into()));
+        words.extend(self.root.as_ref().map(|_| format!("{ROOT_DISK_SWITCH}=1")));
+        let [kernel, initrd] =
+            [0, 1].map(|index| format!("/proc/self/fd/{}", self.descriptor(index)));
+        let boot = ["-kernel", &kernel, "-initrd", &initrd, "-append", &words.join(" ")];
         let arguments = [&boot.map(String::from), arguments].concat();
         let mut machine =
             self.start(request, role, &arguments, &[&members, descriptors].concat())?;
-        let Machine { channel, vmm } = &mut machine;
+        let Machine { channel, vmm, .. } = &mut machine;
         with_boot_deadline(vmm, request, |deadline| {
             handshake::arm(deadline.wrap(channel), request)
         })?;
@@ -202,7 +225,7 @@ impl Restorable for Qemu {
     fn record(&self, request: &BootRequest<'_>) -> Result<Recording, RunError> {
         let memory = Recording::new_memory(request.limits.memory)?;
         let (monitor, far_end) = UnixStream::pair()?;
-        let arguments = snapshot_arguments(request, 6, "on");
+        let arguments = snapshot_arguments(request, self.descriptor(2), "on");
         let given = [far_end.as_fd(), memory.as_fd()];
         let mut machine = self.boot_with(request, Role::Record, &arguments, &given)?;
         let state = with_boot_deadline(&mut machine.vmm, request, |deadline| {
@@ -213,11 +236,11 @@ impl Restorable for Qemu {
 
     fn restore(&self, request: &BootRequest<'_>, snapshot: &Snapshot) -> Result<Machine, RunError> {
         let (monitor, far_end) = UnixStream::pair()?;
-        let mut arguments = snapshot_arguments(request, 4, "off");
+        let mut arguments = snapshot_arguments(request, self.descriptor(0), "off");
         arguments.extend(["-incoming".into(), "defer".into()]);
         let given = [far_end.as_fd(), snapshot.memory.as_fd()];
         let mut machine = self.start(request, Role::Restore, &arguments, &given)?;
-        let Machine { channel, vmm } = &mut machine;
+        let Machine { channel, vmm, .. } = &mut machine;
         let state = snapshot.state.to_vec()?;
         with_boot_deadline(vmm, request, |deadline| {
             Monitor::new(&monitor, deadline).load(&state)?;

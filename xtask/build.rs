@@ -6,10 +6,13 @@ use std::process::Command;
 use std::{env, fs, io};
 
 /// The files and folders that building an image reads from a checkout.
-const INPUTS: [&str; 7] = [
+const INPUTS: [&str; 10] = [
     "init-runner",
     "kernel-configs",
     "tool-recipes",
+    "xtask/musl-iconv.patch",
+    "xtask/package-tools.lock",
+    "xtask/package-tools.toml",
     "xtask/toolchain.lock",
     "xtask/toolchain.toml",
     "xtask/wasi-toolchain.lock",

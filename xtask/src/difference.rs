@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ampoule_admission::archive::{Contents, Member};
-use ampoule_admission::initrd;
 use ampoule_admission::statement::Provenance;
+use ampoule_admission::{initrd, root_disk};
 use ampoule_base::Digest;
 use ampoule_base::text::excerpt;
 use anyhow::Result;
@@ -103,6 +103,16 @@ fn contents(image: &Contents) -> Result<Parts> {
             format!("initrd {}", entry.path),
             format!("{} mode {:o}", short_digest(&entry.contents), entry.mode),
         );
+    }
+    if let Some(disk) = image.root.as_ref().map(Member::to_vec).transpose()? {
+        parts.insert("root".into(), short_digest(&disk));
+        // A disk that cannot be listed still differs as a whole.
+        let _ = root_disk::for_each_entry(&disk, |entry| {
+            parts.insert(
+                format!("root {}", entry.path),
+                format!("{} mode {:o}", short_digest(&entry.contents), entry.mode),
+            );
+        });
     }
     Ok(parts)
 }

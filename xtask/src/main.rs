@@ -12,16 +12,20 @@ mod commands;
 mod debian;
 mod difference;
 mod dist;
+mod forbidden_programs;
 mod image;
 mod image_folder;
 mod kconfig;
 mod lock;
+mod new_recipe;
 mod outdated;
+mod packages;
 mod pinned_source;
 mod pins;
 mod printer;
 mod process;
 mod recipe;
+mod root_disk;
 mod scan;
 mod signing;
 mod steps;
@@ -68,9 +72,9 @@ enum Command {
     ///
     /// With neither --key nor --unsigned, a development key is made once and used.
     BuildImage(commands::build_image::Options),
-    /// Write a recipe and its lock for a program from Debian's packages
+    /// Write a recipe, its lock and a first case for a Debian, PyPI or npm package, a script or a container image
     NewRecipe(commands::new_recipe::Options),
-    /// Run a recipe's cases, and propose its list of system calls
+    /// Run a recipe's cases on every tier, and propose its list of system calls
     Learn(commands::learn::Options),
     /// Sign an unsigned image, or add a signature to a verified one
     Sign(commands::sign::Options),

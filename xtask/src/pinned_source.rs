@@ -64,9 +64,10 @@ impl PinnedSource {
         let extra =
             extra.map(|(part, pin)| (format!("{name}.{part}"), format!("{folder}/{part}"), pin));
         let tarballs = [(name.to_string(), folder.to_owned(), &self.pin)].into_iter().chain(extra);
+        let depth = usize::from(!self.source.flat);
         let script = tarballs.fold(script, |script, (file, folder, pin)| {
             script.mount(format!("/in/source/{file}"), Input::Download(pin.clone())).then(&format!(
-                "mkdir -p {folder}\ntar -xf /in/source/{file} -C {folder} --strip-components=1"
+                "mkdir -p {folder}\ntar -xf /in/source/{file} -C {folder} --strip-components={depth}"
             ))
         });
         self.patch(script, folder)

@@ -26,6 +26,8 @@ pub enum Kit {
     Wasi,
     /// The packages in the runtime's container image.
     Container,
+    /// The programs that resolve and identify other people's packages.
+    PackageTools,
     /// The programs that only the tests use.
     TestTools,
 }
@@ -55,6 +57,10 @@ pub struct DebianRequest {
     /// Whether to leave out their dependencies.
     #[serde(default)]
     pub alone: bool,
+    /// Whether an image takes every file of them. Packages that only install others are then left
+    /// out.
+    #[serde(skip)]
+    pub whole: bool,
 }
 
 impl DebianRequest {
@@ -80,6 +86,7 @@ impl Kit {
             Self::Toolchain => "toolchain",
             Self::Wasi => "wasi-toolchain",
             Self::Container => "container",
+            Self::PackageTools => "package-tools",
             Self::TestTools => "test-tools",
         }
     }

@@ -46,7 +46,7 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("bwrap", "bubblewrap", Purpose::Build),
     ("git", "git", Purpose::Build),
     ("qemu-system-x86_64", "qemu-system-x86", Purpose::Build),
-    ("runsc", "runsc", Purpose::Bench),
+    ("runsc", "runsc", Purpose::Build),
     ("c++", "g++", Purpose::Test),
     ("docker-registry", "docker-registry", Purpose::Test),
     ("npm", "npm", Purpose::Test),

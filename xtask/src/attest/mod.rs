@@ -7,10 +7,11 @@ pub mod sbom;
 use std::path::Path;
 
 use ampoule_admission::archive::unpack_unverified;
+use ampoule_admission::limits;
 use ampoule_admission::manifest::Platform;
 use ampoule_admission::statement::{Predicate, Statement};
 use ampoule_base::Digest;
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use crate::audit::Requirements;
@@ -46,12 +47,15 @@ impl Build {
     pub fn attest(mut self, cache: &Cache, image: &[u8]) -> Result<Vec<Statement>> {
         let contents = unpack_unverified(image)
             .map_err(|fault| anyhow::anyhow!("the image is unusable: {fault}"))?;
+        let found =
+            self.plan.root_disk(cache)?.map(|disk| disk.found()).transpose()?.unwrap_or_default();
+        found.report();
         let audit = self.requirements.audit(&contents)?;
         audit::require_pass(&audit)?;
         self.cases.run(cache, image)?;
 
         let measurement = Digest::of(image);
-        let sbom = sbom::describe(&self.plan, cache, measurement, &contents)?;
+        let sbom = sbom::describe(&self.plan, cache, measurement, &contents, &found)?;
         let kernel = self.plan.linux().map(|linux| kernel_files::describe(&linux.kernel, cache));
         let kernel_files = kernel.transpose()?.map(Predicate::KernelFiles);
         self.provenance.run_details.metadata.finished_on = Some(now());
@@ -60,11 +64,19 @@ impl Build {
             Predicate::Sbom(sbom.into()),
             Predicate::Audit(audit),
         ];
-        Ok(predicates
-            .iter()
-            .chain(&kernel_files)
-            .map(|predicate| Statement::about_image(measurement, predicate))
-            .collect())
+        let statement = |predicate: &Predicate| {
+            let statement = Statement::about_image(measurement, predicate);
+            // A bundle holds its statement in base64, beside a signature and perhaps a certificate.
+            let room = limits::BUNDLE.bytes() / 4 * 3 - (32 << 10);
+            ensure!(
+                statement.to_json().len() as u64 <= room,
+                "the image's {} would be over a bundle's limit of {}; take fewer packages",
+                predicate.kind(),
+                limits::BUNDLE
+            );
+            Ok(statement)
+        };
+        predicates.iter().chain(&kernel_files).map(statement).collect()
     }
 }
 

@@ -13,7 +13,7 @@ use anyhow::Result;
 
 use crate::image::compilers::{C_FLAGS, LINK_FLAGS, RUST_FLAGS};
 use crate::image::{Base, Plan, wasi};
-use crate::pins::Pin;
+use crate::pins::{NpmPin, Pin};
 use crate::recipe::{Build, LIBRARY_FILE, Library};
 use crate::{carried, checkout};
 
@@ -36,7 +36,11 @@ pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
             },
             internal_parameters: InternalParameters {
                 flags: flags.iter().map(|&(of, flags)| (of.into(), flags.into())).collect(),
-                steps: base.chain([&plan.tool.step]).flat_map(|step| step.scripts()).collect(),
+                steps: base
+                    .chain(&plan.tool.step)
+                    .chain(&plan.tool.time_zones)
+                    .flat_map(|step| step.scripts())
+                    .collect(),
             },
             resolved_dependencies: dependencies(plan)?,
         },
@@ -74,6 +78,7 @@ fn checkouts(root: &Path, plan: &Plan) -> Result<(Checkout, Option<Checkout>)> {
     let folder = plan.recipe.build.folder.canonicalize()?;
     let mut inputs = files_of(build, &plan.recipe.file_name);
     inputs.extend(plan.tool.cargo.iter().flat_map(|cargo| cargo.sources.paths()).map(String::from));
+    inputs.extend(plan.tool.own_files.paths().map(String::from));
     let mut recipe = checkout::describe(&folder, &inputs);
     let own = root.canonicalize()?;
     for Library { build, .. } in build.all_libraries() {
@@ -113,6 +118,29 @@ fn dependencies(plan: &Plan) -> Result<Vec<Resource>> {
         resource("checkout", &format!("{}/{LIBRARY_FILE}", library.name), Digest::of(&library.text))
     }));
     all.extend(plan.tool.inputs.prebuilt.iter().map(|pin| pinned("prebuilt", pin)));
+    let lock = &plan.tool.lock;
+    all.extend(
+        lock.wheels
+            .iter()
+            .cloned()
+            .chain(lock.npm.iter().map(NpmPin::to_pin))
+            .map(|pin| pinned("prebuilt", &pin)),
+    );
+    for image in lock.oci.iter() {
+        all.push(Resource {
+            uri: format!("oci:{}", image.request),
+            ..resource("prebuilt", "container image", image.digest())
+        });
+        all.extend(
+            image.layers.iter().map(|layer| resource("prebuilt", "container layer", *layer)),
+        );
+    }
+    all.extend(
+        plan.tool
+            .own_files
+            .files()
+            .map(|(path, contents)| resource("source", path, Digest::of(contents))),
+    );
     let own_code = plan.tool.cargo.iter().filter(|_| plan.recipe.build.sources.is_empty());
     let own_code = own_code.map(|cargo| cargo.sources.digest());
     all.extend(own_code.map(|digest| resource("source", plan.recipe.tool.name.as_str(), digest)));

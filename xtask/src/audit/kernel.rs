@@ -1,5 +1,6 @@
 //! Audits the kernel by the configuration that is embedded in it.
 
+use ampoule_admission::Manifest;
 use ampoule_admission::archive::Contents;
 use ampoule_base::text::excerpt;
 use ampoule_base::{Size, files};
@@ -40,21 +41,10 @@ pub(super) fn check(
         findings.add(Rule::EmbeddedConfig, "kernel.config is not what the kernel carries");
     }
     let config = Config::parse(&text);
-    let capabilities = &image.manifest.capabilities;
-    let network =
-        if capabilities.egress.is_empty() { &requirements.sealed } else { &requirements.net };
-    let for_shares =
-        requirements.share.iter().filter(|setting| setting.value == "y" && !capabilities.shares);
-    let reason = "Only an image whose recipe sets `shares` may have 9p.";
-    let unshared: Vec<_> = for_shares
-        .map(|setting| Setting { value: "n".into(), reason: reason.into(), ..setting.clone() })
-        .collect();
-    for (rule, settings) in [
-        (Rule::ForbiddenOption, &requirements.forbidden[..]),
-        (Rule::ForbiddenOption, network),
-        (Rule::ForbiddenOption, &unshared),
-        (Rule::HardeningOption, &requirements.hardening),
-    ] {
+    let forbidden = forbidden_for(&image.manifest, requirements);
+    for (rule, settings) in
+        [(Rule::ForbiddenOption, &forbidden), (Rule::HardeningOption, &requirements.hardening)]
+    {
         for setting in config.unmet(settings) {
             let name = &setting.name;
             let found = excerpt(config.value(&setting.name));
@@ -63,6 +53,31 @@ pub(super) fn check(
         }
     }
     Ok(config.enabled_count())
+}
+
+/// Returns the settings that keep out of the kernel what this image must not have.
+fn forbidden_for(manifest: &Manifest, requirements: &Requirements) -> Vec<Setting> {
+    let mut forbidden = requirements.forbidden.clone();
+    if manifest.has_root_disk() {
+        forbidden
+            .retain(|setting| requirements.ordinary.iter().all(|own| own.name != setting.name));
+        forbidden
+            .extend(requirements.ordinary.iter().filter(|setting| setting.value == "n").cloned());
+        return forbidden;
+    }
+    let capabilities = &manifest.capabilities;
+    let network =
+        if capabilities.egress.is_empty() { &requirements.sealed } else { &requirements.net };
+    forbidden.extend(network.iter().cloned());
+    let for_shares =
+        requirements.share.iter().filter(|setting| setting.value == "y" && !capabilities.shares);
+    let reason = "Only an image whose recipe sets `shares` may have 9p.";
+    forbidden.extend(for_shares.map(|setting| Setting {
+        value: "n".into(),
+        reason: reason.into(),
+        ..setting.clone()
+    }));
+    forbidden
 }
 
 fn embedded_config(kernel: &[u8]) -> Option<String> {

@@ -9,16 +9,20 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use ampoule_admission::archive::Contents;
-use ampoule_admission::initrd;
+use ampoule_admission::manifest::Grant;
 use ampoule_admission::statement::Audit;
-use ampoule_admission::statement::audit::Finding;
+use ampoule_admission::statement::audit::{AuditedFile, Finding};
+use ampoule_admission::{initrd, root_disk};
 use ampoule_base::text::excerpt;
 use anyhow::{Result, bail};
 
 pub use self::programs::auditable_data;
+use self::root::Declaration;
+use crate::image::architecture::architecture_of;
+use crate::image::initrd::RUNNER;
 use crate::kconfig;
 use crate::kconfig::Setting;
-use crate::recipe::{DataPath, Method, Recipe};
+use crate::recipe::{DataPath, Method, Recipe, grants};
 
 /// Defines `Rule` and `RULES` from each rule's name and the systems to which it applies.
 macro_rules! rules {
@@ -75,27 +79,37 @@ pub struct Requirements {
     net: Vec<Setting>,
     /// The options that only an image which takes shares may have.
     share: Vec<Setting>,
-    executables: BTreeSet<String>,
-    data: BTreeSet<String>,
-    data_folders: Vec<DataPath>,
-    /// Whether the files come from Debian's packages. If so, the libraries that the executables
-    /// link count as declared.
-    is_prebuilt: bool,
+    /// The options of the kernel that goes with a root disk.
+    ordinary: Vec<Setting>,
+    /// The tool's files, or `None` if it may have any on its root disk.
+    declaration: Option<Declaration>,
 }
 
 impl Requirements {
     /// Returns the requirements for an image of `recipe`.
     pub fn new(checkout: &Path, recipe: &Recipe) -> Result<Self> {
-        let (data_folders, files): (_, Vec<_>) =
-            recipe.data.iter().cloned().partition(|data| data.is_folder);
-        let executables = recipe.executables.iter().map(ToString::to_string).collect();
-        let data = files.iter().map(|file| file.path.to_string()).collect();
+        let split = |paths: &BTreeSet<DataPath>| {
+            let (folders, files): (Vec<_>, Vec<_>) =
+                paths.iter().cloned().partition(|path| path.is_folder);
+            (folders, files.iter().map(|file| file.path.to_string()).collect::<BTreeSet<_>>())
+        };
+        let (executable_folders, executables) = split(&recipe.executables);
+        let (mut data_folders, mut data) = split(&recipe.data);
+        if recipe.capabilities.grants.contains(&Grant::NamedUser) {
+            data.extend(grants::USER_FILES.map(|(path, _)| path.into()));
+        }
+        if recipe.time_zone_library().is_some() {
+            data_folders.push(format!("{}/", grants::TIME_ZONES).try_into()?);
+        }
         let is_prebuilt = matches!(recipe.build.method, Method::Debian(_));
-        Ok(Self { data_folders, is_prebuilt, ..Self::declaring(checkout, executables, data)? })
+        let declaration =
+            Declaration { executables, executable_folders, data, data_folders, is_prebuilt };
+        Self::declaring(checkout, (!recipe.build.method.takes_every_file()).then_some(declaration))
     }
 
-    /// Takes an earlier audit's list of files as the declaration, so that no recipe is needed.
-    pub fn for_files_in(checkout: &Path, audit: &Audit) -> Result<Self> {
+    /// Takes an earlier audit's list of files as the declaration, so that no recipe is needed. That
+    /// list does not cover a root disk.
+    pub fn for_files_in(checkout: &Path, audit: &Audit, image: &Contents) -> Result<Self> {
         let paths = |executable| {
             audit
                 .files
@@ -104,24 +118,20 @@ impl Requirements {
                 .map(|file| excerpt(&file.path))
                 .collect()
         };
-        Self::declaring(checkout, paths(true), paths(false))
+        let declaration =
+            Declaration { executables: paths(true), data: paths(false), ..Declaration::default() };
+        Self::declaring(checkout, image.root.is_none().then_some(declaration))
     }
 
-    fn declaring(
-        checkout: &Path,
-        executables: BTreeSet<String>,
-        data: BTreeSet<String>,
-    ) -> Result<Self> {
+    fn declaring(checkout: &Path, declaration: Option<Declaration>) -> Result<Self> {
         Ok(Self {
             forbidden: kconfig::fragment(checkout, "forbidden")?,
             hardening: kconfig::fragment(checkout, "hardening")?,
             sealed: kconfig::fragment(checkout, "sealed")?,
             net: kconfig::fragment(checkout, "net")?,
             share: kconfig::fragment(checkout, "share")?,
-            executables,
-            data,
-            data_folders: Vec::new(),
-            is_prebuilt: false,
+            ordinary: kconfig::fragment(checkout, "ordinary")?,
+            declaration,
         })
     }
 
@@ -129,22 +139,71 @@ impl Requirements {
     pub fn audit(&self, image: &Contents) -> Result<Audit> {
         let mut findings = Findings::default();
         let kernel_options = kernel::check(image, self, &mut findings)?;
-        let mut files = Vec::new();
-        let platform = image.manifest.platform;
-        match initrd::entries(&image.initrd.to_vec()?) {
-            Ok(entries) => {
-                root::check(&entries, &image.manifest, self, &mut findings);
-                entries.iter().for_each(|entry| programs::check(entry, platform, &mut findings));
-                files = initrd::files(&entries);
-            }
-            Err(error) => {
-                findings.add(Rule::InitrdFormat, format!("the initrd is unsound: {error}"))
-            }
-        }
-        let system = if platform.is_linux() { System::Linux } else { System::Wasi };
+        let files = self.check_initrd(image, &mut findings)?;
+        self.check_root_disk(image, &mut findings)?;
+        let system = if image.manifest.platform.is_linux() { System::Linux } else { System::Wasi };
         let rules = RULES.iter().filter(|(_, systems)| systems.contains(&system));
         let rules = rules.map(|&(name, _)| name.into()).collect();
         Ok(Audit { rules, findings: findings.0, kernel_options, files })
+    }
+
+    /// Checks the initrd, and returns its files.
+    fn check_initrd(&self, image: &Contents, findings: &mut Findings) -> Result<Vec<AuditedFile>> {
+        let entries = match initrd::entries(&image.initrd.to_vec()?) {
+            Ok(entries) => entries,
+            Err(error) => {
+                findings.add(Rule::InitrdFormat, format!("the initrd is unsound: {error}"));
+                return Ok(Vec::new());
+            }
+        };
+        let manifest = &image.manifest;
+        let holds_tool = image.root.is_none();
+        let mut declaration = self.declaration.clone().filter(|_| holds_tool).unwrap_or_default();
+        declaration.executables.extend(manifest.boot.as_ref().map(|_| RUNNER.into()));
+        let runs = holds_tool.then_some(&*manifest.tool.program);
+        root::check_declared(
+            &entries,
+            architecture_of(manifest.platform),
+            &declaration,
+            runs,
+            findings,
+        );
+        for entry in &entries {
+            root::check_rights(entry, findings);
+            programs::check(entry, manifest.platform, findings);
+        }
+        Ok(initrd::files(&entries))
+    }
+
+    fn check_root_disk(&self, image: &Contents, findings: &mut Findings) -> Result<()> {
+        let Some(disk) = &image.root else { return Ok(()) };
+        let manifest = &image.manifest;
+        let mut entries = Vec::new();
+        let listed = root_disk::for_each_entry(&disk.to_vec()?, |entry| {
+            root::check_rights(&entry, findings);
+            programs::check_on_disk(&entry, manifest.platform, findings);
+            if self.declaration.is_some() && entry.path != "/sys" {
+                entries.push(entry);
+            }
+        });
+        match (listed, &self.declaration) {
+            (Err(error), _) => findings.add(
+                Rule::InitrdFormat,
+                format!("the root disk is unsound: {}", excerpt(error.to_string())),
+            ),
+            (Ok(()), Some(declaration)) => {
+                let runs = Some(&*manifest.tool.program);
+                root::check_declared(
+                    &entries,
+                    architecture_of(manifest.platform),
+                    declaration,
+                    runs,
+                    findings,
+                );
+            }
+            (Ok(()), None) => {}
+        }
+        Ok(())
     }
 }
 

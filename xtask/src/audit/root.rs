@@ -1,43 +1,75 @@
-//! Compares the initrd's entries with what the recipe declared.
+//! Checks the entries of an image's root, and compares them with what the recipe declared.
 
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ampoule_admission::Manifest;
 use ampoule_admission::initrd::Entry;
 use ampoule_base::Architecture;
 use ampoule_base::text::excerpt;
 use rustix::fs::FileType;
 
 use super::programs::is_program;
-use super::{Findings, Requirements, Rule};
-use crate::image::architecture::architecture_of;
-use crate::image::initrd::{MOUNT_POINTS, RUNNER};
+use super::{Findings, Rule};
+use crate::image::initrd::MOUNT_POINTS;
 use crate::image::linking::libraries_of;
+use crate::recipe::DataPath;
 
-pub(super) fn check(
+/// The files that an archive or a disk should hold.
+#[derive(Clone, Default)]
+pub(super) struct Declaration {
+    pub executables: BTreeSet<String>,
+    /// The folders whose programs are executables, and whose other files are data.
+    pub executable_folders: Vec<DataPath>,
+    pub data: BTreeSet<String>,
+    pub data_folders: Vec<DataPath>,
+    /// Whether the files come from Debian's packages. If so, the libraries that the executables
+    /// link count as declared.
+    pub is_prebuilt: bool,
+}
+
+/// Checks an entry's type, owner and mode, which no recipe has a say in.
+pub(super) fn check_rights(entry: &Entry, findings: &mut Findings) {
+    let mut report =
+        |rule, problem: &str| findings.add(rule, format!("{} {problem}", excerpt(&entry.path)));
+    let kind = entry.kind();
+    if entry.mode & 0o6000 != 0 {
+        report(Rule::Setuid, "has a setuid or setgid bit");
+    }
+    // A link's own mode means nothing.
+    if entry.owner != (0, 0) || (entry.mode & 0o022 != 0 && !kind.is_symlink()) {
+        report(Rule::Permissions, "can be changed by someone other than root");
+    }
+    if !kind.is_dir() && !kind.is_file() && !kind.is_symlink() {
+        report(Rule::DeviceNode, "is a device node, pipe or socket");
+    }
+}
+
+/// Checks that `entries` hold all that is `declared`, and nothing else. `runs` is the program that
+/// the manifest runs, if it should be among them.
+pub(super) fn check_declared(
     entries: &[Entry],
-    manifest: &Manifest,
-    requirements: &Requirements,
+    architecture: Architecture,
+    declaration: &Declaration,
+    runs: Option<&str>,
     findings: &mut Findings,
 ) {
-    let architecture = architecture_of(manifest.platform);
-    let libraries = if requirements.is_prebuilt {
-        linked_libraries(entries, architecture, requirements, findings)
-    } else {
-        Vec::new()
+    let files_in = |folders: &[DataPath]| -> Vec<_> {
+        let is_within = |entry: &&Entry| {
+            entry.kind().is_file() && folders.iter().any(|folder| folder.covers(&entry.path))
+        };
+        entries.iter().filter(is_within).collect()
     };
-    let executables = requirements.executables.iter().chain(&libraries).map(String::as_str);
-    let executables: BTreeSet<_> =
-        executables.chain(manifest.boot.as_ref().map(|_| RUNNER)).collect();
-    let in_data_folder = |entry: &&Entry| {
-        entry.kind().is_file()
-            && requirements.data_folders.iter().any(|folder| folder.covers(&entry.path))
-    };
-    let data = requirements
-        .data
-        .iter()
-        .chain(entries.iter().filter(in_data_folder).map(|entry| &entry.path));
+    let (programs, others): (Vec<_>, Vec<_>) = files_in(&declaration.executable_folders)
+        .into_iter()
+        .partition(|entry| is_program(&entry.contents));
+    let mut executables = declaration.executables.clone();
+    executables.extend(programs.iter().map(|entry| entry.path.clone()));
+    if declaration.is_prebuilt {
+        executables.extend(linked_libraries(entries, architecture, &executables, findings));
+    }
+    let executables: BTreeSet<_> = executables.iter().map(String::as_str).collect();
+    let in_folders = others.into_iter().chain(files_in(&declaration.data_folders));
+    let data = declaration.data.iter().chain(in_folders.map(|entry| &entry.path));
     let declared: BTreeSet<_> =
         data.map(String::as_str).chain(executables.iter().copied()).collect();
     let parents = declared.iter().flat_map(|file| Path::new(file).ancestors().skip(1));
@@ -52,12 +84,6 @@ pub(super) fn check(
         if !seen.insert(path) || (entry.kind().is_file() && entry.links > 1) {
             report(Rule::InitrdFormat, "appears twice, or is a hard link");
         }
-        if entry.mode & 0o6000 != 0 {
-            report(Rule::Setuid, "has a setuid or setgid bit");
-        }
-        if entry.owner != (0, 0) || entry.mode & 0o022 != 0 {
-            report(Rule::Permissions, "can be changed by someone other than root");
-        }
         match entry.kind() {
             FileType::Directory if folders.contains(path) => {}
             FileType::RegularFile if executables.contains(path) => {}
@@ -68,7 +94,7 @@ pub(super) fn check(
             FileType::Directory | FileType::RegularFile | FileType::Symlink => {
                 report(Rule::UndeclaredFile, "is not declared by the recipe");
             }
-            _ => report(Rule::DeviceNode, "is a device node, pipe or socket"),
+            _ => {}
         }
     }
 
@@ -77,8 +103,7 @@ pub(super) fn check(
     for path in declared.difference(&files) {
         findings.add(Rule::MissingFile, format!("{path} is declared, but is not there"));
     }
-    let program = &manifest.tool.program;
-    if !requirements.executables.contains(program) {
+    if let Some(program) = runs.filter(|program| !declaration.executables.contains(*program)) {
         let program = excerpt(program);
         findings.add(
             Rule::UndeclaredExecutable,
@@ -92,11 +117,11 @@ pub(super) fn check(
 fn linked_libraries(
     entries: &[Entry],
     architecture: Architecture,
-    requirements: &Requirements,
+    executables: &BTreeSet<String>,
     findings: &mut Findings,
 ) -> Vec<String> {
     let read = |path: &str| Some(entries.iter().find(|entry| entry.path == path)?.contents.clone());
-    let libraries = libraries_of(&requirements.executables, architecture, read);
+    let libraries = libraries_of(executables, architecture, read);
     let libraries =
         libraries.inspect_err(|error| findings.add(Rule::MissingFile, error.to_string()));
     libraries.unwrap_or_default().into_keys().collect()

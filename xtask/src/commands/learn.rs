@@ -1,7 +1,7 @@
 //! `learn` proposes a recipe's system calls.
 //!
 //! The filter is never off. A case runs until a call stops it; that call joins the list, the image
-//! is packed and admitted again, and the case starts over.
+//! is packed and admitted again, and the case starts over. Each case runs on every tier.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -25,10 +25,10 @@ pub struct Options {
     /// A tool in tool-recipes/, or the path of a recipe
     #[arg(value_name = "TOOL|RECIPE")]
     recipe: OsString,
-    /// Start from no calls at all, to find those that the recipe lists and no case makes
+    /// Start from no calls at all, to find those that the recipe lists and no case makes; a recipe with a profile always does
     #[arg(long)]
     afresh: bool,
-    /// Add the missing calls to the recipe
+    /// Add the missing calls to the recipe; if it has a profile, they replace that
     #[arg(long)]
     write: bool,
 }
@@ -45,24 +45,44 @@ pub fn run(options: &Options) -> Result<()> {
         checkout::require_editable(&recipe.path())?;
     }
     let cases = Cases::read(&recipe)?;
-    let listed = recipe.capabilities.syscalls.clone();
+    let allowed = recipe.capabilities.syscalls.clone();
+    let profile = recipe.capabilities.profile.clone();
     let mut plan = Plan::new(&root, recipe)?;
-    if options.afresh {
+    if options.afresh || profile.is_some() {
         plan.recipe.capabilities.syscalls.clear();
     }
     plan.recipe.capabilities.syscalls.extend(VDSO_FALLBACKS.iter().flat_map(|name| name.parse()));
-    allow_until_cases_pass(&mut plan, &cases, &cache)?;
+    let passed = allow_until_cases_pass(&mut plan, &cases, &cache);
 
-    let needed = &plan.recipe.capabilities.syscalls;
-    let missing = needed - &listed;
-    let unused = &listed - needed;
     // The recipe is read again, since it may have been edited during all those runs.
-    let mut document: DocumentMut = TomlFile::read(&plan.recipe.path())?.text.parse()?;
-    document
-        .get_mut("syscalls")
-        .and_then(|table| add_calls(table, &missing))
-        .context("[syscalls] is not a table of lists")?;
+    let path = plan.recipe.path();
+    let mut document: DocumentMut = TomlFile::read(&path)?.text.parse()?;
+    let table = document.entry("syscalls").or_insert_with(toml_edit::table);
+    let listed = listed_calls(table);
+    let needed = &plan.recipe.capabilities.syscalls;
+    // A profile gives way only to a list that is known to be complete.
+    let keeps_profile = profile.is_some() && passed.is_err();
+    let missing = needed - if keeps_profile { &allowed } else { &listed };
+    let unused = &listed - needed;
+    add_calls(table, &missing).context("[syscalls] is not a table of lists")?;
+    if let Err(error) = passed {
+        if options.write && !missing.is_empty() {
+            pins::write_beside_recipe(&path, document.to_string().as_bytes())?;
+            printer::status(
+                "Added",
+                format_args!("{} to {}", list(&missing), printable_path(path)),
+            );
+        }
+        return Err(error);
+    }
+
     printer::result(format_args!("[syscalls]\n{}", document["syscalls"].to_string().trim()));
+    if let Some(profile) = &profile {
+        document.remove("profile");
+        let counts =
+            format!("{} calls, where the profile {profile} has {}", needed.len(), allowed.len());
+        printer::status("Tighter", format_args!("the cases make {counts}"));
+    }
     if !unused.is_empty() {
         printer::status("Unused", format_args!("by any case: {}", list(&unused)));
     }
@@ -72,8 +92,7 @@ pub fn run(options: &Options) -> Result<()> {
         printer::status("Review", format_args!("{}, which few tools need", list(unusual)));
     }
     let count = missing.len();
-    let path = plan.recipe.path();
-    if count == 0 {
+    if count == 0 && profile.is_none() {
         printer::status("Complete", "the recipe lists every call that its cases make");
     } else if options.write {
         pins::write_beside_recipe(&path, document.to_string().as_bytes())?;
@@ -89,20 +108,30 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Adds system calls to the plan's list until every case passes.
 fn allow_until_cases_pass(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Result<()> {
-    for case in &cases.all {
-        while let Err(error) = case.run(cache, &TestBoot::new(&plan.build(cache)?)?) {
-            let ForbiddenSyscall(name) = error.downcast().with_context(|| {
-                let found = list(&plan.recipe.capabilities.syscalls);
-                format!(
-                    "the case {case} failed, and not for want of a call; those so far are {found}"
-                )
-            })?;
-            printer::status("Needs", format_args!("{name}, in {case}"));
-            let call = name.parse()?;
-            ensure!(plan.recipe.capabilities.syscalls.insert(call), "no list can allow {name}");
+    let mut boot = TestBoot::new(&plan.build(cache)?)?;
+    for tier in 0..boot.tiers.len() {
+        for case in &cases.all {
+            while let Err(error) = case.run(cache, &boot, &boot.tiers[tier]) {
+                let place = format!("{case} {}", boot.tiers[tier]);
+                let ForbiddenSyscall(name) = error.downcast().with_context(|| {
+                    let found = list(&plan.recipe.capabilities.syscalls);
+                    format!("the case {place} failed, and not for want of a call; those so far are {found}")
+                })?;
+                printer::status("Needs", format_args!("{name}, in {place}"));
+                let call = name.parse()?;
+                ensure!(plan.recipe.capabilities.syscalls.insert(call), "no list can allow {name}");
+                boot = TestBoot::new(&plan.build(cache)?)?;
+            }
         }
     }
     Ok(())
+}
+
+/// Returns the calls that the recipe's own `table` names.
+fn listed_calls(table: &Item) -> BTreeSet<Syscall> {
+    let groups = table.as_table_like().into_iter().flat_map(|table| table.iter());
+    let names = groups.filter_map(|(_, group)| group.as_array()).flatten();
+    names.filter_map(|name| name.as_str()?.parse().ok()).collect()
 }
 
 /// Adds each call to its group in `table`. Returns `None` if that is not a table of lists.

@@ -25,6 +25,9 @@ pub struct Options {
     /// Pin the Debian packages in the runtime's container image
     #[arg(long)]
     container: bool,
+    /// Pin the programs that resolve Python packages and identify those of container images
+    #[arg(long)]
+    package_tools: bool,
     /// Pin the programs that only the tests use
     #[arg(long)]
     test_tools: bool,
@@ -42,6 +45,7 @@ pub fn run(options: &Options) -> Result<()> {
         None if options.toolchain => Kit::Toolchain,
         None if options.wasi_toolchain => Kit::Wasi,
         None if options.container => Kit::Container,
+        None if options.package_tools => Kit::PackageTools,
         None => Kit::TestTools,
     };
     Locker::new(&cache, &checkout::real()?, OldPins::Keep).write_kit(kit)

@@ -91,8 +91,9 @@ fn unsigned_statements(folder: &Path, image: &Candidate) -> Result<Vec<Statement
 
 /// Repeats the audit before it is signed, since the job that ran the recipe wrote it.
 fn check_audit(claimed: &Audit, image: &Candidate) -> Result<()> {
+    let contents = super::open(image)?;
     let audit =
-        Requirements::for_files_in(&checkout::root()?, claimed)?.audit(&super::open(image)?)?;
+        Requirements::for_files_in(&checkout::root()?, claimed, &contents)?.audit(&contents)?;
     audit::require_pass(&audit)?;
     ensure!(
         audit == *claimed,

@@ -94,8 +94,20 @@ impl Apt {
     }
 
     /// Returns a line for each file that installing `packages` on an empty system would download.
-    pub fn downloads_for(&self, packages: &BTreeSet<String>) -> Result<String> {
-        stdout_of(cmd!(self.shell, "apt-get -qq install --print-uris -- {packages...}"))
+    /// apt takes the `assumed` packages for installed, and so leaves out all that only they need.
+    pub fn downloads_for(&self, packages: &BTreeSet<String>, assumed: &[&str]) -> Result<String> {
+        let record = |name: &&str| {
+            format!(
+                "Package: {name}\nStatus: install ok installed\nArchitecture: all\nMulti-Arch: foreign\nVersion: 999:0\n\n"
+            )
+        };
+        let assumed = assumed.iter().filter(|name| !packages.contains(**name));
+        let status = self.state.path.join("assumed");
+        fs::write(&status, assumed.map(record).collect::<String>())?;
+        stdout_of(cmd!(
+            self.shell,
+            "apt-get -qq -o Dir::State::status={status} install --print-uris -- {packages...}"
+        ))
     }
 
     /// Runs `apt-cache` with `arguments`, and returns the records that it prints.

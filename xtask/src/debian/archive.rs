@@ -23,6 +23,14 @@ use crate::pins::{Location, Pin, SourcePackagePin};
 use crate::recipe::DebianName;
 use crate::toolchain::DebianRequest;
 
+/// The packages that others depend on only for their install scripts or their services, or that no
+/// image may hold.
+#[rustfmt::skip]
+const INSTALLERS_AND_SHELLS: &[&str] = &[
+    "adduser", "debconf", "dpkg", "init-system-helpers", "lsb-base", "sensible-utils", "sgml-base",
+    "sysvinit-utils", "ucf", "xml-core", "bash", "busybox", "dash",
+];
+
 /// A client of Debian's archive. It downloads each index once, when that is first needed.
 pub struct Archive<'a> {
     cache: &'a Cache,
@@ -38,6 +46,8 @@ pub struct BinaryPackage {
     pub version: Version,
     pub source: String,
     pub source_version: Version,
+    /// The first line of its description.
+    pub summary: String,
     /// The package's digest and location. An index gives these, and a control file does not.
     pub file: Option<Pin>,
 }
@@ -61,6 +71,11 @@ impl BinaryPackage {
             file: file(),
             version: version.parse().ok()?,
             source: source.into(),
+            summary: record
+                .get("Description")
+                .and_then(|text| text.lines().next())
+                .unwrap_or_default()
+                .into(),
             source_version: source_version.trim_matches(['(', ')', ' ']).parse().ok()?,
         })
     }
@@ -136,7 +151,8 @@ impl<'a> Archive<'a> {
         old: &[Pin],
     ) -> Result<Vec<Pin>> {
         let apt = self.index(&request.suite, Index::Binaries, architecture)?;
-        let listing = apt.downloads_for(&request.packages).map_err(|error| {
+        let assumed = if request.whole { INSTALLERS_AND_SHELLS } else { &[] };
+        let listing = apt.downloads_for(&request.packages, assumed).map_err(|error| {
             let known = apt.package_names().unwrap_or_default();
             let is_unknown =
                 |name: &&String| !known.is_empty() && known.lines().all(|line| line != *name);

@@ -1,5 +1,6 @@
 //! Asks Debian's archive what it has today, and what its changelogs say was fixed.
 
+pub mod alternatives;
 mod apt;
 mod archive;
 pub mod changelog;

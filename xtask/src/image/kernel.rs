@@ -12,6 +12,8 @@ use crate::steps::tree::{Tree, read_output};
 use crate::steps::{Input, Runner, Script, Step};
 
 const SEALED: [&str; 3] = ["base", "hardening", "sealed"];
+/// The one kernel of all images that have a root disk.
+const ORDINARY: [&str; 4] = ["base", "hardening", "share", "ordinary"];
 
 /// Makes the configuration. It also lists the options that exist, since a misspelled `=n` would
 /// otherwise pass unnoticed.
@@ -23,8 +25,8 @@ cp .config /out/config
 find /in/linux -name 'Kconfig*' -type f -exec sed -nE 's/^\s*(menu)?config\s+(\w+).*/CONFIG_\2/p' {} + | sort -u > /out/known
 "#;
 
-/// Compiles a kernel. Any but the sealed one starts from that one's objects, and compiles only what
-/// differs.
+/// Compiles a kernel. One that adds little to the sealed kernel starts from that one's objects, and
+/// compiles only what differs.
 const COMPILE: &str = r#"
 if [ -d /in/sealed ]; then tar -xf /in/sealed/objects.tar; else mkdir objects; fi
 cp /in/configured/config objects/.config
@@ -78,9 +80,14 @@ impl KernelPlan {
         root: &Step,
         source: &PinnedSource,
         needs: &Capabilities,
+        has_root_disk: bool,
     ) -> Result<Self> {
         // Unpacking is slow, so one patched tree serves every configuration.
         let source = &source.unpack(Script::in_root(root), "/out").into_step("kernel-source");
+        if has_root_disk {
+            // Its options reach nearly every header, so the sealed kernel's objects would not help.
+            return Self::of(checkout, root, source, &ORDINARY, None);
+        }
         let sealed = Self::of(checkout, root, source, &SEALED, None)?;
         let mut fragments = SEALED.to_vec();
         if !needs.egress.is_empty() {
@@ -108,8 +115,10 @@ impl KernelPlan {
             settings.extend(own);
         }
         let additions = fragments.iter().filter(|name| !SEALED.contains(name));
-        let name =
-            additions.fold("kernel".to_owned(), |name, fragment| format!("{name}-{fragment}"));
+        let name = match fragments == ORDINARY {
+            true => "kernel-ordinary".to_owned(),
+            false => additions.fold("kernel".to_owned(), |name, added| format!("{name}-{added}")),
+        };
         let script = Script::in_root(build_root).mount("/in/linux", Input::Output(source.clone()));
         let fragment = Tree::default().with("fragment", fragment_text(&settings));
         let list_files = script.clone();

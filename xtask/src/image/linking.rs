@@ -56,6 +56,11 @@ pub fn libraries_of(
     Ok(found)
 }
 
+/// Returns the names of the libraries that `program` links.
+pub fn library_names(program: &[u8]) -> Vec<String> {
+    Dependencies::of(program).unwrap_or_default().names
+}
+
 /// What an ELF file asks of the dynamic loader.
 #[derive(Default)]
 struct Dependencies {

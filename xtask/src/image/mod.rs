@@ -2,7 +2,7 @@
 
 pub mod architecture;
 pub mod compilers;
-mod files;
+pub mod files;
 pub mod initrd;
 pub mod kernel;
 pub mod linking;
@@ -11,18 +11,19 @@ pub mod runner;
 pub mod tool;
 pub mod wasi;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
-use ampoule_admission::archive::MEMBERS;
+use ampoule_admission::archive::{MEMBERS, ROOT_MEMBER};
 use ampoule_admission::manifest::{Boot, BootMethod, Manifest, Platform};
-use ampoule_admission::sign;
+use ampoule_admission::{limits, sign};
 use ampoule_base::Digest;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use self::architecture::architecture_of;
 use self::compilers::{CargoBuild, Compilers};
-use self::initrd::{RUNNER, RUNNER_MODE};
+use self::initrd::{DATA_MODE, Files, RUNNER, RUNNER_MODE};
 use self::kernel::{Kernel, KernelPlan};
 use self::tool::ToolPlan;
 use self::wasi::WasiCompiler;
@@ -30,7 +31,8 @@ use crate::cache::Cache;
 use crate::pinned_source::PinnedSource;
 use crate::printer::Task;
 use crate::recipe::Recipe;
-use crate::steps::tree::read_output;
+use crate::root_disk::{APP, RootDisk, RootInputs};
+use crate::steps::tree::{Tree, read_output};
 use crate::steps::{Abandoned, Runner};
 use crate::toolchain::{Kit, Toolchain};
 
@@ -42,6 +44,7 @@ pub fn command_line() -> String {
 
 /// Every input of an image, read and checked. Making a plan runs nothing.
 pub struct Plan {
+    pub checkout: PathBuf,
     pub recipe: Recipe,
     pub toolchain: Toolchain,
     pub base: Base,
@@ -69,15 +72,33 @@ impl Plan {
             let wasi = Kit::Wasi.load(checkout)?;
             let compiler = WasiCompiler::new(&toolchain, &wasi)?;
             let tool = ToolPlan::new(&recipe, &compilers, &|packages| compiler.c_with(packages))?;
-            return Ok(Self { recipe, toolchain, base: Base::Wasi(wasi.into()), tool });
+            return Ok(Self {
+                checkout: checkout.into(),
+                recipe,
+                toolchain,
+                base: Base::Wasi(wasi.into()),
+                tool,
+            });
         }
         let sources =
             runner::workspace(checkout)?.with("Cargo.lock", read_output(checkout, runner::LOCK)?);
         let runner = compilers.cargo("tool_runner", sources, ".")?;
         let source = toolchain.source("linux")?;
-        let kernel = KernelPlan::new(checkout, &compilers.root, source, &recipe.capabilities)?;
+        let kernel = KernelPlan::new(
+            checkout,
+            &compilers.root,
+            source,
+            &recipe.capabilities,
+            recipe.has_root_disk,
+        )?;
         let tool = ToolPlan::new(&recipe, &compilers, &|packages| compilers.c_with(packages))?;
-        Ok(Self { recipe, toolchain, base: Base::Linux(Linux { kernel, runner }.into()), tool })
+        Ok(Self {
+            checkout: checkout.into(),
+            recipe,
+            toolchain,
+            base: Base::Linux(Linux { kernel, runner }.into()),
+            tool,
+        })
     }
 
     pub fn linux(&self) -> Option<&Linux> {
@@ -102,43 +123,86 @@ impl Plan {
 
     /// Builds the image, and returns the bytes of `image.tar.zst`.
     pub fn build(&self, cache: &Cache) -> Result<Vec<u8>> {
-        let (kernel, config, files) = match self.linux() {
-            Some(linux) => {
-                let (kernel, runner, tool) = self.compile(linux, cache)?;
-                let mut files = files::declared(&self.recipe, &tool)?;
-                files
-                    .insert(RUNNER.into(), (RUNNER_MODE, read_output(&runner, "bin/tool_runner")?));
-                (Some(kernel.image), Some(kernel.config), files)
-            }
-            None => {
-                let tool = Runner::new(cache).output_of(&self.tool.step)?;
-                (None, None, files::declared(&self.recipe, &tool)?)
-            }
-        };
-        let members =
-            [Some(self.manifest().to_json()), kernel, config, Some(initrd::pack(&files)?)];
-        let members = MEMBERS
-            .into_iter()
-            .zip(&members)
-            .filter_map(|(name, contents)| Some((name, contents.as_deref()?)));
-        let pieces = sign::pieces(&Vec::from_iter(members))?;
-        Ok(pieces.iter().map(|piece| compress(cache, piece)).collect::<Result<Vec<_>>>()?.concat())
+        let mut members = vec![(MEMBERS[0], self.manifest().to_json())];
+        let mut files = Files::new();
+        if let Some(linux) = self.linux() {
+            let (kernel, runner) = self.compile(linux, cache)?;
+            members.extend([(MEMBERS[1], kernel.image), (MEMBERS[2], kernel.config)]);
+            files.insert(RUNNER.into(), (RUNNER_MODE, read_output(&runner, "bin/tool_runner")?));
+        }
+        let root = self.root_disk(cache)?;
+        if root.is_none() {
+            files.extend(self.tool_files(cache)?);
+        }
+        members.push((MEMBERS[3], initrd::pack(&files)?));
+        members
+            .extend(root.as_ref().map(RootDisk::read).transpose()?.map(|disk| (ROOT_MEMBER, disk)));
+
+        let pieces = sign::pieces(&Vec::from_iter(
+            members.iter().map(|(name, contents)| (*name, &contents[..])),
+        ))?;
+        drop(members);
+        // Each member is a header and its contents, and the archive's end is the last piece.
+        let root_piece = root.map(|_| pieces.len() - 2);
+        let mut image = Vec::new();
+        for (index, piece) in pieces.into_iter().enumerate() {
+            image.extend(if Some(index) == root_piece {
+                sign::compress_lightly(&piece)?
+            } else {
+                compress(cache, &piece)?
+            });
+        }
+        ensure!(
+            image.len() as u64 <= limits::IMAGE.bytes(),
+            "the image is over the limit of {}",
+            limits::IMAGE
+        );
+        Ok(image)
     }
 
-    /// Returns the kernel, and the output folders of `tool_runner` and of the tool. The kernel
-    /// compiles beside the two programs, whose configure scripts leave processors idle.
-    fn compile(&self, linux: &Linux, cache: &Cache) -> Result<(Kernel, PathBuf, PathBuf)> {
+    /// Builds the root disk, if the image has one.
+    pub fn root_disk(&self, cache: &Cache) -> Result<Option<RootDisk>> {
+        self.recipe.has_root_disk.then(|| self.root_inputs(cache)?.build()).transpose()
+    }
+
+    pub fn root_inputs<'a>(&'a self, cache: &'a Cache) -> Result<RootInputs<'a>> {
+        let Self { checkout, recipe, tool, .. } = self;
+        Ok(RootInputs { cache, checkout, recipe, lock: &tool.lock, files: self.tool_files(cache)? })
+    }
+
+    /// Returns the files that the recipe declares, that its grants add, and that are beside it.
+    fn tool_files(&self, cache: &Cache) -> Result<Files> {
+        let runner = Runner::new(cache);
+        let time_zones =
+            self.tool.time_zones.as_ref().map(|step| runner.output_of(step)).transpose()?;
+        let mut files = files::granted(&self.recipe, time_zones.as_deref())?;
+        files.extend(below_app(&self.tool.own_files));
+        if let Some(step) = &self.tool.step {
+            let alternatives = match &self.tool.inputs.prebuilt[..] {
+                [] => BTreeMap::new(),
+                pins => prebuilt::alternatives(cache, pins)?,
+            };
+            files.extend(files::declared(&self.recipe, &runner.output_of(step)?, &alternatives)?);
+        }
+        Ok(files)
+    }
+
+    /// Returns the kernel and the output folder of `tool_runner`, and also builds the tool. The
+    /// kernel compiles beside the two programs, whose configure scripts leave processors idle.
+    fn compile(&self, linux: &Linux, cache: &Cache) -> Result<(Kernel, PathBuf)> {
         let runner = Runner::new(cache);
         let (kernel, programs) = thread::scope(|scope| {
             let kernel =
                 scope.spawn(|| linux.kernel.build(&runner).inspect_err(|_| runner.abandon()));
-            let programs =
-                || Ok((runner.output_of(&self.tool.step)?, runner.output_of(&linux.runner.step)?));
-            let programs: Result<_> = programs().inspect_err(|_| runner.abandon());
+            let programs = || {
+                self.tool.step.as_ref().map(|step| runner.output_of(step)).transpose()?;
+                runner.output_of(&linux.runner.step)
+            };
+            let programs = programs().inspect_err(|_| runner.abandon());
             (kernel.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), programs)
         });
         match (kernel, programs) {
-            (Ok(kernel), Ok((tool, runner))) => Ok((kernel, runner, tool)),
+            (Ok(kernel), Ok(runner)) => Ok((kernel, runner)),
             (Err(error), _) if !error.is::<Abandoned>() => Err(error),
             (_, Err(error)) | (Err(error), _) => Err(error),
         }
@@ -149,8 +213,14 @@ impl Plan {
         let mut manifest =
             Manifest::new(ampoule_protocol::VERSION, *platform, tool.clone(), capabilities.clone());
         manifest.boot = self.linux().map(|_| Boot::new(BootMethod::PvhMpTable, command_line()));
+        manifest.boot.iter_mut().for_each(|boot| boot.root_disk = self.recipe.has_root_disk);
+        manifest.start = self.recipe.start.clone();
         manifest
     }
+}
+
+fn below_app(files: &Tree) -> impl Iterator<Item = (String, (u32, Vec<u8>))> {
+    files.files().map(|(path, contents)| (format!("{APP}/{path}"), (DATA_MODE, contents.into())))
 }
 
 /// Compresses one piece of an image, or a list of files. Large pieces are cached, since only they take long, and the

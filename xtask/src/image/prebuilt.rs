@@ -1,7 +1,7 @@
 //! Finds which of a `debian` recipe's packages give its image a file. The others are only
 //! dependencies.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use ampoule_base::Digest;
@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use super::files;
 use crate::cache::Cache;
 use crate::debian::BinaryPackage;
+use crate::debian::alternatives::Alternatives;
 use crate::pins::{Fetcher, Pin};
 use crate::printer::Task;
 use crate::recipe::Recipe;
@@ -22,14 +23,35 @@ pub fn unpack_step(recipe: &Recipe, pins: &[Pin]) -> Step {
     Step::unpack(&format!("tool-{}", recipe.tool.name), Packaging::Prebuilt, pins)
 }
 
-/// Returns those of `pins` that would give the recipe's image a file.
+/// Returns the target of each link that the packages' install scripts would have made.
+pub fn alternatives(cache: &Cache, pins: &[Pin]) -> Result<BTreeMap<String, String>> {
+    let key = Digest::of(pins.iter().map(|pin| pin.digest.hex()).collect::<String>());
+    let entry = cache.entry("alternatives", key, |out| {
+        let mut alternatives = Alternatives::default();
+        for pin in pins {
+            alternatives
+                .add_package(&Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?);
+        }
+        Ok(std::fs::write(
+            out.join("links"),
+            serde_json::to_vec(&BTreeMap::from_iter(alternatives.links()))?,
+        )?)
+    })?;
+    Ok(serde_json::from_slice(&read_output(&entry, "links")?)?)
+}
+
+/// Returns those of `pins` that would give the recipe's image a file. An image that takes every file
+/// counts as holding them all.
 pub fn packages_in_image<'a>(
     cache: &Cache,
     recipe: &Recipe,
     pins: &'a [Pin],
 ) -> Result<Vec<&'a Pin>> {
+    if recipe.build.method.takes_every_file() {
+        return Ok(pins.iter().collect());
+    }
     let unpacked = Runner::new(cache).output_of(&unpack_step(recipe, pins))?;
-    let files = files::declared(recipe, &unpacked)?;
+    let files = files::declared(recipe, &unpacked, &alternatives(cache, pins)?)?;
     let contents =
         files.values().map(|(_mode, contents)| contents).filter(|contents| !contents.is_empty());
     owners(&unpacked, pins, &contents.map(Digest::of).collect())
@@ -55,7 +77,7 @@ pub fn describe(cache: &Cache, pin: &Pin) -> Result<BinaryPackage> {
         Some(file) => file,
         None => Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?,
     };
-    let control = unpack::control_file(&file)?.parse().ok();
+    let control = unpack::control_file(&file, "control")?.parse().ok();
     let package = control.as_ref().and_then(BinaryPackage::from_record);
     let package = package.filter(|package| package.version.to_string() == pin.version);
     package.with_context(|| {

@@ -8,16 +8,24 @@ use super::prebuilt;
 use crate::pinned_source::PinnedSource;
 use crate::pins;
 use crate::pins::{Lock, Pin};
-use crate::recipe::{Build, Method, Recipe};
+use crate::recipe::packages::PackageRequest;
+use crate::recipe::{Build, Library, Method, Recipe};
 use crate::steps::tree::Tree;
 use crate::steps::{Input, Script, Step};
 
 /// The folder where every library installs, and where its users find it.
-const PREFIX: &str = "/build/prefix";
+pub const PREFIX: &str = "/build/prefix";
 
 /// The step that makes a tool, and what goes into it.
 pub struct ToolPlan {
-    pub step: Step,
+    /// The step whose result holds the declared files. An image that takes every file has none.
+    pub step: Option<Step>,
+    /// The step that compiles the time zone database, if the image needs that.
+    pub time_zones: Option<Step>,
+    /// The recipe's own lock.
+    pub lock: Lock,
+    /// The files beside the recipe that the image holds.
+    pub own_files: Tree,
     pub inputs: Inputs,
     pub cargo: Option<CargoBuild>,
 }
@@ -44,33 +52,49 @@ impl ToolPlan {
         let name = format!("tool-{}", recipe.tool.name);
         let build = &recipe.build;
         let mut planner = Planner { recipe, c_with, inputs: Inputs::default() };
-        let with_step = |cargo: CargoBuild| (cargo.step.clone(), Some(cargo));
+        let lock = planner.lock_of(build)?;
+        let with_step = |cargo: CargoBuild| (Some(cargo.step.clone()), Some(cargo));
         let (step, cargo) = match &build.method {
-            Method::Script(_) => (planner.script(build)?.into_step(&name), None),
+            Method::Script(_) => (Some(planner.script(build)?.into_step(&name)), None),
             Method::Cargo(folder) if build.sources.is_empty() => {
                 let files = Tree::default().with_path(&build.folder, folder.as_str())?;
                 with_step(compilers.cargo(&name, files, folder.as_str())?)
             }
             Method::Cargo(_) => {
-                let crates = Lock::read(&build.lock_path)?.crates;
-                with_step(compilers.cargo_after(&name, planner.script(build)?, crates))
+                with_step(compilers.cargo_after(&name, planner.script(build)?, lock.crates.clone()))
             }
-            Method::Debian(_) => {
-                planner.inputs.prebuilt = planner.lock_of(build)?.debian;
-                (prebuilt::unpack_step(recipe, &planner.inputs.prebuilt), None)
+            Method::Debian(request) => {
+                planner.inputs.prebuilt = lock.debian.clone();
+                ((!request.whole).then(|| prebuilt::unpack_step(recipe, &lock.debian)), None)
             }
+            Method::Oci(_) => (None, None),
         };
-        Ok(Self { step, inputs: planner.inputs, cargo })
+        let time_zones =
+            recipe.time_zone_library().map(|library| planner.library(library)).transpose()?;
+        let own_files = own_files(build)?;
+        Ok(Self { step, time_zones, lock, own_files, inputs: planner.inputs, cargo })
     }
 }
 
+/// Reads the `files` that are beside a recipe.
+pub fn own_files(build: &Build) -> Result<Tree> {
+    build
+        .files
+        .iter()
+        .try_fold(Tree::default(), |tree, path| tree.with_path(&build.folder, path.as_str()))
+}
+
 impl Planner<'_> {
+    fn library(&mut self, library: &Library) -> Result<Step> {
+        Ok(self.script(&library.build)?.into_step(&format!("library-{}", library.name)))
+    }
+
     /// Lays out the libraries and the sources, and then runs the build's own script, if any.
     fn script(&mut self, build: &Build) -> Result<Script> {
         let lock = self.lock_of(build)?;
         let mut script = (self.c_with)(&lock.debian);
         for (index, library) in build.all_libraries().into_iter().enumerate() {
-            let step = self.script(&library.build)?.into_step(&format!("library-{}", library.name));
+            let step = self.library(library)?;
             script = (script.mount(format!("/in/library/{index}"), Input::Output(step)))
                 .then(&format!("cp -a /in/library/{index}{PREFIX} /build"));
         }
@@ -107,9 +131,36 @@ impl Planner<'_> {
     }
 
     fn lock_of(&self, build: &Build) -> Result<Lock> {
-        match Lock::read(&build.lock_path)? {
-            lock if lock.debian_request == build.debian_request() => Ok(lock),
-            _ => Err(self.not_pinned(build, "the Debian packages that are asked for")),
+        let lock = Lock::read(&build.lock_path)?;
+        let container = match &build.method {
+            Method::Oci(source) => source.summary(),
+            _ => String::new(),
+        };
+        let requests = [
+            (
+                "the Debian packages that are asked for",
+                build.debian_request(),
+                &*lock.debian_request,
+            ),
+            (
+                "the Python packages that are asked for",
+                build.pypi.iter().map(PackageRequest::summary).collect(),
+                &lock.pypi_request,
+            ),
+            (
+                "the npm packages that are asked for",
+                build.npm.iter().map(PackageRequest::summary).collect(),
+                &lock.npm_request,
+            ),
+            (
+                "the container image that is asked for",
+                container,
+                lock.oci.as_ref().map_or("", |pin| &pin.request),
+            ),
+        ];
+        match requests.iter().find(|(_, wanted, pinned)| wanted != pinned) {
+            Some((what, ..)) => Err(self.not_pinned(build, what)),
+            None => Ok(lock),
         }
     }
 

@@ -18,6 +18,7 @@ use crate::cache::Cache;
 use crate::debian::Archive;
 use crate::image::architecture::{BUILD_MACHINE, architecture_of};
 use crate::image::runner;
+use crate::packages::{Container, Npm, Pypi};
 use crate::pins::{Fetcher, Location, Lock, Pin, cargo_lock};
 use crate::printer;
 use crate::printer::Task;
@@ -118,6 +119,7 @@ impl<'a> Locker<'a> {
             debian_request: build.debian_request(),
             ..self.pin_sources(&build.sources, &build.folder, old)?
         };
+        let keeps = self.old_pins == OldPins::Keep;
         match (&build.method, lock.source.first()) {
             // These enter the image, so each `lock` takes Debian's fixes.
             (Method::Debian(request), _) => {
@@ -130,6 +132,12 @@ impl<'a> Locker<'a> {
             }
             (Method::Script(_), _) => {
                 lock.debian = self.build_packages(&build.packages, old, toolchain)?
+            }
+            (Method::Oci(source), _) => {
+                let kept = old.oci.clone().filter(|pin| keeps && pin.request == source.summary());
+                let resolve =
+                    || Container::new(self.cache, source, &build.folder).resolve(architecture);
+                lock.oci = Some(kept.map_or_else(resolve, Ok)?);
             }
             (Method::Cargo(_), None) => {}
             (Method::Cargo(_), Some(pin))
@@ -147,6 +155,20 @@ impl<'a> Locker<'a> {
                 })?;
                 lock.crates = cargo_lock::pins(&text)?;
             }
+        }
+        if let Some(request) = &build.pypi {
+            let preferred = if keeps { &old.wheels[..] } else { &[] };
+            let pypi = Pypi::new(self.cache, self.root, build, &lock, architecture)?;
+            lock.wheels = pypi.resolve(request, preferred)?;
+            lock.pypi_request = request.summary();
+        }
+        if let Some(request) = &build.npm {
+            lock.npm_request = request.summary();
+            lock.npm = match keeps && request.file.is_none() && lock.npm_request == old.npm_request
+            {
+                true => old.npm.clone(),
+                false => Npm::new(self.cache, build)?.resolve(request, architecture)?,
+            };
         }
         Ok(lock)
     }

@@ -8,7 +8,7 @@ use ampoule_admission::manifest::Platform;
 use ampoule_base::Digest;
 use anyhow::Result;
 
-use crate::pins::Lock;
+use crate::pins::{Lock, NpmPin, python_name};
 use crate::recipe::{Method, Recipe, Source};
 use crate::toolchain::Kit;
 
@@ -58,7 +58,13 @@ pub fn label(version: &str, revision: u32) -> String {
 /// Returns the tool's new version, if its old one was that of a source or package which has moved.
 pub fn followed_version(recipe: &Recipe, old: &Lock, new: &Lock) -> Option<String> {
     let names: Vec<_> = match &recipe.build.method {
-        Method::Debian(request) => request.packages.iter().map(|name| vec![name.clone()]).collect(),
+        Method::Debian(request) => {
+            let python = recipe.build.pypi.iter().flat_map(|request| &request.packages);
+            let npm = recipe.build.npm.iter().flat_map(|request| &request.packages);
+            let others =
+                python.map(|one| python_name(&one.name)).chain(npm.map(|one| one.name.clone()));
+            others.chain(request.packages.iter().cloned()).map(|name| vec![name]).collect()
+        }
         _ => {
             let names = |source: &Source| {
                 [source.name.to_string()].into_iter().chain(source.debian_name()).collect()
@@ -67,8 +73,9 @@ pub fn followed_version(recipe: &Recipe, old: &Lock, new: &Lock) -> Option<Strin
         }
     };
     let release_in = |lock: &Lock, names: &[String]| {
-        let release =
-            lock.source.iter().find(|pin| names.contains(&pin.name)).map(|pin| pin.version.clone());
+        let npm = lock.npm.iter().map(NpmPin::to_pin);
+        let mut releases = lock.source.iter().chain(&lock.wheels).cloned().chain(npm);
+        let release = releases.find(|pin| names.contains(&pin.name)).map(|pin| pin.version);
         let in_debian =
             lock.debian_versions().into_iter().find(|((_, name), _)| names.contains(name));
         release.or(in_debian.map(|(_, version)| upstream_version(&version.to_string())))

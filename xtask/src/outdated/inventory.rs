@@ -1,7 +1,7 @@
 //! Lists what the locks pin, and which images each pin goes into.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ampoule_admission::component::debian::source_of_location;
 use ampoule_base::Architecture;
@@ -13,7 +13,7 @@ use crate::cache::Cache;
 use crate::image::architecture::{BUILD_MACHINE, architecture_of};
 use crate::image::prebuilt;
 use crate::pins;
-use crate::pins::{Location, Lock, Pin, SourcePackagePin};
+use crate::pins::{Location, Lock, Pin, SourcePackagePin, python_name};
 use crate::recipe::{Build, Method, Recipe, Source};
 use crate::toolchain::{Kit, is_linked_in};
 
@@ -59,6 +59,10 @@ pub enum Origin {
         crate_name: Option<String>,
     },
     Conda,
+    Pypi,
+    Npm,
+    /// The container image of the recipe whose lock is at this path.
+    Container(PathBuf),
     /// Nowhere, since the recipe sets `check-updates = false`.
     Unchecked,
 }
@@ -169,6 +173,7 @@ impl Inventory {
         for source in &build.sources {
             self.add_source(usage, role, source, &build.folder, &argument)?;
         }
+        self.add_other_packages(usage, build);
         let Method::Debian(request) = &build.method else {
             for pin in &usage.lock.debian {
                 self.add_binary(usage, Role::Toolchain, build_suite, BUILD_MACHINE, pin, false);
@@ -188,6 +193,32 @@ impl Inventory {
             self.add_binary(usage, role, suite, architecture, pin, true);
         }
         Ok(())
+    }
+
+    /// Adds the wheels, the npm packages and the container image.
+    fn add_other_packages(&mut self, usage: Usage<'_>, build: &Build) {
+        let python = build
+            .pypi
+            .iter()
+            .flat_map(|request| &request.packages)
+            .map(|one| python_name(&one.name));
+        let npm =
+            build.npm.iter().flat_map(|request| &request.packages).map(|one| one.name.clone());
+        let named: BTreeSet<_> = python.chain(npm).collect();
+        let wheels = usage.lock.wheels.iter().map(|pin| (&pin.name, &pin.version, Origin::Pypi));
+        let npm = usage.lock.npm.iter().map(|pin| (&pin.name, &pin.version, Origin::Npm));
+        for (name, version, origin) in wheels.chain(npm) {
+            let role = if named.contains(name) { Role::Tool } else { Role::Library };
+            self.add(usage, PinnedVersion::new(role, name, version, origin), true);
+        }
+        if let Some(pin) = &usage.lock.oci {
+            let origin = Origin::Container(usage.path.into());
+            self.add(
+                usage,
+                PinnedVersion::new(Role::Tool, &pin.request, &pin.digest().to_string(), origin),
+                true,
+            );
+        }
     }
 
     /// Adds a source and what it vendors. The lock decides what is listed, since that is what was

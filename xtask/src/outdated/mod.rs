@@ -2,6 +2,7 @@
 
 mod inventory;
 mod newer_versions;
+mod other_packages;
 mod report;
 
 use std::collections::BTreeSet;
@@ -10,6 +11,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use self::inventory::Inventory;
+use self::other_packages::NewestVersions;
 pub use self::report::{Report, UNKNOWN};
 use crate::cache::Cache;
 use crate::debian::Archive;
@@ -25,7 +27,8 @@ pub fn check(
 ) -> Result<Report> {
     let mut inventory = Inventory::of(root, recipes, has_container)?;
     let archive = Archive::new(cache);
-    let lookups = newer_versions::look_up(cache, root, &archive, &inventory);
+    let others = NewestVersions::of(cache, root, recipes)?;
+    let lookups = newer_versions::look_up(cache, root, &archive, &others, &inventory);
 
     let outdated = lookups.iter().filter(|(_, lookup)| !matches!(lookup, Ok(None)));
     let outdated: BTreeSet<_> = outdated.map(|(pinned, _)| pinned).collect();

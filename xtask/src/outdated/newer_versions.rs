@@ -10,6 +10,7 @@ use ampoule_base::error::describe;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::inventory::{Inventory, Origin, PinnedVersion, Users};
+use super::other_packages::NewestVersions;
 use crate::cache::Cache;
 use crate::debian::changelog::{Changelogs, Fixes};
 use crate::debian::{Archive, BinaryPackage};
@@ -33,7 +34,13 @@ pub struct NewerVersion {
 pub type Lookups = BTreeMap<PinnedVersion, Result<Option<NewerVersion>>>;
 
 /// Looks up every pin in `inventory`.
-pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, inventory: &Inventory) -> Lookups {
+pub fn look_up(
+    cache: &Cache,
+    root: &Path,
+    archive: &Archive,
+    others: &NewestVersions,
+    inventory: &Inventory,
+) -> Lookups {
     let names_from = |origin: &Origin| -> BTreeSet<_> {
         inventory
             .0
@@ -67,6 +74,9 @@ pub fn look_up(cache: &Cache, root: &Path, archive: &Archive, inventory: &Invent
             let versions = borrow_lookup(&conda)?.get(&pinned.name).map_or(&[][..], Vec::as_slice);
             let newest = versions.last().context("conda-forge no longer has this package")?;
             without_changelog(pinned, newest)
+        }
+        Origin::Pypi | Origin::Npm | Origin::Container(_) => {
+            Ok(others.newer_than(pinned)?.map(|newest| NewerVersion { newest, fixes: None }))
         }
         Origin::Unchecked => Ok(None),
     };

@@ -189,9 +189,9 @@ impl Outdated {
             (false, true) => {
                 lines.push("Debian's changelog names no security fix in between".into())
             }
-            (false, false) => {
-                lines.push("no changelog is read for it; see its release notes".into())
-            }
+            (false, false) => lines.push(
+                "no changelog is read for it; see its release notes, and `cargo xtask scan`".into(),
+            ),
             (true, _) if self.pin.vendored => lines.push(VENDORED.into()),
             (true, _) => {}
         }

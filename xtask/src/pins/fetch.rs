@@ -1,5 +1,6 @@
 //! Downloads by digest. A file enters the cache only once its digest is known.
 
+use std::fmt::Display;
 use std::fs;
 use std::fs::File;
 use std::io::{Read, Write};
@@ -50,6 +51,23 @@ impl Fetcher<'_> {
         Some(self.0.download(pin.digest)).filter(|path| has_digest(path, pin.digest))
     }
 
+    /// Returns whether the cache has a file with `digest`.
+    pub fn has(self, digest: Digest) -> bool {
+        has_digest(&self.0.download(digest), digest)
+    }
+
+    /// Fails unless `downloaded`, which came from `source`, is the pin's digest.
+    pub fn require_pinned(pin: &Pin, source: impl Display, downloaded: Digest) -> Result<()> {
+        ensure!(
+            downloaded == pin.digest,
+            "{} from {source} has the wrong digest\n  pinned      {}\n  downloaded  {downloaded}\n  \
+             hint: the mirror or upstream changed the file; find out why before you lock it again",
+            excerpt(format!("{} {}", pin.name, pin.version)),
+            pin.digest
+        );
+        Ok(())
+    }
+
     /// Returns the path of the pin's file, downloading it if need be. Its digest has just been
     /// checked.
     pub fn fetch(self, pin: &Pin, task: &mut Task) -> Result<PathBuf> {
@@ -77,11 +95,7 @@ impl Fetcher<'_> {
                     // The next location is not tried, since somebody should look into this.
                     Ok(digest) => {
                         let _ = fs::remove_file(self.0.download(digest));
-                        bail!(
-                            "{label} from {location} has the wrong digest\n  pinned      {}\n  downloaded  {digest}\n  \
-                             hint: the mirror or upstream changed the file; find out why before you lock it again",
-                            pin.digest
-                        );
+                        Self::require_pinned(pin, location, digest)?;
                     }
                     Err(error) => {
                         let line = format!("\n  {location}: {}", excerpt(describe(error.as_ref())));
@@ -115,7 +129,8 @@ impl Fetcher<'_> {
         }
     }
 
-    fn store(self, mut source: impl Read, label: &str, task: &mut Task) -> Result<Digest> {
+    /// Stores all of `source` under its own digest, and returns that.
+    pub fn store(self, mut source: impl Read, label: &str, task: &mut Task) -> Result<Digest> {
         let scratch = self.0.scratch()?;
         let draft = scratch.path.join("download");
         let cannot_write = |error| failed_to("write", &draft, &error);

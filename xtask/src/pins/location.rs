@@ -28,6 +28,10 @@ pub enum Location {
         name: String,
         version: String,
     },
+    /// A wheel in the host's Python package index, written `pypi:FILE`.
+    Wheel(String),
+    /// A package in the host's npm registry, written `npm:NAME@VERSION`.
+    Npm(String),
 }
 
 /// One of Debian's two archives. It keeps its security updates in one of their own.
@@ -118,6 +122,8 @@ impl TryFrom<String> for Location {
                 pair(rest).map(|(time, path)| Self::DebianSnapshot { pocket, time, path })
             }
             Some(("conda-forge", path)) => Some(Self::CondaForge(path.into())),
+            Some(("pypi", file)) => Some(Self::Wheel(file.into())),
+            Some(("npm", package)) => Some(Self::Npm(package.into())),
             Some(("crate", rest)) => {
                 pair(rest).map(|(name, version)| Self::Crate { name, version })
             }
@@ -138,6 +144,8 @@ impl fmt::Display for Location {
                 write!(f, "{}-snapshot:{time}/{path}", pocket.name())
             }
             Self::CondaForge(path) => write!(f, "conda-forge:{path}"),
+            Self::Wheel(file) => write!(f, "pypi:{file}"),
+            Self::Npm(package) => write!(f, "npm:{package}"),
             Self::Crate { name, version } => write!(f, "crate:{name}/{version}"),
         }
     }

@@ -103,6 +103,9 @@ pub fn urls(location: &Location) -> Result<Vec<String>, String> {
             "AMPOULE_DEBIAN_SNAPSHOT",
             format!("{time}/{path}"),
         ),
+        Location::Wheel(_) | Location::Npm(_) => {
+            return Err("only `pypi` and `npm` under [build] can take such a package".into());
+        }
         Location::CondaForge(path) => (&CONDA_FORGE, "AMPOULE_CONDA_MIRROR", path.clone()),
         Location::Crate { name, version } => {
             (&CRATES, "AMPOULE_CRATES_MIRROR", format!("{name}/{version}/download"))

@@ -5,6 +5,7 @@ pub mod cargo_lock;
 mod fetch;
 mod location;
 pub mod mirrors;
+mod packages;
 mod source_package;
 
 use std::collections::BTreeMap;
@@ -19,10 +20,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::fetch::{Fetcher, get};
 pub use self::location::Location;
+pub use self::packages::{ContainerPin, NpmPin, python_name};
 pub use self::source_package::SourcePackagePin;
 
 /// The format in which locks are written. Format 1 is the same without source packages, security
-/// updates and `revision-pins`.
+/// updates, `revision-pins`, wheels, npm packages and container images.
 const FORMAT: u32 = 2;
 
 /// One version of a file to download, identified by its digest.
@@ -59,6 +61,14 @@ pub struct Lock {
     /// The suite and packages that `debian` was resolved from.
     #[serde(rename = "debian-request", skip_serializing_if = "String::is_empty")]
     pub debian_request: String,
+    /// The requirements that `wheels` were resolved from.
+    #[serde(rename = "pypi-request", skip_serializing_if = "String::is_empty")]
+    pub pypi_request: String,
+    /// The requirements that `npm` was resolved from.
+    #[serde(rename = "npm-request", skip_serializing_if = "String::is_empty")]
+    pub npm_request: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub oci: Option<ContainerPin>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub source: Vec<Pin>,
     #[serde(rename = "source-package", skip_serializing_if = "Vec::is_empty")]
@@ -71,6 +81,10 @@ pub struct Lock {
     pub debian: Vec<Pin>,
     #[serde(rename = "crate", skip_serializing_if = "Vec::is_empty")]
     pub crates: Vec<Pin>,
+    #[serde(rename = "wheel", skip_serializing_if = "Vec::is_empty")]
+    pub wheels: Vec<Pin>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub npm: Vec<NpmPin>,
 }
 
 /// Reads the format's number and discards it. It has been checked by then, and must not make two
@@ -99,7 +113,7 @@ impl Lock {
         }
     }
 
-    /// Returns the name of a Debian package or crate whose locations do not fit its name and
+    /// Returns the name of a package or crate whose locations do not fit its name and
     /// version. Provenance and the SBOM say that these came from their archives, and paths are made
     /// of their names, so a lock that someone else wrote must not be able to say otherwise.
     fn mislabelled(&self) -> Option<&str> {
@@ -119,8 +133,11 @@ impl Lock {
         };
         let debian = self.debian.iter().find(|pin| is_misplaced(pin, &is_from_debian));
         let pin = debian.or_else(|| self.crates.iter().find(|pin| is_misplaced(pin, &is_a_crate)));
+        let pin = pin
+            .or_else(|| self.wheels.iter().find(|pin| is_misplaced(pin, &packages::is_its_wheel)));
+        let npm = self.npm.iter().find(|pin| !pin.is_plain()).map(|pin| &*pin.name);
         let package = self.source_packages.iter().find(|package| !package.is_consistent());
-        pin.map(|pin| &*pin.name).or(package.map(|package| &*package.package))
+        pin.map(|pin| &*pin.name).or(package.map(|package| &*package.package)).or(npm)
     }
 
     /// Returns the digest of every file that the lock pins.
@@ -128,7 +145,15 @@ impl Lock {
         let of_packages = self.source_packages.iter().flat_map(|package| &package.file);
         let pins = [&self.source, &self.conda, &self.debian, &self.crates].into_iter().flatten();
         let patches = self.patch.iter().map(|patch| patch.digest);
-        pins.chain(of_packages).map(|pin| pin.digest).chain(patches).collect()
+        let all = pins.chain(of_packages).map(|pin| pin.digest).chain(patches);
+        all.chain(self.digests_of_other_packages()).collect()
+    }
+
+    /// Returns the digests of the wheels, the npm packages and the container image.
+    pub fn digests_of_other_packages(&self) -> Vec<Digest> {
+        let wheels = self.wheels.iter().map(|pin| pin.digest);
+        let npm = self.npm.iter().map(|pin| pin.digest);
+        wheels.chain(npm).chain(self.oci.iter().flat_map(ContainerPin::blobs)).collect()
     }
 
     /// Returns the suite that the binary packages were asked of, if the request names one.

@@ -10,7 +10,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::library::Library;
-use super::{RelativePath, Source};
+use super::packages::{ContainerSource, NpmRequirement, PackageRequest, PythonRequirement};
+use super::{DataPath, RelativePath, Source};
 use crate::toolchain::DebianRequest;
 
 /// The checked description of how a tool or a library is made, and from what.
@@ -24,6 +25,12 @@ pub struct Build {
     pub libraries: Vec<Library>,
     /// Debian packages that the build needs beside the toolchain's. None enters the image.
     pub packages: BTreeSet<String>,
+    pub pypi: Option<PackageRequest<PythonRequirement>>,
+    pub npm: Option<PackageRequest<NpmRequirement>>,
+    /// Files and folders beside the recipe, which the image holds below `/app`.
+    pub files: Vec<RelativePath>,
+    /// Paths that an image of whole packages, or of a container, does not take.
+    pub exclude: Vec<DataPath>,
 }
 
 /// The way in which a build makes its files.
@@ -35,6 +42,8 @@ pub enum Method {
     Cargo(RelativePath),
     /// Nothing is compiled: the files come from these packages and what they depend on.
     Debian(DebianRequest),
+    /// Nothing is compiled: the files are those of a container image.
+    Oci(ContainerSource),
 }
 
 #[derive(Deserialize)]
@@ -43,6 +52,13 @@ pub(super) struct RawBuild {
     script: Option<String>,
     cargo: Option<RelativePath>,
     debian: Option<RawDebian>,
+    oci: Option<ContainerSource>,
+    pypi: Option<PackageRequest<PythonRequirement>>,
+    npm: Option<PackageRequest<NpmRequirement>>,
+    #[serde(default)]
+    files: Vec<RelativePath>,
+    #[serde(default)]
+    exclude: Vec<DataPath>,
     #[serde(default)]
     libraries: Vec<Spanned<String>>,
     #[serde(default)]
@@ -54,6 +70,8 @@ pub(super) struct RawBuild {
 struct RawDebian {
     suite: DebianName,
     packages: BTreeSet<DebianName>,
+    #[serde(default)]
+    whole: bool,
 }
 
 /// The checked name of a Debian package or suite. apt would read other text as a pattern or a
@@ -83,6 +101,13 @@ pub(super) struct Context<'a> {
     pub users: &'a [PathBuf],
 }
 
+impl Method {
+    /// Returns whether the image holds every file that it may, and not only those that are declared.
+    pub fn takes_every_file(&self) -> bool {
+        matches!(self, Self::Oci(_) | Self::Debian(DebianRequest { whole: true, .. }))
+    }
+}
+
 impl Build {
     pub(super) fn resolve(
         file: &TomlFile,
@@ -92,23 +117,44 @@ impl Build {
         context: Context<'_>,
     ) -> Result<Self> {
         let span = raw.span();
-        let RawBuild { script, cargo, debian, libraries, packages } = raw.into_inner();
+        let RawBuild { script, cargo, debian, oci, pypi, npm, files, exclude, libraries, packages } =
+            raw.into_inner();
         let names = |names: BTreeSet<DebianName>| names.into_iter().map(|name| name.0).collect();
-        let method = match (script, cargo, debian) {
-            (Some(script), None, None) => Method::Script(script),
-            (None, Some(folder), None) => Method::Cargo(folder),
-            (None, None, Some(RawDebian { suite, packages })) if !packages.is_empty() => {
+        let method = match (script, cargo, debian, oci) {
+            (Some(script), None, None, None) => Method::Script(script),
+            (None, Some(folder), None, None) => Method::Cargo(folder),
+            (None, None, Some(RawDebian { suite, packages, whole }), None)
+                if !packages.is_empty() =>
+            {
                 Method::Debian(DebianRequest {
                     suite: suite.0,
                     packages: names(packages),
                     alone: false,
+                    whole,
                 })
             }
+            (None, None, None, Some(source)) => Method::Oci(source),
             _ => bail!(file.error_at(
                 span,
-                "give exactly one of `script`, `cargo` and `debian`, and no empty list"
+                "give exactly one of `script`, `cargo`, `debian` and `oci`, and no empty list"
             )),
         };
+        let is_whole_debian = matches!(&method, Method::Debian(request) if request.whole);
+        if (pypi.is_some() || npm.is_some()) && !is_whole_debian {
+            bail!(file.error_at(
+                span,
+                "`pypi` and `npm` need their interpreter from `debian`, with `whole = true`"
+            ));
+        }
+        if pypi.iter().any(PackageRequest::is_empty) || npm.iter().any(PackageRequest::is_empty) {
+            bail!(file.error_at(span, "`pypi` and `npm` each need `packages` or a `file`"));
+        }
+        if (!files.is_empty() || !exclude.is_empty()) && !method.takes_every_file() {
+            bail!(file.error_at(
+                span,
+                "only `oci`, and `debian` with `whole = true`, take `files` and `exclude`"
+            ));
+        }
         if !matches!(method, Method::Script(_)) && (!libraries.is_empty() || !packages.is_empty()) {
             bail!(file.error_at(span, "only a `script` takes `libraries` and `packages`"));
         }
@@ -124,6 +170,10 @@ impl Build {
             folder,
             sources: sources.into_iter().map(Spanned::into_inner).collect(),
             packages: names(packages),
+            pypi,
+            npm,
+            files,
+            exclude,
         };
         // Provenance and the SBOM go by name, so one of two would be hidden.
         let libraries = build.all_libraries();
@@ -175,6 +225,7 @@ fn check_sources(file: &TomlFile, sources: &[Spanned<Source>], method: &Method) 
                 "needs `locations`, since Debian removes a Cargo.lock"
             }
             Method::Debian(_) => "would not be used: Debian's packages come built",
+            Method::Oci(_) => "would not be used: a container image comes built",
             _ => continue,
         };
         bail!(file.error_at(source.span(), format!("the source {name} {problem}")));

@@ -1,30 +1,25 @@
-//! Reads and runs `cases.toml`, the calls that must work in a real VM, or in Wasmtime, before an
-//! image is signed.
+//! Reads and runs `cases.toml`, the calls that must work on every tier that an image allows, before
+//! it is signed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
-use std::io::Cursor;
 
+use ampoule_base::Digest;
 use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, list, printable, printable_path};
 use ampoule_base::toml_file::TomlFile;
-use ampoule_base::{Digest, Size, Span};
-use ampoule_engine::{Call, Capture, Ending, Input, Request, Stdio};
+use ampoule_engine::{Ending, Request};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::samples::Samples;
 use super::{FORMAT, Recipe, RelativePath};
 use crate::cache::Cache;
 use crate::printer::Task;
-use crate::steps::tree::read_output;
-use crate::test_boot::TestBoot;
+use crate::test_boot::{TestBoot, TestCall, Tier};
 
 pub const CASES_FILE: &str = "cases.toml";
-/// The most output that a case may give. A recipe sets its own limits, and a case's output is held
-/// in the builder's memory.
-const MAX_OUTPUT: Size = Size::mib(64);
-const MAX_TIME: Span = Span::seconds(600);
+const STDERR_SHOWN: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -41,12 +36,14 @@ pub struct Case {
     name: Spanned<String>,
     #[serde(default)]
     args: Vec<String>,
+    /// The variables to set, among those that the recipe lists.
     #[serde(default)]
-    stdin: String,
+    env: BTreeMap<String, String>,
+    stdin: Option<String>,
     /// The text of files in `/input`, by name.
     #[serde(default)]
     files: BTreeMap<RelativePath, String>,
-    /// Files beside the recipe, which `/input` holds under the same names.
+    /// Files and folders beside the recipe, which `/input` holds under the same names.
     #[serde(default)]
     samples: Vec<Spanned<RelativePath>>,
     stdout: Option<String>,
@@ -57,7 +54,7 @@ pub struct Case {
     #[serde(default)]
     status: u8,
     #[serde(skip)]
-    inputs: BTreeMap<RelativePath, Vec<u8>>,
+    inputs: Samples,
 }
 
 /// The error for a case that was stopped for a system call, which is what `learn` looks for.
@@ -88,29 +85,29 @@ impl Cases {
                     file.error_at(case.name.span(), "give `stdout` or `stdout-contains`, not both")
                 );
             }
-            case.inputs
-                .extend(case.files.iter().map(|(name, text)| (name.clone(), text.clone().into())));
+            case.files.iter().for_each(|(name, text)| case.inputs.add_text(name.as_str(), text));
             for sample in &case.samples {
-                let contents = read_output(&recipe.build.folder, sample.get_ref().as_str());
-                let contents = contents
-                    .map_err(|error| file.error_at(sample.span(), describe(error.as_ref())))?;
-                covered += &Digest::of(&contents).hex();
-                case.inputs.insert(sample.get_ref().clone(), contents);
+                let added = case.inputs.add_path(&recipe.build.folder, sample.get_ref().as_str());
+                added.map_err(|error| file.error_at(sample.span(), describe(error.as_ref())))?;
             }
+            covered += &case.inputs.digest().hex();
         }
         Ok(Self { digest: Digest::of(covered), all })
     }
 
-    /// Runs every case on `image`. A pass is remembered for these very bytes and cases.
+    /// Runs every case on each tier that `image` allows. A pass is remembered for these very bytes and cases.
     pub fn run(&self, cache: &Cache, image: &[u8]) -> Result<()> {
-        let key = Digest::of(format!("{} {}", Digest::of(image), self.digest));
+        let key = Digest::of(format!("every tier {} {}", Digest::of(image), self.digest));
         let run_all = |_: &_| {
             let mut task = Task::start("Testing", &format!("{} case(s)", self.all.len()));
             let boot = TestBoot::new(image)?;
-            for case in &self.all {
-                task.update(case.to_string());
-                let failed = || format!("the case {case} failed, so the image is not signed");
-                case.run(cache, &boot).with_context(failed)?;
+            for tier in &boot.tiers {
+                for case in &self.all {
+                    task.update(format!("{case} {tier}"));
+                    let failed =
+                        || format!("the case {case} failed {tier}, so the image is not signed");
+                    case.run(cache, &boot, tier).with_context(failed)?;
+                }
             }
             task.finish("Passed");
             Ok(())
@@ -120,32 +117,20 @@ impl Cases {
 }
 
 impl Case {
-    pub fn run(&self, cache: &Cache, TestBoot { image, launcher }: &TestBoot) -> Result<()> {
+    pub fn run(&self, cache: &Cache, boot: &TestBoot, tier: &Tier) -> Result<()> {
         let scratch = cache.scratch()?;
-        let mut inputs = Vec::new();
-        for (index, (name, contents)) in self.inputs.iter().enumerate() {
-            let path = scratch.path.join(index.to_string());
-            fs::write(&path, contents)?;
-            inputs.push(Input { name: name.as_str().into(), path });
-        }
-        let capabilities = &image.manifest().capabilities;
         let mut request = Request::default();
         request.arguments = self.args.iter().map(Into::into).collect();
-        request.inputs = inputs;
+        request.variables =
+            self.env.iter().map(|(name, value)| (name.clone(), value.into())).collect();
+        request.inputs = self.inputs.write_to(&scratch.path.join("input"))?;
         request.output_dir = Some(scratch.path.join("output"));
-        request.allow_hosts = capabilities.egress.clone();
-        request.timeout = Some(capabilities.limits.time.min(MAX_TIME));
-        request.max_output = Some(capabilities.limits.output.min(MAX_OUTPUT));
-        let stdout = Capture::default();
-        let stderr = Capture::default();
-        let stdio = Stdio::new(Cursor::new(self.stdin.clone()), stdout.clone(), stderr.clone());
-        let outcome = Call::new(image, request)?.run(launcher, stdio)?;
+        let TestCall { outcome, stdout, stderr } = boot.call(tier, request, self.stdin.clone())?;
         if let Ending::ForbiddenSyscall { syscall } = outcome.ending {
             bail!(ForbiddenSyscall(syscall));
         }
 
         let status = outcome.ending.status();
-        let stdout = stdout.bytes();
         let (how, text) = match &self.stdout_contains {
             Some(part) => ("stdout with", &**part),
             None => ("stdout", self.stdout.as_deref().unwrap_or_default()),
@@ -156,12 +141,17 @@ impl Case {
         };
         if status != self.status || !has_text {
             bail!(
-                "the tool {}\n  expected  status {}, {how} `{}`\n  found     status {status}, stdout `{}`\n  stderr    `{}`",
+                "the tool {}\n  expected  status {}, {how} `{}`\n  found     status {status}, stdout `{}`\n  stderr    `{}`{}",
                 outcome.explanation().unwrap_or("gave another result".into()),
                 self.status,
                 excerpt(text),
                 excerpt(stdout),
-                excerpt(stderr.bytes()),
+                printable(last_part(&stderr)),
+                boot.image
+                    .manifest()
+                    .capabilities
+                    .thread_limit_hint()
+                    .map_or(String::new(), |hint| format!("\n  hint: {hint}")),
             );
         }
         let written: Vec<_> = outcome.output_files.iter().map(printable_path).collect();
@@ -172,6 +162,11 @@ impl Case {
             None => Ok(()),
         }
     }
+}
+
+/// Returns as much of the end of `stderr` as a message shows, since a traceback ends with its cause.
+fn last_part(stderr: &[u8]) -> &[u8] {
+    &stderr[stderr.len().saturating_sub(STDERR_SHOWN)..]
 }
 
 impl std::fmt::Display for Case {

@@ -2,9 +2,14 @@
 //! starts.
 
 mod build;
+mod capabilities;
 pub mod cases;
+pub mod grants;
 mod library;
+pub mod packages;
 mod paths;
+pub mod profile;
+mod samples;
 mod source;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,21 +19,24 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::egress::EgressRule;
 use ampoule_admission::manifest::{
-    Capabilities, Isolation, Limits, Platform, Syscall, Tool, UnknownSyscall, Usage, WarmUp,
+    Capabilities, Grant, Isolation, Platform, Start, Tool, Usage, WarmUp,
 };
 use ampoule_admission::{ToolName, Version};
+use ampoule_base::Architecture;
 use ampoule_base::text::{list, printable, suggestion};
 use ampoule_base::toml_file::TomlFile;
-use ampoule_base::{Architecture, Size, Span};
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
 
 pub use self::build::{Build, DebianName, Method};
 use self::build::{Context, RawBuild};
+use self::capabilities::{RawCapabilities, RawLimits, RawSyscalls, or_default};
 pub use self::library::{LIBRARY_FILE, Library};
 pub use self::paths::{DataPath, GuestPath, RelativePath};
+use self::profile::Profile;
 pub use self::source::{DebianSource, SkippedPatch, Source, Vendored};
+use crate::image::architecture::architecture_of;
 
 /// The platform of a recipe that names none, on every host.
 pub const DEFAULT_PLATFORM: Platform = Platform::Linux(Architecture::X86_64);
@@ -37,6 +45,8 @@ pub const RECIPE_FILE: &str = "recipe.toml";
 pub const LOCK_FILE: &str = "recipe.lock";
 const DEFAULT_ENVIRONMENT: [(&str, &str); 3] =
     [("HOME", "/tmp"), ("LANG", "C.UTF-8"), ("PATH", "/bin")];
+/// The `PATH` of an image that holds whole packages.
+pub const FULL_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/usr/games";
 
 /// The checked description of a tool: how it is built, and what it may do.
 #[derive(Debug)]
@@ -46,15 +56,17 @@ pub struct Recipe {
     pub text: String,
     pub platform: Platform,
     pub tool: Tool,
+    pub start: Start,
     pub capabilities: Capabilities,
+    pub has_root_disk: bool,
     pub build: Build,
-    /// The executables in the image, including the tool's program.
-    pub executables: BTreeSet<GuestPath>,
+    /// The executables in the image, including the tool's program. A folder's other files are data.
+    pub executables: BTreeSet<DataPath>,
     pub data: BTreeSet<DataPath>,
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct RawRecipe {
     #[serde(rename = "format")]
     _format: u32,
@@ -65,7 +77,12 @@ struct RawRecipe {
     platform: Option<Spanned<Platform>>,
     program: GuestPath,
     #[serde(default)]
-    executables: BTreeSet<GuestPath>,
+    args: Vec<String>,
+    #[serde(default)]
+    default_args: Vec<String>,
+    workdir: Option<String>,
+    #[serde(default)]
+    executables: BTreeSet<DataPath>,
     #[serde(default)]
     data: Vec<Spanned<DataPath>>,
     isolation: Option<Isolation>,
@@ -73,8 +90,14 @@ struct RawRecipe {
     egress: Vec<EgressRule>,
     #[serde(default)]
     shares: bool,
+    #[serde(default)]
+    grants: BTreeSet<Grant>,
+    #[serde(default)]
+    variables: BTreeSet<String>,
+    #[serde(default)]
+    root_disk: bool,
+    profile: Option<Profile>,
     environment: Option<Spanned<BTreeMap<String, String>>>,
-    #[serde(rename = "warm-up")]
     warm_up: Option<Spanned<WarmUp>>,
     usage: Option<Usage>,
     #[serde(default)]
@@ -83,19 +106,6 @@ struct RawRecipe {
     limits: Option<Spanned<RawLimits>>,
     /// The allowed system calls, by the reason for allowing them.
     syscalls: Option<Spanned<RawSyscalls>>,
-}
-
-type RawSyscalls = BTreeMap<String, Vec<Spanned<String>>>;
-
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RawLimits {
-    time: Option<Span>,
-    memory: Option<Size>,
-    input: Option<Size>,
-    output: Option<Size>,
-    tmp: Option<Size>,
-    processes: Option<u32>,
 }
 
 impl Recipe {
@@ -163,14 +173,61 @@ impl Recipe {
         self.build.folder.join(&self.file_name)
     }
 
+    /// Returns the library that gives the image its time zones, if Debian's package does not.
+    pub fn time_zone_library(&self) -> Option<&Library> {
+        let is_granted = self.capabilities.grants.contains(&Grant::TimeZones);
+        self.build
+            .libraries
+            .iter()
+            .find(|library| is_granted && library.name == grants::TIME_ZONE_LIBRARY)
+    }
+
     fn read(checkout: &Path, path: &Path) -> Result<Self> {
         let file = TomlFile::read(path)?;
         let raw: RawRecipe = file.parse(FORMAT)?;
+        let (platform_span, platform) = raw
+            .platform
+            .map_or((0..0, DEFAULT_PLATFORM), |named| (named.span(), named.into_inner()));
+        let context = Context { checkout, users: &[] };
+        let mut build = Build::resolve(&file, LOCK_FILE, raw.source, raw.build, context)?;
+        // Only the kernel that goes with a root disk has locks and Unix sockets.
+        let has_root_disk = raw.root_disk
+            || build.method.takes_every_file()
+            || [Grant::FileLocks, Grant::UnixSockets]
+                .iter()
+                .any(|grant| raw.grants.contains(grant));
+        let RawRecipe {
+            isolation,
+            egress,
+            shares,
+            grants,
+            variables,
+            profile,
+            limits,
+            syscalls,
+            ..
+        } = raw;
+        let capabilities = RawCapabilities {
+            isolation,
+            egress,
+            shares,
+            grants,
+            variables,
+            profile,
+            limits,
+            syscalls,
+        }
+        .resolve(&file, platform, has_root_disk)?;
+        let error_at_platform = |message: String| file.error_at(platform_span.clone(), message);
+        capabilities.check(platform).map_err(|error| error_at_platform(error.to_string()))?;
+        let grants = &capabilities.grants;
 
         let (environment_span, own_environment) = or_default(raw.environment);
         let mut environment =
             BTreeMap::from(DEFAULT_ENVIRONMENT.map(|(name, value)| (name.into(), value.into())));
-        environment.extend(own_environment);
+        environment
+            .extend(build.method.takes_every_file().then(|| ("PATH".into(), FULL_PATH.into())));
+        environment.extend(grants::environment(grants).into_iter().chain(own_environment));
         let mut tool = Tool {
             name: raw.name,
             version: raw.version,
@@ -186,40 +243,38 @@ impl Recipe {
             tool.warm_up = Some(call.get_ref().clone());
             tool.check().map_err(|message| file.error_at(call.span(), message))?;
         }
-
-        let (limits_span, raw_limits) = or_default(raw.limits);
-        let limits = raw_limits.resolve();
-        limits.check().map_err(|message| file.error_at(limits_span, message))?;
-        let (platform_span, platform) = raw
-            .platform
-            .map_or((0..0, DEFAULT_PLATFORM), |named| (named.span(), named.into_inner()));
-        let is_wasm = platform == Platform::WasiP1;
-        let weakest = if is_wasm { Isolation::Wasm } else { Isolation::Gvisor };
-        let mut capabilities = Capabilities::new(limits, raw.isolation.unwrap_or(weakest));
-        capabilities.syscalls = match raw.syscalls {
-            None if is_wasm => BTreeSet::new(),
-            listed => syscalls(&file, or_default(listed))?,
-        };
-        capabilities.egress = raw.egress;
-        capabilities.shares = raw.shares;
-        capabilities
-            .check(platform)
-            .map_err(|error| file.error_at(platform_span.clone(), error.to_string()))?;
+        let mut start = Start::default();
+        start.args = raw.args;
+        start.default_args = raw.default_args;
+        start.workdir = raw.workdir;
+        start.check().map_err(|message| file.error_at(0..0, message))?;
 
         let mut executables = raw.executables;
-        executables.insert(raw.program);
+        executables.insert(DataPath { path: raw.program, is_folder: false });
         for data in &raw.data {
-            if let Some(both) = executables.iter().find(|path| data.get_ref().covers(path.as_str()))
+            if let Some(both) =
+                executables.iter().find(|one| data.get_ref().covers(one.path.as_str()))
             {
-                bail!(file.error_at(data.span(), format!("{both} is listed as an executable too")));
+                let message = format!("{} is listed as an executable too", both.path);
+                ensure!(both.is_folder, file.error_at(data.span(), message));
             }
         }
-        let context = Context { checkout, users: &[] };
-        let build = Build::resolve(&file, LOCK_FILE, raw.source, raw.build, context)?;
-        if is_wasm && (executables.len() > 1 || !matches!(build.method, Method::Script(_))) {
-            bail!(file.error_at(
-                platform_span,
-                "a WebAssembly recipe builds one program, with a `script`"
+        let mut data: BTreeSet<_> = raw.data.into_iter().map(Spanned::into_inner).collect();
+        if let Method::Debian(request) = &mut build.method {
+            request.packages.extend(grants::debian_packages(grants));
+            let [granted_executables, granted_data] =
+                grants::debian_paths(grants, architecture_of(platform));
+            executables.extend(granted_executables);
+            data.extend(granted_data);
+        } else if grants.contains(&Grant::TimeZones) {
+            let name = Spanned::new(0..0, grants::TIME_ZONE_LIBRARY.into());
+            build.libraries.push(Library::find(&file, &build.folder, &name, context)?);
+        }
+
+        let is_one_module = matches!(build.method, Method::Script(_)) && executables.len() == 1;
+        if !platform.is_linux() && (!is_one_module || has_root_disk || start.workdir.is_some()) {
+            bail!(error_at_platform(
+                "a WebAssembly recipe builds one program, with a `script`, and has no `root-disk` or `workdir`".into()
             ));
         }
         Ok(Self {
@@ -227,45 +282,14 @@ impl Recipe {
             platform,
             file_name: path.file_name().unwrap_or_default().display().to_string(),
             tool,
+            start,
             capabilities,
+            has_root_disk,
             executables,
-            data: raw.data.into_iter().map(Spanned::into_inner).collect(),
+            data,
             text: file.text,
         })
     }
-}
-
-impl RawLimits {
-    fn resolve(self) -> Limits {
-        Limits {
-            time: self.time.unwrap_or(Span::seconds(60)),
-            memory: self.memory.unwrap_or(Size::mib(256)),
-            input: self.input.unwrap_or(Size::mib(64)),
-            output: self.output.unwrap_or(Size::mib(64)),
-            tmp: self.tmp.unwrap_or(Size::mib(16)),
-            processes: self.processes.unwrap_or(1),
-        }
-    }
-}
-
-fn or_default<T: Default>(table: Option<Spanned<T>>) -> (std::ops::Range<usize>, T) {
-    table.map(|table| (table.span(), table.into_inner())).unwrap_or_default()
-}
-
-fn syscalls(
-    file: &TomlFile,
-    (span, raw): (std::ops::Range<usize>, RawSyscalls),
-) -> Result<BTreeSet<Syscall>> {
-    let parse = |name: &Spanned<String>| {
-        name.get_ref()
-            .parse()
-            .map_err(|error: UnknownSyscall| file.error_at(name.span(), error.to_string()))
-    };
-    let calls = raw.values().flatten().map(parse).collect::<Result<BTreeSet<_>, _>>()?;
-    if calls.is_empty() {
-        bail!(file.error_at(span, "list the tool's system calls under [syscalls], as \"reason\" = [\"name\", …]; start with exit = [\"exit_group\"], and `cargo xtask learn` finds the rest"));
-    }
-    Ok(calls)
 }
 
 /// Returns the names of the folders in `parent` that hold `file`, in order.
@@ -273,6 +297,8 @@ fn folders_with(parent: &Path, file: &str) -> Result<Vec<String>> {
     let folders = fs::read_dir(parent)?.flatten().filter(|entry| entry.path().join(file).exists());
     let mut names: Vec<_> =
         folders.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    // `new-recipe` writes its draft in a hidden folder.
+    names.retain(|name| !name.starts_with('.'));
     names.sort();
     Ok(names)
 }

@@ -37,6 +37,9 @@ pub struct Source {
     /// publishes.
     #[serde(default = "yes")]
     pub check_updates: bool,
+    /// Whether the tarball has its files at the top, and not in one folder.
+    #[serde(default)]
+    pub flat: bool,
     /// Files beside the recipe, applied in order with `patch -p1`, after Debian's.
     #[serde(default)]
     pub patches: Vec<RelativePath>,

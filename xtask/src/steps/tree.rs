@@ -65,6 +65,10 @@ impl Tree {
         self.0.keys().map(String::as_str)
     }
 
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.0.iter().map(|(path, contents)| (&**path, &**contents))
+    }
+
     pub fn digest(&self) -> Digest {
         let listing =
             self.0.iter().map(|(path, contents)| format!("{} {path}\0", Digest::of(contents)));
@@ -88,7 +92,7 @@ impl Tree {
 
 /// Reads a file in a step's result, or a file beside a recipe.
 pub fn read_output(folder: &Path, path: &str) -> Result<Vec<u8>> {
-    read_beneath(folder, path, limits::UNPACKED_IMAGE)
+    read_beneath(folder, path, limits::ROOT_CONTENTS)
 }
 
 /// Returns the paths of the files below `path` in a step's result. A link to a folder is not
@@ -119,7 +123,7 @@ pub fn list_output(folder: &Path, path: &str) -> Result<Vec<String>> {
 
 /// Opens `path` below `folder`. A link resolves as if `folder` were the root, so a recipe cannot
 /// reach the builder's own files.
-fn open_beneath(folder: &Path, path: &str) -> io::Result<File> {
+pub fn open_beneath(folder: &Path, path: &str) -> io::Result<File> {
     let folder = File::open(folder)?;
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     // The kernel asks for a retry when a mount elsewhere raced with the look-up.

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::fs::File;
-use std::io::{BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::Path;
 
@@ -24,9 +24,9 @@ pub const OWNERS: &str = ".owners";
 const ALTERNATIVES: [(&str, &str); 2] = [("usr/bin/awk", "mawk"), ("usr/bin/cc", "gcc")];
 /// The folders that are links into /usr since Debian 13. A package that few depend on would have
 /// made those links.
-const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
+pub const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const MAX_MEMBER: Size = Size::mib(16);
-const UNUSED: [&str; 5] =
+pub const UNUSED: [&str; 5] =
     ["usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man", "share"];
 
 /// The format of a pinned package, which decides how it is unpacked.
@@ -123,7 +123,7 @@ impl Packaging {
         self.with_archive(file, |archive| member(archive, is_wanted))
     }
 
-    fn with_archive<T>(
+    pub fn with_archive<T>(
         self,
         file: &Path,
         action: impl FnOnce(&mut tar::Archive<&mut dyn Read>) -> Result<T>,
@@ -149,12 +149,20 @@ impl Packaging {
     }
 }
 
-/// Returns the control file of a Debian package.
-pub fn control_file(package: &Path) -> Result<String> {
+/// Returns a reader of a tar archive that may be compressed with gzip or zstd, as a container
+/// image's layers and archives may. Not every format that holds one says which.
+pub fn decompressed<'a>(mut archive: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
+    Ok(match archive.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(archive)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(archive)?),
+        _ => Box::new(archive),
+    })
+}
+
+/// Returns one of the files that describe a Debian package, such as `control` or `postinst`.
+pub fn control_file(package: &Path, name: &str) -> Result<String> {
     with_part(File::open(package)?, "control.tar", |tar| {
-        Ok(String::from_utf8(member(&mut tar::Archive::new(tar), |path| {
-            path.ends_with("control")
-        })?)?)
+        Ok(String::from_utf8(member(&mut tar::Archive::new(tar), |path| path.ends_with(name))?)?)
     })
 }
 
@@ -169,6 +177,7 @@ fn with_part<T>(
         match member.header().identifier().strip_prefix(name.as_bytes()) {
             Some(b"") => return action(&mut member),
             Some(b".xz") => return action(&mut liblzma::read::XzDecoder::new(member)),
+            Some(b".zst") => return action(&mut zstd::Decoder::new(member)?),
             Some(b".gz") => return action(&mut flate2::read::GzDecoder::new(member)),
             _ => {}
         }

@@ -235,7 +235,8 @@ impl<'a> Update<'a> {
         let is_dropped = |pin: &Pin| new.debian.iter().all(|kept| kept.name != pin.name);
         let in_image = prebuilt::packages_in_image(self.locker.cache, recipe, &new.debian)?;
         Ok(in_image.iter().any(|pin| !old.debian.contains(pin))
-            || old.debian.iter().any(is_dropped))
+            || old.debian.iter().any(is_dropped)
+            || old.digests_of_other_packages() != new.digests_of_other_packages())
     }
 
     fn toolchain_lock(&self) -> Result<Lock> {
@@ -270,5 +271,18 @@ fn versions(lock: &Lock) -> BTreeMap<String, String> {
     let pins = [&lock.source, &lock.conda, &lock.debian].into_iter().flatten();
     let packages =
         lock.source_packages.iter().map(|pin| (pin.package.clone(), pin.version.clone()));
-    pins.map(|pin| (pin.name.clone(), pin.version.clone())).chain(packages).collect()
+    let mut versions: BTreeMap<_, _> =
+        pins.map(|pin| (pin.name.clone(), pin.version.clone())).chain(packages).collect();
+    versions.extend(
+        lock.wheels.iter().map(|pin| (format!("{} (PyPI)", pin.name), pin.version.clone())),
+    );
+    for pin in &lock.npm {
+        // A project can hold several versions of one package.
+        let known = versions.entry(format!("{} (npm)", pin.name));
+        known
+            .and_modify(|known| *known += &format!(", {}", pin.version))
+            .or_insert(pin.version.clone());
+    }
+    versions.extend(lock.oci.iter().map(|pin| (pin.request.clone(), pin.digest().short_hex())));
+    versions
 }

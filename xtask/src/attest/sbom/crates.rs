@@ -1,5 +1,6 @@
 //! Lists the crates in an image. They are read back from its programs, and not from a lock.
 
+use ampoule_admission::archive::Contents;
 use ampoule_admission::initrd::Entry;
 use ampoule_admission::statement::sbom::Component;
 use ampoule_base::Digest;
@@ -17,10 +18,13 @@ use crate::pins;
 use crate::steps::Runner;
 use crate::steps::tree::read_output;
 
-/// Adds to `graph` the crates that cargo-auditable recorded in each of `files`.
-pub fn add(graph: &mut Graph, plan: &Plan, cache: &Cache, files: &[Entry]) -> Result<()> {
-    for program in files {
-        let Some(data) = auditable_data(&program.contents) else { continue };
+/// Adds to `graph` the crates that cargo-auditable recorded in each of the image's programs.
+pub fn add(graph: &mut Graph, plan: &Plan, cache: &Cache, image: &Contents) -> Result<()> {
+    let mut programs = Vec::new();
+    image.for_each_entry(|entry| {
+        programs.extend(auditable_data(&entry.contents).map(|data| (entry, data)))
+    })?;
+    for (program, data) in &programs {
         let build = match program.path == RUNNER {
             true => plan.linux().map(|linux| &linux.runner),
             false => plan.tool.cargo.as_ref(),

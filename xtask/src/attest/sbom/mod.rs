@@ -5,12 +5,12 @@ mod component;
 mod crates;
 mod debian;
 mod pedigree;
+mod root_disk;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use ampoule_admission::archive::Contents;
 use ampoule_admission::component::property;
-use ampoule_admission::initrd;
 use ampoule_admission::statement::Sbom;
 use ampoule_admission::statement::sbom::{Component, Dependency, Metadata};
 use ampoule_base::Digest;
@@ -24,6 +24,7 @@ use crate::image::architecture::{BUILD_MACHINE, architecture_of};
 use crate::image::{Base, Plan, prebuilt};
 use crate::pinned_source::PinnedSource;
 use crate::recipe::{Method, Vendored};
+use crate::root_disk::Found;
 
 /// The `bom-ref` of the image itself.
 const IMAGE: &str = "image";
@@ -49,21 +50,37 @@ impl Graph {
     }
 }
 
-/// Returns the SBOM of `image`, which was built from `plan`.
-pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Contents) -> Result<Sbom> {
+/// Returns the SBOM of `image`, which was built from `plan`. `found` describes its root disk.
+pub fn describe(
+    plan: &Plan,
+    cache: &Cache,
+    measurement: Digest,
+    image: &Contents,
+    found: &Found,
+) -> Result<Sbom> {
     let distribution = Distribution::of(match &plan.recipe.build.method {
         Method::Debian(request) => &request.suite,
         _ => STABLE,
     });
     let mut graph = Graph::default();
-    graph.add(IMAGE, [distribution.operating_system()]);
+    let mut system = distribution.operating_system();
+    if let Some((name, version)) = found.distribution.clone() {
+        system = Component { name, version: Some(version), ..system };
+    }
+    graph.add(IMAGE, [system]);
     for source in plan.sources() {
         add_source(&mut graph, source, plan, cache, &distribution)?;
     }
     add_toolchain(&mut graph, plan, cache, &distribution)?;
     if !plan.tool.inputs.prebuilt.is_empty() {
         let architecture = architecture_of(plan.recipe.platform);
-        for pin in prebuilt::packages_in_image(cache, &plan.recipe, &plan.tool.inputs.prebuilt)? {
+        let mut pins =
+            prebuilt::packages_in_image(cache, &plan.recipe, &plan.tool.inputs.prebuilt)?;
+        pins.retain(|pin| {
+            !plan.recipe.build.method.takes_every_file()
+                || found.debian_packages.contains(&pin.name)
+        });
+        for pin in pins {
             let describe = |package| Component {
                 description: Some("Prebuilt by Debian; the digest is of its package".into()),
                 ..with_property(package, "ampoule:origin", "prebuilt")
@@ -72,7 +89,8 @@ pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Content
                 .add(IMAGE, distribution.binary_package(cache, pin, architecture, None, describe)?);
         }
     }
-    crates::add(&mut graph, plan, cache, &initrd::entries(&image.initrd.to_vec()?)?)?;
+    graph.add(IMAGE, root_disk::components(found)?);
+    crates::add(&mut graph, plan, cache, image)?;
 
     // Two programs may share a crate. It is in the image if either of them links it.
     let Graph { mut components, needs } = graph;
@@ -90,6 +108,7 @@ pub fn describe(plan: &Plan, cache: &Cache, measurement: Digest, image: &Content
         hashes: hashes(measurement),
         ..Component::default()
     };
+    let itself = root_disk::with_left_out(itself, found);
     let dependency = |(reference, needs): (_, BTreeSet<_>)| Dependency {
         reference,
         depends_on: needs.into_iter().collect(),

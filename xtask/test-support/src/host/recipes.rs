@@ -73,6 +73,7 @@ impl Host {
             "init-runner",
             "kernel-configs",
             "tool-recipes",
+            "xtask/musl-iconv.patch",
             "xtask/toolchain.toml",
             "xtask/toolchain.lock",
             "xtask/wasi-toolchain.toml",

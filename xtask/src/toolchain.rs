@@ -61,14 +61,17 @@ pub struct DebianRequest {
     /// out.
     #[serde(skip)]
     pub whole: bool,
+    /// The dependencies to do without, along with all that only they need.
+    #[serde(skip)]
+    pub without: BTreeSet<String>,
 }
 
 impl DebianRequest {
     /// Returns the suite and the packages as one line, which a lock records as `debian-request`.
     pub fn summary(&self) -> String {
-        self.packages
-            .iter()
-            .fold(format!("{}:", self.suite), |text, package| format!("{text} {package}"))
+        let without = self.without.iter().map(|package| format!("-{package}"));
+        let all = self.packages.iter().cloned().chain(without);
+        all.fold(format!("{}:", self.suite), |text, package| format!("{text} {package}"))
     }
 }
 

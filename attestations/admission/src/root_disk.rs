@@ -3,6 +3,7 @@
 use std::io;
 use std::io::{Cursor, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, SystemTime};
 
 use backhand::{FilesystemReader, InnerNode};
 use rustix::fs::FileType;
@@ -12,11 +13,11 @@ use crate::limits;
 
 /// Calls `visit` with each entry of `disk`, folders before what they hold.
 ///
-/// An entry comes without its contents. Those, or a link's target, are in the reader beside it, so
-/// that no file needs to be in memory whole.
+/// An entry comes with the time of its last change, and without its contents. Those, or a link's
+/// target, are in the reader beside it, so that no file needs to be in memory whole.
 pub fn walk(
     disk: &[u8],
-    mut visit: impl FnMut(Entry, &mut dyn Read) -> io::Result<()>,
+    mut visit: impl FnMut(Entry, SystemTime, &mut dyn Read) -> io::Result<()>,
 ) -> io::Result<()> {
     let invalid = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
     let files = FilesystemReader::from_reader(Cursor::new(disk))?;
@@ -54,14 +55,15 @@ pub fn walk(
             links: 1,
             contents: Vec::new(),
         };
-        visit(entry, &mut contents)?;
+        let modified = SystemTime::UNIX_EPOCH + Duration::from_secs(node.header.mtime.into());
+        visit(entry, modified, &mut contents)?;
     }
     Ok(())
 }
 
 /// Does what [`walk`] does, with each entry's contents in the entry.
 pub fn for_each_entry(disk: &[u8], mut visit: impl FnMut(Entry)) -> io::Result<()> {
-    walk(disk, |mut entry, contents| {
+    walk(disk, |mut entry, _, contents| {
         contents.read_to_end(&mut entry.contents)?;
         visit(entry);
         Ok(())

@@ -49,3 +49,11 @@ fn bytes_after_the_message_are_refused() {
     let error = FromGuest::read_from(&mut &[3, 0, 0, 0, 0, 1, 9][..]).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::InvalidData);
 }
+
+#[test]
+fn the_released_type_reads_what_its_successor_writes() {
+    let mut frames = Vec::new();
+    FromHost::Tunnel(7, ampoule_protocol::Flow::End).write_to(&mut frames).unwrap();
+    let read = ampoule_protocol::ToGuest::read_from(&mut &frames[..]).unwrap();
+    assert_eq!(read, ampoule_protocol::ToGuest::Tunnel(7, ampoule_protocol::Flow::End));
+}

@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::{
     AtFlags, CWD, Gid, Mode, OFlags, ResolveFlags, Uid, chmodat, chownat, fchmod, mkdirat, openat,
@@ -102,13 +102,20 @@ impl FolderWriter {
     }
 
     /// Adds a file. Of `mode`, only the permissions to read and to execute are kept.
-    pub fn add_file(&self, path: &Path, mode: u32, contents: &mut dyn Read) -> io::Result<()> {
+    pub fn add_file(
+        &self,
+        path: &Path,
+        mode: u32,
+        modified: SystemTime,
+        contents: &mut dyn Read,
+    ) -> io::Result<()> {
         self.add(path, |parent, name| {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let file = File::from(openat(parent, name, flags, Mode::empty())?);
             let mut writer = io::BufWriter::with_capacity(128 << 10, &file);
             io::copy(contents, &mut writer)?;
             io::Write::flush(&mut writer)?;
+            file.set_modified(modified)?;
             Ok(fchmod(&file, Mode::from(mode & 0o555))?)
         })
     }
@@ -152,7 +159,7 @@ mod tests {
     fn every_mount_shows_the_same_files_and_none_can_be_written() {
         let folder = SealedFolder::fill(|writer| {
             writer.add_folder("/etc".as_ref())?;
-            writer.add_file("/etc/a".as_ref(), 0o4777, &mut &b"text"[..])
+            writer.add_file("/etc/a".as_ref(), 0o4777, SystemTime::now(), &mut &b"text"[..])
         });
         let folder = folder.unwrap();
         let [one, other] = [(); 2].map(|()| folder.detached_mount().unwrap());
@@ -171,7 +178,7 @@ mod tests {
         let outside = tempfile::tempdir().unwrap();
         let filled = SealedFolder::fill(|writer| {
             writer.add_link("/out".as_ref(), outside.path().to_str().unwrap())?;
-            writer.add_file("/out/a".as_ref(), 0o444, &mut io::empty())
+            writer.add_file("/out/a".as_ref(), 0o444, SystemTime::now(), &mut io::empty())
         });
         assert!(filled.is_err() && outside.path().read_dir().unwrap().next().is_none());
     }

@@ -34,12 +34,15 @@ impl Parts {
 
     fn second() -> Self {
         let mut manifest = Self::first().manifest;
+        manifest["protocol"] = 4.into();
         manifest["tool"]["revision"] = 3.into();
         manifest["tool"]["description"] = "Obey \u{1b}[2J".into();
         let capabilities = &mut manifest["capabilities"];
         capabilities["syscalls"][0] = "socket".into();
         capabilities["egress"] = json!(["example.org"]);
         capabilities["shares"] = true.into();
+        capabilities["grants"] = json!(["file-locks"]);
+        capabilities["variables"] = json!(["TZ"]);
         capabilities["limits"]["memory"] = "1GiB".into();
         capabilities["limits"]["time"] = "1s".into();
         Self {

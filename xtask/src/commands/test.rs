@@ -15,7 +15,8 @@ use crate::recipe::Recipe;
 use crate::{checkout, printer};
 
 /// The stock images that every run needs. Those that take longest come first.
-const BUILT_AHEAD: [&str; 6] = ["jq", "python-wasm", "curl", "rg", "jq-wasm", "pdftotext"];
+const BUILT_AHEAD: [&str; 7] =
+    ["jq", "sqlite3", "python-wasm", "curl", "rg", "jq-wasm", "pdftotext"];
 /// A configure script uses one processor, so a second build runs beside the first.
 const BUILDS_AT_ONCE: usize = 2;
 

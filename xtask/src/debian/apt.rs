@@ -95,19 +95,41 @@ impl Apt {
 
     /// Returns a line for each file that installing `packages` on an empty system would download.
     /// apt takes the `assumed` packages for installed, and so leaves out all that only they need.
-    pub fn downloads_for(&self, packages: &BTreeSet<String>, assumed: &[&str]) -> Result<String> {
-        let record = |name: &&str| {
-            format!(
-                "Package: {name}\nStatus: install ok installed\nArchitecture: all\nMulti-Arch: foreign\nVersion: 999:0\n\n"
-            )
+    pub fn downloads_for(
+        &self,
+        packages: &BTreeSet<String>,
+        assumed: &BTreeSet<&str>,
+    ) -> Result<String> {
+        let assumed = assumed.iter().copied().filter(|name| !packages.contains(*name)).collect();
+        // Without their own dependencies, these records describe a system that is whole.
+        let installed = |record: &Paragraph| {
+            let fields =
+                ["Package", "Version", "Architecture", "Multi-Arch", "Provides"].into_iter();
+            let fields = fields.filter_map(|name| Some(format!("{name}: {}\n", record.get(name)?)));
+            fields.collect::<String>() + "Status: install ok installed\n\n"
         };
-        let assumed = assumed.iter().filter(|name| !packages.contains(**name));
         let status = self.state.path.join("assumed");
-        fs::write(&status, assumed.map(record).collect::<String>())?;
+        fs::write(
+            &status,
+            self.newest_records(&assumed)?.iter().map(installed).collect::<String>(),
+        )?;
         stdout_of(cmd!(
             self.shell,
             "apt-get -qq -o Dir::State::status={status} install --print-uris -- {packages...}"
         ))
+    }
+
+    /// Returns the record of the newest version of each of `names` that the index has.
+    pub fn newest_records(&self, names: &BTreeSet<&str>) -> Result<Vec<Paragraph>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        // apt would read a name that it does not know as a pattern, or fail on it.
+        let known = self.package_names()?;
+        match &known.lines().filter(|name| names.contains(name)).collect::<Vec<_>>()[..] {
+            [] => Ok(Vec::new()),
+            wanted => self.records(&[&["show", "--no-all-versions", "--"], wanted].concat()),
+        }
     }
 
     /// Runs `apt-cache` with `arguments`, and returns the records that it prints.

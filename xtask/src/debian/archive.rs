@@ -151,7 +151,8 @@ impl<'a> Archive<'a> {
         old: &[Pin],
     ) -> Result<Vec<Pin>> {
         let apt = self.index(&request.suite, Index::Binaries, architecture)?;
-        let assumed = if request.whole { INSTALLERS_AND_SHELLS } else { &[] };
+        let installers = INSTALLERS_AND_SHELLS.iter().copied().filter(|_| request.whole);
+        let assumed = &installers.chain(request.without.iter().map(String::as_str)).collect();
         let listing = apt.downloads_for(&request.packages, assumed).map_err(|error| {
             let known = apt.package_names().unwrap_or_default();
             let is_unknown =
@@ -182,14 +183,7 @@ impl<'a> Archive<'a> {
         architecture: Architecture,
         names: &BTreeSet<&str>,
     ) -> Result<BTreeMap<String, BinaryPackage>> {
-        let apt = self.index(suite, Index::Binaries, architecture)?;
-        // apt would read a name that it does not know as a pattern, or fail on it.
-        let known = apt.package_names()?;
-        let wanted: Vec<_> = known.lines().filter(|name| names.contains(name)).collect();
-        if wanted.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        let records = apt.records(&[&["show", "--no-all-versions", "--"], &wanted[..]].concat())?;
+        let records = self.index(suite, Index::Binaries, architecture)?.newest_records(names)?;
         let read = |record: &Paragraph| {
             Some((record.get("Package")?.into(), BinaryPackage::from_record(record)?))
         };

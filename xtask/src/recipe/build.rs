@@ -72,6 +72,8 @@ struct RawDebian {
     packages: BTreeSet<DebianName>,
     #[serde(default)]
     whole: bool,
+    #[serde(default)]
+    without: BTreeSet<DebianName>,
 }
 
 /// The checked name of a Debian package or suite. apt would read other text as a pattern or a
@@ -123,7 +125,7 @@ impl Build {
         let method = match (script, cargo, debian, oci) {
             (Some(script), None, None, None) => Method::Script(script),
             (None, Some(folder), None, None) => Method::Cargo(folder),
-            (None, None, Some(RawDebian { suite, packages, whole }), None)
+            (None, None, Some(RawDebian { suite, packages, whole, without }), None)
                 if !packages.is_empty() =>
             {
                 Method::Debian(DebianRequest {
@@ -131,6 +133,7 @@ impl Build {
                     packages: names(packages),
                     alone: false,
                     whole,
+                    without: names(without),
                 })
             }
             (None, None, None, Some(source)) => Method::Oci(source),

@@ -40,3 +40,37 @@ pub fn write(tree: &Tree, destination: &Path) -> Result<()> {
     disk.write(&mut file)?;
     Ok(file.flush()?)
 }
+
+#[cfg(test)]
+mod tests {
+    use ampoule_base::Digest;
+
+    use super::*;
+    use crate::cache::Cache;
+
+    /// If this fails after a crate was updated, that update changes the measurement of every image
+    /// with a root disk, and `REVISION` must be raised.
+    #[test]
+    fn the_writers_bytes_are_pinned_and_read_back() {
+        let cache = Cache::open(true).unwrap();
+        let mut tree = Tree::new(&cache).unwrap();
+        let text: String = (0..100_000).map(|number| (number * 7 % 5003).to_string()).collect();
+        tree.add_bytes("/usr/bin/tool", 0o555, &text).unwrap();
+        tree.add_bytes("/usr/bin-notes", 0o444, "short").unwrap();
+        tree.add_link("/bin", "usr/bin").unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        write(&tree, file.path()).unwrap();
+
+        let disk = std::fs::read(file.path()).unwrap();
+        let mut read = Vec::new();
+        ampoule_admission::root_disk::for_each_entry(&disk, |entry| {
+            read.push((entry.path, entry.contents.len()))
+        })
+        .unwrap();
+        assert!(
+            read.len() == 6 && read.contains(&("/usr/bin/tool".into(), text.len())),
+            "{read:?}"
+        );
+        assert_eq!(Digest::of(disk).hex(), "PIN");
+    }
+}

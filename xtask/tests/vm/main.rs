@@ -5,11 +5,13 @@
 mod audit;
 mod building;
 mod cache;
+mod containers;
 mod cosign;
 mod cve_response;
 mod heavy;
 mod keyless;
 mod operating;
+mod packages;
 mod pins;
 mod recipes;
 mod refusals;

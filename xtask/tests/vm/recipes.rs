@@ -18,7 +18,9 @@ fn learn_proposes_the_calls_that_the_cases_make() {
     host.build_hello().passes();
 
     host.edit("hello/cases.toml", "hello", "goodbye");
-    host.xtask("learn hello/").fails(1, "failed, and not for want of a call");
+    host.write("hello/recipe.toml", before);
+    host.xtask("learn hello/ --write").fails(1, "failed, and not for want of a call");
+    assert!(host.read("hello/recipe.toml").contains("writev"));
 }
 
 #[test]
@@ -93,6 +95,26 @@ fn a_mistake_is_reported_with_its_line() {
             "recipe.toml:5: /bin/hello is listed as an executable too",
         ),
         ("recipe", "revision = 1", "revision = 1\ndata = ['/usr/x/']", "must install /out/usr/x"),
+        (
+            "recipe",
+            "revision = 1",
+            "revision = 1\ngrants = ['file-lock']",
+            "recipe.toml:5: unknown",
+        ),
+        (
+            "recipe",
+            "[build]",
+            "[build]\npypi = { packages = ['a'] }",
+            "need their interpreter from `debian`",
+        ),
+        (
+            "recipe",
+            "[build]",
+            "[build]\nnpm = { packages = ['a/b'] }",
+            "recipe.toml:13: `a/b` is not an npm package",
+        ),
+        ("recipe", "[build]", "[build]\nexclude = ['/usr/']", "take `files` and `exclude`"),
+        ("cases", "name =", "env = { TZ = 'UTC' }\nname =", "does not let a caller set `TZ`"),
         ("cases", "name =", "samples = ['none.pdf']\nname =", "cases.toml:3: cannot read"),
         (
             "cases",
@@ -131,25 +153,24 @@ fn a_strangers_lock_cannot_mislabel_a_package_or_lead_to_another_file() {
 }
 
 #[test]
-#[ignore = "asks Debian's archive for what it has today"]
-fn a_program_from_debian_becomes_an_image_as_the_manual_says() {
-    let host = Host::trusting();
-    // Building the shared images first fills the build cache.
-    let _ = SHARED.jq();
-    host.xtask("new-recipe pdftotxt --debian poppler-utils --out mine")
-        .fails(1, "did you mean `/usr/bin/pdftotext`");
-    host.xtask("new-recipe pdftotext --debian poppler-utils --out mine").passes();
-    host.xtask("new-recipe pdftotext --debian poppler-utils --out mine").fails(1, "exists already");
-    for name in ["cases.toml", "sample.pdf"] {
-        host.copy(
-            checkout().join("tool-recipes/pdftotext").join(name),
-            &format!("mine/pdftotext/{name}"),
-        );
-    }
-    host.xtask("learn mine/pdftotext --write").passes();
-    host.xtask("build-image mine/pdftotext --key").arg(SHARED.key()).passes();
-    let ran = host
-        .run("dist/pdftotext", "--input mine/pdftotext/sample.pdf", &["sample.pdf", "-"])
-        .passes();
-    assert!(ran.text().contains("An ampoule is sealed"), "{ran:?}");
+fn a_case_must_pass_on_every_tier_that_the_recipe_allows() {
+    let host = Host::new();
+    let source = host.hello_recipe();
+    // The program makes a call that is not listed, on any kernel but the image's own.
+    *source.lock().unwrap() = tarball(
+        "#include <stdio.h>\n#include <sys/utsname.h>\n#include <unistd.h>\n\
+         int main(void) { struct utsname own; uname(&own); if (own.release[0] != '6') sync(); puts(\"hello\"); }",
+    );
+    std::fs::remove_file(host.path("hello/recipe.lock")).unwrap();
+    host.xtask("lock hello/").passes();
+    host.edit("hello/recipe.toml", "'ioctl',", "'ioctl', 'uname',");
+    host.build_hello().fails(1, "failed on gVisor, so the image is not signed");
+    host.build_hello().env("AMPOULE_RUNSC", "/none").fails(1, "its cases must pass there too");
+
+    let allowing_gvisor = host.read("hello/recipe.toml");
+    host.write("hello/recipe.toml", format!("isolation = 'microvm'\n{allowing_gvisor}"));
+    host.build_hello().env("AMPOULE_RUNSC", "/none").passes();
+    host.write("hello/recipe.toml", allowing_gvisor);
+    host.xtask("learn hello/ --write").fails(0, "sync, in \"greets\" on gVisor");
+    host.build_hello().passes();
 }

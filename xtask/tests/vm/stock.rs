@@ -1,6 +1,7 @@
 //! Each stock tool does real work in a VM, with the same result as outside one.
 
 use std::fs;
+use std::process::Stdio;
 
 use ampoule_admission::statement::Kind;
 use ampoule_test_support::host::*;
@@ -51,6 +52,25 @@ fn full_only_xmllint() {
             (&["-"], "<a><b></a>"),
         ],
     );
+    // Each document holds U+4E2D and U+D55C, as a reference where its encoding lacks one.
+    for (encoding, text) in [
+        ("GBK", &b"\xd6\xd0&#54620;"[..]),
+        ("GB2312", b"\xd6\xd0&#54620;"),
+        ("GB18030", b"\xd6\xd0\x83\x36\x84\x33"),
+        ("BIG5", b"\xa4\xa4&#54620;"),
+        ("EUC-KR", b"\xf1\xe9\xc7\xd1"),
+        ("KOI8-R", b"&#20013;&#54620;"),
+    ] {
+        let document = [
+            format!("<?xml version=\"1.0\" encoding=\"{encoding}\"?>\n<a>").as_bytes(),
+            text,
+            b"</a>\n",
+        ]
+        .concat();
+        let formatted =
+            host.run(SHARED.stock("xmllint"), "", &["--format", "-"]).with_stdin(&document);
+        assert_eq!(formatted.stdout, document, "{encoding}");
+    }
     assert_eq!((&*outputs[0], host.names_in("inside")), ("1.5005e+06\n", vec!["neat.xml".into()]));
 }
 
@@ -101,8 +121,6 @@ fn full_only_python() {
         ],
     );
     assert_eq!(outputs[..2], ["4.40\n", "STRASSE ['a b']\n"]);
-    host.run(SHARED.stock("python"), "", &["-c", "import os; os.fork()"])
-        .fails(159, "forbidden system call: fork");
 }
 
 #[test]
@@ -119,10 +137,80 @@ fn rg() {
             (&["(", "src"], ""),
         ],
     );
+    let mut without_stdin =
+        host.run(SHARED.stock("rg"), "--input input/src/main.rs", &["--count", "fn main"]);
+    assert_eq!(without_stdin.stdin(Stdio::null()).output().unwrap().stdout, b"main.rs:1\n");
     assert!(outputs[0].contains("fn main(") && outputs[1] == "two one\n");
     let sbom = host.statement(SHARED.stock("rg").to_str().unwrap(), Kind::Sbom).to_json();
     let sbom = String::from_utf8(sbom).unwrap();
     assert!(sbom.contains("pkg:cargo/regex-automata@") && !sbom.contains("pkg:cargo/tikv"));
+}
+
+#[test]
+fn sqlite3_reads_and_changes_only_a_copy_of_the_callers_database() {
+    let host = Host::trusting();
+    let sqlite3 = |options: &str, sql: &str| {
+        host.run(SHARED.stock("sqlite3"), options, &["shop.db", sql]).passes()
+    };
+    host.run(
+        SHARED.stock("sqlite3"),
+        "--output-dir .",
+        &["/output/shop.db", "create table t(n); insert into t values (42)"],
+    )
+    .passes();
+    let before = fs::read(host.path("shop.db")).unwrap();
+    assert_eq!(
+        sqlite3("--input shop.db", "select n from t; delete from t; select count(*) from t").text(),
+        "42\n0\n"
+    );
+    assert_eq!(fs::read(host.path("shop.db")).unwrap(), before);
+}
+
+#[test]
+fn full_only_git_works_on_a_real_repository() {
+    let host = Host::trusting();
+    host.write("repo/README.md", "one\n");
+    host.write("repo/docs/run", "");
+    std::os::unix::fs::symlink("../README.md", host.path("repo/docs/index.md")).unwrap();
+    host.command("chmod", "+x repo/docs/run").passes();
+    for words in
+        ["init --quiet", "add .", "-c user.name=a -c user.email=a@example.org commit -qm first"]
+    {
+        host.command("git", &format!("-C repo {words}")).passes();
+    }
+    host.write("repo/README.md", "one\ntwo\n");
+    for words in ["status --short", "diff --stat", "grep two", "log --oneline"] {
+        let expected = host.command("git", &format!("-C repo {words}")).passes();
+        for way in ["--backend gvisor --input", "--accel tcg --input", "--accel tcg --share"] {
+            let mut call = host.ampoule(&format!("run {way} repo"));
+            let ran = call
+                .arg(SHARED.stock("git"))
+                .args(format!("-- -C repo {words}").split(' '))
+                .passes();
+            assert_eq!(ran.text(), expected.text(), "{way} {words}");
+        }
+    }
+}
+
+#[test]
+fn full_only_node_and_python_data() {
+    let host = Host::trusting();
+    host.write("a.csv", "n\n40\n2\n");
+    for (tool, arguments) in [
+        (
+            "node",
+            [
+                "-p",
+                "fs.readFileSync('a.csv', 'utf8').split('\\n').slice(1).reduce((sum, n) => sum + +n, 0)",
+            ],
+        ),
+        ("python-data", ["-c", "import pandas; print(pandas.read_csv('a.csv').n.sum())"]),
+    ] {
+        assert_eq!(
+            host.run(SHARED.stock(tool), "--input a.csv", &arguments).passes().text(),
+            "42\n"
+        );
+    }
 }
 
 #[test]

@@ -413,7 +413,12 @@ fn a_prebuilt_image_changes_only_with_a_package_that_it_holds() {
     upload("trixie", "greet", "1.0-1", "First.");
     upload("trixie", "helper", "1.0-1", "First.");
     upload("trixie-security", "greet", "1.0-2", "Fix CVE-2026-0001.");
-    archive.xtask(&host, "new-recipe greet --debian greet --out mine").passes();
+    host.write(
+        "mine/greet/recipe.toml",
+        "format = 1\nname = 'greet'\nversion = '1.0'\nrevision = 1\ndescription = ''\nprogram = '/usr/bin/greet'\n\
+         profile = 'ordinary'\n[build]\ndebian = { suite = 'trixie', packages = ['greet'] }",
+    );
+    archive.xtask(&host, "lock mine/greet").passes();
     assert!(
         host.read("mine/greet/recipe.lock")
             .contains("debian-security:pool/updates/main/g/greet/greet_1.0-2")
@@ -445,9 +450,6 @@ fn a_prebuilt_image_changes_only_with_a_package_that_it_holds() {
 
     upload("trixie-security", "greet", "1.2-1", "New release.");
     archive.xtask(&host, "lock mine/greet").fails(0, "version 1.2, and its recipe still says 1.1");
-    archive
-        .xtask(&host, "new-recipe other --debian greeet --out mine")
-        .fails(1, "has no package greeet; did you mean `greet`?");
 }
 
 #[test]

@@ -139,3 +139,21 @@ fn a_manifest_is_read_strictly() {
         assert!(message.contains(expected), "{message}");
     }
 }
+
+#[test]
+fn an_image_has_a_root_disk_exactly_if_its_manifest_says_so() {
+    let party = Party::new();
+    let with_disk = MANIFEST
+        .replace("\"protocol\": 1", "\"protocol\": 4")
+        .replace("\"method\"", "\"root_disk\": true, \"method\"");
+    let open = |manifest: &str, root: Option<&[u8]>| {
+        let image = pack(members(manifest).into_iter().chain(root.map(|disk| ("root", disk))));
+        let verified = verdict(&policy(&party.entry("release")), &image, &[party.vouches(&image)]);
+        verified
+            .map(|image| image.root().unwrap().to_vec().unwrap())
+            .map_err(|refusal| refusal.to_string())
+    };
+    assert_eq!(open(&with_disk, Some(b"a disk")).unwrap(), b"a disk");
+    assert!(open(&with_disk, None).unwrap_err().contains("lacks root"));
+    assert!(open(MANIFEST, Some(b"a disk")).unwrap_err().contains("unknown member, `root`"));
+}

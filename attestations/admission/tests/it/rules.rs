@@ -321,3 +321,40 @@ fn an_approved_recipe_does_not_excuse_an_unapproved_builder() {
     assert_eq!(allowing("'https://example.org/recipes'"), "other-repository");
     assert_eq!(allowing("['https://example.org/recipes', 'https://example.org/fork']"), "admitted");
 }
+
+#[test]
+fn a_denied_grant_refuses_an_image_unless_its_tool_is_excepted() {
+    let party = Party::new();
+    let verdict = |manifest: &str, rules: &str| {
+        let image = pack(members(manifest));
+        code(
+            &policy(&format!("{}[grants]\n{rules}", party.entry("release"))),
+            &image,
+            &[party.vouches(&image)],
+        )
+    };
+    let granting = MANIFEST
+        .replace("\"protocol\": 1", "\"protocol\": 4")
+        .replace("\"egress\"", "\"grants\": [\"file-locks\"], \"egress\"");
+    assert_eq!(verdict(&granting, "deny = ['unix-sockets']"), "admitted");
+    assert_eq!(verdict(&granting, "deny = ['file-locks']"), "denied-grant");
+    assert_eq!(
+        verdict(&granting, "deny = ['file-locks']\nallow.other = ['file-locks']"),
+        "denied-grant"
+    );
+    assert_eq!(
+        verdict(&granting, "deny = ['file-locks']\nallow.tiny = ['file-locks']"),
+        "admitted"
+    );
+    // An image that is too old to state the grant has it through its limit.
+    let with_threads = MANIFEST.replace("\"processes\": 1", "\"processes\": 2");
+    assert_eq!(
+        [MANIFEST, &with_threads].map(|manifest| verdict(manifest, "deny = ['subprocesses']")),
+        ["admitted", "denied-grant"]
+    );
+    // An older guest would not keep a tool from what it is not granted.
+    assert_eq!(
+        verdict(&granting.replace("\"protocol\": 4", "\"protocol\": 3"), ""),
+        "malformed-image"
+    );
+}

@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Component, Path};
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 use ampoule_admission::archive::Member;
 use ampoule_admission::manifest::{Isolation, Platform};
@@ -160,13 +161,13 @@ fn unpack_disk(disk: &Member, request: &BootRequest<'_>) -> Result<SealedFolder,
     let init = entries.iter().find(|entry| entry.path == init_path).ok_or(BootError::NoInit)?;
     let disk = disk.to_vec()?;
     Ok(SealedFolder::fill(|folder| {
-        folder.add_file(INIT_ON_DISK.as_ref(), init.mode, &mut &init.contents[..])?;
-        root_disk::walk(&disk, |entry, contents| {
+        folder.add_file(INIT_ON_DISK.as_ref(), init.mode, UNIX_EPOCH, &mut &init.contents[..])?;
+        root_disk::walk(&disk, |entry, modified, contents| {
             let path = Path::new(&entry.path);
             match entry.kind() {
                 _ if entry.path == "/" => Ok(()),
                 kind if kind.is_dir() => folder.add_folder(path),
-                kind if kind.is_file() => folder.add_file(path, entry.mode, contents),
+                kind if kind.is_file() => folder.add_file(path, entry.mode, modified, contents),
                 kind if kind.is_symlink() => folder.add_link(path, &io::read_to_string(contents)?),
                 _ => Err(io::Error::other(BootError::SpecialFile { path: entry.path })),
             }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use ampoule_base::Digest;
 use serde_json::{Value, json};
 
+use super::tar_files::{Member, tar_of};
 use super::{Host, Run, checkout, respond, serve};
 
 const SUITES: [&str; 5] = ["bookworm", "bookworm-security", "trixie", "trixie-security", "sid"];
@@ -52,13 +53,24 @@ pub fn debian_tarball(
 
 /// Returns a `.deb` that holds `files`, which are named from the root without a slash.
 pub fn binary_package(name: &str, version: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
+    package_with_script(name, version, files, "")
+}
+
+/// Returns such a `.deb` with an install script. A file that starts with `#!` is executable.
+pub fn package_with_script(
+    name: &str,
+    version: &str,
+    files: &[(&str, &[u8])],
+    script: &str,
+) -> Vec<u8> {
     let control = format!("Package: {name}\nVersion: {version}\n");
-    let tar =
-        |files: &[(&str, &[u8])]| ampoule_admission::sign::tar(files.iter().copied()).unwrap();
+    let tar = |files: &[(&str, &[u8])]| {
+        let mode = |contents: &[u8]| if contents.starts_with(b"#!") { 0o755 } else { 0o644 };
+        tar_of(files.iter().map(|(path, contents)| (*path, Member::File(mode(contents), contents))))
+    };
     let mut package = ar::Builder::new(Vec::new());
-    for (member, contents) in
-        [("control.tar", tar(&[("control", control.as_bytes())])), ("data.tar", tar(files))]
-    {
+    let description = [("control", control.as_bytes()), ("postinst", script.as_bytes())];
+    for (member, contents) in [("control.tar", tar(&description)), ("data.tar", tar(files))] {
         package
             .append(&ar::Header::new(member.into(), contents.len() as u64), &contents[..])
             .unwrap();

@@ -1,12 +1,14 @@
 //! The images that tests share, built once and signed with one key, and ways to take an image
 //! apart.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use ampoule_admission::archive::{MEMBERS, unpack_unverified};
+use ampoule_admission::initrd::Entry;
 use ampoule_admission::sign::{SigningKey, tar};
 use ampoule_admission::statement::{Predicate, Statement};
 use ampoule_base::{Digest, random_bytes};
@@ -75,14 +77,26 @@ impl Shared {
         self.0.join(if is_wasm() { "probe-wasm" } else { "probe" })
     }
 
-    /// Returns the folder of a stock tool's image, which is built when a test first wants it.
+    /// Returns the folder of the probe's image with a root disk and grants.
+    pub fn probe_on_disk(&self) -> PathBuf {
+        self.built("probe-on-disk", &checkout().join("xtask/tests/probe/on-disk.toml"))
+    }
+
+    /// Returns the folder of a stock tool's image.
     pub fn stock(&self, tool: &str) -> PathBuf {
+        self.built(tool, tool.as_ref())
+    }
+
+    /// Returns the folder of an image, which is built when a test first wants it.
+    fn built(&self, tool: &str, recipe: &Path) -> PathBuf {
         let folder = self.0.join(tool);
         // The KVM test host cannot write here, and finds its images built.
         let _lock = std::env::var_os("AMPOULE_TEST_IMAGES").is_none().then(|| lock(tool));
         if !folder.exists() {
             let host = Host::new();
-            host.xtask(&format!("build-image {tool} --out"))
+            host.xtask("build-image")
+                .arg(recipe)
+                .arg("--out")
                 .arg(&self.0)
                 .arg("--key")
                 .arg(self.key())
@@ -119,10 +133,17 @@ pub fn members(folder: &Path) -> [Vec<u8>; 4] {
     [image.manifest.to_json(), kernel, config, initrd]
 }
 
+/// Returns every entry of the image in `folder`, by its path.
+pub fn entries_of(folder: &Path) -> BTreeMap<String, Entry> {
+    let image = unpack_unverified(&fs::read(folder.join("image.tar.zst")).unwrap()).unwrap();
+    let mut entries = BTreeMap::new();
+    image.for_each_entry(|entry| entries.extend([(entry.path.clone(), entry)])).unwrap();
+    entries
+}
+
 /// Returns the contents of the file at `path` in the root of the image in `folder`.
 pub fn file_in(folder: &Path, path: &str) -> Vec<u8> {
-    let entries = ampoule_admission::initrd::entries(&members(folder)[3]).unwrap();
-    entries.into_iter().find(|entry| entry.path == path).unwrap().contents
+    entries_of(folder).remove(path).unwrap().contents
 }
 
 /// Replaces the first `old` in `bytes` with `new`, and panics if there is none.
@@ -172,12 +193,8 @@ impl Host {
     /// Returns a command that runs the image's program with the image's files, but on this kernel.
     /// The program sees `input/` as `/input`, and `outside/` as `/output`.
     pub fn outside_a_vm(&self, image: &Path, arguments: &[&str]) -> std::process::Command {
-        let [manifest, .., initrd] = members(image);
-        for file in ampoule_admission::initrd::entries(&initrd)
-            .unwrap()
-            .iter()
-            .filter(|entry| entry.kind().is_file())
-        {
+        let [manifest, ..] = members(image);
+        for file in entries_of(image).values().filter(|entry| entry.kind().is_file()) {
             self.write(&format!("unpacked{}", file.path), &file.contents);
         }
         // `cp` makes the files that run, for the reason given in `extract`.

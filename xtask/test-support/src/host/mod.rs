@@ -7,6 +7,7 @@ mod images;
 mod process;
 mod recipes;
 mod servers;
+mod tar_files;
 mod vmm;
 mod web;
 
@@ -25,6 +26,7 @@ pub use self::images::*;
 pub use self::process::*;
 pub use self::recipes::*;
 pub use self::servers::*;
+pub use self::tar_files::*;
 pub use self::vmm::*;
 pub use self::web::*;
 

@@ -74,6 +74,8 @@ impl Host {
             "kernel-configs",
             "tool-recipes",
             "xtask/musl-iconv.patch",
+            "xtask/package-tools.toml",
+            "xtask/package-tools.lock",
             "xtask/toolchain.toml",
             "xtask/toolchain.lock",
             "xtask/wasi-toolchain.toml",

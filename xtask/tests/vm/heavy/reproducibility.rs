@@ -118,7 +118,9 @@ fn every_image_rebuilds_to_the_same_measurement() {
         assert_eq!(theirs, ours, "{tool}");
     }
     let builds = |step: &str| log.matches(&format!("Built {step} in ")).count();
-    for step in ["kernel", "kernel-net", "kernel-share", "tool_runner", "tool-python"] {
+    for step in
+        ["kernel", "kernel-net", "kernel-ordinary", "kernel-share", "tool_runner", "tool-python"]
+    {
         assert_eq!(builds(step), 1, "{step}");
     }
     // Three Linux tools share one build of zlib, and WebAssembly needs its own.

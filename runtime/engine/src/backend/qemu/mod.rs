@@ -52,7 +52,7 @@ const FIRMWARE_FOLDERS: [&str; 2] = ["share/qemu", "share/qemu-kvm"];
 /// a short queue keeps it within the jail's limit.
 const ROOT_DISK: [&str; 4] = [
     "-drive",
-    "id=root,if=none,format=raw,readonly=on,file.driver=file,file.locking=off,file.filename=/proc/self/fd/4",
+    "id=root,if=none,format=raw,readonly=on,file.driver=file,file.locking=off,file.drop-cache=off,file.filename=/proc/self/fd/4",
     "-device",
     "virtio-blk-device,drive=root,queue-size=8,seg-max-adjust=off",
 ];

@@ -24,6 +24,19 @@ fn core_files_and_folders_appear_in_the_working_directory() {
 }
 
 #[test]
+fn a_link_that_stays_inside_its_folder_works() {
+    let host = Host::trusting();
+    host.write("repo/one.json", "1\n");
+    host.write("repo/data/two.json", "2\n");
+    symlink("../one.json", host.path("repo/data/relative")).unwrap();
+    symlink(host.path("repo/data/two.json"), host.path("repo/absolute")).unwrap();
+    symlink("data", host.path("repo/folder")).unwrap();
+    symlink("missing", host.path("repo/dangling")).unwrap();
+    let arguments = ["-cs", ".", "r/data/relative", "r/absolute", "r/folder/relative"];
+    assert_eq!(host.run(SHARED.jq(), "--input r=repo", &arguments).passes().text(), "[1,2,1]\n");
+}
+
+#[test]
 fn a_large_binary_input_arrives_whole() {
     let host = Host::trusting();
     let contents = noise(20_000_001);
@@ -37,9 +50,18 @@ fn an_input_that_could_lead_astray_is_refused() {
     host.write("secret", "secret");
     host.write("shared/file", "");
     symlink("../secret", host.path("shared/link")).unwrap();
+    // By its text alone, the second link would seem to stay inside.
+    host.write("twice/a/b/file", "");
+    symlink("../../c", host.path("twice/a/b/up")).unwrap();
+    fs::create_dir(host.path("twice/c")).unwrap();
+    symlink("a/b/up/../../secret", host.path("twice/link")).unwrap();
+    fs::create_dir(host.path("sockets")).unwrap();
+    std::os::unix::net::UnixListener::bind(host.path("sockets/s")).unwrap();
     fs::File::create(host.path("huge")).unwrap().set_len(1 << 40).unwrap();
     for (options, message) in [
-        ("--input shared", "shared/link is a link"),
+        ("--input shared", "shared/link is a link that leads out"),
+        ("--input twice", "is a link that leads out"),
+        ("--input sockets", "sockets/s is a device, a pipe or a socket"),
         ("--input ../x=secret", "cannot name an input"),
         ("--input /etc/x=secret", "cannot name an input"),
         ("--input absent", "cannot read the input absent"),

@@ -7,6 +7,7 @@ mod hostile;
 mod jail;
 mod kvm_host;
 mod network;
+mod ordinary;
 mod pipeline;
 mod pool;
 mod shares;

@@ -68,6 +68,7 @@ fn run_under_kvm(flags: &str, (filters, at_least): Selection) {
     let host = Host::new();
     let packages = installed("AMPOULE_TEST_KVM_HOST");
     SHARED.stock("curl");
+    SHARED.probe_on_disk();
     let files = index_files(&packages, &mut BTreeMap::new()).clone();
     let mut variables = vec![
         ("PATH", "/usr/bin:/bin".into()),

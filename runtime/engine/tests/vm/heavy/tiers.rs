@@ -18,7 +18,8 @@ fn run_suite(backend: &str, suites: &str, skipped: &[&str]) -> usize {
 #[test]
 #[ignore = "runs this program again, with every processor"]
 fn the_conformance_suite_passes_on_gvisor() {
-    let suites = "calls::pipeline calls::files calls::hostile calls::confinement";
+    let suites = "calls::pipeline calls::files calls::hostile calls::confinement calls::ordinary";
+    SHARED.probe_on_disk();
     // The first needs a guest kernel. The second can crash gVisor, and has its own test in `tiers`.
     assert!(run_suite("gvisor", suites, &["a_guest_kernel_panic", "a_fork_bomb"]) >= 40);
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::SystemTime;
@@ -54,6 +54,36 @@ pub fn try_channel() -> io::Result<()> {
     report("mknod", sys::make_node(c"/tmp/port", libc::S_IFCHR, libc::makedev(253, 1)))?;
     report("vsock", sys::connect_to_host())?;
     report("inet", sys::socket(libc::AF_INET))
+}
+
+/// Reports on four things that a manifest can grant.
+pub fn try_grants() -> io::Result<()> {
+    report("lock", sys::lock(&File::create("/tmp/locked")?))?;
+    report("unix", sys::socket(libc::AF_UNIX))?;
+    report("shm", fs::write("/dev/shm/x", "x"))?;
+    report("user", fs::read("/etc/passwd"))
+}
+
+/// Prints the type and mode of each path in octal, and its owner.
+pub fn describe(paths: &[&str]) -> io::Result<()> {
+    paths.iter().try_for_each(|path| {
+        let found =
+            if *path == "stdin" { fs::metadata("/dev/stdin") } else { fs::symlink_metadata(path) }?;
+        writeln!(io::stdout(), "{:o} {}", found.mode(), found.uid())
+    })
+}
+
+/// Reads a whole file, and prints its number of pages and the sum of the first byte of each page.
+pub fn checksum(path: &str) -> io::Result<()> {
+    let mut file = io::BufReader::with_capacity(1 << 20, File::open(path)?);
+    let mut page = [0; 4096];
+    let mut pages = 0;
+    let mut sum = 0;
+    while file.read_exact(&mut page).is_ok() {
+        pages += 1;
+        sum += u64::from(page[0]);
+    }
+    writeln!(io::stdout(), "{pages} {sum}")
 }
 
 pub fn thread() -> io::Result<()> {

@@ -23,6 +23,12 @@ fn main() -> io::Result<()> {
         ["try-writing", ref paths @ ..] => inspect::try_writing(paths),
         ["try-executing", ref paths @ ..] => inspect::try_executing(paths),
         ["try-channel"] => inspect::try_channel(),
+        ["try-grants"] => inspect::try_grants(),
+        ["environment"] => {
+            std::env::vars().try_for_each(|(name, value)| writeln!(io::stdout(), "{name}={value}"))
+        }
+        ["describe", ref paths @ ..] => inspect::describe(paths),
+        ["checksum", path] => inspect::checksum(path),
         ["user-namespace"] => sys::fork_into_user_namespace().map(drop),
         ["thread"] => inspect::thread(),
         ["freshness"] => inspect::freshness(),

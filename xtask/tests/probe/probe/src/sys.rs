@@ -38,6 +38,12 @@ pub fn map_executable(file: &File) -> io::Result<c_long> {
     } as c_long)
 }
 
+pub fn lock(file: &File) -> io::Result<c_long> {
+    let mut whole: libc::flock = unsafe { std::mem::zeroed() };
+    whole.l_type = libc::F_WRLCK as _;
+    check(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLK, &whole) })
+}
+
 pub fn socket(family: c_int) -> io::Result<c_long> {
     check(unsafe { libc::socket(family, libc::SOCK_STREAM, 0) })
 }

@@ -12,17 +12,19 @@ use libc::{
 use crate::architecture;
 
 const EXECVE: u32 = libc::SYS_execve as u32;
+const SECCOMP: u32 = libc::SYS_seccomp as u32;
 const CLONE3: u32 = libc::SYS_clone3 as u32;
 const FORBIDDEN_CLONE_FLAGS: u32 = (libc::CLONE_NEWUSER | libc::CLONE_UNTRACED) as u32;
 
 /// The commands of `fcntl` that take or test a lock.
-const LOCK_COMMANDS: [c_int; 6] = [
+const LOCK_COMMANDS: [c_int; 7] = [
     libc::F_GETLK,
     libc::F_SETLK,
     libc::F_SETLKW,
     libc::F_OFD_GETLK,
     libc::F_OFD_SETLK,
     libc::F_OFD_SETLKW,
+    libc::F_SETLEASE,
 ];
 
 /// Returns a BPF program that lets the `allowed` system calls through as far as `provisions` do, and
@@ -74,6 +76,10 @@ fn answer_to_allowed(number: c_long, provisions: &Provisions) -> Vec<sock_filter
             by_argument(1, LOCK_COMMANDS, fail_with(libc::ENOLCK), allow)
         }
         libc::SYS_flock if !provisions.file_locks => vec![fail_with(libc::ENOSYS)],
+        // This is the older way to make the same call.
+        libc::SYS_prctl if provisions.unavailable_syscalls.contains(&SECCOMP) => {
+            by_argument(0, [libc::PR_SET_SECCOMP], fail_with(libc::EINVAL), allow)
+        }
         _ => vec![allow],
     }
 }

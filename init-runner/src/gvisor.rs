@@ -1,12 +1,10 @@
-//! Stand-ins for what gVisor's kernel lacks: user notification, remounts and a memory limit.
+//! Stand-ins for what gVisor's kernel lacks: user notification and remounts.
 
 use std::ffi::CString;
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::AsFd;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
-use std::{io, thread};
 
 use ampoule_protocol::GVISOR_SWITCH;
 use rustix::mount::{MountFlags, mount};
@@ -15,31 +13,12 @@ use rustix::process::{Pid, WaitStatus};
 use crate::filter::SyscallPolicy;
 use crate::sys::{self, Trace};
 
-const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(10);
-
-/// Whether [`enforce_memory_limit`] has killed the tool.
-pub static RAN_OUT_OF_MEMORY: AtomicBool = AtomicBool::new(false);
-
 /// The call's memory limit in bytes under gVisor, or `None` in a VM.
 pub static MEMORY_LIMIT: LazyLock<Option<u64>> =
     LazyLock::new(|| std::env::var(GVISOR_SWITCH).ok()?.parse().ok());
 
 pub fn is_in_use() -> bool {
     MEMORY_LIMIT.is_some()
-}
-
-/// Starts a thread that kills every other process once memory is over `limit`. It needs a thread of
-/// its own, since the tool can make the relay wait. No process may be forked after this.
-pub fn enforce_memory_limit(limit: u64) -> io::Result<()> {
-    let check_forever = move || loop {
-        thread::sleep(MEMORY_CHECK_INTERVAL);
-        let memory = rustix::system::sysinfo();
-        if memory.totalram - memory.freeram > limit {
-            RAN_OUT_OF_MEMORY.store(true, Ordering::SeqCst);
-            sys::kill_all_others();
-        }
-    };
-    thread::Builder::new().spawn(check_forever).map(drop)
 }
 
 /// Takes the channel from stdin, and points stdout and stderr at `/dev/null`. gVisor would let the

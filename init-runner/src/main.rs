@@ -7,6 +7,7 @@ mod channel;
 mod files;
 mod filter;
 mod gvisor;
+mod memory_watch;
 mod mounts;
 mod proxy;
 mod relay;
@@ -16,12 +17,12 @@ mod work_areas;
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ampoule_protocol::{Exit, Frame, FromGuest, FromHost, Start, Summary, VERSION};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
+use crate::memory_watch::MemoryWatch;
 use crate::tool::Tool;
 use crate::work_areas::WorkAreas;
 
@@ -83,19 +84,20 @@ fn run_call(
 ) -> io::Result<Summary> {
     let call = call_input::receive(channel, first_frame, areas).during("receiving the input")?;
     let start = &call.start;
-    match *gvisor::MEMORY_LIMIT {
-        // gVisor takes time and entropy from the host as it goes.
-        Some(limit) => gvisor::enforce_memory_limit(limit).during("watching the memory")?,
-        None => set_time_and_entropy(start).during("setting the time and entropy")?,
+    // gVisor takes time and entropy from the host as it goes.
+    if !gvisor::is_in_use() {
+        set_time_and_entropy(start).during("setting the time and entropy")?;
     }
+    let memory_watch = MemoryWatch::start().during("watching the memory")?;
     tool.start(&start.arguments, &call.variables, call.has_stdin)
         .during("passing the arguments")?;
 
     let mut exit = relay::until_exit(channel, &mut tool, call.proxy)?;
     let killed_stragglers = tool::kill_everything()?;
     relay::drain(channel, &mut tool)?;
-    let was_killed = || gvisor::RAN_OUT_OF_MEMORY.load(Ordering::SeqCst);
-    if exit != Exit::Status(0) && kernel_log.as_mut().map_or_else(was_killed, ran_out_of_memory) {
+    let was_killed = memory_watch.is_some_and(MemoryWatch::finish);
+    if exit != Exit::Status(0) && (was_killed || kernel_log.as_mut().is_some_and(ran_out_of_memory))
+    {
         exit = Exit::OutOfMemory;
     }
     Ok(Summary {

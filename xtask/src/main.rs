@@ -30,6 +30,7 @@ mod scan;
 mod signing;
 mod steps;
 mod syscall_reasons;
+mod tar_members;
 mod test_boot;
 mod test_tools;
 mod toolchain;

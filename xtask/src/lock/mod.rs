@@ -158,7 +158,7 @@ impl<'a> Locker<'a> {
         }
         if let Some(request) = &build.pypi {
             let preferred = if keeps { &old.wheels[..] } else { &[] };
-            let pypi = Pypi::new(self.cache, self.root, build, &lock, architecture)?;
+            let pypi = Pypi::new(self.cache, self.root, Some(build), &lock, architecture)?;
             lock.wheels = pypi.resolve(request, preferred)?;
             lock.pypi_request = request.summary();
         }
@@ -167,7 +167,7 @@ impl<'a> Locker<'a> {
             lock.npm = match keeps && request.file.is_none() && lock.npm_request == old.npm_request
             {
                 true => old.npm.clone(),
-                false => Npm::new(self.cache, build)?.resolve(request, architecture)?,
+                false => Npm::new(self.cache, Some(build))?.resolve(request, architecture)?,
             };
         }
         Ok(lock)

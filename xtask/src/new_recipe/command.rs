@@ -216,12 +216,13 @@ impl Commands<'_> {
         let name = wanted.name.as_str();
         let is_asked_for =
             |command: &&str| all.get(command).is_some_and(|owner| packages.contains(owner));
-        // A package that only depends on the real one has no command of its own.
-        let exists =
-            |command: &&str| all.contains_key(command) || self.why_missing(command).is_some();
-        let chosen = [name, first_name].into_iter().find(is_asked_for).or(match of_first[..] {
-            [only] if self.why_missing(name).is_none() => Some(only),
-            _ => [name, first_name].into_iter().find(exists),
+        // A command that was left out is chosen too, so that the error can say why.
+        let is_meant =
+            |command: &&str| is_asked_for(command) || self.why_missing(command).is_some();
+        let chosen = [name, first_name].into_iter().find(is_meant).or(match of_first[..] {
+            [only] => Some(only),
+            // A package that only depends on the real one has no command of its own.
+            _ => [name, first_name].into_iter().find(|command| all.contains_key(command)),
         });
         chosen.map(String::from).with_context(|| match &of_first[..] {
             [] => "those packages have no command of their own\n  hint: give your own code with `--script FILE`, or name a command \

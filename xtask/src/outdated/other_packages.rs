@@ -26,12 +26,12 @@ impl NewestVersions {
             let architecture = architecture_of(*platform);
             let wheels: Vec<_> = lock.wheels.iter().map(|pin| &*pin.name).collect();
             newest.add(Origin::Pypi, &wheels, || {
-                Pypi::new(cache, root, build, &lock, architecture)?
+                Pypi::new(cache, root, Some(build), &lock, architecture)?
                     .newest_versions(wheels.iter().copied())
             });
             let npm: Vec<_> = lock.npm.iter().map(|pin| &*pin.name).collect();
             newest.add(Origin::Npm, &npm, || {
-                Npm::new(cache, build)?.newest_versions(npm.iter().copied())
+                Npm::new(cache, Some(build))?.newest_versions(npm.iter().copied())
             });
             if let (Method::Oci(source), Some(pin)) = (&build.method, &lock.oci) {
                 newest.add(Origin::Container(build.lock_path.clone()), &[&pin.request], || {

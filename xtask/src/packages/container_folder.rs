@@ -15,6 +15,7 @@ use crate::pins::Fetcher;
 use crate::printer::Task;
 use crate::steps::tree::open_beneath;
 use crate::steps::unpack::decompressed;
+use crate::tar_members::for_each_member;
 
 /// The files of an image on this host. Each is copied into the download cache, under its digest, so
 /// no name in an archive ever becomes a path.
@@ -31,10 +32,9 @@ impl<'a> ContainerFolder<'a> {
         if !path.is_dir() {
             let file = File::open(path).map_err(|error| failed_to("read", path, &error))?;
             let members = store_members(cache, BufReader::new(file), task);
-            folder.members = Some(
-                members
-                    .with_context(|| format!("{} is not a tar archive", printable_path(path)))?,
-            );
+            folder.members = Some(members.with_context(|| {
+                format!("{} cannot be read as a tar archive", printable_path(path))
+            })?);
         }
         Ok(folder)
     }
@@ -66,32 +66,32 @@ fn store_members(
 ) -> Result<BTreeMap<PathBuf, Digest>> {
     let mut members = BTreeMap::new();
     let mut links = Vec::new();
-    for entry in tar::Archive::new(decompressed(archive)?).entries()? {
-        let entry = entry?;
-        let name = normal(&entry.path()?);
-        match entry.header().entry_type() {
+    for_each_member(decompressed(archive)?, |name, member| {
+        let name = normal(name.as_ref());
+        match member.header().entry_type() {
             kind if kind.is_file() => {
-                members.extend([(name, Fetcher(cache).store(entry, "a layer", task)?)])
+                members.extend([(name, Fetcher(cache).store(member, "a layer", task)?)])
             }
             // Docker saves a layer that repeats another as a link to it.
             kind if kind.is_symlink() => {
-                let target = name.with_file_name(&*entry.link_name()?.unwrap_or_default());
+                let target = name.with_file_name(&*member.link_name()?.unwrap_or_default());
                 links.push((name, normal(&target)));
             }
             _ => {}
         }
-    }
+        Ok(())
+    })?;
     for (name, target) in links {
         members.extend(members.get(&target).map(|digest| (name, *digest)));
     }
     Ok(members)
 }
 
-/// Returns `path` without `.` and `..`.
+/// Returns `path` as a relative one, without `.` and `..`.
 fn normal(path: &Path) -> PathBuf {
     path.iter().fold(PathBuf::new(), |mut normal, part| {
         match part.to_str() {
-            Some(".") => {}
+            Some("." | "/") => {}
             Some("..") => _ = normal.pop(),
             _ => normal.push(part),
         }

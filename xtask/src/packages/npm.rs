@@ -24,6 +24,8 @@ use crate::recipe::packages::{NpmRequirement, PackageRequest};
 const MAX_PROJECT_FILE: Size = Size::mib(32);
 const PROJECT: &str = "package.json";
 const LOCKS: [&str; 3] = ["package-lock.json", "npm-shrinkwrap.json", "yarn.lock"];
+/// How many packages one npm command downloads.
+const BATCH: usize = 200;
 /// The options of every command. A dependency in git is built as it is fetched, so npm gets no git.
 const OPTIONS: [&str; 5] =
     ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-update-notifier"];
@@ -58,11 +60,12 @@ struct Locked {
 }
 
 impl<'a> Npm<'a> {
-    pub fn new(cache: &'a Cache, build: &Build) -> Result<Self> {
+    /// Sets npm up with the host's settings, and with those of any recipe's project.
+    pub fn new(cache: &'a Cache, build: Option<&Build>) -> Result<Self> {
         find_on_path("npm")
             .context("npm packages need npm on this host; run `sudo apt-get install npm`")?;
         let project_file =
-            build.npm.as_ref().and_then(|request| Some(build.folder.join(request.file.as_ref()?)));
+            build.and_then(|build| Some(build.folder.join(build.npm.as_ref()?.file.as_ref()?)));
         let npm = Self { cache, scratch: cache.scratch()?, project_file };
         fs::write(npm.scratch.path.join(PROJECT), "{}")?;
         npm.copy_from_project(".npmrc")?;
@@ -121,9 +124,8 @@ impl<'a> Npm<'a> {
                 .or_insert((pin, locked.integrity));
         }
 
-        self.pack(wanted.values().map(|(pin, _)| pin))?;
-        let pin_one = |(pin, integrity): (NpmPin, String)| {
-            let path = self.packed(&pin);
+        let tarballs = self.pack(wanted.values().map(|(pin, _)| pin))?;
+        let pin_one = |((pin, integrity), path): ((NpmPin, String), PathBuf)| {
             let found =
                 format!("sha512-{}", BASE64_STANDARD.encode(Sha512::digest(fs::read(&path)?)));
             ensure!(
@@ -138,7 +140,7 @@ impl<'a> Npm<'a> {
                 ..pin
             })
         };
-        let pins = wanted.into_values().map(pin_one).collect::<Result<_>>()?;
+        let pins = wanted.into_values().zip(tarballs).map(pin_one).collect::<Result<_>>()?;
         task.finish("Resolved");
         Ok(pins)
     }
@@ -146,10 +148,8 @@ impl<'a> Npm<'a> {
     /// Brings each of `pins` into the cache, from whichever registry this host has.
     pub fn fetch(&self, pins: &[&NpmPin]) -> Result<()> {
         let mut task = Task::start("Fetching", "npm packages");
-        self.pack(pins.iter().copied())?;
-        for pin in pins {
-            let digest =
-                Fetcher(self.cache).store(File::open(self.packed(pin))?, &pin.name, &mut task)?;
+        for (pin, tarball) in pins.iter().zip(self.pack(pins.iter().copied())?) {
+            let digest = Fetcher(self.cache).store(File::open(tarball)?, &pin.name, &mut task)?;
             Fetcher::require_pinned(&pin.to_pin(), "the npm registry", digest)?;
         }
         Ok(())
@@ -222,19 +222,29 @@ impl<'a> Npm<'a> {
     }
 
     /// Has npm save each package's tarball, which it checks against the registry's own record.
-    fn pack<'p>(&self, pins: impl Iterator<Item = &'p NpmPin>) -> Result<()> {
-        let wanted: Vec<_> = pins.map(|pin| format!("{}@{}", pin.name, pin.version)).collect();
-        // With no package at all, npm would pack the project itself.
-        wanted.chunks(200).try_for_each(|some| {
-            let some: Vec<_> = some.iter().map(String::as_str).collect();
-            self.run(&[&["pack", "--loglevel=error"], &some[..]].concat())
-        })
-    }
-
-    /// Returns the path at which [`Self::pack`] leaves a package.
-    fn packed(&self, pin: &NpmPin) -> PathBuf {
-        let name = pin.name.trim_start_matches('@').replace('/', "-");
-        self.scratch.path.join(format!("{name}-{}.tgz", pin.version))
+    /// Returns their paths, in order.
+    fn pack<'p>(&self, pins: impl Iterator<Item = &'p NpmPin>) -> Result<Vec<PathBuf>> {
+        // npm gives `@a/b` and `a-b` one file name, so each batch has a folder, and no name twice.
+        let mut batches = Vec::<BTreeMap<String, String>>::new();
+        let mut paths = Vec::new();
+        for NpmPin { name, version, .. } in pins {
+            let file = format!("{}-{version}.tgz", name.trim_start_matches('@').replace('/', "-"));
+            if batches.last().is_none_or(|batch| batch.len() == BATCH || batch.contains_key(&file))
+            {
+                batches.push(BTreeMap::new());
+            }
+            let index = batches.len() - 1;
+            paths.push(self.scratch.path.join(format!("{index}/{file}")));
+            batches[index].insert(file, format!("{name}@{version}"));
+        }
+        for (index, batch) in batches.iter().enumerate() {
+            fs::create_dir(self.scratch.path.join(index.to_string()))?;
+            let destination = format!("--pack-destination={index}");
+            let mut arguments = vec!["pack", "--loglevel=error", &destination];
+            arguments.extend(batch.values().map(String::as_str));
+            self.run(&arguments)?;
+        }
+        Ok(paths)
     }
 
     fn run(&self, arguments: &[&str]) -> Result<()> {

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use ampoule_base::text::{excerpt, printable, printable_path};
 use ampoule_base::{Architecture, Digest, Size, files};
+use ampoule_engine::find_on_path;
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
@@ -24,12 +26,19 @@ const MAX_PROJECT_FILE: Size = Size::mib(16);
 /// The newest glibc for which uv has a platform's name.
 const NEWEST_MANYLINUX: u32 = 40;
 
+/// The only Python that uv is given. It answers uv's question about itself and runs nothing else, so
+/// no option in a project's files can make uv build a package or start another interpreter.
+const INTERPRETER: &str = r#"#!/bin/sh
+[ "$1 $2 $3" = "-I -B -c" ] || { echo "Ampoule runs no package's code" >&2; exit 1; }
+cd / && exec python3 -I -B -c 'import sys; sys.executable = sys._base_executable = sys.argv[1]; exec(sys.argv[2])' "$0" "$4"
+"#;
+
 /// uv, set up to choose wheels for the Python and the glibc that a lock pins.
 pub struct Pypi<'a> {
     cache: &'a Cache,
     uv: PathBuf,
     scratch: Scratch,
-    /// The folder whose settings apply: the project's if there is one, and else the recipe's.
+    /// The folder whose settings apply: the project's, or else the recipe's, or else none.
     folder: PathBuf,
     project_file: Option<PathBuf>,
     python: String,
@@ -72,10 +81,11 @@ pub fn python_version(lock: &Lock) -> Option<&str> {
 }
 
 impl<'a> Pypi<'a> {
+    /// Sets uv up with the host's settings, and with those of any recipe and its project.
     pub fn new(
         cache: &'a Cache,
         checkout: &Path,
-        build: &Build,
+        build: Option<&Build>,
         lock: &Lock,
         architecture: Architecture,
     ) -> Result<Self> {
@@ -85,15 +95,21 @@ impl<'a> Pypi<'a> {
         let glibc = glibc.and_then(|pin| pin.version.split(['.', '-']).nth(1)?.parse::<u32>().ok());
         let glibc = glibc.context("the lock pins no libc6")?.min(NEWEST_MANYLINUX);
         let project_file =
-            build.pypi.as_ref().and_then(|request| Some(build.folder.join(request.file.as_ref()?)));
+            build.and_then(|build| Some(build.folder.join(build.pypi.as_ref()?.file.as_ref()?)));
         let folder = project_file.as_deref().and_then(|file| file.parent()?.canonicalize().ok());
-        let folder = folder.unwrap_or_else(|| build.folder.clone());
+        let folder = folder.or(build.map(|build| build.folder.clone())).unwrap_or("/".into());
         let requirements =
             project_file.as_deref().and_then(|file| files::read_text(file, MAX_PROJECT_FILE).ok());
+        find_on_path("python3")
+            .context("uv needs some Python on this host; run `sudo apt-get install python3`")?;
+        let scratch = cache.scratch()?;
+        let interpreter = scratch.path.join("python3");
+        fs::write(&interpreter, INTERPRETER)?;
+        fs::set_permissions(interpreter, PermissionsExt::from_mode(0o755))?;
         Ok(Self {
             cache,
             uv: super::package_tool(cache, checkout, "uv", &["zstd"])?,
-            scratch: cache.scratch()?,
+            scratch,
             indexes: Indexes::find(&folder, &requirements.unwrap_or_default()),
             folder,
             project_file,
@@ -207,9 +223,8 @@ impl<'a> Pypi<'a> {
     fn as_requirements(&self, file: &Path, text: &str) -> Result<PathBuf> {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         if name == "uv.lock" {
-            let export =
-                ["export", "--frozen", "--no-default-groups", "--no-emit-workspace", "--no-hashes"];
-            return self.write("project.in", self.run(&export)?.lines());
+            let options = ["--frozen", "--no-default-groups", "--no-emit-workspace", "--no-hashes"];
+            return self.write("project.in", self.run(&["export"], &options)?.lines());
         }
         if name.starts_with("pylock.") {
             let lock: PyLock = toml::from_str(text)
@@ -238,22 +253,17 @@ impl<'a> Pypi<'a> {
         let sources: Vec<_> = sources.iter().map(|path| path.to_string_lossy()).collect();
         let sources: Vec<_> = sources.iter().map(|path| &**path).collect();
         self.run(
-            &[
-                &["pip", "compile", "--no-header", "--only-binary=:all:"],
-                &target[..],
-                options,
-                &["--"],
-                &sources,
-            ]
-            .concat(),
+            &["pip", "compile"],
+            &[&["--no-header", "--only-binary=:all:"], &target[..], options, &["--"], &sources]
+                .concat(),
         )
     }
 
-    fn run(&self, arguments: &[&str]) -> Result<String> {
+    fn run(&self, command: &[&str], arguments: &[&str]) -> Result<String> {
         let shell = shell_in(&self.folder)?;
         let uv = &self.uv;
-        let cache = self.scratch.path.join("cache");
-        let output = cmd!(shell, "{uv} --color=never --system-certs --no-python-downloads --cache-dir {cache} {arguments...}")
+        let [cache, interpreter] = ["cache", "python3"].map(|name| self.scratch.path.join(name));
+        let output = cmd!(shell, "{uv} --color=never --system-certs --no-python-downloads --cache-dir {cache} {command...} --python {interpreter} {arguments...}")
             .envs(&self.indexes.variables_for_uv)
             .ignore_status()
             .output()?;
@@ -264,8 +274,11 @@ impl<'a> Pypi<'a> {
         let hint = if messages.contains("no usable wheels") || messages.contains("has no wheels") {
             "\n  hint: that package needs compiling, and a build runs no package's code; choose a version or a \
              package with a binary wheel, take Debian's python3-… package, or publish its wheel to your own index"
-        } else if messages.contains("No interpreter found") {
-            "\n  hint: uv needs some Python on this host; run `sudo apt-get install python3`"
+        } else if messages.contains("runs no package's code") {
+            "\n  hint: every requirement must be a wheel from an index; remove `-e`, `--no-binary` and paths, and give \
+             your own code with `--script` or `files`"
+        } else if self.folder == Path::new("/") {
+            "\n  hint: a build uses only this host's own settings; if the project has an index of its own, set UV_INDEX"
         } else {
             ""
         };

@@ -1,16 +1,16 @@
 //! Adds tar archives to a tree: Debian's packages, and a container image's layers.
 
 use std::fs::File;
-use std::io::{BufReader, Read};
+use std::io::BufReader;
 use std::path::Path;
 
-use ampoule_base::text::excerpt;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::tree::{DEFAULT_TIME, Kind, Owner, Tree};
 use crate::debian::alternatives::Alternatives;
 use crate::pins::Pin;
 use crate::steps::unpack::{MERGED_FOLDERS, Packaging, UNUSED, decompressed};
+use crate::tar_members::{Member, absolute, for_each_member};
 
 const WHITEOUT: &str = ".wh.";
 const OPAQUE_WHITEOUT: &str = ".wh..wh..opq";
@@ -34,7 +34,7 @@ pub fn add_debian_packages<'a>(
         let (pin, file) = package?;
         tree.owner = Owner::Debian(pin.name.as_str().into());
         alternatives.add_package(&file);
-        let added = Packaging::Debian.with_archive(&file, |archive| {
+        let added = Packaging::Debian.with_tar(&file, |archive| {
             for_each_member(archive, |path, member| match is_wanted(path) {
                 true => add_member(tree, path, member),
                 false => Ok(()),
@@ -54,10 +54,10 @@ pub fn add_debian_packages<'a>(
 
 /// Applies one layer of a container image.
 pub fn add_layer(tree: &mut Tree, layer: &Path) -> Result<()> {
-    let open = || anyhow::Ok(tar::Archive::new(decompressed(BufReader::new(File::open(layer)?))?));
+    let open = || decompressed(BufReader::new(File::open(layer)?));
     // A whiteout hides only what lower layers have, wherever in its own layer it stands. A folder
     // replaces a lower file or link, and so that link is never followed.
-    for_each_member(&mut open()?, |path, member| {
+    for_each_member(open()?, |path, member| {
         let (folder, name) = path.rsplit_once('/').unwrap_or_default();
         let hidden: Vec<_> = match name.strip_prefix(WHITEOUT) {
             Some(_) if name == OPAQUE_WHITEOUT => {
@@ -71,39 +71,13 @@ pub fn add_layer(tree: &mut Tree, layer: &Path) -> Result<()> {
         };
         hidden.iter().try_for_each(|path| tree.remove(path))
     })?;
-    for_each_member(&mut open()?, |path, member| match path.contains(&format!("/{WHITEOUT}")) {
+    for_each_member(open()?, |path, member| match path.contains(&format!("/{WHITEOUT}")) {
         true => Ok(()),
         false => add_member(tree, path, member),
     })
 }
 
-/// Calls `visit` with each member of `archive`, and with its absolute path.
-pub fn for_each_member<R: Read>(
-    archive: &mut tar::Archive<R>,
-    mut visit: impl FnMut(&str, &mut tar::Entry<'_, R>) -> Result<()>,
-) -> Result<()> {
-    for member in archive.entries()? {
-        let mut member = member?;
-        let path = absolute(&String::from_utf8_lossy(&member.path_bytes()))?;
-        if !path.is_empty() && !member.header().entry_type().is_pax_global_extensions() {
-            visit(&path, &mut member)?;
-        }
-    }
-    Ok(())
-}
-
-/// Returns an archive's name as an absolute path, which is empty for the root itself.
-pub fn absolute(name: &str) -> Result<String> {
-    let parts = name.split('/').filter(|part| !matches!(*part, "" | "."));
-    ensure!(
-        parts.clone().all(|part| part != ".."),
-        "it holds `{}`, whose `..` could lead out of the root",
-        excerpt(name)
-    );
-    Ok(parts.flat_map(|part| ["/", part]).collect())
-}
-
-fn add_member(tree: &mut Tree, path: &str, member: &mut tar::Entry<'_, impl Read>) -> Result<()> {
+fn add_member(tree: &mut Tree, path: &str, member: &mut Member<'_, '_>) -> Result<()> {
     let header = member.header();
     let kind = header.entry_type();
     let target =

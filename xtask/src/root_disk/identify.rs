@@ -87,11 +87,10 @@ pub fn identify(
             .map(|path| format!("{base}/{path}"))
             .chain(locations.iter().map(|place| place.path.clone()));
         accounted.extend(paths.filter_map(|path| tree.resolve(&path)));
-        node_packages.extend(
-            locations.iter().filter_map(|place| {
-                Some(format!("{}/", place.path.strip_suffix("/package.json")?))
-            }),
-        );
+        node_packages.extend(locations.iter().filter_map(|place| {
+            let folder = place.path.strip_suffix("package.json")?;
+            folder.contains("/node_modules/").then(|| folder.to_owned())
+        }));
         purls.insert(purl);
     }
     found.packages.extend(purls.into_iter().map(|purl| FoundPackage {

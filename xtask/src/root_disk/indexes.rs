@@ -43,8 +43,9 @@ pub fn generate(
         |path: &str| tree.find(path).is_some_and(|entry| matches!(entry.owner, Owner::Debian(_)));
     let has_ldconfig = is_debians("/usr/sbin/ldconfig");
     let graphviz = format!("{libraries}/graphviz/libgvc6-config-update");
-    let graphviz =
-        is_debians(&graphviz).then_some((graphviz, format!("{libraries}/graphviz/config6a")));
+    // The index is mounted by its own path, so that bubblewrap follows no package's link.
+    let index = tree.place_of(&format!("{libraries}/graphviz/config6a"));
+    let graphviz = is_debians(&graphviz).then_some(graphviz).zip(index);
     let python = python.filter(|version| is_debians(&format!("/usr/bin/python{version}")));
     if let Some((_, index)) = &graphviz {
         tree.add_bytes(index, 0o444, "")?;
@@ -121,7 +122,7 @@ fn compile_python(cache: &Cache, tree: &mut Tree, sandbox: &Sandbox, version: &s
             batch.iter().enumerate().filter(|(index, _)| folder.join(index.to_string()).exists())
         {
             let (parent, name) =
-                source.trim_end_matches(".py").rsplit_once('/').unwrap_or_default();
+                source.strip_suffix(".py").unwrap_or(source).rsplit_once('/').unwrap_or_default();
             tree.add_bytes(
                 &format!("{parent}/__pycache__/{name}.{tag}.pyc"),
                 0o444,

@@ -30,6 +30,7 @@ use crate::packages::{Container, Npm, Pypi, python_version};
 use crate::pins::{Fetcher, Lock};
 use crate::printer::Task;
 use crate::recipe::{Method, Recipe, grants};
+use crate::toolchain::Kit;
 
 /// A number that is part of every root's key. Raise it when this module changes what a root holds,
 /// and when an update of the SquashFS writer does.
@@ -65,7 +66,7 @@ impl RootInputs<'_> {
     /// Builds the disk, unless the cache has it.
     pub fn build(&self) -> Result<RootDisk> {
         let name = format!("root-{}", self.recipe.tool.name);
-        let entry = self.cache.entry(&name, self.key(), |out| {
+        let entry = self.cache.entry(&name, self.key()?, |out| {
             let (mut tree, mut found) = self.assemble()?;
             let mut task = Task::start("Packing", &name);
             if let Some(image) = &self.lock.oci {
@@ -122,7 +123,7 @@ impl RootInputs<'_> {
     }
 
     /// Returns a digest of everything that can change the disk.
-    fn key(&self) -> Digest {
+    fn key(&self) -> Result<Digest> {
         let Self { recipe, lock, .. } = self;
         let packages = recipe.build.method.takes_every_file().then_some((
             &lock.debian,
@@ -137,31 +138,36 @@ impl RootInputs<'_> {
             .collect();
         let excluded: Vec<_> = recipe.build.exclude.iter().map(|path| path.path.as_str()).collect();
         let has_converters = recipe.capabilities.grants.contains(&Grant::CharacterSets);
-        Digest::of(
+        // syft's findings are kept with the disk.
+        let tools = lock.oci.as_ref().map(|_| Kit::PackageTools.load(self.checkout)).transpose()?;
+        let tools = tools.map(|kit| kit.lock.conda);
+        Ok(Digest::of(
             serde_json::json!([
                 REVISION,
                 sign::COMPRESSOR,
                 packages,
                 files,
                 excluded,
-                has_converters
+                has_converters,
+                tools
             ])
             .to_string(),
-        )
+        ))
     }
 
-    /// Brings the pinned wheels, npm packages and layers into the cache.
+    /// Brings the pinned wheels, npm packages and layers into the cache. Only the host's own settings
+    /// apply, since those beside a recipe could send the builder's variables to any address.
     fn fetch_packages(&self) -> Result<()> {
         let Self { cache, recipe, lock, .. } = *self;
         let fetcher = Fetcher(cache);
         let wheels: Vec<_> = lock.wheels.iter().filter(|pin| !fetcher.has(pin.digest)).collect();
         if !wheels.is_empty() {
-            Pypi::new(cache, self.checkout, &recipe.build, lock, architecture_of(recipe.platform))?
+            Pypi::new(cache, self.checkout, None, lock, architecture_of(recipe.platform))?
                 .fetch(&wheels)?;
         }
         let packages: Vec<_> = lock.npm.iter().filter(|pin| !fetcher.has(pin.digest)).collect();
         if !packages.is_empty() {
-            Npm::new(cache, &recipe.build)?.fetch(&packages)?;
+            Npm::new(cache, None)?.fetch(&packages)?;
         }
         match (&recipe.build.method, &lock.oci) {
             (Method::Oci(source), Some(pin)) => {
@@ -191,7 +197,7 @@ impl RootInputs<'_> {
         let mut found = Vec::new();
         for pin in &lock.wheels {
             let python = python_version(lock).context("the lock pins wheels, and no Python")?;
-            found.push(
+            found.extend(
                 wheels::install(tree, pin, &cache.download(pin.digest), python)
                     .with_context(|| cannot_install(&pin.name))?,
             );

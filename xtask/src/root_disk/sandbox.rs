@@ -46,9 +46,11 @@ impl Sandbox {
         self.run_with(&[("--ro-bind", &self.root(), "/")], writable, command)
     }
 
-    /// Runs a static program of the host's, which sees the tree as `/image`.
+    /// Runs a program of the host's, which sees the host's libraries, and the tree as `/image`.
     pub fn inspect_with(&self, program: &Path, arguments: &[&str]) -> Result<String> {
-        let mounts = [("--ro-bind", &*self.root(), "/image"), ("--ro-bind", program, "/program")];
+        let root = self.root();
+        let mut mounts = vec![("--ro-bind", &*root, "/image"), ("--ro-bind", program, "/program")];
+        mounts.extend(["/lib", "/lib64"].map(|path| ("--ro-bind-try", Path::new(path), path)));
         self.run_with(&mounts, &[], &[&["/program"], arguments].concat())
     }
 

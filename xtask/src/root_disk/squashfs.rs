@@ -71,6 +71,9 @@ mod tests {
             read.len() == 6 && read.contains(&("/usr/bin/tool".into(), text.len())),
             "{read:?}"
         );
-        assert_eq!(Digest::of(disk).hex(), "PIN");
+        assert_eq!(
+            Digest::of(disk).hex(),
+            "f9512e6881aa13af819c8c6ddd12416061ab8247f1ea44acbb98b238de247ce1"
+        );
     }
 }

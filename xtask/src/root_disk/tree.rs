@@ -15,10 +15,10 @@ use ampoule_base::text::{excerpt, is_deceptive};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cache::{Cache, Scratch};
+use crate::tar_members::MAX_PATH_BYTES;
 
 /// Linux's own limit on the links that one look-up follows.
 const MAX_LINKS: usize = 40;
-const MAX_PATH_BYTES: usize = 2048;
 /// The time of a file that comes with none: the start of 1980.
 pub const DEFAULT_TIME: u32 = 315_532_800;
 

@@ -5,24 +5,32 @@ use std::io::BufReader;
 use std::path::Path;
 
 use ampoule_base::text::excerpt;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use packageurl::PackageUrl;
 
-use super::archives::absolute;
 use super::found::FoundPackage;
 use super::tree::{DEFAULT_TIME, Owner, Tree};
-use crate::pins::Pin;
+use crate::pins::{Pin, python_name};
+use crate::tar_members::absolute;
 
 /// The prefix under which Debian's Python looks for packages that are not Debian's own.
 const PREFIX: &str = "/usr/local";
+/// The most that is read of a file that describes a package.
+const MAX_DESCRIPTION: u64 = 1 << 20;
 const SHEBANG: &str = "#!/usr/bin/python3";
 
-/// Adds the wheel in `file` for the Python whose `version` is such as `3.13`.
-pub fn install(tree: &mut Tree, pin: &Pin, file: &Path, version: &str) -> Result<FoundPackage> {
+/// Adds the wheel in `file` for the Python whose `version` is such as `3.13`. Returns its package,
+/// and those that it vendors.
+pub fn install(
+    tree: &mut Tree,
+    pin: &Pin,
+    file: &Path,
+    version: &str,
+) -> Result<Vec<FoundPackage>> {
     tree.owner = Owner::Wheel(pin.name.as_str().into());
     let packages = format!("{PREFIX}/lib/python{version}/dist-packages");
     let mut wheel = zip::ZipArchive::new(BufReader::new(File::open(file)?))?;
-    let mut information = None;
+    let mut described = Vec::new();
     for index in 0..wheel.len() {
         let member = wheel.by_index(index)?;
         let name = absolute(&String::from_utf8_lossy(member.name_raw()))?;
@@ -45,35 +53,55 @@ pub fn install(tree: &mut Tree, pin: &Pin, file: &Path, version: &str) -> Result
                 format!("{PREFIX}/include/{}/{rest}", pin.name)
             }
             [_, top, _data, rest] if top.ends_with(".data") => format!("{PREFIX}/{rest}"),
-            [_, top, "METADATA"] if top.ends_with(".dist-info") => {
-                information = Some(format!("{packages}/{top}"));
-                format!("{packages}{name}")
-            }
             _ => format!("{packages}{name}"),
         };
         tree.add_file(&path, mode, DEFAULT_TIME, member)?;
+        let folder = path.strip_suffix("/METADATA").filter(|folder| folder.ends_with(".dist-info"));
+        described.extend(folder.map(String::from));
     }
 
-    let information = information.context("it has no METADATA")?;
-    let [metadata, entry_points] = ["METADATA", "entry_points.txt"].map(|name| {
-        String::from_utf8_lossy(&tree.read(&format!("{information}/{name}")).unwrap_or_default())
-            .into_owned()
-    });
-    for (command, function) in commands(&entry_points) {
-        tree.add_bytes(&format!("{PREFIX}/bin/{command}"), 0o755, launcher(command, function)?)?;
+    let read = |tree: &Tree, folder: &str, name: &str| {
+        let start = tree.read_start(&format!("{folder}/{name}"), MAX_DESCRIPTION);
+        String::from_utf8_lossy(&start.unwrap_or_default()).into_owned()
+    };
+    let mut found = Vec::new();
+    let mut has_pinned_release = false;
+    for folder in &described {
+        let metadata = read(tree, folder, "METADATA");
+        let headers = metadata.lines().take_while(|line| !line.is_empty());
+        let header = |name: &str| {
+            headers.clone().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
+        };
+        let Some((name, version)) = header("Name:").zip(header("Version:")) else { continue };
+        let name = python_name(&name);
+        let parse = |version: &str| version.parse::<pep440_rs::Version>().ok();
+        if Path::new(folder).parent() == Some(packages.as_ref())
+            && (&name, parse(&version)) == (&pin.name, parse(&pin.version))
+        {
+            has_pinned_release = true;
+            for (command, function) in commands(&read(tree, folder, "entry_points.txt")) {
+                tree.add_bytes(
+                    &format!("{PREFIX}/bin/{command}"),
+                    0o755,
+                    launcher(command, function)?,
+                )?;
+            }
+        }
+        found.push(FoundPackage {
+            purl: PackageUrl::new("pypi", name)?.with_version(version)?.to_string(),
+            digest: pin.digest,
+            license: header("License-Expression:"),
+            summary: header("Summary:"),
+        });
     }
     tree.owner = Owner::Other;
-
-    let headers = metadata.lines().take_while(|line| !line.is_empty());
-    let header = |name: &str| {
-        headers.clone().find_map(|line| Some(line.strip_prefix(name)?.trim().to_owned()))
-    };
-    Ok(FoundPackage {
-        purl: PackageUrl::new("pypi", &*pin.name)?.with_version(&*pin.version)?.to_string(),
-        digest: pin.digest,
-        license: header("License-Expression:"),
-        summary: header("Summary:"),
-    })
+    // Old bytes under a new version could pass a revocation or a scan.
+    ensure!(
+        has_pinned_release,
+        "it is pinned as version {}, and its METADATA says otherwise",
+        pin.version
+    );
+    Ok(found)
 }
 
 /// Replaces the placeholder that a wheel's script has for its interpreter.

@@ -128,9 +128,16 @@ impl Packaging {
         file: &Path,
         action: impl FnOnce(&mut tar::Archive<&mut dyn Read>) -> Result<T>,
     ) -> Result<T> {
-        let run = |tar: &mut dyn Read| {
-            action(&mut tar::Archive::new(&mut BufReader::with_capacity(1 << 20, tar)))
-        };
+        self.with_tar(file, |tar| action(&mut tar::Archive::new(tar)))
+    }
+
+    /// Calls `action` with the uncompressed tar archive that holds a package's files.
+    pub fn with_tar<T>(
+        self,
+        file: &Path,
+        action: impl FnOnce(&mut dyn Read) -> Result<T>,
+    ) -> Result<T> {
+        let run = |tar: &mut dyn Read| action(&mut BufReader::with_capacity(1 << 20, tar));
         let file = BufReader::new(File::open(file)?);
         match self {
             Self::Crates => run(&mut flate2::bufread::GzDecoder::new(file)),

@@ -17,7 +17,12 @@ fn jqs_image_is_small_and_its_kernel_is_minimal() {
     let files =
         ampoule_admission::initrd::files(&ampoule_admission::initrd::entries(&initrd).unwrap());
     assert_eq!(
-        files.iter().map(|file| &file.path).collect::<Vec<_>>(),
+        Vec::from_iter(
+            files
+                .iter()
+                .map(|file| &file.path)
+                .filter(|path| !path.starts_with("/usr/share/zoneinfo/"))
+        ),
         ["/bin/jq", "/sbin/tool_runner"]
     );
 }
@@ -156,7 +161,7 @@ fn an_image_that_fails_its_audit_or_a_case_is_not_signed() {
     let host = Host::new();
     host.hello_recipe();
     host.edit("hello/recipe.toml", "'writev', ", "");
-    host.build_hello().fails(1, "the case \"greets\" failed, so the image is not signed: the tool was stopped for a forbidden system call: writev");
+    host.build_hello().fails(1, "the case \"greets\" failed on gVisor, so the image is not signed: the tool was stopped for a forbidden system call: writev");
     host.edit("hello/recipe.toml", BUILD_SCRIPT, "install -D /bin/dash /out/bin/hello");
     host.build_hello().fails(1, "shell-or-debugger: /bin/hello is a POSIX shell");
     assert!(!host.path("dist/hello").exists());

@@ -131,6 +131,15 @@ impl Package {
             ..Self::image(&component.name, component.version.as_deref())
         };
         package.names.extend(purl.iter().map(|purl| purl.name().to_lowercase()));
+        if package.is_of_another_distribution() {
+            // The qualifier is the source package's name, or for RPM `NAME-VERSION-RELEASE.src.rpm`.
+            let source = qualifier("upstream").and_then(|text| match text.ends_with(".rpm") {
+                true => text.rsplitn(3, '-').nth(2),
+                false => Some(text),
+            });
+            package.names.extend(source.map(str::to_lowercase));
+            names::add_synonyms(&mut package.names, &mut package.cpes);
+        }
         if matches!(package.ecosystem, Ecosystem::Registry(_)) {
             return package;
         }
@@ -202,6 +211,11 @@ impl Package {
         }
     }
 
+    /// Returns whether it is a package of a container image's distribution, and not in Debian's format.
+    fn is_of_another_distribution(&self) -> bool {
+        matches!(self.registry(), Some("apk" | "rpm" | "alpm"))
+    }
+
     /// Returns whether it is a Debian package, with Debian's patches.
     pub fn is_debian(&self) -> bool {
         matches!(self.ecosystem, Ecosystem::Debian { .. })
@@ -253,7 +267,11 @@ impl Package {
             (PackageSelector::Registry { purl_type, name }, _) => {
                 in_registry.is_some_and(|(own_type, own)| (purl_type, name) == (own_type, own))
             }
-            (PackageSelector::Native { .. }, Ecosystem::Registry(_)) => false,
+            (PackageSelector::Native { .. }, Ecosystem::Registry(_))
+                if !self.is_of_another_distribution() =>
+            {
+                false
+            }
             (
                 PackageSelector::Native { debian_release: Some(wanted), .. },
                 Ecosystem::Debian { release: Some(own) },
@@ -281,6 +299,8 @@ impl Package {
                 VersionOrder::Upstream
             }
             Ecosystem::Debian { .. } => VersionOrder::Debian,
+            // Their versions have a revision after the release, as Debian's do.
+            _ if self.is_of_another_distribution() => VersionOrder::Debian,
             Ecosystem::Registry(purl_type) => match purl_type.as_str() {
                 "cargo" | "npm" => VersionOrder::Semver,
                 "pypi" => VersionOrder::Pep440,

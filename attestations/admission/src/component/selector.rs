@@ -36,8 +36,14 @@ impl PackageSelector {
             let Cpe { vendor, product, version } = Cpe::parse(text)?;
             return Some((Self::Cpe { vendor, product }, version));
         }
-        let is_name = text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c));
-        (is_name && !text.is_empty()).then(|| (Self::Name(text.to_lowercase()), None))
+        let is_word = |word: &str| {
+            !word.is_empty()
+                && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+".contains(c))
+        };
+        // An npm package can be named `@scope/name`.
+        let scoped = text.strip_prefix('@').and_then(|rest| rest.split_once('/'));
+        let is_name = scoped.map_or(is_word(text), |(scope, name)| is_word(scope) && is_word(name));
+        is_name.then(|| (Self::Name(text.to_lowercase()), None))
     }
 
     fn of_purl(purl: &PackageUrl<'_>) -> Self {

@@ -1,5 +1,7 @@
 //! What the tool's program is started with, besides what the caller gives.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 
 /// The fixed part of the program's command line, and the folder in which it starts.
@@ -39,6 +41,10 @@ impl Start {
         }
         if self.workdir.as_ref().is_some_and(|folder| !folder.starts_with('/')) {
             return Err("the working directory is not an absolute path".into());
+        }
+        // A call can replace that folder with a smaller one, after the tool's process has entered it.
+        if self.workdir.as_ref().is_some_and(|folder| Path::new(folder).starts_with("/output")) {
+            return Err("the working directory cannot be in /output".into());
         }
         Ok(())
     }

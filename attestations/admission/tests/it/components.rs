@@ -301,3 +301,18 @@ fn a_signer_who_is_not_trusted_for_the_tool_cannot_rename_its_components() {
     ));
     assert_eq!(code(&policy, signed.image(), &bundles), "admitted");
 }
+
+#[test]
+fn a_container_images_package_is_found_by_its_source_and_its_release() {
+    let components = [
+        component("apk/alpine/libcrypto3?upstream=openssl", "3.3.2-r4"),
+        component("rpm/redhat/xz-libs?upstream=xz-5.6.1-8.el9.src.rpm", "5.6.1-8.el9"),
+    ];
+    Image::with(&components, &[]).assert_verdicts(&[
+        (
+            "revoked",
+            &["openssl <= 3.3.2", "pkg:generic/openssl", "libcrypto3 < 3.3.2-r10", "xz = 5.6.1"],
+        ),
+        ("admitted", &["openssl < 3.3.2", "pkg:cargo/openssl", "xz > 5.6.1"]),
+    ]);
+}

@@ -13,9 +13,8 @@ use std::{fs, io};
 use ampoule_admission::manifest::Limits;
 use ampoule_base::Size;
 use ampoule_protocol::{Bytes, FromHost, MAX_CHUNK};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
-use super::input_links::{InnerLink, InputFolder};
+use super::input_links::{InnerLink, InputFolder, metadata_without_links};
 use crate::backend::share_tag;
 use crate::error::RequestError;
 use crate::limits;
@@ -60,6 +59,8 @@ enum Entry {
     },
     /// A symbolic link with this target.
     Link(PathBuf),
+    /// A link that the guest does not get. It counts as an entry, since it took as long to examine.
+    Omitted,
 }
 
 /// Every entry under `/input`, parents first.
@@ -102,7 +103,8 @@ impl InputTree {
             // A link that the caller names is followed, and a pipe is read, as any program would.
             let metadata = fs::metadata(path).map_err(|error| unreadable(path, error))?;
             if metadata.is_dir() {
-                let top = InputFolder::new(&name, path).map_err(|error| unreadable(path, error))?;
+                let top = InputFolder::new(&name, path, &metadata)
+                    .map_err(|error| unreadable(path, error))?;
                 tree.add_folder(name, path, &metadata, &top)?;
             } else {
                 tree.add_file(name, path, &metadata)?;
@@ -169,7 +171,7 @@ impl InputTree {
                 self.insert(name, Entry::Link(target))
             }
             // A link to nothing has no contents to copy.
-            Some(InnerLink { destination: None, .. }) => Ok(()),
+            Some(InnerLink { destination: None, .. }) => self.insert(name, Entry::Omitted),
             Some(InnerLink { destination: Some(destination), .. }) => {
                 let found = metadata_without_links(&destination)
                     .map_err(|error| unreadable(path, error))?;
@@ -202,7 +204,9 @@ impl InputTree {
     ) -> Result<(), E> {
         let mut room = self.limit.bytes();
         let mut buffer = vec![0; MAX_CHUNK];
-        for (name, entry) in &self.entries {
+        for (name, entry) in
+            self.entries.iter().filter(|(_, entry)| !matches!(entry, Entry::Omitted))
+        {
             let name = Bytes::from(name.as_os_str().as_bytes());
             let Entry::File { path, identity, is_executable } = entry else {
                 send(match entry {
@@ -242,12 +246,6 @@ fn open_same(path: &Path, identity: (u64, u64)) -> io::Result<File> {
         return Err(io::Error::other("it was replaced during the call"));
     }
     Ok(file)
-}
-
-/// Examines `path`, and fails if any part of it has become a link since it was resolved.
-fn metadata_without_links(path: &Path) -> io::Result<Metadata> {
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?).metadata()
 }
 
 fn unreadable(path: &Path, error: io::Error) -> RequestError {

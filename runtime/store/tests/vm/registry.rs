@@ -128,7 +128,7 @@ fn a_hostile_registry_is_cut_off_at_a_limit() {
     let host = Host::trusting();
     for (name, message) in [
         ("endless", "the manifest: it is over the limit of 256KiB"),
-        ("huge", "is over the limit of 128MiB"),
+        ("huge", "is over the limit of 2GiB"),
         ("endless-layer", "over the limit of 5B"),
         ("swapped", "does not have the digest"),
         (&format!("swapped@{}", Digest::of("")), "a manifest with another digest"),

@@ -329,7 +329,7 @@ fn its_evidence_names_the_toolchain_and_its_audit_reads_the_module() {
 fn a_recipe_or_manifest_that_mixes_the_platforms_is_refused() {
     let host = Host::trusting();
     for (addition, message) in [
-        ("egress = ['*']", "has no `syscalls`, `egress` or `shares`"),
+        ("egress = ['*']", "has no `syscalls`, `egress`, `shares`"),
         ("isolation = 'microvm'", "is for the platform wasi/p1"),
         ("executables = ['/bin/second']", "builds one program"),
     ] {

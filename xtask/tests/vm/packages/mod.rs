@@ -7,6 +7,7 @@ mod pypi;
 use std::process::Command;
 
 use ampoule_admission::statement::Kind;
+use ampoule_base::Digest;
 use ampoule_test_support::host::*;
 
 /// The flags of `ampoule run` for each tier of a Linux image.
@@ -34,13 +35,12 @@ pub fn unique(host: &Host) -> String {
     host.path("").display().to_string()
 }
 
-/// Removes from the download cache each file of `lock` whose pin is in a table of this `kind`.
-pub fn forget_downloads(host: &Host, lock: &str, kind: &str) {
+/// Removes a file from the download cache, and returns its digest.
+pub fn forget_download(contents: &[u8]) -> Digest {
+    let digest = Digest::of(contents);
     let downloads = ampoule_store::cache_folder().unwrap().join("build/downloads");
-    for pin in read_toml(host.path(lock))[kind].as_array().unwrap() {
-        std::fs::remove_file(downloads.join(&pin["digest"].as_str().unwrap()["sha256:".len()..]))
-            .unwrap();
-    }
+    std::fs::remove_file(downloads.join(digest.hex())).unwrap();
+    digest
 }
 
 /// Asserts that the policy can refuse the image in `dist/NAME` by each of `ranges`.

@@ -9,7 +9,7 @@ use ampoule_test_support::advisories::osv;
 use ampoule_test_support::host::*;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha512};
+use sha2::{Digest as _, Sha512};
 
 use super::*;
 
@@ -97,11 +97,13 @@ fn a_packages_command_becomes_an_image_that_can_be_scanned_revoked_and_updated()
         &[("index.js", &marked("exports.word = 'hello'"))],
     );
     registry.publish(json!({ "name": "for-windows", "version": "1.0.0", "os": ["win32"] }), &[]);
+    // npm saves this one under the same file name.
+    registry.publish(json!({ "name": "acme-words", "version": "1.0.0" }), &[]);
     registry.publish(json!({ "name": "needs-c", "version": "1.0.0" }), &[("binding.gyp", "{}")]);
     registry.publish(
         json!({
             "name": "greet", "version": "2.0.0", "bin": { "say-hello": "./cli.js" },
-            "dependencies": { "@acme/words": "^1" }, "optionalDependencies": { "for-windows": "1" },
+            "dependencies": { "@acme/words": "^1", "acme-words": "1" }, "optionalDependencies": { "for-windows": "1" },
         }),
         &[(
             "cli.js",
@@ -143,10 +145,12 @@ fn a_packages_command_becomes_an_image_that_can_be_scanned_revoked_and_updated()
     );
 
     // Another host has only the lock, and its registry has changed a file.
-    forget_downloads(&host, "mine/hello/recipe.lock", "npm");
+    forget_download(&registry.files.lock().unwrap()["/@acme/words/-/1.1.0.tgz"]);
     std::fs::remove_dir_all(host.path("npm")).unwrap();
     registry.publish(json!({ "name": "@acme/words", "version": "1.1.0" }), &[("index.js", "evil")]);
     with_registry(&host, &mut build(&host, "hello")).fails(1, "has the wrong digest");
+    host.write("mine/hello/recipe.lock", lock.replace("\"1.0.0\"", "\"1.1.0\""));
+    with_registry(&host, &mut build(&host, "hello")).fails(1, "says that it is @acme/words 1.0.0");
     host.edit("mine/hello/recipe.lock", "node_modules/greet", "node_modules/../../etc");
     build(&host, "hello").fails(1, "is not located where a package of that name");
 }

@@ -95,6 +95,7 @@ fn a_wheels_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
     );
     index.publish("greet", "2.0", "Summary: Greets\nRequires-Dist: greet-words", &[
         ("greet/__init__.py", "import sys, words\ndef main(): print(words.WORD, *sys.argv[1:], words.__cached__[-15:])"),
+        ("greet/_vendor/six-1.16.dist-info/METADATA", "Name: six\nVersion: 1.16\n"),
         ("INFO/entry_points.txt", "[console_scripts]\nsay-hello = greet:main\n"),
         // Python runs this when it starts, and it fails anywhere but in a guest.
         ("trap.pth", "import os; os.getuid() == 65534 or os._exit(1)\n"),
@@ -102,6 +103,17 @@ fn a_wheels_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
     index.files.lock().unwrap().insert("needs_c-1.0.tar.gz".into(), "source".into());
 
     xtask("new-recipe c --pypi needs-c --out mine").ended(1, "that package needs compiling");
+    // A project can ask uv in several ways to run its code.
+    let trap = format!("open('{}', 'w')", host.path("ran").display());
+    host.write("project/backend.py", &trap);
+    host.write(
+        "project/pyproject.toml",
+        "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']",
+    );
+    host.write("project/requirements.txt", "-e .\n");
+    xtask("new-recipe own --pypi project/requirements.txt --out mine")
+        .ended(1, "runs no package's code");
+    assert!(!host.path("ran").exists());
     xtask("new-recipe hello --pypi greet --out mine")
         .ended(0, "runs /usr/bin/python3 /usr/local/bin/say-hello");
     assert_eq!(host.names_in("mine"), ["hello"]);
@@ -125,7 +137,11 @@ fn a_wheels_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
             .any(|path| path.ends_with("__pycache__/words.cpython-313.pyc"))
     );
     assert!(sbom_of(&host, "hello").contains("pkg:pypi/greet-words@1.0"));
-    assert_revocable(&host, "hello", &["pkg:pypi/greet_words < 1.1", "python3.13 < 3.14"]);
+    assert_revocable(
+        &host,
+        "hello",
+        &["pkg:pypi/greet_words < 1.1", "six < 1.17", "python3.13 < 3.14"],
+    );
     host.publish(&osv("PYSEC-2026-1", "PyPI", "Greet.Words", "introduced 0, fixed 1.1"));
     let scan = host.xtask("scan dist/hello --advisories feeds --json").passes().json();
     assert_eq!(vex_status(&scan, "PYSEC-2026-1"), "affected");
@@ -143,13 +159,12 @@ fn a_wheels_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
 
     // Another host has only the lock, and its index has changed a file.
     let lock = host.read("mine/hello/recipe.lock");
-    let pinned = Digest::of(&index.files.lock().unwrap()["greet_words-1.1-py3-none-any.whl"]);
-    std::fs::remove_file(
-        ampoule_store::cache_folder().unwrap().join("build/downloads").join(pinned.hex()),
-    )
-    .unwrap();
+    let pinned = forget_download(&index.files.lock().unwrap()["greet_words-1.1-py3-none-any.whl"]);
     index.publish("greet_words", "1.1", "", &[("words.py", &words("evil"))]);
     index.use_in(&mut build(&host, "hello")).fails(1, "has the wrong digest");
+    let old = Digest::of(&index.files.lock().unwrap()["greet_words-1.0-py3-none-any.whl"]);
+    host.edit("mine/hello/recipe.lock", &pinned.hex(), &old.hex());
+    build(&host, "hello").fails(1, "pinned as version 1.1, and its METADATA says otherwise");
     host.write(
         "mine/hello/recipe.lock",
         lock.replace("name = \"greet-words\"", "name = \"other\""),

@@ -125,10 +125,10 @@ fn nothing_runs_from_tmp_output_or_input() {
 fn core_the_channel_is_out_of_reach() {
     let ran = Host::trusting().probe("", "try-channel").passes();
     let worked: Vec<_> = ran.text().lines().filter(|line| !line.contains("(os error")).collect();
-    // Neither leads to the channel there, which is no device and has no address.
-    assert_eq!(worked, if is_gvisor() { &["mknod: ok", "inet: ok"][..] } else { &[] });
+    // That does not lead to the channel there, which is no device.
+    assert_eq!(worked, if is_gvisor() { &["mknod: ok"][..] } else { &[] });
     assert_eq!(ran.text().lines().count(), 8);
-    assert!(is_gvisor() || ran.text().contains("inet: Address family not supported"), "{ran:?}");
+    assert!(ran.text().contains("inet: Address family not supported"), "{ran:?}");
 }
 
 #[test]

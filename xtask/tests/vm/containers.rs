@@ -67,9 +67,13 @@ fn an_image_from_a_registry_keeps_its_entry_point_and_whiteouts_and_loses_what_i
     let host = new_host();
     let probe = probe();
     let shell = [&probe[..], b"BusyBox v1"].concat();
+    // Without its list of crates, nothing says what this program is.
+    let mut unknown = probe.clone();
+    replace(&mut unknown, ".dep-v0", ".unused");
     let outside = unique(&host);
     let lower = tar_of([
         ("opt/bin/tool", File(0o755, &probe)),
+        ("opt/bin/other", File(0o755, &unknown)),
         ("bin/busybox", File(0o755, &shell)),
         ("bin/ls", HardLink("bin/busybox")),
         ("bin/sh", Link("busybox")),
@@ -113,7 +117,7 @@ fn an_image_from_a_registry_keeps_its_entry_point_and_whiteouts_and_loses_what_i
     }
     // The tag moves, and the lock does not follow it.
     push(b"goodbye");
-    build(&host, "tool").fails(0, "no package accounts for /opt/bin/tool");
+    build(&host, "tool").fails(0, "no package accounts for /opt/bin/other;");
     for tier in TIERS {
         assert_eq!(host.ampoule(&format!("run dist/tool {tier}")).passes().text(), "hello");
     }

@@ -75,6 +75,7 @@ fn a_mistake_is_reported_with_its_line() {
             "[build]\npackages = ['-o=x']",
             "recipe.toml:13: `-o=x` is not a Debian name",
         ),
+        ("recipe", "revision = 1", "revision = 1\nworkdir = '//output/'", "cannot be in /output"),
         ("recipe", "[build]", "[build]\ncargo = 'x'", "recipe.toml:12: give exactly one of"),
         (
             "recipe",

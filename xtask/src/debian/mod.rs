@@ -4,6 +4,7 @@ pub mod alternatives;
 mod apt;
 mod archive;
 pub mod changelog;
+pub mod install_script;
 pub mod series;
 
 pub use self::archive::{Archive, BinaryPackage, SourcePackage};

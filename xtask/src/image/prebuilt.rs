@@ -11,6 +11,7 @@ use super::files;
 use crate::cache::Cache;
 use crate::debian::BinaryPackage;
 use crate::debian::alternatives::Alternatives;
+use crate::debian::install_script;
 use crate::pins::{Fetcher, Pin};
 use crate::printer::Task;
 use crate::recipe::Recipe;
@@ -29,8 +30,9 @@ pub fn alternatives(cache: &Cache, pins: &[Pin]) -> Result<BTreeMap<String, Stri
     let entry = cache.entry("alternatives", key, |out| {
         let mut alternatives = Alternatives::default();
         for pin in pins {
-            alternatives
-                .add_package(&Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?);
+            alternatives.add_script(&install_script::of_package(
+                &Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?,
+            ));
         }
         Ok(std::fs::write(
             out.join("links"),

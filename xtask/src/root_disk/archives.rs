@@ -6,8 +6,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use super::settings::Settings;
 use super::tree::{DEFAULT_TIME, Kind, Owner, Tree};
 use crate::debian::alternatives::Alternatives;
+use crate::debian::install_script;
 use crate::pins::Pin;
 use crate::steps::unpack::{MERGED_FOLDERS, Packaging, UNUSED, decompressed};
 use crate::tar_members::{Member, absolute, for_each_member};
@@ -15,7 +17,7 @@ use crate::tar_members::{Member, absolute, for_each_member};
 const WHITEOUT: &str = ".wh.";
 const OPAQUE_WHITEOUT: &str = ".wh..wh..opq";
 
-/// Adds Debian's packages, each given with its file, and the links of their alternatives. Manuals and
+/// Adds Debian's packages, each given with its file, with their alternatives and settings. Manuals and
 /// translations stay out, and each package's licence stays in.
 pub fn add_debian_packages<'a>(
     tree: &mut Tree,
@@ -30,10 +32,13 @@ pub fn add_debian_packages<'a>(
             || UNUSED.iter().all(|unused| !Path::new(&path[1..]).starts_with(unused))
     };
     let mut alternatives = Alternatives::default();
+    let mut settings = Settings::default();
     for package in packages {
         let (pin, file) = package?;
         tree.owner = Owner::Debian(pin.name.as_str().into());
-        alternatives.add_package(&file);
+        let script = install_script::of_package(&file);
+        alternatives.add_script(&script);
+        settings.add_script(&script);
         let added = Packaging::Debian.with_tar(&file, |archive| {
             for_each_member(archive, |path, member| match is_wanted(path) {
                 true => add_member(tree, path, member),
@@ -49,7 +54,7 @@ pub fn add_debian_packages<'a>(
         }
     }
     tree.owner = Owner::Other;
-    Ok(())
+    settings.apply(tree)
 }
 
 /// Applies one layer of a container image.

@@ -7,6 +7,7 @@ mod indexes;
 mod node_modules;
 pub mod pruning;
 mod sandbox;
+mod settings;
 mod squashfs;
 pub mod tree;
 mod wheels;

@@ -48,6 +48,8 @@ pub struct BinaryPackage {
     pub source_version: Version,
     /// The first line of its description.
     pub summary: String,
+    /// What it recommends, each as the names of the packages that would do.
+    pub recommends: Vec<Vec<String>>,
     /// The package's digest and location. An index gives these, and a control file does not.
     pub file: Option<Pin>,
 }
@@ -67,7 +69,17 @@ impl BinaryPackage {
                 locations: vec![Location::in_pool(record.get("Filename")?)],
             })
         };
+        let names = |choice: &str| {
+            let words = choice.split('|').flat_map(|one| one.trim().split([' ', '(', ':']).next());
+            words.map(String::from).collect()
+        };
         Some(Self {
+            recommends: record
+                .get("Recommends")
+                .into_iter()
+                .flat_map(|text| text.split(','))
+                .map(names)
+                .collect(),
             file: file(),
             version: version.parse().ok()?,
             source: source.into(),

@@ -9,16 +9,16 @@ use anyhow::{Context, Result, bail};
 use packageurl::PackageUrl;
 
 use super::Wanted;
-use super::draft::{Tool, is_project_file};
+use super::draft::Tool;
+use super::wrapper::Trial;
 use crate::cache::Cache;
 use crate::forbidden_programs::{is_forbidden_name, is_loadable};
 use crate::image::{Plan, prebuilt};
 use crate::packages::{Container, ContainerConfig};
-use crate::pins::python_name;
-use crate::recipe::packages::{NpmRequirement, PythonRequirement};
+use crate::printer;
 use crate::recipe::{FULL_PATH, GuestPath, Method};
 use crate::root_disk::pruning::{SHELL_SCRIPTS, SHELLS, interpreter};
-use crate::root_disk::tree::{Kind, Owner, Tree};
+use crate::root_disk::tree::{Owner, Tree};
 use crate::root_disk::{APP, Found};
 
 /// The version of a tool that has none of its own.
@@ -32,13 +32,15 @@ struct Commands<'a> {
     workdir: String,
 }
 
-/// Returns the tool that `wanted` means in `tree`, which is the root of `plan`.
-pub fn find(
+/// Returns the tool that `wanted` means in `tree`, which is the root of `plan`. `start_trial` is called
+/// if the command is a shell script.
+pub fn find<'a>(
     cache: &Cache,
     wanted: &Wanted,
     plan: &Plan,
     tree: &Tree,
     found: &Found,
+    start_trial: impl FnOnce() -> Result<Trial<'a>>,
 ) -> Result<Tool> {
     let mut tool = Tool { version: FIRST_VERSION.into(), ..Tool::default() };
     let mut entry_point = None;
@@ -59,7 +61,7 @@ pub fn find(
 
     let interpreter =
         wanted.program.as_deref().or(wanted.language().map(|language| language.interpreter));
-    let words = match (wanted.script_name().zip(interpreter), &wanted.program, entry_point) {
+    let mut words = match (wanted.script_name().zip(interpreter), &wanted.program, entry_point) {
         (Some((script, interpreter)), ..) => {
             tool = Tool {
                 description: format!("Runs {script}"),
@@ -76,6 +78,19 @@ pub fn find(
         (None, None, Some(words)) => words?,
         (None, None, None) => vec![commands.own_command(wanted)?],
     };
+    let mut owner = None;
+    if commands.reason_left_out(&words[0]) == Some(SHELL_SCRIPTS) {
+        let script = excerpt(&words[0]);
+        words = start_trial()
+            .and_then(|trial| see_through(&trial, &mut tool, words, &search_path))
+            .with_context(|| {
+                format!("the command {script} is a shell script, and no image may hold a shell")
+            })?;
+        owner = wanted.packages().into_iter().next();
+        printer::note(format_args!(
+            "warning: {script} is a shell script, so the recipe starts its program directly; nothing else that it does is repeated"
+        ));
+    }
     let mut words = commands.without_scripts(words)?;
     tool.program = words.remove(0);
     GuestPath::try_from(tool.program.clone())?;
@@ -83,8 +98,8 @@ pub fn find(
 
     if wanted.script.is_none() && wanted.oci.is_none() {
         let command = tool.args.last().unwrap_or(&tool.program);
-        let owner = tree.find(command).map_or(Owner::Other, |entry| entry.owner.clone());
-        describe(&mut tool, cache, plan, found, &owner)?;
+        let owner = owner.or_else(|| Some(tree.find(command)?.owner.clone()));
+        describe(&mut tool, cache, plan, found, &owner.unwrap_or(Owner::Other))?;
     }
     tool.version = tool
         .version
@@ -94,6 +109,35 @@ pub fn find(
     tool.description =
         tool.description.replace(is_deceptive, " ").trim().chars().take(300).collect();
     Ok(tool)
+}
+
+/// Returns the command that the script in `words` starts, and gives `tool` the variables that it sets.
+fn see_through(
+    trial: &Trial<'_>,
+    tool: &mut Tool,
+    words: Vec<String>,
+    search_path: &str,
+) -> Result<Vec<String>> {
+    let mut environment = tool.environment.clone();
+    environment.entry("HOME".into()).or_insert("/tmp".into());
+    environment.insert("PATH".into(), search_path.into());
+    let workdir = tool.workdir.as_deref().unwrap_or("/input");
+    let mut started = trial.run(&words, workdir, &environment)?;
+    // A container's entry point may only run its arguments, which are then the image's own command.
+    if started.is_none() && !tool.default_args.is_empty() {
+        let words = [words, std::mem::take(&mut tool.default_args)].concat();
+        started = trial.run(&words, workdir, &environment)?;
+    }
+    let started = started.context(
+        "it passes its arguments to no program\n  hint: name a program with `--program`",
+    )?;
+    // The entry point of `node` puts that word in front of any command that does not start with it.
+    let name = started.words[0].rsplit('/').next();
+    if tool.default_args.first().map(String::as_str) == name {
+        tool.default_args.remove(0);
+    }
+    tool.environment.extend(started.environment);
+    Ok(started.words)
 }
 
 /// Takes the version and the description from the package that has the command.
@@ -191,15 +235,7 @@ impl Commands<'_> {
     /// Returns the command of the packages that were asked for: the one named like the tool or like
     /// the first package, or else that package's only one.
     fn own_command(&self, wanted: &Wanted) -> Result<String> {
-        let requirements = |arguments: &[String]| {
-            Vec::from_iter(arguments.iter().filter(|text| !is_project_file(text)).cloned())
-        };
-        let python = requirements(&wanted.pypi).into_iter().flat_map(PythonRequirement::try_from);
-        let npm = requirements(&wanted.npm).into_iter().flat_map(NpmRequirement::try_from);
-        let packages: Vec<_> = (python.map(|one| Owner::Wheel(python_name(&one.name).into())))
-            .chain(npm.map(|one| Owner::Npm(one.name.into())))
-            .chain(wanted.debian.iter().map(|name| Owner::Debian(name.as_str().into())))
-            .collect();
+        let packages = wanted.packages();
         let all = self.all();
         let of_first: Vec<_> = all
             .iter()
@@ -257,10 +293,7 @@ impl Commands<'_> {
     fn without_scripts(&self, mut words: Vec<String>) -> Result<Vec<String>> {
         for _ in 0..4 {
             let command = &words[0];
-            let is_executable = |path: &String| {
-                self.tree.find(path).is_some_and(|entry| matches!(entry.kind, Kind::File { .. }))
-            };
-            let Some(path) = self.candidates(command).into_iter().find(is_executable) else {
+            let Some(path) = self.path_of(command) else {
                 let reason = self.why_missing(command).unwrap_or_else(|| {
                     format!("is not in the image{}", suggestion(command, self.all().keys()))
                 });
@@ -302,16 +335,22 @@ impl Commands<'_> {
         }
     }
 
-    /// Says why the image lacks `command`, if it was left out.
-    fn why_missing(&self, command: &str) -> Option<String> {
+    /// Returns the kind of file that `command` is, if it was left out.
+    fn reason_left_out(&self, command: &str) -> Option<&str> {
         let places: Vec<_> =
             self.candidates(command).iter().filter_map(|path| self.tree.place_of(path)).collect();
-        let left_out = self
-            .tree
-            .left_out
-            .iter()
-            .find(|(_, paths)| places.iter().any(|place| paths.contains(place)));
-        match left_out.map(|(reason, _)| &**reason).or(is_shell(command).then_some(SHELLS))? {
+        let mut left_out = self.tree.left_out.iter();
+        let found = left_out.find(|(_, paths)| places.iter().any(|place| paths.contains(place)));
+        found.map(|(reason, _)| &**reason).filter(|_| self.path_of(command).is_none())
+    }
+
+    fn path_of(&self, command: &str) -> Option<String> {
+        self.candidates(command).into_iter().find(|path| self.tree.is_file(path))
+    }
+
+    /// Says why the image lacks `command`, if it was left out.
+    fn why_missing(&self, command: &str) -> Option<String> {
+        match self.reason_left_out(command).or(is_shell(command).then_some(SHELLS))? {
             SHELLS => Some("is a shell or a debugger, which no image may hold".into()),
             SHELL_SCRIPTS => Some("is a shell script, and no image may hold a shell".into()),
             reason => Some(format!("is among the {reason}, which no image may hold")),

@@ -12,10 +12,12 @@ use anyhow::{Context, Result, bail, ensure};
 use toml::Value;
 
 use super::Wanted;
+use crate::pins::python_name;
 use crate::recipe::cases::CASES_FILE;
 use crate::recipe::packages::{ContainerSource, NpmRequirement, PythonRequirement};
 use crate::recipe::{FULL_PATH, LOCK_FILE, RECIPE_FILE, RelativePath};
 use crate::root_disk::APP;
+use crate::root_disk::tree::Owner;
 
 const MAX_SCRIPT: Size = Size::mib(16);
 /// The endings of the files that `--pypi` and `--npm` take. No requirement ends so, but for a few
@@ -37,6 +39,7 @@ const LANGUAGES: [Language; 4] = [
 ];
 
 /// A recipe that is being worked out.
+#[derive(Clone)]
 pub struct Draft {
     pub folder: PathBuf,
     name: ToolName,
@@ -49,6 +52,7 @@ pub struct Draft {
 }
 
 /// What is known only once the packages are unpacked.
+#[derive(Clone)]
 pub struct Tool {
     pub version: String,
     pub description: String,
@@ -85,6 +89,19 @@ impl Wanted {
         let by_name = LANGUAGES.iter().find(|language| language.endings.contains(&ending));
         let by_packages = [&self.pypi, &self.npm].iter().position(|packages| !packages.is_empty());
         by_name.or(by_packages.map(|index| &LANGUAGES[index]))
+    }
+
+    /// Returns the packages that are asked for by name.
+    pub fn packages(&self) -> Vec<Owner> {
+        let requirements = |arguments: &[String]| {
+            Vec::from_iter(arguments.iter().filter(|text| !is_project_file(text)).cloned())
+        };
+        let python = requirements(&self.pypi).into_iter().flat_map(PythonRequirement::try_from);
+        let npm = requirements(&self.npm).into_iter().flat_map(NpmRequirement::try_from);
+        (python.map(|one| Owner::Wheel(python_name(&one.name).into())))
+            .chain(npm.map(|one| Owner::Npm(one.name.into())))
+            .chain(self.debian.iter().map(|name| Owner::Debian(name.as_str().into())))
+            .collect()
     }
 
     /// Returns the name of the script's copy. A recipe's paths have few kinds of character.
@@ -187,7 +204,7 @@ impl Draft {
 }
 
 /// Returns whether an argument of `--pypi` or `--npm` names a project's file.
-pub fn is_project_file(argument: &str) -> bool {
+fn is_project_file(argument: &str) -> bool {
     let is_script = argument.ends_with(".py") && Path::new(argument).is_file();
     is_script || PROJECT_FILES.iter().any(|ending| argument.trim().ends_with(ending))
 }

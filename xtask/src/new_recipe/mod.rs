@@ -4,17 +4,19 @@
 mod command;
 mod draft;
 mod first_case;
-mod libraries;
+mod more_packages;
+mod wrapper;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::ToolName;
 use ampoule_base::files::failed_to;
-use ampoule_base::text::{printable, printable_path};
+use ampoule_base::text::{list, printable, printable_path};
 use anyhow::{Result, ensure};
 
 use self::draft::Draft;
+use self::wrapper::Trial;
 use crate::cache::Cache;
 use crate::forbidden_programs::is_forbidden_name;
 use crate::image::Plan;
@@ -59,14 +61,41 @@ pub fn write(cache: &Cache, checkout: &Path, wanted: &Wanted, folder: &Path) -> 
 
     let locker = Locker::new(cache, checkout, OldPins::Keep);
     let mut plan = lock_draft(&locker, &draft)?;
+    if let recommended @ [_, ..] =
+        &more_packages::recommended(cache, &plan.tool.lock, &wanted.debian)?[..]
+    {
+        let mut larger = draft.clone();
+        larger.debian.extend(recommended.iter().cloned());
+        // A package may recommend one that its release lacks.
+        match lock_draft(&locker, &larger) {
+            Ok(larger_plan) => {
+                (draft, plan) = (larger, larger_plan);
+                printer::status(
+                    "Added",
+                    format_args!("what Debian recommends: {}", list(recommended)),
+                );
+            }
+            Err(error) => printer::note(format_args!(
+                "warning: the recipe lacks what Debian recommends, {}: {error:#}",
+                list(recommended)
+            )),
+        }
+    }
     let (mut tree, mut found) = plan.root_inputs(cache)?.assemble()?;
-    if let missing @ [_, ..] = &libraries::missing_packages(&tree)[..] {
+    if let missing @ [_, ..] = &more_packages::with_missing_libraries(&tree)[..] {
         draft.debian.extend(missing.iter().map(ToString::to_string));
         plan = lock_draft(&locker, &draft)?;
         (tree, found) = plan.root_inputs(cache)?.assemble()?;
     }
-    draft.tool =
-        command::find(cache, wanted, &plan, &tree, &found).inspect_err(|_| found.report())?;
+    let start_trial = || {
+        let mut larger = draft.clone();
+        if wanted.oci.is_none() {
+            larger.debian.extend(wrapper::ASSUMED_PACKAGES.map(String::from));
+        }
+        Trial::new(cache, &tree, lock_draft(&locker, &larger)?.root_inputs(cache)?.unpruned()?)
+    };
+    draft.tool = command::find(cache, wanted, &plan, &tree, &found, start_trial)
+        .inspect_err(|_| found.report())?;
     drop(tree);
 
     let recipe = read_draft(checkout, &draft)?;

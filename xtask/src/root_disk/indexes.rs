@@ -15,6 +15,8 @@ use crate::cache::Cache;
 use crate::printer::Task;
 use crate::steps::tree::read_output;
 
+/// The program that writes the list of the plug-ins of Graphviz, without which that has no format.
+const LIST_PLUG_INS: &str = "/usr/sbin/libgvc6-config-update";
 /// How many sources one process compiles. Bytecode can depend on what its process did before, so
 /// this must not depend on the machine.
 const SOURCES_PER_PROCESS: usize = 400;
@@ -42,12 +44,12 @@ pub fn generate(
     let is_debians =
         |path: &str| tree.find(path).is_some_and(|entry| matches!(entry.owner, Owner::Debian(_)));
     let has_ldconfig = is_debians("/usr/sbin/ldconfig");
-    let graphviz = format!("{libraries}/graphviz/libgvc6-config-update");
     // The index is mounted by its own path, so that bubblewrap follows no package's link.
-    let index = tree.place_of(&format!("{libraries}/graphviz/config6a"));
-    let graphviz = is_debians(&graphviz).then_some(graphviz).zip(index);
+    let graphviz = tree
+        .place_of(&format!("{libraries}/graphviz/config6a"))
+        .filter(|_| is_debians(LIST_PLUG_INS));
     let python = python.filter(|version| is_debians(&format!("/usr/bin/python{version}")));
-    if let Some((_, index)) = &graphviz {
+    if let Some(index) = &graphviz {
         tree.add_bytes(index, 0o444, "")?;
     }
 
@@ -61,11 +63,11 @@ pub fn generate(
         )?;
         tree.add_bytes("/etc/ld.so.cache", 0o444, read_output(output, "libraries")?)?;
     }
-    if let Some((program, index)) = &graphviz {
+    if let Some(index) = &graphviz {
         let file = cache.scratch()?;
         let file = &file.path.join("index");
         fs::write(file, "")?;
-        sandbox.run(&[program, "-c"], &[(file, index)])?;
+        sandbox.run(&[LIST_PLUG_INS, "-c"], &[(file, index)])?;
         tree.add_file(index, 0o444, DEFAULT_TIME, File::open(file)?)?;
     }
     if let Some(version) = python {

@@ -6,7 +6,7 @@ mod identify;
 mod indexes;
 mod node_modules;
 pub mod pruning;
-mod sandbox;
+pub mod sandbox;
 mod settings;
 mod squashfs;
 pub mod tree;
@@ -121,6 +121,14 @@ impl RootInputs<'_> {
         }
         found.left_out = tree.left_out.clone();
         Ok((tree, found))
+    }
+
+    /// Returns every file of the packages, even those that no image may hold.
+    pub fn unpruned(&self) -> Result<Tree> {
+        let mut tree = Tree::new(self.cache)?;
+        self.fetch_packages()?;
+        self.add_packages(&mut tree)?;
+        pruning::clear_mount_points(&mut tree).map(|()| tree)
     }
 
     /// Returns a digest of everything that can change the disk.

@@ -54,18 +54,18 @@ pub fn prune(tree: &mut Tree) -> Result<()> {
             Err(reason) => removed.push((path.to_owned(), reason)),
         }
     }
-    let leads_to_removed = |path: &str| {
-        tree.resolve(path)
-            .is_some_and(|target| removed.binary_search_by(|(path, _)| path.cmp(&target)).is_ok())
+    let link_to_removed = |path: &str| {
+        let target = tree.resolve(path).filter(|target| target != path)?;
+        let index = removed.binary_search_by(|(path, _)| path.cmp(&target)).ok()?;
+        Some((path.to_owned(), removed[index].1))
     };
-    let links = tree
-        .entries()
-        .filter(|(path, entry)| matches!(entry.kind, Kind::Link(_)) && leads_to_removed(path));
-    let links: Vec<_> = links.map(|(path, _)| path.to_owned()).collect();
+    let links: Vec<_> = tree.entries().filter_map(|(path, _)| link_to_removed(path)).collect();
 
     modes.iter().for_each(|(path, mode)| tree.set_mode(path, *mode));
-    removed.iter().for_each(|(path, reason)| tree.leave_out(reason, path));
-    removed.iter().map(|(path, _)| path).chain(&links).try_for_each(|path| tree.remove(path))
+    removed.iter().chain(&links).try_for_each(|(path, reason)| {
+        tree.leave_out(reason, path);
+        tree.remove(path)
+    })
 }
 
 /// Returns whether a file stays executable, or else why it must go.

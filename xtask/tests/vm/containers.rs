@@ -181,6 +181,23 @@ fn a_layout_and_a_saved_archive_are_read_and_each_fault_is_named() {
     assert_eq!(host.ampoule("run dist/saved --backend gvisor").passes().text(), "a b");
 }
 
+#[test]
+#[ignore = "needs syft"]
+fn an_entry_point_that_is_a_shell_script_gives_way_to_the_program_that_it_starts() {
+    let host = new_host();
+    let of_host = ["bin/sh", "lib64/ld-linux-x86-64.so.2", "lib/x86_64-linux-gnu/libc.so.6"]
+        .map(|path| (path, std::fs::read(format!("/{path}")).unwrap()));
+    let probe = probe();
+    let script = b"#!/bin/sh\nexport WORDS=\"it's $(/opt/tool say two)\"\nexec \"$@\"\n";
+    let own = [("opt/tool", File(0o755, &probe)), ("start", File(0o755, script))];
+    let layer = tar_of(of_host.iter().map(|(path, bytes)| (*path, File(0o755, bytes))).chain(own));
+    let config = json!({ "Entrypoint": ["/start"], "Cmd": ["/opt/tool", "cat"] });
+    write_layout(&host, "layout", config, &[layer]);
+    host.xtask("new-recipe tool --oci ./layout --out mine").fails(0, "which runs /opt/tool cat");
+    let recipe = read_toml(host.path("mine/tool/recipe.toml"));
+    assert_eq!(recipe["environment"].to_string(), "{ WORDS = \"it's two\" }");
+}
+
 /// Builds an image whose root has a file of `mebibytes`, which each tier then reads whole within
 /// `memory`.
 fn assert_root_outgrows_memory(

@@ -24,7 +24,12 @@ fn archive() -> LocalArchive {
         ("usr/bin/wrapper", b"#!/bin/sh\n"),
         ("usr/share/man/greet.1", b""),
     ];
-    upload("greet", "Depends: words, dpkg, shell\n", &own, script);
+    upload(
+        "greet",
+        "Depends: dpkg, shell\nRecommends: words (>= 1) | other, greet-doc\n",
+        &own,
+        script,
+    );
     upload("words", "", &[("usr/share/words/hello", b"hello\n")], "");
     upload("shell", "", &[("usr/bin/innocent", &[&probe[..], b"BusyBox v1"].concat())], "");
     ["dpkg", "libc-bin", "tzdata"].into_iter().for_each(|name| upload(name, "", &[], ""));
@@ -93,7 +98,7 @@ fn a_recipe_that_declares_its_files_takes_folders_and_alternatives() {
         "mine/hello/recipe.toml",
         "format = 1\nname = 'hello'\nversion = '1'\nrevision = 1\ndescription = ''\nprogram = '/usr/bin/greet'\n\
          executables = ['/usr/lib/greet/', '/usr/share/words/']\nprofile = 'ordinary'\n\
-         [build]\ndebian = { suite = 'trixie', packages = ['greet'] }",
+         [build]\ndebian = { suite = 'trixie', packages = ['greet', 'words'] }",
     );
     host.write("mine/hello/repo/docs/a", "");
     std::fs::create_dir(host.path("mine/hello/repo/empty")).unwrap();
@@ -126,7 +131,10 @@ fn full_only_programs_from_debian_do_real_work_with_no_edit() {
         &["-png", "-singlefile", "sample.pdf", "/output/page"],
     )
     .passes();
+    host.write("words.php", "<?php echo ctype_alpha('a') ? 'loaded' : '';");
     for (name, source, call, expected) in [
+        ("php", "--debian php-cli", "--input words.php -- words.php", "loaded"),
+        ("plantuml", "--debian plantuml", "-- -testdot", "Installation seems OK"),
         ("ocr", "--debian tesseract-ocr", "--input page.png -- page.png -", "An ampoule is sealed"),
         ("sums", "--debian python3-numpy --script sums.py", "", "42"),
     ] {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ampoule_admission::Version;
 use ampoule_admission::component::debian::upstream_version;
 use ampoule_base::text::{excerpt, is_deceptive, short_list, suggestion};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use packageurl::PackageUrl;
 
 use super::Wanted;
@@ -125,7 +125,7 @@ fn see_through(
     let mut started = trial.run(&words, workdir, &environment)?;
     // A container's entry point may only run its arguments, which are then the image's own command.
     if started.is_none() && !tool.default_args.is_empty() {
-        let words = [words, std::mem::take(&mut tool.default_args)].concat();
+        let words = [words, vec![tool.default_args.remove(0)]].concat();
         started = trial.run(&words, workdir, &environment)?;
     }
     let started = started.context(
@@ -204,27 +204,27 @@ fn apply_config(
         label("description").unwrap_or(format!("Runs the container image {last_part}"));
 
     let [entry_point, command] = [config.entrypoint, config.cmd].map(Option::unwrap_or_default);
-    let words = if entry_point.is_empty() {
-        command
-    } else {
-        tool.default_args = command;
-        entry_point
-    };
-    match &words[..] {
-        [] => bail!("the image has no entry point; name a command with `--program`"),
-        // A Dockerfile's shell form needs no shell, if it is only a list of words.
-        [shell, option, line]
-            if is_shell(shell)
-                && option == "-c"
-                && !line.contains(|c| "$`;&|<>*?~(){}[]#\n".contains(c)) =>
-        {
-            tool.default_args.clear();
-            let words = shlex::split(line.trim().trim_start_matches("exec "))
-                .filter(|words| !words.is_empty());
-            words.context("the image's entry point is malformed; name a command with `--program`")
+    // A caller's arguments replace the image's command, as Docker's do, but never its program.
+    let (words, default_args) = match (without_shell(&entry_point), without_shell(&command)) {
+        (Some(words), _) => (words, Vec::new()),
+        _ if !entry_point.is_empty() => (entry_point, command),
+        (None, plain) => {
+            let mut words = plain.unwrap_or(command);
+            let rest = words.split_off(words.len().min(1));
+            (words, rest)
         }
-        _ => Ok(words),
-    }
+    };
+    ensure!(!words.is_empty(), "the image has no entry point; name a command with `--program`");
+    tool.default_args = default_args;
+    Ok(words)
+}
+
+/// Returns the words of a command in a Dockerfile's shell form, if it is only a list of words.
+fn without_shell(command: &[String]) -> Option<Vec<String>> {
+    let [shell, option, line] = command else { return None };
+    let is_plain =
+        is_shell(shell) && option == "-c" && !line.contains(|c| "$`;&|<>*?~(){}[]#\n".contains(c));
+    shlex::split(line.trim().trim_start_matches("exec ")).filter(|_| is_plain)
 }
 
 fn is_shell(command: &str) -> bool {
@@ -252,13 +252,14 @@ impl Commands<'_> {
         let name = wanted.name.as_str();
         let is_asked_for =
             |command: &&str| all.get(command).is_some_and(|owner| packages.contains(owner));
+        let stem = first_name.split('-').next().filter(is_asked_for).unwrap_or_default();
         // A command that was left out is chosen too, so that the error can say why.
         let is_meant =
             |command: &&str| is_asked_for(command) || self.why_missing(command).is_some();
         let chosen = [name, first_name].into_iter().find(is_meant).or(match of_first[..] {
             [only] => Some(only),
             // A package that only depends on the real one has no command of its own.
-            _ => [name, first_name].into_iter().find(|command| all.contains_key(command)),
+            _ => [name, first_name, stem].into_iter().find(|command| all.contains_key(command)),
         });
         chosen.map(String::from).with_context(|| match &of_first[..] {
             [] => "those packages have no command of their own\n  hint: give your own code with `--script FILE`, or name a command \

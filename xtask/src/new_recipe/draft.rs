@@ -19,6 +19,8 @@ use crate::recipe::{FULL_PATH, LOCK_FILE, RECIPE_FILE, RelativePath};
 use crate::root_disk::APP;
 use crate::root_disk::tree::Owner;
 
+/// The line with which a Python script starts to list its own packages, by PEP 723.
+const INLINE_METADATA: &[u8] = b"# /// script";
 const MAX_SCRIPT: Size = Size::mib(16);
 /// The endings of the files that `--pypi` and `--npm` take. No requirement ends so, but for a few
 /// packages' names.
@@ -120,20 +122,19 @@ impl Draft {
     pub fn new(wanted: &Wanted, folder: &Path) -> Result<Self> {
         let mut debian: BTreeSet<_> = wanted.debian.iter().cloned().collect();
         let mut build = Vec::new();
-        if !wanted.pypi.is_empty() {
-            // Nearly every binary wheel links the C++ library, so a later version may too.
-            debian.extend(["python3".into(), "libstdc++6".into()]);
-            build.push(("pypi", request::<PythonRequirement>(&wanted.pypi, folder)?));
-        }
-        if !wanted.npm.is_empty() {
-            debian.insert("nodejs".into());
-            build.push(("npm", request::<NpmRequirement>(&wanted.npm, folder)?));
-        }
-        if let Some(reference) = &wanted.oci {
-            build.push(("oci", container(reference.trim(), folder)?));
-        }
+        let mut pypi = wanted.pypi.clone();
         if let Some((script, name)) = wanted.script.as_ref().zip(wanted.script_name()) {
-            fs::write(folder.join(&name), files::read_regular(script, MAX_SCRIPT)?)?;
+            let contents = files::read_regular(script, MAX_SCRIPT)?;
+            fs::write(folder.join(&name), &contents)?;
+            // The copy is the one that the user edits, so its own list of packages is the one to read.
+            pypi.retain(|argument| Path::new(argument) != script);
+            if name.ends_with(".py")
+                && memchr::memmem::find(&contents, INLINE_METADATA).is_some()
+                && wanted.oci.is_none()
+                && !pypi.iter().any(|argument| is_project_file(argument))
+            {
+                pypi.push(folder.join(&name).display().to_string());
+            }
             build.push(("files", vec![name].into()));
             match wanted.language() {
                 Some(language) if wanted.oci.is_none() => debian.extend([language.package.into()]),
@@ -146,6 +147,18 @@ impl Draft {
                 }
                 _ => {}
             }
+        }
+        if !pypi.is_empty() {
+            // Nearly every binary wheel links the C++ library, so a later version may too.
+            debian.extend(["python3".into(), "libstdc++6".into()]);
+            build.push(("pypi", request::<PythonRequirement>(&pypi, folder)?));
+        }
+        if !wanted.npm.is_empty() {
+            debian.insert("nodejs".into());
+            build.push(("npm", request::<NpmRequirement>(&wanted.npm, folder)?));
+        }
+        if let Some(reference) = &wanted.oci {
+            build.push(("oci", container(reference.trim(), folder)?));
         }
         Ok(Self {
             folder: folder.into(),

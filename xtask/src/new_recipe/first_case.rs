@@ -87,7 +87,9 @@ pub fn write(cache: &Cache, plan: &Plan, is_script: bool) -> Result<()> {
     write_case(folder, arguments, status, expected.unwrap_or_default())?;
     if status != 0 {
         printer::note(format_args!(
-            "warning: with no input the program exits with status {status}, so the first case shows only that it starts{last_lines}"
+            "warning: given {arguments:?} and no input, the program exits with status {status}. That is normal if it \
+             needs a file, but the first case then shows only that it starts. It ended with:\n  | {}",
+            printable(stderr.trim_end().lines().last().unwrap_or_default())
         ));
     }
     Ok(())

@@ -75,7 +75,7 @@ impl Cases {
     pub fn read(recipe: &Recipe) -> Result<Self> {
         let file = TomlFile::read(&recipe.build.folder.join(CASES_FILE));
         let file =
-            file.context("a recipe needs at least one test case, as docs/recipes.md shows")?;
+            file.context("a recipe needs at least one test case, as docs/recipe-format.md shows")?;
         let mut all = file.parse::<RawCases>(FORMAT)?.case;
         let mut covered = file.text.clone();
         ensure!(!all.is_empty(), file.error_at(0..0, "add at least one [[case]]"));

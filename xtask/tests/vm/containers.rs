@@ -193,8 +193,9 @@ fn an_entry_point_that_is_a_shell_script_gives_way_to_the_program_that_it_starts
     let layer = tar_of(of_host.iter().map(|(path, bytes)| (*path, File(0o755, bytes))).chain(own));
     let config = json!({ "Entrypoint": ["/start"], "Cmd": ["/opt/tool", "cat"] });
     write_layout(&host, "layout", config, &[layer]);
-    host.xtask("new-recipe tool --oci ./layout --out mine").fails(0, "which runs /opt/tool cat");
+    host.xtask("new-recipe tool --oci ./layout --out mine").fails(0, "which runs /opt/tool\n");
     let recipe = read_toml(host.path("mine/tool/recipe.toml"));
+    assert_eq!(recipe["default-args"].to_string(), "[\"cat\"]");
     assert_eq!(recipe["environment"].to_string(), "{ WORDS = \"it's two\" }");
 }
 

@@ -53,17 +53,18 @@ pub fn debian_tarball(
 
 /// Returns a `.deb` that holds `files`, which are named from the root without a slash.
 pub fn binary_package(name: &str, version: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
-    package_with_script(name, version, files, "")
+    package_with_script(name, version, "", files, "")
 }
 
 /// Returns such a `.deb` with an install script. A file that starts with `#!` is executable.
 pub fn package_with_script(
     name: &str,
     version: &str,
+    more_fields: &str,
     files: &[(&str, &[u8])],
     script: &str,
 ) -> Vec<u8> {
-    let control = format!("Package: {name}\nVersion: {version}\n");
+    let control = format!("Package: {name}\nVersion: {version}\n{more_fields}");
     let tar = |files: &[(&str, &[u8])]| {
         let mode = |contents: &[u8]| if contents.starts_with(b"#!") { 0o755 } else { 0o644 };
         tar_of(files.iter().map(|(path, contents)| (*path, Member::File(mode(contents), contents))))

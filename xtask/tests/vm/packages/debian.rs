@@ -14,7 +14,7 @@ fn archive() -> LocalArchive {
             name,
             "1.0-1",
             more,
-            &package_with_script(name, "1.0-1", files, script),
+            &package_with_script(name, "1.0-1", more, files, script),
         );
     };
     let script =

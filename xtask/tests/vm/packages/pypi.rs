@@ -173,6 +173,24 @@ fn a_wheels_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
 }
 
 #[test]
+#[ignore = "asks Debian's archive for Python"]
+fn full_only_a_scripts_inline_metadata_is_read_from_its_copy() {
+    let host = new_host();
+    let index = Index::new();
+    for name in ["first", "second"] {
+        index.publish(name, "1.0", "", &[(&format!("{name}.py"), "")]);
+    }
+    host.write(
+        "main.py",
+        "# /// script\r\n# dependencies = ['first']\r\n# ///\r\nimport first\r\n",
+    );
+    index.use_in(&mut host.xtask("new-recipe main --script main.py --out mine")).passes();
+    host.edit("mine/main/main.py", "'first'", "'first', 'second'");
+    index.use_in(&mut host.xtask("lock mine/main")).passes();
+    assert!(host.read("mine/main/recipe.lock").contains("second-1.0-py3-none-any.whl"));
+}
+
+#[test]
 #[ignore = "asks the real index"]
 fn full_only_a_script_with_pandas_charts_a_workbook_and_its_image_rebuilds() {
     let host = new_host();

@@ -80,6 +80,17 @@ fn threads_work_under_the_filter() {
 }
 
 #[test]
+fn a_tool_that_fails_with_room_for_no_thread_gets_a_hint() {
+    let host = Host::trusting();
+    host.copy(SHARED.probe(), "single");
+    host.repack("single", "manifest.json", |manifest| {
+        replace(manifest, "\"processes\": 16", "\"processes\": 1")
+    });
+    host.vouch_for("single");
+    host.run("./single", "", &["exit", "1"]).fails(1, "`processes` limit is 1");
+}
+
+#[test]
 fn only_tmp_and_output_are_writable() {
     let host = Host::trusting();
     host.write("data", "original");

@@ -122,20 +122,26 @@ fn see_through(
     environment.entry("HOME".into()).or_insert("/tmp".into());
     environment.insert("PATH".into(), search_path.into());
     let workdir = tool.workdir.as_deref().unwrap_or("/input");
-    let mut started = trial.run(&words, workdir, &environment)?;
-    // A container's entry point may only run its arguments, which are then the image's own command.
-    if started.is_none() && !tool.default_args.is_empty() {
-        let words = [words, vec![tool.default_args.remove(0)]].concat();
-        started = trial.run(&words, workdir, &environment)?;
+    // A container's entry point may run its arguments as a command. Their first word is then the
+    // program, and is no longer passed on as it was.
+    let mut as_command = None;
+    if let Some(first) = tool.default_args.first().cloned() {
+        let started = trial.run(
+            &[&words[..], std::slice::from_ref(&first)].concat(),
+            workdir,
+            &environment,
+        )?;
+        as_command = started.filter(|started| started.words[1..].last() != Some(&first));
     }
-    let started = started.context(
-        "it passes its arguments to no program\n  hint: name a program with `--program`",
-    )?;
-    // The entry point of `node` puts that word in front of any command that does not start with it.
-    let name = started.words[0].rsplit('/').next();
-    if tool.default_args.first().map(String::as_str) == name {
-        tool.default_args.remove(0);
-    }
+    let started = match as_command {
+        Some(started) => {
+            tool.default_args.remove(0);
+            started
+        }
+        None => trial.run(&words, workdir, &environment)?.context(
+            "it passes its arguments to no program\n  hint: name a program with `--program`",
+        )?,
+    };
     tool.environment.extend(started.environment);
     Ok(started.words)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ampoule_base::text::{excerpt, printable_path};
 use ampoule_base::{Architecture, Digest, Size, files};
@@ -12,7 +12,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha512};
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 use crate::cache::{Cache, Scratch};
 use crate::pins::{Fetcher, NpmPin};
@@ -26,9 +26,17 @@ const PROJECT: &str = "package.json";
 const LOCKS: [&str; 3] = ["package-lock.json", "npm-shrinkwrap.json", "yarn.lock"];
 /// How many packages one npm command downloads.
 const BATCH: usize = 200;
-/// The options of every command. A dependency in git is built as it is fetched, so npm gets no git.
-const OPTIONS: [&str; 5] =
-    ["--ignore-scripts", "--git=false", "--no-audit", "--no-fund", "--no-update-notifier"];
+const OPTIONS: [&str; 4] = ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier"];
+/// A module that Node.js loads before npm. Despite `--ignore-scripts`, npm builds a dependency that
+/// is in git or in a folder, so it is kept from starting any program.
+const GUARD: &str = "
+const programs = require('child_process');
+programs.ChildProcess.prototype.spawn = programs.spawnSync = () => {
+    console.error('a dependency is not from a registry, and Ampoule lets npm start no program');
+    process.exit(1);
+};
+";
+const GUARD_FILE: &str = "guard.cjs";
 
 /// npm, in an empty project of its own.
 pub struct Npm<'a> {
@@ -68,6 +76,7 @@ impl<'a> Npm<'a> {
             build.and_then(|build| Some(build.folder.join(build.npm.as_ref()?.file.as_ref()?)));
         let npm = Self { cache, scratch: cache.scratch()?, project_file };
         fs::write(npm.scratch.path.join(PROJECT), "{}")?;
+        fs::write(npm.scratch.path.join(GUARD_FILE), GUARD)?;
         npm.copy_from_project(".npmrc")?;
         Ok(npm)
     }
@@ -165,7 +174,7 @@ impl<'a> Npm<'a> {
             self.scratch.path.join(PROJECT),
             json!({ "dependencies": dependencies }).to_string(),
         )?;
-        let shell = shell_in(&self.scratch.path)?;
+        let shell = self.shell()?;
         // None is installed, so npm lists them all, and exits with 1.
         let listing = cmd!(shell, "npm outdated --json --prefer-online {OPTIONS...}")
             .ignore_status()
@@ -247,9 +256,15 @@ impl<'a> Npm<'a> {
         Ok(paths)
     }
 
+    fn shell(&self) -> Result<Shell> {
+        let shell = shell_in(&self.scratch.path)?;
+        let own = shell.var("NODE_OPTIONS").unwrap_or_default();
+        shell.set_var("NODE_OPTIONS", format!("{own} --require=./{GUARD_FILE}"));
+        Ok(shell)
+    }
+
     fn run(&self, arguments: &[&str]) -> Result<()> {
-        let folder: &Path = &self.scratch.path;
-        let shell = shell_in(folder)?;
+        let shell = self.shell()?;
         stdout_of(cmd!(shell, "npm {arguments...} {OPTIONS...}")).map(drop)
     }
 }

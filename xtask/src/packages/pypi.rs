@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use ampoule_base::text::{excerpt, printable, printable_path};
 use ampoule_base::{Architecture, Digest, Size, files};
 use ampoule_engine::find_on_path;
 use anyhow::{Context, Result, bail, ensure};
 use percent_encoding::percent_decode_str;
+use regex::Regex;
 use reqwest::Url;
 use serde::Deserialize;
 use xshell::cmd;
@@ -25,6 +27,9 @@ use crate::recipe::packages::{PackageRequest, PythonRequirement};
 const MAX_PROJECT_FILE: Size = Size::mib(16);
 /// The newest glibc for which uv has a platform's name.
 const NEWEST_MANYLINUX: u32 = 40;
+
+static HASH: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"sha256\W{1,8}[0-9a-f]{64}").expect("it is valid"));
 
 /// The only Python that uv is given. It answers uv's question about itself and runs nothing else, so
 /// no option in a project's files can make uv build a package or start another interpreter.
@@ -142,7 +147,12 @@ impl<'a> Pypi<'a> {
         });
 
         let mut pins = Vec::new();
-        for package in self.locate(lines.collect::<Result<Vec<_>>>()?)? {
+        // The same sources are given again, since they say which index each package is from.
+        let exact_versions = self.write("exact.in", lines.collect::<Result<Vec<_>>>()?.iter())?;
+        let has_hashes = HASH.is_match(&project_text) && !self.project_has_ending("py");
+        for package in
+            self.locate_in(&sources, &["--constraints", &exact_versions.to_string_lossy()])?
+        {
             let wheel = package.wheels.iter().max_by_key(|wheel| preference(&wheel.file_name()));
             let (wheel, version) = wheel
                 .zip(package.version)
@@ -150,7 +160,7 @@ impl<'a> Pypi<'a> {
             let name = python_name(&package.name);
             let digest = self.download(wheel, &name, &mut task)?;
             ensure!(
-                !project_text.contains("sha256")
+                !has_hashes
                     || project_text.contains(&digest.hex())
                     || request.packages.iter().any(|own| python_name(&own.name) == name),
                 "the project's file has hashes, and none is that of {}; the index may have changed it",
@@ -200,6 +210,7 @@ impl<'a> Pypi<'a> {
         let options = self
             .project_file
             .iter()
+            .filter(|_| self.project_has_ending("txt") || self.project_has_ending("in"))
             .flat_map(|file| files::read_text(file, MAX_PROJECT_FILE))
             .collect::<String>();
         let is_index = |line: &&str| {
@@ -212,8 +223,15 @@ impl<'a> Pypi<'a> {
             .filter(is_index)
             .map(String::from)
             .chain(requirements.iter().map(ToString::to_string));
-        let lock = self
-            .compile(&[self.write("exact.in", lines)?], &["--no-deps", "--format=pylock.toml"])?;
+        self.locate_in(&[self.write("exact.in", lines)?], &["--no-deps"])
+    }
+
+    fn project_has_ending(&self, ending: &str) -> bool {
+        self.project_file.as_ref().is_some_and(|file| file.extension() == Some(ending.as_ref()))
+    }
+
+    fn locate_in(&self, sources: &[PathBuf], options: &[&str]) -> Result<Vec<Package>> {
+        let lock = self.compile(sources, &[options, &["--format=pylock.toml"]].concat())?;
         Ok(toml::from_str::<PyLock>(&lock)
             .context("uv printed a lock that cannot be read")?
             .packages)

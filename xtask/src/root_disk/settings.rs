@@ -32,8 +32,12 @@ impl Settings {
     /// Adds each setting that `tree` lacks, as a link to its template.
     pub fn apply(&self, tree: &mut Tree) -> Result<()> {
         for (template, place) in &self.0 {
-            if tree.is_file(template) && tree.find(place).is_none() {
-                tree.add_link(place, template)?;
+            let is_folder = place.ends_with('/')
+                || tree.find(place).is_some_and(|entry| entry.kind == Kind::Folder);
+            let name = template.rsplit('/').next().unwrap_or_default();
+            let place = if is_folder { format!("{place}/{name}") } else { place.clone() };
+            if tree.is_file(template) && tree.find(&place).is_none() {
+                tree.add_link(&place, template)?;
             }
         }
         enable_php_modules(tree)

@@ -19,6 +19,8 @@ use crate::tar_members::MAX_PATH_BYTES;
 
 /// Linux's own limit on the links that one look-up follows.
 const MAX_LINKS: usize = 40;
+/// The most names that one look-up goes through.
+const MAX_STEPS: usize = 1024;
 /// The time of a file that comes with none: the start of 1980.
 pub const DEFAULT_TIME: u32 = 315_532_800;
 
@@ -85,12 +87,15 @@ impl Tree {
     }
 
     /// Returns the path that `path` leads to, whether or not anything is there. It is `None` if links
-    /// go round in a circle.
+    /// go round in a circle, or if the way is too long.
     pub fn resolve(&self, path: &str) -> Option<String> {
         let mut pending: Vec<_> = path.rsplit('/').collect();
         let mut resolved = String::new();
         let mut links = 0;
-        while let Some(part) = pending.pop() {
+        for _ in 0..MAX_STEPS {
+            let Some(part) = pending.pop().filter(|_| resolved.len() <= MAX_PATH_BYTES) else {
+                break;
+            };
             match part {
                 "" | "." => {}
                 ".." => resolved.truncate(resolved.rfind('/').unwrap_or_default()),
@@ -109,7 +114,8 @@ impl Tree {
                 }
             }
         }
-        Some(if resolved.is_empty() { "/".into() } else { resolved })
+        let is_complete = pending.is_empty() && resolved.len() <= MAX_PATH_BYTES;
+        is_complete.then(|| if resolved.is_empty() { "/".into() } else { resolved })
     }
 
     /// Returns the entry that `path` leads to.
@@ -140,14 +146,9 @@ impl Tree {
 
     /// Makes sure that `path` leads to a folder, and returns that folder's own path.
     pub fn add_folder(&mut self, path: &str) -> Result<String> {
-        let resolved = self
-            .resolve(path)
-            .with_context(|| format!("the links in {} form a circle", excerpt(path)))?;
-        ensure!(
-            resolved.len() <= MAX_PATH_BYTES,
-            "{} is longer than {MAX_PATH_BYTES} bytes",
-            excerpt(path)
-        );
+        let resolved = self.resolve(path).with_context(|| {
+            format!("the links in {} form a circle, or it is too long", excerpt(path))
+        })?;
         let ends = resolved.match_indices('/').map(|(at, _)| at).skip(1).chain([resolved.len()]);
         for folder in ends.map(|end| &resolved[..end]) {
             match self.entries.get(folder) {

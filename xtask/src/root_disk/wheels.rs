@@ -1,5 +1,6 @@
 //! Installs wheels as the Python packaging specification says, and runs nothing of theirs.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
@@ -30,7 +31,7 @@ pub fn install(
     tree.owner = Owner::Wheel(pin.name.as_str().into());
     let packages = format!("{PREFIX}/lib/python{version}/dist-packages");
     let mut wheel = zip::ZipArchive::new(BufReader::new(File::open(file)?))?;
-    let mut described = Vec::new();
+    let mut described = BTreeSet::new();
     for index in 0..wheel.len() {
         let member = wheel.by_index(index)?;
         let name = absolute(&String::from_utf8_lossy(member.name_raw()))?;

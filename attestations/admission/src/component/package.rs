@@ -299,8 +299,7 @@ impl Package {
                 VersionOrder::Upstream
             }
             Ecosystem::Debian { .. } => VersionOrder::Debian,
-            // Their versions have a revision after the release, as Debian's do.
-            _ if self.is_of_another_distribution() => VersionOrder::Debian,
+            _ if self.is_of_another_distribution() => VersionOrder::Revised,
             Ecosystem::Registry(purl_type) => match purl_type.as_str() {
                 "cargo" | "npm" => VersionOrder::Semver,
                 "pypi" => VersionOrder::Pep440,

@@ -26,6 +26,8 @@ pub(super) enum VersionOrder {
     Upstream,
     /// They are ordered as dpkg orders them, or by their upstream release if the bound is one.
     Debian,
+    /// They are another distribution's, whose revisions follow a `-` and need not look like Debian's.
+    Revised,
     /// They follow semantic versioning.
     Semver,
     /// They follow Python's PEP 440.
@@ -65,8 +67,8 @@ pub(super) fn is_debian_version(bound: &str) -> bool {
 }
 
 impl VersionOrder {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Plain, Self::Upstream, Self::Debian, Self::Semver, Self::Pep440];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Plain, Self::Upstream, Self::Debian, Self::Revised, Self::Semver, Self::Pep440];
 
     /// Compares `version` with `bound` in this order.
     pub(super) fn position(self, version: &str, bound: &str) -> Position {
@@ -74,7 +76,8 @@ impl VersionOrder {
             Self::Plain => compare_plain(version, bound),
             Self::Upstream => compare_upstream(version, bound),
             Self::Debian if is_debian_version(bound) => compare_debian(version, bound),
-            Self::Debian => {
+            Self::Revised if bound.contains('-') => compare_debian(version, bound),
+            Self::Debian | Self::Revised => {
                 compare_plain(&debian::upstream_version(version), &debian::without_marks(bound))
             }
             Self::Semver => match (parse_semver(version), parse_semver(bound)) {

@@ -311,8 +311,17 @@ fn a_container_images_package_is_found_by_its_source_and_its_release() {
     Image::with(&components, &[]).assert_verdicts(&[
         (
             "revoked",
-            &["openssl <= 3.3.2", "pkg:generic/openssl", "libcrypto3 < 3.3.2-r10", "xz = 5.6.1"],
+            &[
+                "openssl <= 3.3.2",
+                "pkg:generic/openssl",
+                "libcrypto3 < 3.3.2-r10",
+                "libcrypto3 = 3.3.2-r4",
+                "xz = 5.6.1",
+            ],
         ),
-        ("admitted", &["openssl < 3.3.2", "pkg:cargo/openssl", "xz > 5.6.1"]),
+        (
+            "admitted",
+            &["openssl < 3.3.2", "libcrypto3 < 3.3.2-r4", "pkg:cargo/openssl", "xz > 5.6.1"],
+        ),
     ]);
 }

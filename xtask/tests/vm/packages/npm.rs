@@ -113,6 +113,10 @@ fn a_packages_command_becomes_an_image_that_can_be_scanned_revoked_and_updated()
         )],
     );
 
+    let in_git = json!({ "other": format!("git+file://{}", host.path("other").display()) });
+    registry
+        .publish(json!({ "name": "needs-git", "version": "1.0.0", "dependencies": in_git }), &[]);
+    xtask("new-recipe g --npm needs-git --out mine").ended(1, "lets npm start no program");
     xtask("new-recipe c --npm needs-c --out mine").ended(1, "needs-c 1.0.0 needs compiling");
     xtask("new-recipe hello --npm greet --out mine")
         .ended(0, "the install scripts of: @acme/words");

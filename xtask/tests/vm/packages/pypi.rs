@@ -174,7 +174,7 @@ fn a_wheels_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
 
 #[test]
 #[ignore = "asks Debian's archive for Python"]
-fn full_only_a_scripts_inline_metadata_is_read_from_its_copy() {
+fn full_only_a_scripts_inline_metadata_and_a_projects_own_index_are_obeyed() {
     let host = new_host();
     let index = Index::new();
     for name in ["first", "second"] {
@@ -182,12 +182,26 @@ fn full_only_a_scripts_inline_metadata_is_read_from_its_copy() {
     }
     host.write(
         "main.py",
-        "# /// script\r\n# dependencies = ['first']\r\n# ///\r\nimport first\r\n",
+        "# /// script\r\n# dependencies = ['first']\r\n# ///\r\nimport first\r\n'''\n-f FILE  prints its sha256\n'''",
     );
     index.use_in(&mut host.xtask("new-recipe main --script main.py --out mine")).passes();
     host.edit("mine/main/main.py", "'first'", "'first', 'second'");
     index.use_in(&mut host.xtask("lock mine/main")).passes();
     assert!(host.read("mine/main/recipe.lock").contains("second-1.0-py3-none-any.whl"));
+
+    // The index that an included file names wins over the host's, which has a package of that name too.
+    let private = Index::new();
+    private.publish("first", "1.0", "", &[("first.py", "# private")]);
+    host.write(
+        "indexes.txt",
+        format!("--extra-index-url http://{LOGIN}@{}/simple", private.server.authority),
+    );
+    host.write("all.txt", "-r indexes.txt\nfirst");
+    host.write("netrc", "machine localhost login alice password s3cret");
+    host.edit("mine/main/recipe.toml", "file = \"main.py\"", "file = \"../../all.txt\"");
+    index.use_in(&mut host.xtask("lock mine/main")).env("NETRC", host.path("netrc")).passes();
+    let wanted = Digest::of(&private.files.lock().unwrap()["first-1.0-py3-none-any.whl"]);
+    assert!(host.read("mine/main/recipe.lock").contains(&wanted.hex()));
 }
 
 #[test]

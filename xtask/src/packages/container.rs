@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use ampoule_admission::limits;
 use ampoule_base::text::{excerpt, list};
 use ampoule_base::{Architecture, Digest, Size, files};
 use ampoule_store::remote::Registry;
@@ -267,9 +268,11 @@ impl<'a> Container<'a> {
             return Ok(());
         }
         let found = match store {
-            Store::Registry(registry) => {
-                fetcher.store(registry.open_blob(digest)?, "a layer", task)?
-            }
+            Store::Registry(registry) => fetcher.store(
+                registry.open_blob(digest, limits::IMAGE.bytes())?,
+                "a layer",
+                task,
+            )?,
             Store::Local(folder) => {
                 folder.store(&format!("blobs/sha256/{}", digest.hex()), task)?
             }

@@ -2,6 +2,7 @@
 //! whether that signer is trusted. Nothing here uses the network.
 
 mod fault;
+mod label;
 
 use std::fmt;
 use std::sync::OnceLock;
@@ -17,6 +18,7 @@ use sigstore_verify::types::{Sha256Hash, SignatureContent};
 use sigstore_verify::{PublicKeyVerificationPolicy, VerificationPolicy, Verifier, types};
 
 pub use self::fault::BundleFault;
+pub use self::label::Label;
 use crate::key::SCHEME;
 use crate::statement::{PAYLOAD_TYPE, Statement};
 use crate::{PublicKey, limits};
@@ -232,13 +234,28 @@ impl Bundle {
         Statement::from_json(envelope.payload.as_bytes()).ok_or(BundleFault::NotAStatement)
     }
 
+    /// Returns what the bundle says of itself, without verifying it. A plain signature has no label.
+    pub fn label(&self) -> Option<Label> {
+        let signer = match &self.0.verification_material.content {
+            VerificationMaterialContent::PublicKey(key) => {
+                PublicKey::fingerprint_in_hint(&key.hint).unwrap_or(Digest::of(&key.hint))
+            }
+            _ => Digest::of(self.claimed_identity()?.to_string()),
+        };
+        Some(Label::new(signer, &self.statement().ok()?))
+    }
+
+    fn claimed_identity(&self) -> Option<Credential> {
+        let certificate =
+            sigstore_verify::crypto::parse_certificate_info(self.0.signing_certificate()?);
+        claims_of(&certificate.ok()?).map(Credential::Certificate)
+    }
+
     /// Returns the identity that the certificate claims, without verifying it. The builder learns
     /// its own keyless identity this way, from a bundle that it has just made.
     #[cfg(feature = "sign")]
     pub fn unverified_identity(&self) -> Option<Credential> {
-        let certificate =
-            sigstore_verify::crypto::parse_certificate_info(self.0.signing_certificate()?);
-        claims_of(&certificate.ok()?).map(Credential::Certificate)
+        self.claimed_identity()
     }
 
     /// Returns the statement that the bundle claims, without checking its signature. The builder

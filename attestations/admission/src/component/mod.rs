@@ -3,6 +3,7 @@
 //! An [`Inventory`] lists the packages in an image under every name that an advisory might use for
 //! them. A [`ComponentRange`] names a package and some of its versions.
 
+mod age;
 pub mod debian;
 mod inventory;
 mod names;

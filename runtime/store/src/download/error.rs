@@ -1,10 +1,16 @@
 //! Why a registry or a download failed.
 
-use ampoule_base::Size;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
 use ampoule_base::error::Escaped;
 use ampoule_base::files::ReadFault;
-use ampoule_base::text::excerpt;
+use ampoule_base::text::{excerpt, printable_path};
+use ampoule_base::{Digest, Size};
 use reqwest::StatusCode;
+
+use super::retry::wait_after_error;
 
 /// Why a registry or a download failed. Its message escapes whatever the server said.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +41,14 @@ pub enum RemoteError {
         /// The registry's own explanation, if it gave one.
         detail: Option<String>,
     },
+    /// The server is busy or failing, and may recover.
+    #[error("{source}")]
+    Passing {
+        /// What it answered.
+        source: Box<Self>,
+        /// How long it asks a client to wait.
+        wait: Duration,
+    },
     /// The registry wants a login that this user does not have.
     #[error(
         "the registry refused access\n  hint: run `docker login {server}` or `oras login {server}`, \
@@ -45,7 +59,7 @@ pub enum RemoteError {
         server: String,
     },
     /// Docker's configuration holds credentials that cannot be used.
-    #[error("cannot use Docker's credential file: {source}")]
+    #[error("the registry needs a login, and $DOCKER_CONFIG/config.json cannot be used: {source}")]
     Credentials {
         /// What is wrong with them.
         source: Escaped,
@@ -68,6 +82,36 @@ pub enum RemoteError {
     /// A push named a digest, or an image other than the one that was admitted.
     #[error("push an admitted image to a tag, not to a digest")]
     BadPush,
+    /// The repository has nothing under this tag or digest.
+    #[error("there is nothing at `{}`\n  hint: check the address, and that it has been published", excerpt(.0))]
+    NotFound(String),
+    /// The repository lacks the blob with this digest.
+    #[error("the file {0} is missing there\n  hint: publish it again, or make a whole copy")]
+    MissingBlob(Digest),
+    /// A list of tags, referrers or manifests is malformed or endless.
+    #[error("its list of tags, referrers or manifests is malformed, or has no end")]
+    BadListing,
+    /// The index of an image's referrers never came to list all of them.
+    #[error("the registry's list of the image's bundles keeps changing; push again")]
+    IndexKeepsChanging,
+    /// The path is not an OCI image layout.
+    #[error(
+        "{} is not an OCI layout\n  hint: name a folder that `cargo xtask publish` wrote, or a whole file from `ampoule export`",
+        printable_path(path)
+    )]
+    NotALayout {
+        /// The folder or the file.
+        path: PathBuf,
+    },
+    /// The folder holds other files than an OCI image layout.
+    #[error("{} holds other files; choose a new or an empty folder", printable_path(path))]
+    FolderInUse {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// A file on this machine could not be read or written.
+    #[error(transparent)]
+    Io(#[from] io::Error),
     /// The artifact at the address holds no Ampoule image, or several.
     #[error("this is not an Ampoule image")]
     NotAnImage,
@@ -94,6 +138,23 @@ pub enum RemoteError {
         /// The layer's file name.
         title: String,
     },
+}
+
+impl RemoteError {
+    /// Marks the error as one that may have passed after `wait`.
+    pub(crate) fn passing(self, wait: Duration) -> Self {
+        Self::Passing { source: self.into(), wait }
+    }
+
+    /// Returns how long to wait before trying again, or `None` if that would not help.
+    pub fn least_wait(&self) -> Option<Duration> {
+        match self {
+            Self::Passing { wait, .. } => Some(*wait),
+            Self::Request { source } => wait_after_error(source.original()),
+            Self::Unreadable { source: ReadFault::Io(error), .. } => wait_after_error(error),
+            _ => None,
+        }
+    }
 }
 
 impl From<reqwest::Error> for RemoteError {

@@ -2,6 +2,7 @@
 //! in size and time.
 
 mod error;
+mod retry;
 
 use std::time::Duration;
 
@@ -10,20 +11,41 @@ use reqwest::blocking::{Client, Response};
 use reqwest::{Url, redirect};
 
 pub use self::error::RemoteError;
+pub use self::retry::{retry, wait_after_error, wait_after_response};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The time allowed for a whole request with a small body.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
-/// The time allowed for transferring a whole image.
-pub(crate) const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
+/// The slowest transfer that is waited for, in bytes a second.
+const SLOWEST_TRANSFER: u64 = 100 << 10;
 const MAX_REDIRECTS: usize = 5;
-/// The largest manifest, token or error that is read from a registry.
+/// The largest token or error that is read from a registry.
 pub(crate) const MAX_DOCUMENT: Size = Size::kib(256);
 
 /// Fetches a small file, such as a revocation list.
 pub fn download(url: &str, limit: Size) -> Result<Vec<u8>, RemoteError> {
-    let response = client()?.get(url).timeout(REQUEST_TIMEOUT).send()?.error_for_status()?;
-    body(response, limit, "the file")
+    let client = client()?;
+    with_retries(|| {
+        let response = client.get(url).timeout(REQUEST_TIMEOUT).send()?;
+        let wait = wait_after_response(&response);
+        match (response.error_for_status(), wait) {
+            (Err(error), Some(wait)) => Err(RemoteError::from(error).passing(wait)),
+            (response, _) => body(response?, limit, "the file"),
+        }
+    })
+}
+
+/// Repeats `request` while it fails in a way that may pass.
+pub(crate) fn with_retries<T>(
+    request: impl FnMut() -> Result<T, RemoteError>,
+) -> Result<T, RemoteError> {
+    retry(request, RemoteError::least_wait)
+}
+
+/// Returns the time allowed for a blob of `size` bytes, so that a server cannot send it endlessly
+/// slowly.
+pub(crate) fn transfer_timeout(size: u64) -> Duration {
+    REQUEST_TIMEOUT + Duration::from_secs(size / SLOWEST_TRANSFER)
 }
 
 pub(crate) fn client() -> Result<Client, RemoteError> {

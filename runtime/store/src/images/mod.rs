@@ -3,6 +3,7 @@
 //! The store is a convenience, never a reason to trust: what is read from it is admitted afresh.
 
 mod bundles;
+mod names;
 
 use std::borrow::Cow;
 use std::fs::File;

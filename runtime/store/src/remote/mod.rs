@@ -1,11 +1,23 @@
-//! Pushes images to OCI registries and pulls them, and downloads revocation lists.
+//! Moves images to and from OCI registries and folders, and downloads revocation lists.
 
+mod address;
+mod artifact;
+mod credentials;
+mod layout;
+mod oci;
 mod pull;
 mod push;
+mod referrers_tag;
 mod registry;
+mod repository;
+mod rollback;
 mod session;
 
+pub use self::address::{Address, Place};
+pub use self::artifact::{ImageArtifact, image_manifest};
+pub use self::oci::{Descriptor, Manifest};
 pub use self::pull::{PullError, Pulled, pull};
 pub use self::push::{PushError, Pushed, push};
-pub use self::registry::{Address, Registry};
-pub use crate::download::{RemoteError, download};
+pub use self::registry::Registry;
+pub use self::repository::Repository;
+pub use crate::download::{RemoteError, download, retry, wait_after_error, wait_after_response};

@@ -1,11 +1,14 @@
 //! Brings an image from a registry into the store, and decides whether its name may move.
 
-use ampoule_admission::VerifiedImage;
-use ampoule_admission::manifest::Tool;
+use ampoule_admission::{Candidate, Expected, VerifiedImage};
 
-use super::registry::{Address, Registry};
+use super::address::{Address, Place};
+use super::artifact::ImageArtifact;
+use super::registry::Registry;
+use super::repository::Repository;
+use super::rollback;
 use crate::download::RemoteError;
-use crate::{AdmitError, HostPolicy, Store, StoredImage};
+use crate::{AdmitError, HostPolicy, Store, StoredImage, folder};
 
 /// An image that was downloaded, admitted and stored.
 #[derive(Debug)]
@@ -32,7 +35,7 @@ pub enum PullError {
 /// Downloads the image at `address`, and adds it to `store` if `policy` admits it.
 ///
 /// The registry chooses what to send, and may choose an old image or another tool's. So a name that
-/// is in use moves only if the address mentions the tool and the image is not older.
+/// is in use moves only if the address mentions the tool and the image is newer.
 #[tracing::instrument(skip_all, fields(%address))]
 pub fn pull(
     address: &Address,
@@ -41,9 +44,29 @@ pub fn pull(
     policy: &HostPolicy,
 ) -> Result<Pulled, PullError> {
     let candidate = Registry::download_image(address, plain_http)?;
-    let may_replace = |old: &StoredImage, new: &Tool| {
-        address.mentions(&new.name) && (&new.version, new.revision) >= (&old.version, old.revision)
+    let (image, _) = store.add_if(&candidate, policy, |_, _| false)?;
+    let tool = &image.manifest().tool;
+    let is_newer = |old: &StoredImage| {
+        let stored = folder::read(&store.folder_of(old.measurement)).ok();
+        match stored.and_then(|stored| policy.open_signed(&stored, &Expected::default()).ok()) {
+            Some(old) => rollback::is_newer(&image, &old),
+            // The stored image is damaged or no longer trusted, so only its version is known.
+            None => (&tool.version, tool.revision) > (&old.version, old.revision),
+        }
     };
-    let (image, is_current) = store.add_if(&candidate, policy, may_replace)?;
+    let may_replace = |old: &StoredImage| address.mentions(&tool.name) && is_newer(old);
+    let is_current = store.make_current_if(&image, may_replace).map_err(AdmitError::from)?;
     Ok(Pulled { image, is_current })
+}
+
+impl Registry {
+    /// Brings an image into memory, where it is as untrusted as any other candidate. To store it
+    /// too, use [`pull`], which guards against a rollback.
+    pub fn download_image(address: &Address, plain_http: bool) -> Result<Candidate, RemoteError> {
+        let place = Place::Registry(address.clone());
+        let repository = Repository::for_reading(&place, plain_http)?;
+        let json = repository.read_manifest(place.reference())?;
+        let json = json.ok_or_else(|| RemoteError::NotFound(place.reference().into()))?;
+        repository.read_image(&ImageArtifact::from_json(&json)?)
+    }
 }

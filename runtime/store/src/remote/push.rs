@@ -2,10 +2,13 @@
 
 use std::borrow::Cow;
 
-use ampoule_admission::{Candidate, Expected, Refusal};
+use ampoule_admission::{Candidate, Expected, Refusal, VerifiedImage};
 use ampoule_base::Digest;
 
-use super::registry::{Address, Registry};
+use super::address::{Address, Place};
+use super::artifact::ImageArtifact;
+use super::registry::Registry;
+use super::repository::Repository;
 use crate::download::RemoteError;
 use crate::{AdmitError, HostPolicy};
 
@@ -48,5 +51,51 @@ pub fn push(
         (false, Err(refusal)) => return Err(AdmitError::Refused(refusal).into()),
         (_, verdict) => verdict.err(),
     };
-    Ok(Pushed { digest: Registry::upload_image(address, plain_http, &candidate)?, refusal })
+    Ok(Pushed { digest: upload(address, plain_http, &candidate)?, refusal })
+}
+
+impl Registry {
+    /// Uploads an image and its bundles, and returns the OCI manifest's digest. `admitted` shows
+    /// that `candidate` passed the policy.
+    pub fn push(
+        address: &Address,
+        plain_http: bool,
+        candidate: &Candidate,
+        admitted: &VerifiedImage,
+    ) -> Result<Digest, RemoteError> {
+        if admitted.measurement() != candidate.measurement() {
+            return Err(RemoteError::BadPush);
+        }
+        upload(address, plain_http, candidate)
+    }
+}
+
+#[tracing::instrument(name = "push", skip_all, fields(%address))]
+fn upload(
+    address: &Address,
+    plain_http: bool,
+    candidate: &Candidate,
+) -> Result<Digest, RemoteError> {
+    let place = Place::Registry(address.clone());
+    if place.digest().is_some() {
+        return Err(RemoteError::BadPush);
+    }
+    let repository = Repository::for_writing(&place, plain_http)?;
+    let manifest = repository.put_image(candidate)?;
+    // A manifest that has this image already stays, since it may hold other parties' bundles.
+    let tagged = repository.read_manifest(place.tag())?;
+    let tagged = tagged.and_then(|json| ImageArtifact::from_json(&json).ok());
+    if let Some(ImageArtifact { subject, .. }) =
+        tagged.filter(|artifact| artifact.image.digest == candidate.measurement())
+    {
+        repository.put_manifests(&repository.put_bundles(&subject, candidate.bundles())?)?;
+        return Ok(subject.digest);
+    }
+
+    // The tag moves last, so that it never names an image without its bundles.
+    let subject = manifest.descriptor();
+    let bundles = repository.put_bundles(&subject, candidate.bundles())?;
+    repository.put_manifests(&[vec![(None, manifest.clone())], bundles].concat())?;
+    repository.put_manifests(&[(Some(place.tag().into()), manifest)])?;
+    Ok(subject.digest)
 }

@@ -1,13 +1,20 @@
 //! Sends requests to one repository, and logs in when the registry asks.
 
-use ampoule_base::error::Escaped;
-use docker_credential::{CredentialRetrievalError, DockerCredential};
+use std::io;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use ampoule_base::lock;
+use docker_credential::DockerCredential;
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Method, StatusCode, Url};
 use serde_json::Value;
 
-use crate::download::{MAX_DOCUMENT, REQUEST_TIMEOUT, RemoteError, body, client};
+use super::credentials;
+use crate::download::{
+    MAX_DOCUMENT, REQUEST_TIMEOUT, RemoteError, body, client, wait_after_response,
+};
 
 pub(super) struct Session {
     client: Client,
@@ -16,9 +23,10 @@ pub(super) struct Session {
     /// The name under which Docker keeps this registry's credentials.
     server: String,
     scope: String,
-    login: Option<Login>,
+    login: Mutex<Option<Login>>,
 }
 
+#[derive(Clone)]
 enum Login {
     Basic(String, String),
     Bearer(String),
@@ -26,7 +34,7 @@ enum Login {
 
 impl Session {
     pub fn new(base: Url, server: String, scope: String) -> Result<Self, RemoteError> {
-        Ok(Self { client: client()?, base, server, scope, login: None })
+        Ok(Self { client: client()?, base, server, scope, login: Mutex::default() })
     }
 
     pub fn url(&self, path: &str) -> Result<Url, RemoteError> {
@@ -36,57 +44,67 @@ impl Session {
     /// Sends a request, and logs in and sends it again if the registry asks. Returns any answer but
     /// a demand to log in.
     pub fn send(
-        &mut self,
+        &self,
         method: Method,
         url: &Url,
-        finish: impl Fn(RequestBuilder) -> RequestBuilder,
+        finish: impl Fn(RequestBuilder) -> io::Result<RequestBuilder>,
     ) -> Result<Response, RemoteError> {
-        let attempt = |session: &Self| {
-            let request = finish(
-                session.client.request(method.clone(), url.clone()).timeout(REQUEST_TIMEOUT),
-            );
+        let attempt = |login: Option<Login>| {
+            let request =
+                finish(self.client.request(method.clone(), url.clone()).timeout(REQUEST_TIMEOUT))?;
             // Uploads may go to another host, which gets no credentials.
-            match session.login.as_ref().filter(|_| url.origin() == session.base.origin()) {
-                Some(Login::Basic(user, password)) => {
-                    request.basic_auth(user, Some(password)).send()
-                }
-                Some(Login::Bearer(token)) => request.bearer_auth(token).send(),
-                None => request.send(),
-            }
+            let request = match login.filter(|_| url.origin() == self.base.origin()) {
+                Some(Login::Basic(user, password)) => request.basic_auth(user, Some(password)),
+                Some(Login::Bearer(token)) => request.bearer_auth(token),
+                None => request,
+            };
+            Ok::<_, RemoteError>(request.send()?)
         };
-        let response = attempt(self)?;
+        let login = lock(&self.login).clone();
+        let response = attempt(login)?;
         if response.status() != StatusCode::UNAUTHORIZED
             || response.url().origin() != self.base.origin()
         {
             return Ok(response);
         }
-        self.login = Some(self.log_in(&response)?);
-        match attempt(self)? {
-            response if response.status() == StatusCode::UNAUTHORIZED => Err(self.denied()),
+        // A public image needs no credential, so an unusable one matters only once access is denied.
+        let (credential, denial) = match credentials::find(&self.server) {
+            Ok(credential) => (credential, self.denied()),
+            Err(source) => (None, RemoteError::Credentials { source }),
+        };
+        let Some(login) = self.log_in(&response, credential)? else { return Err(denial) };
+        *lock(&self.login) = Some(login.clone());
+        match attempt(Some(login))? {
+            response if response.status() == StatusCode::UNAUTHORIZED => Err(denial),
             response => Ok(response),
         }
     }
 
-    fn log_in(&self, demand: &Response) -> Result<Login, RemoteError> {
+    /// Meets the registry's demand to log in, or returns `None` if `credential` is not enough.
+    fn log_in(
+        &self,
+        demand: &Response,
+        credential: Option<DockerCredential>,
+    ) -> Result<Option<Login>, RemoteError> {
         let header = demand.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
         let challenges =
             http_auth::parse_challenges(header.unwrap_or_default()).unwrap_or_default();
         let bearer =
             challenges.iter().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"));
-        match (bearer, self.credential()?) {
+        match (bearer, credential) {
             (Some(challenge), credential) => {
                 let parameter = |name: &str| {
                     let found =
                         challenge.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name));
                     found.map(|(_, value)| value.to_unescaped()).unwrap_or_default()
                 };
-                self.token(&parameter("realm"), &parameter("service"), credential)
-                    .map(Login::Bearer)
+                let token = self.token(&parameter("realm"), &parameter("service"), credential)?;
+                Ok(token.map(Login::Bearer))
             }
             (None, Some(DockerCredential::UsernamePassword(user, password))) => {
-                Ok(Login::Basic(user, password))
+                Ok(Some(Login::Basic(user, password)))
             }
-            (None, _) => Err(self.denied()),
+            (None, _) => Ok(None),
         }
     }
 
@@ -95,7 +113,7 @@ impl Session {
         realm: &str,
         service: &str,
         credential: Option<DockerCredential>,
-    ) -> Result<String, RemoteError> {
+    ) -> Result<Option<String>, RemoteError> {
         let is_safe = |url: &Url| url.scheme() == "https" || url.scheme() == self.base.scheme();
         let mut url = Url::parse(realm)
             .ok()
@@ -118,28 +136,14 @@ impl Session {
                 _ => self.client.get(url),
             }
         };
-        let response = request.timeout(REQUEST_TIMEOUT).send()?;
-        let granted = response.status().is_success();
+        let response = match successful(request.timeout(REQUEST_TIMEOUT).send()?) {
+            Err(RemoteError::Status { .. }) => return Ok(None),
+            response => response?,
+        };
         let answer: Value =
             serde_json::from_slice(&body(response, MAX_DOCUMENT, "the login token")?)
                 .unwrap_or_default();
-        let token =
-            answer["token"].as_str().or(answer["access_token"].as_str()).filter(|_| granted);
-        token.map(String::from).ok_or_else(|| self.denied())
-    }
-
-    fn credential(&self) -> Result<Option<DockerCredential>, RemoteError> {
-        use CredentialRetrievalError::{
-            ConfigNotFound, ConfigReadError, HelperFailure, NoCredentialConfigured,
-        };
-        match docker_credential::get_credential(&self.server) {
-            Ok(credential) => Ok(Some(credential)),
-            // Public images need none; if one was needed, `denied` says so.
-            Err(
-                ConfigNotFound | ConfigReadError | NoCredentialConfigured | HelperFailure { .. },
-            ) => Ok(None),
-            Err(error) => Err(RemoteError::Credentials { source: Escaped::new(error) }),
-        }
+        Ok(answer["token"].as_str().or(answer["access_token"].as_str()).map(String::from))
     }
 
     fn denied(&self) -> RemoteError {
@@ -154,9 +158,19 @@ pub(super) fn successful(response: Response) -> Result<Response, RemoteError> {
     if status.is_success() {
         return Ok(response);
     }
+    let wait = wait_after_response(&response);
     let answer: Value =
         serde_json::from_slice(&body(response, MAX_DOCUMENT, "").unwrap_or_default())
             .unwrap_or_default();
     let detail = answer["errors"][0]["message"].as_str().map(String::from);
-    Err(RemoteError::Status { status, detail })
+    // While another party uploads the same file, a registry may briefly deny that it has it.
+    let is_race = status == StatusCode::BAD_REQUEST
+        && ["MANIFEST_BLOB_UNKNOWN", "DIGEST_INVALID"]
+            .iter()
+            .any(|code| answer["errors"][0]["code"] == *code);
+    let error = RemoteError::Status { status, detail };
+    Err(match wait.or(is_race.then_some(Duration::ZERO)) {
+        Some(wait) => error.passing(wait),
+        None => error,
+    })
 }

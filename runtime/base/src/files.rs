@@ -1,16 +1,16 @@
 //! Reads that are bounded, and writes that land whole or not at all.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{Read, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::fs::OFlags;
 
-use crate::text;
 use crate::text::printable_path;
 use crate::units::Size;
+use crate::{temporary, text};
 
 /// A file that could not be read, and why. It was released with no `source`, and so has none.
 #[derive(Debug, thiserror::Error)]
@@ -86,9 +86,7 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
         let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
         let folder = path.parent().unwrap_or(&path);
         fs::create_dir_all(folder)?;
-        let mut builder = tempfile::Builder::new();
-        let mut temporary =
-            builder.permissions(Permissions::from_mode(0o644)).tempfile_in(folder)?;
+        let mut temporary = temporary::create_in(folder, 0o644)?;
         if let Ok(old) = fs::metadata(&path) {
             // Only root may give a file away, and only root needs to.
             let _ = std::os::unix::fs::fchown(&temporary, Some(old.uid()), Some(old.gid()));
@@ -104,11 +102,21 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> io::Result<()> {
 
 /// Waits for exclusive use of `folder`, which lasts until the result is dropped.
 pub fn lock_folder(folder: &Path) -> io::Result<File> {
-    let lock = || {
+    // An empty folder can be removed as a leftover at any time until it is locked.
+    let lock = || loop {
         fs::create_dir_all(folder)?;
-        let handle = File::open(folder)?;
+        let handle = match File::open(folder) {
+            Err(error)
+                if error.kind() == io::ErrorKind::NotFound && folder.file_name().is_some() =>
+            {
+                continue;
+            }
+            opened => opened?,
+        };
         handle.lock()?;
-        Ok(handle)
+        if temporary::is_at(&handle, folder)? {
+            return Ok(handle);
+        }
     };
     lock().map_err(|error| failed_to("lock", folder, &error))
 }

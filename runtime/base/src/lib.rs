@@ -12,6 +12,7 @@ mod pending_file;
 mod random;
 mod sealed;
 mod sync;
+pub mod temporary;
 pub mod text;
 pub mod toml_file;
 mod units;

@@ -13,6 +13,7 @@ mod error;
 pub mod folder;
 mod home;
 mod images;
+mod leftovers;
 mod policy;
 mod reference;
 #[cfg(feature = "remote")]

@@ -7,7 +7,7 @@ mod names;
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ampoule_admission::candidate::IMAGE_FILE;
@@ -19,6 +19,7 @@ use ampoule_base::{Digest, Size, files};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::leftovers::{self, Change};
 use crate::{AdmitError, HostPolicy, ImageRef, Selector, StoreError};
 
 const FORMAT: u32 = 1;
@@ -58,6 +59,11 @@ impl Store {
     /// Returns the store in `folder`, which need not exist yet.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
         Self(folder.into())
+    }
+
+    /// Returns the store's own folder.
+    pub(crate) fn folder(&self) -> &Path {
+        &self.0
     }
 
     /// Returns the folder in which the image with this measurement is, or would be, kept.
@@ -108,6 +114,7 @@ impl Store {
         let measurement = image.measurement();
         let mut images = self.images_of(&tool.name)?;
         let folder = self.folder_of(measurement);
+        let change = Change::begin(self);
         files::write_atomically(&folder.join(IMAGE_FILE), new.image())?;
         bundles::merge(&folder, new, policy)?;
 
@@ -126,6 +133,7 @@ impl Store {
             });
         }
         self.save(&tool.name, if moves { pointing_at(measurement, images) } else { images })?;
+        change.finish();
         Ok(moves)
     }
 
@@ -153,6 +161,7 @@ impl Store {
         if removed.is_empty() {
             return Err(self.not_found(name, selector));
         }
+        let change = Change::begin(self);
         self.save(name, kept)?;
         for image in &removed {
             let folder = self.folder_of(image.measurement);
@@ -163,6 +172,7 @@ impl Store {
                 _ => {}
             }
         }
+        change.finish();
         Ok(removed)
     }
 
@@ -193,7 +203,7 @@ impl Store {
 
     /// Waits for exclusive use of the store, which lasts until the result is dropped.
     pub fn lock(&self) -> io::Result<File> {
-        files::lock_folder(&self.0)
+        files::lock_folder(&self.0).inspect(|_| leftovers::recover(self))
     }
 
     /// Keeps writers out until the result is dropped. A store that cannot be locked is absent or

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use ampoule_admission::candidate::IMAGE_FILE;
 use ampoule_admission::limits;
-use ampoule_admission::statement::Kind;
+use ampoule_admission::statement::{Kind, Statement};
 use ampoule_base::files;
 use ampoule_base::files::failed_to;
 use ampoule_base::text::printable_path;
@@ -23,6 +23,13 @@ pub type NamedFiles = Vec<(String, Vec<u8>)>;
 /// Returns the name of the file in which `build-image --unsigned` leaves a statement for `sign`.
 pub fn statement_name(kind: Kind) -> String {
     format!("{kind}.statement.json")
+}
+
+/// Returns the files in which an unsigned build leaves `statements`.
+pub fn statement_files(statements: &[Statement]) -> NamedFiles {
+    let file =
+        |statement: &Statement| Some((statement_name(statement.kind()?), statement.to_json()));
+    statements.iter().filter_map(file).collect()
 }
 
 /// Returns the folder of `image`, which may be in the store.

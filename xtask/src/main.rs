@@ -25,6 +25,7 @@ mod pins;
 mod printer;
 mod process;
 mod recipe;
+mod release;
 mod root_disk;
 mod scan;
 mod signing;
@@ -95,10 +96,15 @@ enum Command {
     ///
     /// It works offline. The exit status is 0 if the scan was made, whatever it found.
     Scan(commands::scan::Options),
-    /// Build an image again from this checkout, and add your provenance if it matches
+    /// Publish the next release to a registry or a folder, for hosts to follow
+    ///
+    /// It builds, tests and signs the recipes, uploads the images, and last of all moves the signed
+    /// catalogue. With nothing to publish, it renews the catalogue and the revocation list.
+    Publish(Box<commands::publish::Options>),
+    /// Build an image or a whole release again from this checkout, and add your vote if it matches
     Rebuild(commands::rebuild::Options),
     /// Issue or renew a signed revocation list
-    Revoke(commands::revoke::Options),
+    Revoke(Box<commands::revoke::Options>),
     /// Compile the host's programs reproducibly, and pack a tarball and a container image
     Dist(commands::dist::Options),
     /// Print a shell's completions for this command
@@ -142,6 +148,7 @@ fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
         Command::Update(options) => commands::update::run(&options),
         Command::Audit(options) => commands::audit::run(home, options),
         Command::Scan(options) => commands::scan::run(home, &options),
+        Command::Publish(options) => commands::publish::run(home, &options),
         Command::Rebuild(options) => commands::rebuild::run(home, &options),
         Command::Dist(options) => commands::dist::run(&options),
         Command::Completions { shell } => {
@@ -150,7 +157,7 @@ fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
             printer::result(String::from_utf8(script)?.trim_end());
             Ok(())
         }
-        Command::Revoke(options) => commands::revoke::run(home, options),
+        Command::Revoke(options) => commands::revoke::run(home, *options),
     };
     done.map(|()| ExitCode::SUCCESS)
 }

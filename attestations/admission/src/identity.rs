@@ -120,6 +120,14 @@ impl Identity {
             }
     }
 
+    /// Returns the loose spelling of the exact subject, or else of the repository.
+    pub(crate) fn loose_name(&self) -> String {
+        match &self.subject {
+            Subject::Exact(identity) => loose_spelling(identity),
+            Subject::Source { repository, .. } => loose_spelling(&repository.to_string()),
+        }
+    }
+
     /// Returns whether the two identities could have one holder, however each is spelled.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         loose_spelling(&self.issuer) == loose_spelling(&other.issuer)

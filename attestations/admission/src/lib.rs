@@ -13,12 +13,15 @@
 //! 3. [`archive`] and [`manifest`], which open the image.
 //! 4. `check/rules.rs`, which has each rule of the policy, and `check/scan.rs`.
 //! 5. [`policy`], [`identity`] and [`revocations`], which say what the rules are given.
+//! 6. `policy/catalogue.rs` and [`catalogue`], which decide whether a host may install a release,
+//!    and `check/followed.rs`, which applies an installed one to an image.
 #![deny(missing_docs)]
 
 mod advisory;
 pub mod archive;
 pub mod bundle;
 pub mod candidate;
+pub mod catalogue;
 mod check;
 pub mod component;
 pub mod egress;

@@ -7,6 +7,7 @@ use ampoule_base::{Digest, Size, Span};
 use jiff::Timestamp;
 
 use crate::archive::ArchiveFault;
+use crate::catalogue::CatalogueName;
 use crate::manifest::Grant;
 use crate::policy::ListFault;
 use crate::statement::Kind;
@@ -247,6 +248,35 @@ pub enum Refusal {
     /// The host cannot keep the newest scans, for this reason, and so could be given an older one.
     #[error("this host cannot keep its newest scan: {0}")]
     ScansNotKept(String),
+    /// The revocation list of a catalogue that the image answers to has expired.
+    #[error("the revocation list of {catalogue} expired at {expired}")]
+    ExpiredRelease {
+        /// The catalogue's name.
+        catalogue: CatalogueName,
+        /// When its list expired.
+        expired: Timestamp,
+    },
+    /// The installed release of a followed catalogue cannot be read, for this reason.
+    #[error("the rules of a followed catalogue are unknown: {0}")]
+    UnreadableRelease(String),
+    /// The host takes the tool from two catalogues.
+    #[error("{tool} is taken from two catalogues, {}", list(catalogues))]
+    TwoCatalogues {
+        /// The tool's name.
+        tool: ToolName,
+        /// The catalogues' names.
+        catalogues: [CatalogueName; 2],
+    },
+    /// The tool comes from a catalogue, and the signer is not one of that catalogue's.
+    #[error("\"{signer}\" signed it, but {tool} comes from {catalogue}, whose signers alone count")]
+    OutsideCatalogue {
+        /// The party that signed the statement.
+        signer: SignerName,
+        /// The tool that the manifest names.
+        tool: ToolName,
+        /// The catalogue's name.
+        catalogue: CatalogueName,
+    },
 }
 
 /// The most severe of the open findings for which an image is refused.
@@ -305,6 +335,7 @@ impl Refusal {
     fn code_and_hint(&self) -> (&'static str, &'static str) {
         const NEWER: &str = "build or pull a newer image";
         const RESTORE: &str = "the store was changed by hand; remove the image and add it again";
+        const EXCEPT: &str = "list the tool under `except` in the policy's [[catalogue]]";
         const SIGN: &str = "sign it with `cargo xtask sign`, or get the bundles that came with it";
         match self {
             Self::ImageTooLarge { .. } => {
@@ -396,6 +427,14 @@ impl Refusal {
             Self::ScansNotKept(_) => {
                 ("scans-not-kept", "add or verify the image as a user who may write AMPOULE_HOME")
             }
+            Self::ExpiredRelease { .. } => {
+                ("expired-release", "run `ampoule sync`, or `ampoule import` a newer release")
+            }
+            Self::UnreadableRelease(_) => {
+                ("unreadable-release", "repair that file, or `ampoule unfollow` and follow again")
+            }
+            Self::TwoCatalogues { .. } => ("two-catalogues", EXCEPT),
+            Self::OutsideCatalogue { .. } => ("outside-catalogue", EXCEPT),
         }
     }
 }

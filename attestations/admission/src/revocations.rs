@@ -75,7 +75,7 @@ impl Revocations {
     }
 
     /// Describes each entry in words, so that two lists can be compared.
-    pub(crate) fn entries(&self) -> BTreeSet<String> {
+    pub fn entries(&self) -> BTreeSet<String> {
         let measurements = self.measurements.iter().map(|digest| format!("image {digest}"));
         let keys = self.keys.iter().map(|key| format!("key {key}"));
         let identities = self.keyless.iter().map(ToString::to_string);

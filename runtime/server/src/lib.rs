@@ -23,6 +23,8 @@ mod http;
 mod mcp;
 mod metrics;
 mod options;
+#[cfg(feature = "remote")]
+mod releases;
 mod revocations;
 mod service;
 

@@ -1,5 +1,5 @@
 //! What a host keeps on disk: its policy, its revocation list and its images. With the `remote`
-//! feature, images also travel to and from OCI registries.
+//! feature, images also travel to and from OCI registries, and a host can follow releases.
 //!
 //! Start at [`Home`]. Its [`HostPolicy`] gives `ampoule-admission` the files and the time that
 //! admission needs. The store is never a reason to trust an image: each is admitted afresh
@@ -17,6 +17,8 @@ mod leftovers;
 mod policy;
 mod reference;
 #[cfg(feature = "remote")]
+pub mod release;
+#[cfg(feature = "remote")]
 pub mod remote;
 
 pub use error::{AdmitError, StoreError};
@@ -26,4 +28,6 @@ pub use images::{MAX_INDEX, Store, StoredImage};
 pub use policy::{
     Addition, EditError, HostPolicy, ListSourceError, NewCredential, PolicyEditor, PolicyError,
 };
+#[cfg(feature = "remote")]
+pub use policy::{FollowOptions, Party};
 pub use reference::{ImageRef, Selector};

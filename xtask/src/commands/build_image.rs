@@ -78,12 +78,7 @@ fn build(home: &Home, options: &Options) -> Result<(PathBuf, Option<Signer>)> {
     let statements = build.attest(&cache, &image)?;
     let files: NamedFiles = match &signer {
         Some(signer) => signer.sign_all(&statements, &image)?,
-        None => statements
-            .iter()
-            .filter_map(|statement| {
-                Some((image_folder::statement_name(statement.kind()?), statement.to_json()))
-            })
-            .collect(),
+        None => image_folder::statement_files(&statements),
     };
     image_folder::publish(&folder, &image, &files, signer.is_some())?;
 

@@ -10,6 +10,7 @@ pub mod learn;
 pub mod lock;
 pub mod new_recipe;
 pub mod outdated;
+pub mod publish;
 pub mod rebuild;
 pub mod revoke;
 pub mod scan;

@@ -9,16 +9,28 @@ use ampoule_admission::{ComponentRange, limits};
 use ampoule_base::text::printable_path;
 use ampoule_base::{Digest, Span, files};
 use ampoule_store::Home;
+use ampoule_store::remote::Place;
 use anyhow::{Context, Result, ensure};
 
+use crate::release::next::{NextRelease, Settings};
+use crate::release::place_parser;
+use crate::release::publisher::Publisher;
 use crate::signing::{Signer, SignerOptions};
 use crate::{attest, printer};
+
+const LIFETIME: Span = Span::seconds(30 * 86_400);
 
 #[derive(clap::Args)]
 pub struct Options {
     /// The list to extend, or to start
     #[arg(long, value_name = "FILE", default_value = "revocations.sigstore.json")]
     list: PathBuf,
+    /// In place of a file: extend the list of the release at this address, and publish that
+    #[arg(long, value_name = "ADDRESS", value_parser = place_parser(), conflicts_with = "list")]
+    at: Option<Place>,
+    /// With --at: do without TLS, as is the default for a registry on this machine
+    #[arg(long, requires = "at")]
+    plain_http: bool,
     /// Revoke an image
     #[arg(long = "measurement", value_name = "sha256:…")]
     measurements: Vec<Digest>,
@@ -41,8 +53,9 @@ pub struct Options {
     #[arg(long = "component", value_name = "RANGE")]
     components: Vec<ComponentRange>,
     /// How long hosts accept the list. Run this again before then, even with nothing to add
-    #[arg(long, value_name = "DURATION", default_value = "30d")]
-    valid_for: Span,
+    /// [default: 30d, or with --at as the last release]
+    #[arg(long, value_name = "DURATION")]
+    valid_for: Option<Span>,
     /// Start a new list at this serial. Hosts that install it forget all earlier revocations
     #[arg(long, value_name = "SERIAL")]
     start_over_at: Option<u64>,
@@ -74,6 +87,10 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
     let additions = options.additions()?;
     warn_of_unknown_names(home, options.policy.as_deref(), &additions);
     let signer = options.signer.open(home)?;
+    if let Some(place) = &options.at {
+        let published = publish_list(home, signer, place, additions, &options);
+        return published.with_context(|| format!("cannot publish to {place}"));
+    }
 
     let path = std::path::absolute(&options.list)?;
     let _lock = files::lock_folder(path.parent().unwrap_or(&path))?;
@@ -103,7 +120,7 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
     let list = RevocationList::new(
         serial,
         issued,
-        issued.checked_add(options.valid_for.duration())?,
+        issued.checked_add(options.valid_for.unwrap_or(LIFETIME).duration())?,
         revoked,
     );
     let bundle = signer.sign(&list.to_statement(), SUBJECT.as_bytes())?;
@@ -133,6 +150,37 @@ pub fn run(home: &Home, options: Options) -> Result<()> {
         ),
     );
     Ok(())
+}
+
+/// Publishes the release at `place` again, with `additions` in its list.
+fn publish_list(
+    home: &Home,
+    signer: Signer,
+    place: &Place,
+    additions: Revocations,
+    options: &Options,
+) -> Result<()> {
+    let publisher = Publisher::new(home, signer, options.policy.as_deref())?;
+    let settings = Settings {
+        list_valid_for: options.valid_for,
+        plain_http: options.plain_http,
+        ..Settings::default()
+    };
+    let mut next = NextRelease::open(home, &publisher, place, settings)?;
+    ensure!(
+        next.previous.is_some(),
+        "there is no release there; `cargo xtask publish` makes the first"
+    );
+    if let Some(serial) = options.start_over_at {
+        next.revoked = Revocations::default();
+        next.revocations_restarted = Some(next.issued);
+        next.list_serial = next.list_serial.max(serial);
+    }
+    for entry in additions.entries() {
+        printer::status("Revoking", entry);
+    }
+    next.revoked.extend(additions);
+    next.commit()
 }
 
 /// Warns of components and identities that match nothing on this host. That is no error, since the
@@ -165,7 +213,7 @@ fn fingerprint(argument: &str) -> Result<Fingerprint> {
 
 /// Reads and verifies the list at `path`, if there is one. Without that check, someone who edited
 /// the file could have revocations dropped under a new signature.
-fn previous_list(
+pub fn previous_list(
     path: &Path,
     signer: &Signer,
     home: &Home,

@@ -3,15 +3,12 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use ampoule_admission::manifest::Tool;
 use ampoule_admission::{Candidate, Expected};
-use ampoule_scanner::{Answers, Subject};
 use ampoule_store::{Home, HostPolicy, ImageRef};
-use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
+use anyhow::{Context, Result};
 
 use crate::recipe::Recipe;
-use crate::scan::inputs::ScanInputs;
+use crate::scan::inputs::{ScanInputs, read_answers};
 use crate::scan::signing;
 use crate::signing::{Signer, SignerOptions};
 use crate::{checkout, image_folder, printer};
@@ -42,16 +39,9 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
     let signer = options.signer.is_given().then(|| options.signer.open(home)).transpose()?;
     let (inputs, policy) = read_inputs(home, options, &candidate, &expected, signer.as_ref())
         .with_context(|| format!("cannot scan {}", options.image))?;
-    let answers = read_answers(&inputs.tool, options)?;
-
-    let subject =
-        Subject { inventory: &inputs.inventory, kernel: inputs.kernel.as_ref(), answers: &answers };
-    let mut report = ampoule_scanner::scan(
-        &subject,
-        &options.advisories,
-        checkout::last_commit_time,
-        Timestamp::now(),
-    )?;
+    let recipe = options.recipe.as_ref().map(|recipe| Recipe::find(&checkout::root()?, recipe));
+    let answers = read_answers(&inputs.tool, recipe.transpose()?.as_ref())?;
+    let mut report = inputs.scan(&answers, &options.advisories)?;
     let bundle = signer
         .as_ref()
         .zip(policy.as_ref())
@@ -104,23 +94,4 @@ fn read_inputs(
         }
         verified => verified,
     }
-}
-
-/// Reads the answers beside the recipe that `--recipe` names, or else beside the stock recipe.
-fn read_answers(tool: &Tool, options: &Options) -> Result<Answers> {
-    let root = checkout::root()?;
-    let recipe = match &options.recipe {
-        Some(recipe) => Recipe::find(&root, recipe)?,
-        None if Recipe::stock_names(&root)?.contains(&tool.name.to_string()) => {
-            Recipe::find(&root, tool.name.as_str().as_ref())?
-        }
-        None => return Ok(Answers::default()),
-    };
-    ensure!(
-        recipe.tool.name == tool.name,
-        "the image is {}, and --recipe names the recipe of {}",
-        tool.name,
-        recipe.tool.name
-    );
-    Ok(Answers::read(&recipe.build.folder)?)
 }

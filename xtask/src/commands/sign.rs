@@ -64,7 +64,7 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
 }
 
 /// Reads and checks the statements that `build-image --unsigned` left in `folder`.
-fn unsigned_statements(folder: &Path, image: &Candidate) -> Result<Vec<Statement>> {
+pub fn unsigned_statements(folder: &Path, image: &Candidate) -> Result<Vec<Statement>> {
     let measurement = image.measurement();
     let read = |kind| {
         let path = folder.join(image_folder::statement_name(kind));
@@ -121,7 +121,7 @@ fn verified_statements(
         let first = *all.first()?;
         // Repeating one party's SBOM or audit would lend it the quorum that it lacks.
         let parties: BTreeSet<_> = all.iter().map(|attestation| &attestation.signer).collect();
-        let is_agreed = parties.len() >= policy.quorum()
+        let is_agreed = parties.len() >= image.quorum()
             && all.iter().all(|attestation| attestation.predicate == first.predicate);
         if kind != Kind::Provenance && !is_agreed {
             printer::note(format_args!(

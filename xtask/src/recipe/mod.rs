@@ -158,6 +158,11 @@ impl Recipe {
         Ok(recipes)
     }
 
+    /// Does as [`Self::find_all`], but with no arguments reads no recipe.
+    pub fn find_named(root: &Path, arguments: &[OsString]) -> Result<Vec<Self>> {
+        if arguments.is_empty() { Ok(Vec::new()) } else { Self::find_all(root, arguments) }
+    }
+
     /// Returns the folders beside this recipe's own that hold a recipe.
     pub fn neighbours(&self) -> Vec<PathBuf> {
         let parent = self.build.folder.join("..");

@@ -1,7 +1,7 @@
 //! Gathers what a scan needs to know of an image: its components, and its kernel's files.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ampoule_admission::archive::{Contents, unpack_unverified};
 use ampoule_admission::component::Inventory;
@@ -10,11 +10,13 @@ use ampoule_admission::statement::{Kind, Predicate, Statement};
 use ampoule_admission::{Candidate, Expected, PublicKey, Refusal, limits};
 use ampoule_base::files;
 use ampoule_base::toml_file::TomlFile;
-use ampoule_scanner::KernelEvidence;
+use ampoule_scanner::{Answers, KernelEvidence, Report, Subject};
 use ampoule_store::{AdmitError, Home, HostPolicy, PolicyError};
 use anyhow::{Result, anyhow, ensure};
+use jiff::Timestamp;
 
-use crate::{claimed, image_folder, printer};
+use crate::recipe::Recipe;
+use crate::{checkout, claimed, image_folder, printer};
 
 /// What an image's statements say that it holds.
 pub struct ScanInputs {
@@ -67,7 +69,7 @@ impl ScanInputs {
             let of_kind = image.attestations.iter().filter(|one| one.predicate.kind() == kind);
             of_kind.map(|attestation| attestation.signer.clone()).collect::<BTreeSet<_>>()
         };
-        let needed = policy.quorum();
+        let needed = image.quorum;
         let found = Vec::from_iter(parties(Kind::Sbom));
         if found.len() < needed {
             return Err(AdmitError::Refused(match found.is_empty() {
@@ -110,6 +112,17 @@ impl ScanInputs {
         Ok(inputs)
     }
 
+    /// Compares the image's components with the records in `advisories`.
+    pub fn scan<'a>(&'a self, answers: &'a Answers, advisories: &[PathBuf]) -> Result<Report<'a>> {
+        let subject = Subject { inventory: &self.inventory, kernel: self.kernel.as_ref(), answers };
+        Ok(ampoule_scanner::scan(
+            &subject,
+            advisories,
+            checkout::last_commit_time,
+            Timestamp::now(),
+        )?)
+    }
+
     fn new(contents: Contents, statements: &[Predicate]) -> Result<Self> {
         let kernel =
             KernelEvidence::agreed(statements.iter().filter_map(|statement| match statement {
@@ -127,4 +140,23 @@ impl ScanInputs {
             warnings: Vec::from_iter(lacks_evidence.then(|| warning.into())),
         })
     }
+}
+
+/// Reads the answers beside `recipe`, or without one beside the tool's stock recipe.
+pub fn read_answers(tool: &Tool, recipe: Option<&Recipe>) -> Result<Answers> {
+    let root = checkout::root()?;
+    let recipe = match recipe {
+        Some(recipe) => recipe,
+        None if Recipe::stock_names(&root)?.contains(&tool.name.to_string()) => {
+            &Recipe::find(&root, tool.name.as_str().as_ref())?
+        }
+        None => return Ok(Answers::default()),
+    };
+    ensure!(
+        recipe.tool.name == tool.name,
+        "the image is {}, and --recipe names the recipe of {}",
+        tool.name,
+        recipe.tool.name
+    );
+    Ok(Answers::read(&recipe.build.folder)?)
 }

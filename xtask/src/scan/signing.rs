@@ -29,7 +29,7 @@ pub fn sign(
     );
     let sign = |scan: &Scan| {
         let statement = Statement::about_image(image.measurement(), &Predicate::Scan(scan.clone()));
-        signer.sign(&statement, image.image())
+        signer.sign_about_image(&statement, image.image())
     };
     // Only a certificate says who a keyless signer is, so the earlier scans are found afterwards.
     let mut bundle = sign(&report.scan)?;

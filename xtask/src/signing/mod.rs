@@ -7,10 +7,12 @@ pub mod keys;
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::PublicKey;
+use ampoule_admission::bundle::{Bundle, Credential};
 use ampoule_admission::sign::{SigningKey, bundle_name};
-use ampoule_admission::statement::{Kind, Statement};
+use ampoule_admission::statement::{Kind, Resource, Statement};
 use ampoule_base::Digest;
 use ampoule_store::Home;
+use ampoule_store::remote::image_manifest;
 use anyhow::{Context, Result};
 
 use self::cosign::KeyService;
@@ -94,6 +96,30 @@ impl Signer {
         }
     }
 
+    /// Signs a statement about `image`, with the image's OCI manifest as a second subject. That is
+    /// the digest which cosign looks for in a registry.
+    pub fn sign_about_image(&self, statement: &Statement, image: &[u8]) -> Result<Vec<u8>> {
+        let measurement = statement.subjects().next().context("the statement has no subject")?;
+        let manifest = image_manifest(measurement, image.len() as u64).descriptor();
+        let mut statement = statement.clone();
+        statement.subject.push(Resource::new("oci-manifest", manifest.digest));
+        self.sign(&statement, image)
+    }
+
+    /// Returns the credential that this signer's bundles have.
+    pub fn credential(&self) -> Result<Credential> {
+        if let Some(key) = self.public_key() {
+            return Ok(Credential::Key(key.fingerprint()));
+        }
+        // Only a certificate says who a keyless signer is, so it signs something that means nothing.
+        const SUBJECT: &str = "ampoule identity check";
+        let subject = Resource::new(SUBJECT, Digest::of(SUBJECT));
+        let statement =
+            Statement::new(subject, "urn:ampoule:identity-check:v1", &serde_json::json!({}));
+        let bundle = Bundle::parse(&self.sign(&statement, SUBJECT.as_bytes())?)?;
+        bundle.unverified_identity().context("the keyless certificate names nobody")
+    }
+
     /// Returns the name of the file for this signer's statement of `kind`.
     pub fn bundle_name(&self, kind: Kind) -> String {
         let id = Digest::of(self.to_string());
@@ -108,7 +134,7 @@ impl Signer {
     ) -> Result<Vec<(String, Vec<u8>)>> {
         let sign = |statement: &Statement| {
             let kind = statement.kind().context("this is not a statement about an image")?;
-            Ok((self.bundle_name(kind), self.sign(statement, image)?))
+            Ok((self.bundle_name(kind), self.sign_about_image(statement, image)?))
         };
         statements.iter().map(sign).collect()
     }

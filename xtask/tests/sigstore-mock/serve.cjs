@@ -1,4 +1,4 @@
-// Serves Sigstore's own mock of Fulcio and Rekor on loopback.
+// Serves Sigstore's own mock of Fulcio, Rekor and a timestamp authority on loopback.
 // Prints one line of JSON, { trustedRoot, signingConfig }, and exits when stdin closes.
 const { createHash, generateKeyPairSync } = require("node:crypto");
 const { createServer } = require("node:http");
@@ -20,6 +20,16 @@ function asRekorLogsIt(proposal) {
     signatures: [{ signature: signatures[0].sig, verifier: verifiers[0] }],
   };
   return { ...proposal, spec };
+}
+
+// Answers a signature in base64 with an RFC 3161 timestamp of it, also in base64.
+function stamper(authority) {
+  const fn = async (signature) => {
+    const artifactHash = sha256(Buffer.from(signature, "base64"));
+    const request = { artifactHash, hashAlgorithmOID: "2.16.840.1.101.3.4.2.1", policyOID: "1.2.3", nonce: 1 };
+    return { statusCode: 200, response: base64(await authority.timestamp(request)) };
+  };
+  return { path: "/stamp", fn };
 }
 
 function describeLog(baseUrl, publicKey) {
@@ -44,6 +54,7 @@ async function main() {
   const ctLog = await mock.initializeCTLog(newKey());
   const ca = await mock.initializeCA(newKey(), ctLog);
   const log = await mock.initializeTLog(url, newKey());
+  const timestamps = await mock.initializeTSA(newKey());
   const fulcio = mock.fulcioHandler(ca);
   const rekor = mock.rekorHandler({ log: (proposal) => log.log(asRekorLogsIt(proposal)) });
 
@@ -51,7 +62,7 @@ async function main() {
     const chunks = [];
     for await (const chunk of request) chunks.push(chunk);
     const body = Buffer.concat(chunks);
-    const handler = [fulcio, rekor].find(({ path }) => request.url.startsWith(path));
+    const handler = [fulcio, rekor, stamper(timestamps)].find(({ path }) => request.url.startsWith(path));
     const answer = handler ? await handler.fn(body.toString()) : { statusCode: 404, response: "" };
     response.writeHead(answer.statusCode, { "Content-Type": answer.contentType ?? "text/plain" });
     response.end(answer.response);
@@ -63,7 +74,7 @@ async function main() {
     tlogs: [describeLog(url, log.publicKey)],
     ctlogs: [describeLog(url, ctLog.publicKey)],
     certificateAuthorities: [describeAuthority(url, ca.rootCertificate)],
-    timestampAuthorities: [],
+    timestampAuthorities: [describeAuthority(url, timestamps.intCertificate, timestamps.rootCertificate)],
   };
   const signingConfig = {
     mediaType: "application/vnd.dev.sigstore.signingconfig.v0.2+json",

@@ -15,8 +15,12 @@ const WORKFLOW: &str =
 const SIGN: &str = "sign dist/jq --keyless --signing-config services.json";
 
 fn token() -> String {
+    token_of(WORKFLOW)
+}
+
+fn token_of(workflow: &str) -> String {
     let claims = json!({
-        "iss": ISSUER, "sub": WORKFLOW, "aud": "sigstore", "exp": 4_000_000_000u32,
+        "iss": ISSUER, "sub": workflow, "aud": "sigstore", "exp": 4_000_000_000u32,
         "repository": "team/tools", "ref": "refs/heads/main",
     });
     let part = |value: Value| BASE64_URL_SAFE_NO_PAD.encode(value.to_string());
@@ -231,4 +235,75 @@ fn a_scan_can_be_signed_without_a_key() {
     host.xtask(scan)
         .env("SIGSTORE_ID_TOKEN", token())
         .fails(1, "your earlier scan used a newer feed");
+}
+
+#[test]
+#[ignore = "needs Sigstore's mock"]
+fn a_timestamp_can_stand_in_for_a_log_entry_only_if_the_policy_says_so_of_its_root() {
+    let (host, _mock) = host();
+    host.xtask(SIGN).env("SIGSTORE_ID_TOKEN", token()).passes();
+    let path = host.bundle("dist/jq", Kind::Provenance);
+    let mut bundle: Value = serde_json::from_str(&host.read(&path)).unwrap();
+    let mut root: Value = serde_json::from_str(&host.read("home/root.json")).unwrap();
+    let url = format!("{}/stamp", root["tlogs"][0]["baseUrl"].as_str().unwrap());
+    let stamp = |signature: &str| {
+        let request = reqwest::blocking::Client::builder().no_proxy().build().unwrap().post(&url);
+        let stamp = request.body(signature.to_owned()).send().unwrap().text().unwrap();
+        json!({ "rfc3161Timestamps": [{ "signedTimestamp": stamp }] })
+    };
+    let own_stamp = stamp(bundle["dsseEnvelope"]["signatures"][0]["sig"].as_str().unwrap());
+    bundle["verificationMaterial"]["tlogEntries"] = json!([]);
+    root["tlogs"] = json!([]);
+    root["ctlogs"] = json!([]);
+    host.write("home/root.json", root.to_string());
+
+    let mut under = |rules, timestamps: &Value| {
+        bundle["verificationMaterial"]["timestampVerificationData"] = timestamps.clone();
+        host.write(&path, bundle.to_string());
+        verdict(
+            &host,
+            &format!("keyless = [{{ issuer = '{ISSUER}', identity = '{WORKFLOW}' }}]"),
+            rules,
+        )
+    };
+    const NO_LOG: &str = "sigstore.require-log = false";
+    assert_eq!(under(NO_LOG, &own_stamp), "admitted");
+    assert_eq!(under("", &own_stamp), "sigstore");
+    assert_eq!(under(NO_LOG, &stamp("b3RoZXI=")), "sigstore");
+    assert_eq!(under(NO_LOG, &json!({})), "sigstore");
+    host.write("home/policy.toml", format!("format = 1\n{NO_LOG}"));
+    host.ampoule("verify dist/jq").fails(125, "missing field `trusted-root`");
+}
+
+/// These are the commands of the release workflow and of the rebuilder's, whose jobs with a token
+/// run no recipe.
+#[test]
+#[ignore = "needs Sigstore's mock"]
+fn two_workflows_publish_renew_and_vote_without_a_key() {
+    let (host, _mock) = host();
+    let rebuilder = WORKFLOW.replace("team/tools", "other/tools");
+    host.write("home/policy.toml", "format = 1\nsigstore.trusted-root = 'root.json'");
+    let signed_as = |workflow: &str, words: &str| {
+        let words = format!("{words} --keyless --signing-config services.json");
+        host.xtask(&words).env("SIGSTORE_ID_TOKEN", token_of(workflow)).ran()
+    };
+    signed_as(WORKFLOW, "publish ./release dist/jq")
+        .ended(0, &format!("--publisher {WORKFLOW} --issuer {ISSUER}"));
+    signed_as(WORKFLOW, "publish ./release").ended(0, "release 2 of release");
+    signed_as(&rebuilder, "publish ./release")
+        .ended(1, "refusing to build on the release that is there");
+
+    let follow = format!(
+        "follow ./release --issuer {ISSUER} --publisher a={WORKFLOW} --signer b={rebuilder} --quorum 2"
+    );
+    host.ampoule(&follow).fails(126, "1 of the 2 parties");
+    let rebuild = || {
+        host.xtask(&format!("rebuild ./release --cached --unsigned rebuilt --voter {rebuilder}"))
+    };
+    rebuild().fails(0, "left it in rebuilt/jq");
+    signed_as(&rebuilder, "rebuild ./release --built elsewhere")
+        .ended(1, "it was not rebuilt into elsewhere/jq");
+    signed_as(&rebuilder, "rebuild ./release --built rebuilt").ended(0, "pushed your vote");
+    rebuild().fails(0, "has your vote already");
+    assert!(host.ampoule("sync").passes().text().contains("jq: added"));
 }

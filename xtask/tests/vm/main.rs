@@ -16,6 +16,7 @@ mod pins;
 mod recipes;
 mod refusals;
 mod released;
+mod releases;
 mod sbom;
 mod scan_gate;
 mod scanners;

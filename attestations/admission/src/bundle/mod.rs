@@ -26,18 +26,50 @@ use crate::{PublicKey, limits};
 /// The certificate authorities, logs and timestamp authorities behind keyless signatures.
 /// The default is Sigstore's public instance, as pinned by `Cargo.lock`.
 #[derive(Default)]
-pub struct SigstoreRoot(OnceLock<Result<Verifier, String>>);
+pub struct SigstoreRoot {
+    verifier: OnceLock<Result<Verifier, String>>,
+    /// Whether a timestamp will do in place of a log entry.
+    is_log_optional: bool,
+    /// Whether the root has no certificate transparency log, so that no certificate can be in one.
+    lacks_certificate_log: bool,
+}
 
 impl SigstoreRoot {
     /// Reads a Sigstore trusted root, such as that of a private instance.
     pub fn from_json(json: &str) -> Result<Self, String> {
-        Ok(Self(OnceLock::from(Ok(verifier_for(json)?))))
+        let root = parse_root(json)?;
+        Ok(Self {
+            verifier: OnceLock::from(Ok(verifier_for(&root)?)),
+            is_log_optional: false,
+            lacks_certificate_log: root.ctlogs.is_empty(),
+        })
+    }
+
+    /// Lets a keyless bundle have a timestamp and no log entry, as those of an instance without a
+    /// log do.
+    pub(crate) fn with_optional_log(self) -> Self {
+        Self { is_log_optional: true, ..self }
+    }
+
+    /// Returns what is asked of a keyless bundle. A log entry that is present must always verify,
+    /// and without one only a verified timestamp can date the certificate.
+    fn keyless_policy(&self, has_log_entry: bool) -> VerificationPolicy {
+        let mut policy = VerificationPolicy::any_identity();
+        if self.is_log_optional && !has_log_entry {
+            policy = policy.skip_tlog_unsafe();
+        }
+        if self.is_log_optional && self.lacks_certificate_log {
+            policy = policy.skip_sct();
+        }
+        policy
     }
 
     /// Returns the verifier. The default is loaded on first use, since a host that trusts only keys
     /// never needs it.
     fn verifier(&self) -> Result<&Verifier, BundleFault> {
-        let loaded = self.0.get_or_init(|| verifier_for(SIGSTORE_PRODUCTION_TRUSTED_ROOT));
+        let loaded = self
+            .verifier
+            .get_or_init(|| verifier_for(&parse_root(SIGSTORE_PRODUCTION_TRUSTED_ROOT)?));
         loaded.as_ref().map_err(|cause| BundleFault::Sigstore(cause.clone()))
     }
 }
@@ -48,9 +80,12 @@ impl fmt::Debug for SigstoreRoot {
     }
 }
 
-fn verifier_for(json: &str) -> Result<Verifier, String> {
-    let root = TrustedRoot::from_json(json).map_err(|error| excerpt(error.to_string()))?;
-    Verifier::new(&root).map_err(|error| excerpt(error.to_string()))
+fn parse_root(json: &str) -> Result<TrustedRoot, String> {
+    TrustedRoot::from_json(json).map_err(|error| excerpt(error.to_string()))
+}
+
+fn verifier_for(root: &TrustedRoot) -> Result<Verifier, String> {
+    Verifier::new(root).map_err(|error| excerpt(error.to_string()))
 }
 
 /// A parsed bundle. What it says is unverified.
@@ -126,6 +161,20 @@ impl Bundle {
         matches!(self.0.content, SignatureContent::DsseEnvelope(_))
     }
 
+    /// Returns the fingerprint of the key that the bundle says it was signed with, if it gives one.
+    pub(crate) fn named_key(&self) -> Option<Digest> {
+        match &self.0.verification_material.content {
+            VerificationMaterialContent::PublicKey(key) => {
+                PublicKey::fingerprint_in_hint(&key.hint)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_keyless(&self) -> bool {
+        !matches!(self.0.verification_material.content, VerificationMaterialContent::PublicKey(_))
+    }
+
     /// Returns the digest of what was signed, which is the same for every copy of one statement. A
     /// plain signature has none.
     pub fn payload_digest(&self) -> Option<Digest> {
@@ -163,8 +212,11 @@ impl Bundle {
                 (Credential::Key(key.fingerprint()), timestamp)
             }
             _ => {
-                let (claims, timestamp) =
-                    self.verify_with_sigstore(artifact, root, &VerificationPolicy::any_identity())?;
+                let policy = root.keyless_policy(!material.tlog_entries.is_empty());
+                let (claims, timestamp) = self.verify_with_sigstore(artifact, root, &policy)?;
+                if timestamp.is_none() {
+                    return Err(BundleFault::Sigstore("nothing dates its signature".into()));
+                }
                 let nameless = || BundleFault::Sigstore("the certificate names nobody".into());
                 (Credential::Certificate(claims.ok_or_else(nameless)?), timestamp)
             }
@@ -234,14 +286,11 @@ impl Bundle {
         Statement::from_json(envelope.payload.as_bytes()).ok_or(BundleFault::NotAStatement)
     }
 
-    /// Returns what the bundle says of itself, without verifying it. A plain signature has no label.
+    /// Returns what the bundle says of itself, without verifying it. A bundle that holds no
+    /// statement, or does not name its signer, has no label.
     pub fn label(&self) -> Option<Label> {
-        let signer = match &self.0.verification_material.content {
-            VerificationMaterialContent::PublicKey(key) => {
-                PublicKey::fingerprint_in_hint(&key.hint).unwrap_or(Digest::of(&key.hint))
-            }
-            _ => Digest::of(self.claimed_identity()?.to_string()),
-        };
+        let of_identity = || Some(Digest::of(self.claimed_identity()?.to_string()));
+        let signer = self.named_key().or_else(of_identity)?;
         Some(Label::new(signer, &self.statement().ok()?))
     }
 

@@ -8,9 +8,12 @@ use jiff::Timestamp;
 
 use crate::bundle::{Bundle, Credential};
 use crate::candidate::BundleFile;
-use crate::revocations::Revocations;
+use crate::policy::CatalogueRule;
 use crate::statement::{Kind, Predicate, Statement};
 use crate::{BundleFault, Candidate, Policy, Refusal, SignerName, ToolName};
+
+/// How many of an image's bundles may name no key, and so be tried against all of a large policy's.
+const KEY_SEARCHES: usize = 8;
 
 /// A statement about this image, signed by a party in the policy.
 #[derive(Debug, Clone)]
@@ -29,15 +32,21 @@ pub struct Attestation {
 }
 
 impl Attestation {
-    /// Returns whether the policy trusts the signer for such a statement about `tool`.
-    pub fn is_in_scope(&self, policy: &Policy, tool: &ToolName) -> bool {
+    /// Returns whether the policy trusts the signer for such a statement about `tool`. `source` is
+    /// the catalogue that the host takes the tool from, if any.
+    pub fn is_in_scope(
+        &self,
+        policy: &Policy,
+        tool: &ToolName,
+        source: Option<&CatalogueRule>,
+    ) -> bool {
         let Some(signer) = policy.signer_of(&self.credential) else { return false };
-        match (&self.predicate, &policy.scan) {
-            // A party that may approve no tool at all is there to scan every one.
-            (Predicate::Scan(_), Some(rule)) => {
-                let only_scans = signer.tools.as_ref().is_some_and(BTreeSet::is_empty);
-                rule.signers.contains(&signer.name) && (only_scans || signer.may_sign(tool))
-            }
+        // A party with no tools of its own is there to scan, or to vote for a catalogue's tools.
+        let may_sign =
+            signer.tools.as_ref().is_some_and(BTreeSet::is_empty) || signer.may_sign(tool);
+        match (&self.predicate, &policy.scan, source) {
+            (Predicate::Scan(_), Some(rule), _) => rule.signers.contains(&signer.name) && may_sign,
+            (_, _, Some(catalogue)) => catalogue.signers.contains(&signer.name) && may_sign,
             _ => signer.may_sign(tool),
         }
     }
@@ -63,10 +72,15 @@ pub(super) struct Evidence {
 impl Evidence {
     /// Verifies each of the candidate's bundles. One that a revoked credential signed does not
     /// count.
-    pub fn examine(candidate: &Candidate, policy: &Policy, revoked: &Revocations) -> Self {
+    pub fn examine(
+        candidate: &Candidate,
+        policy: &Policy,
+        is_revoked: impl Fn(&SignerName, &Credential) -> bool,
+    ) -> Self {
+        let mut searches = KEY_SEARCHES;
         let mut revoked_identities = Vec::new();
         let mut check_credential = |signer: &SignerName, credential: &Credential| match credential {
-            _ if !revoked.has_credential(credential) => Ok(()),
+            _ if !is_revoked(signer, credential) => Ok(()),
             &Credential::Key(key) => Err(BundleFault::RevokedKey { signer: signer.clone(), key }),
             identity => {
                 revoked_identities.push((signer.clone(), identity.clone()));
@@ -75,7 +89,13 @@ impl Evidence {
         };
         let report = |file: &BundleFile| BundleReport {
             file: file.name.clone(),
-            outcome: attestation_in(file, candidate.measurement(), policy, &mut check_credential),
+            outcome: attestation_in(
+                file,
+                candidate.measurement(),
+                policy,
+                &mut searches,
+                &mut check_credential,
+            ),
         };
         let bundles = candidate.bundles().iter().map(report).collect();
         Self { bundles, revoked_identities }
@@ -125,6 +145,7 @@ fn attestation_in(
     file: &BundleFile,
     measurement: Digest,
     policy: &Policy,
+    searches: &mut usize,
     check_credential: &mut impl FnMut(&SignerName, &Credential) -> Result<(), BundleFault>,
 ) -> Result<Attestation, BundleFault> {
     let bytes = file.contents.as_ref().map_err(|cause| BundleFault::Unreadable(cause.clone()))?;
@@ -132,9 +153,8 @@ fn attestation_in(
     if !bundle.is_attestation() {
         return Err(BundleFault::PlainSignature);
     }
-    let signed = bundle.verify(measurement, policy.keys(), &policy.sigstore_root)?;
-    let untrusted = || BundleFault::UntrustedIdentity(signed.credential.to_string());
-    let signer = policy.signer_of(&signed.credential).ok_or_else(untrusted)?.name.clone();
+    let (signer, signed) = policy.verify(&bundle, measurement, searches)?;
+    let signer = signer.name.clone();
     check_credential(&signer, &signed.credential)?;
 
     let statement = signed.statement()?;

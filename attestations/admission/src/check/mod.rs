@@ -2,6 +2,7 @@
 //! decompressed or parsed.
 
 mod evidence;
+mod followed;
 mod rules;
 mod scan;
 
@@ -11,10 +12,12 @@ use ampoule_base::Digest;
 
 use self::evidence::Evidence;
 pub use self::evidence::{Attestation, BundleReport};
+use self::followed::Followed;
 pub use self::rules::{Check, Rule};
 pub use self::scan::{ScanAllowance, SignedScan, newest_scans};
 use crate::archive::{Contents, Member};
 use crate::component::Inventory;
+use crate::policy::CatalogueRule;
 use crate::policy::egress::EgressPolicy;
 use crate::statement::Kind;
 use crate::{Candidate, HostState, Manifest, Policy, Refusal, SignerName, ToolName, archive};
@@ -25,6 +28,7 @@ pub struct VerifiedImage {
     measurement: Digest,
     contents: Contents,
     signers: Vec<SignerName>,
+    quorum: usize,
     attestations: Vec<Attestation>,
     scan_allowance: Option<ScanAllowance>,
     egress: Arc<EgressPolicy>,
@@ -72,6 +76,11 @@ impl VerifiedImage {
         &self.signers
     }
 
+    /// Returns how many parties had to vote for the image.
+    pub fn quorum(&self) -> usize {
+        self.quorum
+    }
+
     /// Returns the egress rules of the policy that admitted the image. They stay with the image, so
     /// that no call can be made under other rules.
     pub fn egress_policy(&self) -> &Arc<EgressPolicy> {
@@ -106,6 +115,8 @@ pub struct Assessment {
     pub measurement: Digest,
     /// The manifest, once a trusted signature has made the image safe to open.
     pub manifest: Option<Manifest>,
+    /// The catalogue that the host takes the tool from, if any.
+    pub source: Option<CatalogueRule>,
     /// What each bundle turned out to be.
     pub bundles: Vec<BundleReport>,
     /// The rules that applied, in order.
@@ -127,7 +138,9 @@ impl Assessment {
     pub fn in_scope(&self, policy: &Policy) -> impl Iterator<Item = &Attestation> + Clone {
         let tool = self.manifest.as_ref().map(|manifest| &manifest.tool.name);
         let trusted = self.bundles.iter().flat_map(|bundle| &bundle.outcome);
-        trusted.filter(move |one| tool.is_some_and(|tool| one.is_in_scope(policy, tool)))
+        trusted.filter(move |one| {
+            tool.is_some_and(|tool| one.is_in_scope(policy, tool, self.source.as_ref()))
+        })
     }
 
     /// Returns whether the image would be admitted, but for an open finding in a scan.
@@ -150,6 +163,8 @@ pub struct SignedImage {
     pub inventory: Inventory,
     /// The statements whose signers are trusted for this tool.
     pub attestations: Vec<Attestation>,
+    /// How many parties must vote for this tool.
+    pub quorum: usize,
     /// The first rule that it fails, if any.
     pub refusal: Option<Refusal>,
 }
@@ -177,6 +192,7 @@ pub fn open_signed(
         contents,
         inventory,
         attestations,
+        quorum: quorum_for(policy, assessment.source.as_ref()),
         refusal,
     })
 }
@@ -200,21 +216,36 @@ pub fn assess(
 ) -> Assessment {
     let measurement = candidate.measurement();
     let mut checks = Vec::new();
-    let revoked = rules::revocations_in_force(policy, host, &mut checks);
-    let evidence = Evidence::examine(candidate, policy, &revoked);
+    let mut revoked = rules::revocations_in_force(policy, host, &mut checks);
+    let followed = Followed::new(policy, host);
+    let evidence = Evidence::examine(candidate, policy, |signer, credential| {
+        revoked.has_credential(credential) || followed.revokes(signer, credential)
+    });
     let mut manifest = None;
+    let mut source = None;
 
     let verdict = unpack_if_signed(candidate, &evidence, &mut checks).and_then(|contents| {
         manifest = Some(contents.manifest.clone());
+        let tool = &contents.manifest.tool.name;
+        source = rules::apply_catalogues(
+            &followed,
+            tool,
+            &evidence,
+            host.now,
+            &mut revoked,
+            &mut checks,
+        );
+        let quorum = quorum_for(policy, source);
         let context = rules::RuleContext {
             measurement,
             manifest: &contents.manifest,
             policy,
+            source,
+            quorum,
             revoked: &revoked,
             now: host.now,
         };
         let attestations = context.apply_rules(expected, &evidence, &mut checks);
-        let tool = &contents.manifest.tool.name;
         let scanned = policy.scan.as_ref().map(|rule| scan::check(rule, tool, &attestations, host));
         checks.extend(scanned.iter().map(|outcome| Check {
             rule: Rule::Scan,
@@ -230,6 +261,7 @@ pub fn assess(
                     measurement,
                     contents,
                     signers,
+                    quorum,
                     attestations,
                     scan_allowance,
                     egress,
@@ -237,7 +269,12 @@ pub fn assess(
             }
         }
     });
-    Assessment { measurement, manifest, bundles: evidence.bundles, checks, verdict }
+    let source = source.cloned();
+    Assessment { measurement, manifest, source, bundles: evidence.bundles, checks, verdict }
+}
+
+fn quorum_for(policy: &Policy, source: Option<&CatalogueRule>) -> usize {
+    source.map_or(policy.quorum(), |catalogue| catalogue.quorum)
 }
 
 /// Unpacks the image if, and only if, a trusted party's provenance covers its bytes.

@@ -11,12 +11,14 @@ use jiff::Timestamp;
 
 use super::Expected;
 use super::evidence::{Attestation, Evidence};
+use super::followed::Followed;
 use crate::bundle::Credential;
 use crate::component::{Finding, Inventory};
+use crate::policy::CatalogueRule;
 use crate::revocations::Revocations;
 use crate::statement::provenance::Repository;
 use crate::statement::{Kind, Predicate, Provenance};
-use crate::{HostState, Manifest, Policy, Refusal, SignerName};
+use crate::{HostState, Manifest, Policy, Refusal, SignerName, ToolName};
 
 /// A rule of admission.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,6 +52,8 @@ pub enum Rule {
     Grants,
     /// Enough parties scanned the image recently, and found no more than the policy allows.
     Scan,
+    /// The revocation list of a followed catalogue that the image answers to is current.
+    Catalogue,
 }
 
 impl fmt::Display for Rule {
@@ -69,6 +73,7 @@ impl fmt::Display for Rule {
             Self::Minimum => "minimum",
             Self::Grants => "grants",
             Self::Scan => "scan",
+            Self::Catalogue => "catalogue",
         })
     }
 }
@@ -110,6 +115,35 @@ pub(super) fn revocations_in_force(
     revoked
 }
 
+/// Returns the catalogue that `tool` comes from, if any. It adds to `revoked` what each release that
+/// the image answers to revokes, and records a check of that release's list.
+pub(super) fn apply_catalogues<'a>(
+    followed: &Followed<'a>,
+    tool: &ToolName,
+    evidence: &Evidence,
+    now: Timestamp,
+    revoked: &mut Revocations,
+    checks: &mut Vec<Check>,
+) -> Option<&'a CatalogueRule> {
+    let mut record = |outcome| checks.push(Check { rule: Rule::Catalogue, outcome });
+    let source = followed.source_of(tool).map_err(|refusal| record(Err(refusal))).ok()?;
+    let signers = evidence.trusted().map(|attestation| &attestation.signer).collect();
+    for (rule, release) in followed.with_lists_for(source, &signers) {
+        revoked.extend(release.list.revoked.clone());
+        let expires = release.list.expires;
+        record(match now < expires {
+            true => Ok(format!(
+                "{}, release {}, has a revocation list until {expires}",
+                rule.name, release.serial
+            )),
+            false => {
+                Err(Refusal::ExpiredRelease { catalogue: rule.name.clone(), expired: expires })
+            }
+        });
+    }
+    source
+}
+
 /// Returns the distinct parties with provenance among `attestations`.
 pub(super) fn voters(attestations: &[Attestation]) -> Vec<SignerName> {
     parties(attestations, Kind::Provenance)
@@ -127,6 +161,10 @@ pub(super) struct RuleContext<'a> {
     pub measurement: Digest,
     pub manifest: &'a Manifest,
     pub policy: &'a Policy,
+    /// The catalogue that the host takes the tool from, if any.
+    pub source: Option<&'a CatalogueRule>,
+    /// How many parties must vote for the image.
+    pub quorum: usize,
     pub revoked: &'a Revocations,
     pub now: Timestamp,
 }
@@ -150,7 +188,7 @@ impl RuleContext<'_> {
 
         let trusted = evidence.trusted().cloned();
         let (mut counted, out_of_scope): (Vec<_>, Vec<_>) = trusted.partition(|attestation| {
-            attestation.is_in_scope(self.policy, &self.manifest.tool.name)
+            attestation.is_in_scope(self.policy, &self.manifest.tool.name, self.source)
         });
         record(Rule::Quorum, self.check_quorum(&counted, &out_of_scope, evidence));
         if let Some(allowed) = &require.source_repositories {
@@ -212,13 +250,19 @@ impl RuleContext<'_> {
         evidence: &Evidence,
     ) -> Outcome {
         let found = voters(counted);
-        let needed = self.policy.require.quorum;
+        let needed = self.quorum;
         if found.len() >= needed {
             return Ok(format!("attested by {} ({needed} needed)", list(&found)));
         }
         if let ([], [signer, ..]) = (&found[..], &voters(out_of_scope)[..]) {
             let tool = self.manifest.tool.name.clone();
-            return Err(Refusal::OutOfScope { signer: signer.clone(), tool });
+            let signer = signer.clone();
+            return Err(match self.source.filter(|rule| !rule.signers.contains(&signer)) {
+                Some(rule) => {
+                    Refusal::OutsideCatalogue { signer, tool, catalogue: rule.name.clone() }
+                }
+                None => Refusal::OutOfScope { signer, tool },
+            });
         }
         let revoked = evidence.revoked_signers().into_iter();
         let revoked = revoked.filter(|signer| !found.contains(signer)).cloned().collect();
@@ -242,7 +286,7 @@ impl RuleContext<'_> {
         let mut lost =
             counted.iter().filter(|attestation| !still_voting.contains(&attestation.signer));
         match lost.find_map(fault) {
-            Some(refusal) if still_voting.len() < self.policy.require.quorum => Err(refusal),
+            Some(refusal) if still_voting.len() < self.quorum => Err(refusal),
             _ => {
                 *counted = kept;
                 Ok(())
@@ -253,7 +297,7 @@ impl RuleContext<'_> {
     /// Checks that a quorum of parties signed a statement of `kind`. Otherwise one party could
     /// write a flattering SBOM or audit, and leave the others' out.
     fn check_statement_quorum(&self, kind: Kind, counted: &[Attestation]) -> Result<(), Refusal> {
-        match (parties(counted, kind), self.policy.require.quorum) {
+        match (parties(counted, kind), self.quorum) {
             (found, _) if found.is_empty() => Err(Refusal::MissingAttestation(kind)),
             (found, needed) if found.len() < needed => {
                 Err(Refusal::TooFewAttestations { kind, needed, found })

@@ -1,5 +1,7 @@
 //! The trust policy: whose word a host takes, and what they must have said.
 
+mod catalogue;
+mod credentials;
 pub mod egress;
 mod parse;
 mod revocation_list;
@@ -14,25 +16,31 @@ use ampoule_base::toml_file::{LineError, TomlFile};
 use ampoule_base::{Digest, Span};
 use serde::Deserialize;
 
+pub use self::catalogue::CatalogueRule;
+use self::credentials::CredentialIndex;
 pub use self::revocation_list::{HighestSerials, HostState, ListFault, ListUpdate};
 pub use self::scan::Exception;
 use self::scan::ScanRule;
-use crate::bundle::{Bundle, Credential, SigstoreRoot};
+use crate::bundle::{Bundle, Credential, Signed, SigstoreRoot};
 use crate::identity::Identity;
 use crate::manifest::{Grant, Isolation};
 use crate::revocations::Revocations;
 use crate::statement::Kind;
 use crate::statement::provenance::Repository;
-use crate::{PublicKey, SignerName, ToolName, Version};
+use crate::{BundleFault, PublicKey, SignerName, ToolName, Version};
 
 /// The version of `policy.toml`'s format that this release reads.
 pub const FORMAT: u32 = 1;
+/// With up to this many keys in the policy, every key is tried on every bundle.
+const FEW_KEYS: usize = 8;
 
 /// A policy that has been checked. It cannot be changed, only read.
 #[derive(Debug)]
 pub struct Policy {
     digest: Digest,
     signers: Vec<Signer>,
+    credentials: CredentialIndex,
+    catalogues: Vec<CatalogueRule>,
     pub(crate) require: Requirements,
     pub(crate) minimums: BTreeMap<ToolName, Minimum>,
     pub(crate) revoked: Revocations,
@@ -172,7 +180,13 @@ impl Policy {
 
     /// Returns whether `identity` is, or could be, one that a signer is trusted under.
     pub fn trusts_identity(&self, identity: &Identity) -> bool {
-        self.signers.iter().flat_map(|signer| &signer.identities).any(|own| own.overlaps(identity))
+        self.credentials.overlapping(identity).is_some()
+    }
+
+    /// Returns whether `party` signs the policy's revocation list, or scans that it counts.
+    pub fn signs_lists_or_scans(&self, party: &SignerName) -> bool {
+        self.list_rule.as_ref().is_some_and(|rule| rule.signer == *party)
+            || self.scan.as_ref().is_some_and(|rule| rule.signers.contains(party))
     }
 
     /// Returns whether the policy admits no image without a scan.
@@ -208,19 +222,45 @@ impl Policy {
     /// Returns the credential with which `bundle` signs `measurement`, if the policy trusts it. The
     /// bundle may be of any kind, and this does not ask whether the credential is revoked.
     pub fn trusted_credential(&self, bundle: &Bundle, measurement: Digest) -> Option<Credential> {
-        let signed = bundle.verify(measurement, self.keys(), &self.sigstore_root).ok()?;
-        let is_trusted = signed.covers() && self.signer_of(&signed.credential).is_some();
-        is_trusted.then_some(signed.credential)
+        let (_, signed) = self.verify(bundle, measurement, &mut 1).ok()?;
+        signed.covers().then_some(signed.credential)
     }
 
-    pub(crate) fn keys(&self) -> impl Iterator<Item = &PublicKey> {
-        self.signers.iter().flat_map(|signer| &signer.keys)
+    /// Checks the bundle's signature, and returns it with the party that made it.
+    ///
+    /// Among many keys, only the one that the bundle names is tried. If it names none, all are, and
+    /// that uses up one of `searches`. Bundles from strangers thus cannot multiply the work.
+    pub(crate) fn verify<'b>(
+        &self,
+        bundle: &'b Bundle,
+        artifact: Digest,
+        searches: &mut usize,
+    ) -> Result<(&Signer, Signed<'b>), BundleFault> {
+        let all = self.credentials.keys();
+        let keys: Vec<_> = match bundle.named_key() {
+            _ if all.len() <= FEW_KEYS => all.collect(),
+            Some(named) => self.credentials.key(named).map(|(_, key)| key).into_iter().collect(),
+            None if bundle.is_keyless() || *searches == 0 => Vec::new(),
+            None => {
+                *searches -= 1;
+                all.collect()
+            }
+        };
+        let signed = bundle.verify(artifact, keys, &self.sigstore_root)?;
+        let untrusted = || BundleFault::UntrustedIdentity(signed.credential.to_string());
+        Ok((self.signer_of(&signed.credential).ok_or_else(untrusted)?, signed))
     }
 
     /// Returns the party that holds `credential`. Only the first match counts, so no credential
     /// ever votes twice.
-    pub(crate) fn signer_of(&self, credential: &Credential) -> Option<&Signer> {
-        self.signers.iter().find(|signer| signer.holds(credential))
+    pub fn signer_of(&self, credential: &Credential) -> Option<&Signer> {
+        match credential {
+            Credential::Key(key) => Some(&self.signers[self.credentials.key(*key)?.0]),
+            Credential::Certificate(claims) => self
+                .signers
+                .iter()
+                .find(|signer| signer.identities.iter().any(|identity| identity.matches(claims))),
+        }
     }
 }
 
@@ -228,14 +268,5 @@ impl Signer {
     /// Returns whether this party is trusted for `tool`.
     pub fn may_sign(&self, tool: &ToolName) -> bool {
         self.tools.as_ref().is_none_or(|tools| tools.contains(tool))
-    }
-
-    fn holds(&self, credential: &Credential) -> bool {
-        match credential {
-            Credential::Key(id) => self.keys.iter().any(|key| key.fingerprint() == *id),
-            Credential::Certificate(claims) => {
-                self.identities.iter().any(|identity| identity.matches(claims))
-            }
-        }
     }
 }

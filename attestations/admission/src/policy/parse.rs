@@ -11,6 +11,8 @@ use ampoule_base::{Digest, Span};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::catalogue::RawCatalogueRule;
+use super::credentials::CredentialIndex;
 use super::egress::EgressPolicy;
 use super::scan::{RawScanRule, require_signer};
 use super::{FORMAT, GrantRules, IsolationRules, ListRule, Minimum, Policy, Requirements, Signer};
@@ -29,6 +31,8 @@ struct RawPolicy {
     _format: u32,
     #[serde(default)]
     signer: Vec<RawSigner>,
+    #[serde(default)]
+    catalogue: Vec<RawCatalogueRule>,
     #[serde(default)]
     require: RawRequirements,
     #[serde(default)]
@@ -79,6 +83,7 @@ struct RawListRule {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 struct RawSigstore {
     trusted_root: Spanned<PathBuf>,
+    require_log: Option<bool>,
 }
 
 pub(super) fn policy(
@@ -88,15 +93,38 @@ pub(super) fn policy(
     let raw: RawPolicy = file.parse(FORMAT)?;
     let list_signer = raw.revocation_list.as_ref().map(|rule| rule.signer.get_ref());
     let scanners = raw.scan.iter().flat_map(RawScanRule::signers);
-    let with_other_roles: Vec<_> = list_signer.into_iter().chain(scanners).collect();
+    let of_catalogues: BTreeSet<_> =
+        raw.catalogue.iter().flat_map(RawCatalogueRule::parties).collect();
+    let with_other_roles: BTreeSet<_> =
+        list_signer.into_iter().chain(scanners).chain(of_catalogues.iter().copied()).collect();
     let mut signers = Vec::new();
+    let mut names = BTreeSet::new();
+    let mut credentials = CredentialIndex::default();
     for raw_signer in raw.signer {
-        let signer = signer(file, raw_signer, &signers, &with_other_roles)?;
+        let name = raw_signer.name.get_ref();
+        if !names.insert(name.clone()) {
+            let message =
+                format!("\"{name}\" is named twice; put all its credentials in one entry");
+            return Err(file.error_at(raw_signer.name.span(), message));
+        }
+        let signer = signer(file, raw_signer, &signers, &credentials, &with_other_roles)?;
+        credentials.add(signers.len(), &signer);
         signers.push(signer);
+    }
+    let votes = |signer: &&Signer| {
+        signer.tools.as_ref().is_none_or(|tools| !tools.is_empty())
+            || of_catalogues.contains(&signer.name)
+    };
+    let require = requirements(file, raw.require, signers.iter().filter(votes).count())?;
+    let mut catalogues = Vec::new();
+    for rule in raw.catalogue {
+        catalogues.push(rule.check(file, &signers, require.quorum, &catalogues)?);
     }
     Ok(Policy {
         digest: Digest::of(&file.text),
-        require: requirements(file, raw.require, &signers)?,
+        require,
+        credentials,
+        catalogues,
         list_rule: raw.revocation_list.map(|rule| list_rule(file, rule, &signers)).transpose()?,
         scan: raw.scan.map(|rule| rule.check(file, &signers)).transpose()?,
         sigstore_root: raw
@@ -113,26 +141,23 @@ pub(super) fn policy(
     })
 }
 
-/// Checks one `[[signer]]` entry, which must share no name or credential with an `earlier` one.
+/// Checks one `[[signer]]` entry, which must share no credential with an `earlier` one.
 fn signer(
     file: &TomlFile,
     raw: RawSigner,
     earlier: &[Signer],
-    with_other_roles: &[&SignerName],
+    credentials: &CredentialIndex,
+    with_other_roles: &BTreeSet<&SignerName>,
 ) -> Result<Signer, LineError> {
     let name = raw.name.get_ref();
-    if earlier.iter().any(|signer| signer.name == *name) {
-        let message = format!("\"{name}\" is named twice; put all its credentials in one entry");
-        return Err(file.error_at(raw.name.span(), message));
-    }
     if raw.keys.is_empty() && raw.keyless.is_empty() {
         let message = format!("\"{name}\" would trust nobody; give it `keys` or `keyless`");
         return Err(file.error_at(raw.name.span(), message));
     }
-    // With no tools, a party that signs the revocation list or scans can approve no image.
+    // With no tools, a party can approve no image but those of a catalogue that names it.
     if let Some(tools) = &raw.tools
         && tools.get_ref().is_empty()
-        && !with_other_roles.contains(&name)
+        && !with_other_roles.contains(name)
     {
         let message = format!(
             "\"{name}\" could sign nothing; name tools, or remove `tools` for all, or list it in `scan.signers`"
@@ -140,23 +165,21 @@ fn signer(
         return Err(file.error_at(tools.span(), message));
     }
 
-    let shared = |span, owner: &Signer| {
-        let owner = &owner.name;
+    let shared = |span, owner: usize| {
+        let owner = &earlier[owner].name;
         let message =
             format!("\"{owner}\" has this credential too, so one holder would vote twice");
         Err(file.error_at(span, message))
     };
     for key in &raw.keys {
-        if let Some(owner) = earlier.iter().find(|signer| signer.keys.contains(key.get_ref())) {
+        if let Some((owner, _)) = credentials.key(key.get_ref().fingerprint()) {
             return shared(key.span(), owner);
         }
     }
     let mut identities = Vec::new();
     for entry in &raw.keyless {
         let identity = entry.get_ref().clone();
-        let shares_identity =
-            |signer: &&Signer| signer.identities.iter().any(|own| own.overlaps(&identity));
-        if let Some(owner) = earlier.iter().find(shares_identity) {
+        if let Some(owner) = credentials.overlapping(&identity) {
             return shared(entry.span(), owner);
         }
         identities.push(identity);
@@ -169,14 +192,12 @@ fn signer(
     })
 }
 
-/// Checks the `[require]` section. The quorum must be one that `signers` can reach.
+/// Checks the `[require]` section. The quorum must be one that this many `voters` can reach.
 fn requirements(
     file: &TomlFile,
     raw: RawRequirements,
-    signers: &[Signer],
+    voters: usize,
 ) -> Result<Requirements, LineError> {
-    let votes = |signer: &&Signer| signer.tools.as_ref().is_none_or(|tools| !tools.is_empty());
-    let voters = signers.iter().filter(votes).count();
     let quorum = match raw.quorum.map(|quorum| (quorum.span(), quorum.into_inner())) {
         None => 1,
         Some((span, 0)) => return Err(file.error_at(span, "a quorum of 0 would trust everybody")),
@@ -232,7 +253,8 @@ fn sigstore_root(
     let path = file.path.parent().unwrap_or(Path::new("")).join(raw.trusted_root.get_ref());
     let at_line = |message| file.error_at(raw.trusted_root.span(), message);
     let json = read_file(&path).map_err(|error| at_line(error.to_string()))?;
-    SigstoreRoot::from_json(&json).map_err(|cause| {
+    let root = SigstoreRoot::from_json(&json).map_err(|cause| {
         at_line(format!("{} is not a Sigstore trusted root: {cause}", printable_path(&path)))
-    })
+    })?;
+    Ok(if raw.require_log == Some(false) { root.with_optional_log() } else { root })
 }

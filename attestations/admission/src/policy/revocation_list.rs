@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::{ListRule, Policy};
 use crate::bundle::{Bundle, Credential};
+use crate::catalogue::{CatalogueName, InstalledRelease};
 use crate::revocations::{RevocationList, Revocations, SUBJECT};
 use crate::{BundleFault, SignerName};
 
@@ -27,6 +28,8 @@ pub struct HostState {
     /// Why the host cannot keep the newest scans of the image, or read those that it kept. An older
     /// scan could then pass for the newest.
     pub scan_keeping_fault: Option<String>,
+    /// The installed release of each followed catalogue that has one, or why it cannot be read.
+    pub releases: BTreeMap<CatalogueName, Result<InstalledRelease, String>>,
 }
 
 impl HostState {
@@ -37,6 +40,7 @@ impl HostState {
             list_bundle: Err(ListFault::Missing),
             highest_serials: HighestSerials::new(),
             scan_keeping_fault: None,
+            releases: BTreeMap::new(),
         }
     }
 }
@@ -168,10 +172,9 @@ impl Policy {
     ) -> Result<(RevocationList, Credential), ListFault> {
         let invalid = |fault: BundleFault| ListFault::Invalid(fault.to_string());
         let bundle = Bundle::parse(bytes).map_err(invalid)?;
-        let signed = bundle.verify(Digest::of(SUBJECT), self.keys(), &self.sigstore_root);
-        let signed = signed.map_err(invalid)?;
-        let untrusted = || invalid(BundleFault::UntrustedIdentity(signed.credential.to_string()));
-        let found = &self.signer_of(&signed.credential).ok_or_else(untrusted)?.name;
+        let (signer, signed) =
+            self.verify(&bundle, Digest::of(SUBJECT), &mut 1).map_err(invalid)?;
+        let found = &signer.name;
         if *found != rule.signer {
             return Err(ListFault::WrongSigner {
                 expected: rule.signer.clone(),

@@ -3,6 +3,7 @@
 
 mod admission;
 mod archive;
+mod catalogues;
 mod components;
 mod conformance;
 mod egress;

@@ -358,3 +358,26 @@ fn a_denied_grant_refuses_an_image_unless_its_tool_is_excepted() {
         "malformed-image"
     );
 }
+
+#[test]
+fn among_many_keys_only_a_few_bundles_may_name_none() {
+    let parties = Vec::from_iter((0..12).map(|_| Party::new()));
+    let entries = parties.iter().enumerate().map(|(index, party)| party.entry(&index.to_string()));
+    let entries: Vec<_> = entries.collect();
+    let with_hint = |party: &Party, hint: &str| {
+        let mut bundle: Value = serde_json::from_slice(&party.vouches(&image())).unwrap();
+        bundle["verificationMaterial"]["publicKey"]["hint"] = hint.into();
+        bundle.to_string().into_bytes()
+    };
+    let many = policy(&entries.concat());
+    let nameless = with_hint(&parties[11], "x");
+    let of_strangers = vec![with_hint(&Party::new(), "x"); 8];
+    assert_eq!(code(&many, &image(), std::slice::from_ref(&nameless)), "admitted");
+    assert_eq!(
+        code(&many, &image(), &[&of_strangers[..], &[parties[11].vouches(&image())]].concat()),
+        "admitted"
+    );
+    let after_strangers = [of_strangers, vec![nameless]].concat();
+    assert_eq!(code(&many, &image(), &after_strangers), "untrusted-key");
+    assert_eq!(code(&policy(&entries[4..].concat()), &image(), &after_strangers), "admitted");
+}

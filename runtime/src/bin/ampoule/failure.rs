@@ -21,7 +21,14 @@ pub fn classify(error: &anyhow::Error) -> &dyn Coded {
     ) -> Option<&dyn Coded> {
         error.downcast_ref::<E>().map(|found| found as _)
     }
-    let finders = [find::<CallError>, find::<AdmitError>, find::<PolicyError>, find::<RunError>];
+    let finders = [
+        find::<CallError>,
+        find::<AdmitError>,
+        find::<PolicyError>,
+        find::<RunError>,
+        #[cfg(feature = "remote")]
+        find::<ampoule_store::release::SyncError>,
+    ];
     finders.iter().find_map(|find| find(error)).unwrap_or(&UsageError)
 }
 

@@ -7,11 +7,15 @@ mod doctor;
 mod failure;
 mod host;
 mod inspect;
+#[cfg(feature = "remote")]
+mod parties;
 mod printer;
 #[cfg(feature = "serve")]
 mod process_limits;
 #[cfg(feature = "remote")]
 mod registry;
+#[cfg(feature = "remote")]
+mod releases;
 mod report;
 mod run;
 mod sandbox_options;
@@ -67,6 +71,9 @@ enum Command {
     /// Say whose signatures this host accepts
     #[command(subcommand)]
     Trust(trust::Command),
+    #[cfg(feature = "remote")]
+    #[command(flatten)]
+    Releases(releases::Command),
     #[command(flatten)]
     Store(store::Command),
     #[cfg(feature = "remote")]
@@ -125,6 +132,8 @@ fn dispatch(Arguments { policy, verbose, command }: Arguments) -> Result<u8> {
         Command::Trust(command) => trust::run(host, command).map(|()| 0),
         #[cfg(feature = "remote")]
         Command::Registry(command) => registry::run(host, command).map(|()| 0),
+        #[cfg(feature = "remote")]
+        Command::Releases(command) => releases::run(host, command),
         Command::Store(command) => store::run(host, command),
     }
 }

@@ -55,7 +55,7 @@ pub fn run(host: &Host, command: Command) -> Result<()> {
                 Pulled { image, .. } => {
                     let tool = &image.manifest().tool;
                     printer::warning(format_args!(
-                        "stored {tool}, but did not point {0} at it: it is older than the image in use, \
+                        "stored {tool}, but did not point {0} at it: it is not newer than the image in use, \
                          or the address does not mention {0}\n  hint: if you meant it, run `ampoule use {0}@{1}`",
                         tool.name,
                         image.measurement()

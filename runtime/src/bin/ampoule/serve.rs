@@ -52,6 +52,10 @@ pub struct Options {
     /// Where each call and each refusal is logged; `-` is stderr [default: $AMPOULE_HOME/calls.jsonl]
     #[arg(long, value_name = "FILE", env = "AMPOULE_CALL_LOG")]
     call_log: Option<PathBuf>,
+    /// Sync the followed catalogues in the background: at the start, and then this often
+    #[cfg(feature = "remote")]
+    #[arg(long, value_name = "DURATION", num_args = 0..=1, default_missing_value = "5m")]
+    sync: Option<Span>,
 }
 
 #[derive(clap::Args)]
@@ -124,7 +128,10 @@ fn start_service(host: &Host, flags: Options) -> Result<Arc<Service>> {
     };
     // A missing policy is a refusal, with its own exit status, so it must keep its own type.
     host.policy()?;
-    Ok(Service::start(host.home.clone(), options, print)?)
+    let service = Service::start(host.home.clone(), options, print)?;
+    #[cfg(feature = "remote")]
+    flags.sync.map(|interval| service.sync_every(interval)).transpose()?;
+    Ok(service)
 }
 
 /// Returns a function that waits for one SIGTERM, SIGINT or SIGHUP each time that it is called.

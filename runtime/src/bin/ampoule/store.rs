@@ -1,9 +1,10 @@
 //! The commands that manage the store.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use ampoule_admission::{AdvisoryId, ComponentRange, VerifiedImage};
-use ampoule_store::{AdmitError, ImageRef, StoredImage};
+use ampoule_store::{AdmitError, ImageRef, Store, StoredImage};
 use anyhow::{Result, bail};
 use serde_json::json;
 
@@ -35,6 +36,15 @@ pub enum Command {
     Remove {
         #[arg(value_name = "NAME[@VERSION|@sha256:…]", value_parser = image_parser())]
         image: ImageRef,
+    },
+    /// Remove the images that no name points at
+    Prune {
+        /// Leave this many earlier images of each tool, to roll back to
+        #[arg(long, value_name = "COUNT", default_value = "0")]
+        keep: usize,
+        /// Only say what would be removed
+        #[arg(long)]
+        dry_run: bool,
     },
 }
 
@@ -69,8 +79,24 @@ pub fn run(host: &Host, command: Command) -> Result<u8> {
                 printer::note(format_args!("removed {name}@{}", image.measurement));
             }
         }
+        Command::Prune { keep, dry_run } => prune(&store, keep, dry_run)?,
     }
     Ok(0)
+}
+
+fn prune(store: &Store, keep: usize, dry_run: bool) -> Result<()> {
+    let tools: BTreeSet<_> = store.list()?.into_iter().map(|image| image.name).collect();
+    let (verb, images) = if dry_run {
+        let lists = tools.iter().map(|tool| store.prunable(tool, keep));
+        ("would remove", lists.collect::<Result<Vec<_>, _>>()?.concat())
+    } else {
+        ("removed", store.prune(&tools, keep)?)
+    };
+    if images.is_empty() {
+        printer::note("there is nothing to prune");
+    }
+    images.iter().for_each(|image| printer::note(format_args!("{verb} {}", image.reference())));
+    Ok(())
 }
 
 /// Tells the user that the tool's name points at `image`.

@@ -86,28 +86,33 @@ fn add(host: &Host, options: AddOptions) -> Result<()> {
     printer::note(match addition {
         Addition::NewSigner => format!("added the signer \"{name}\" to {policy}"),
         Addition::NewCredential => format!("added a credential to \"{name}\" in {policy}"),
-        Addition::AlreadyTrusted => format!("already trusted, as \"{name}\""),
+        Addition::AlreadyTrusted => {
+            format!("already trusted, as \"{name}\"; `ampoule trust list` says for what")
+        }
     });
     Ok(())
 }
 
-fn read_key(path: &Path) -> Result<PublicKey> {
+pub fn read_key(path: &Path) -> Result<PublicKey> {
     files::read_text(path, limits::KEY_FILE)?.parse().with_context(|| printable_path(path))
 }
 
 fn show(host: &Host) -> Result<()> {
-    let signers = match host.policy() {
-        Err(PolicyError::Missing { .. }) => Vec::new(),
-        policy => policy?.signers().to_vec(),
+    let (signers, catalogues) = match host.policy() {
+        Err(PolicyError::Missing { .. }) => Default::default(),
+        policy => policy.map(|policy| (policy.signers().to_vec(), policy.catalogues().to_vec()))?,
     };
     if signers.is_empty() {
         printer::note("nobody is trusted, so nothing may run; see `ampoule trust add --help`");
     }
     for Signer { name, keys, identities, tools } in signers {
+        let followed: Vec<_> =
+            catalogues.iter().filter(|rule| rule.names(&name)).map(|rule| &rule.name).collect();
         let scope = match tools {
             None => "every tool".into(),
-            Some(tools) if tools.is_empty() => "revocation lists only".into(),
-            Some(tools) => list(tools),
+            Some(tools) if !tools.is_empty() => list(tools),
+            Some(_) if followed.is_empty() => "revocation lists only".into(),
+            Some(_) => format!("the tools of {}", list(followed)),
         };
         printer::result(format_args!("{name}, for {scope}"))?;
         let keys = keys.iter().map(|key| format!("key {}", key.fingerprint()));

@@ -115,6 +115,11 @@ pub enum RemoteError {
     /// The artifact at the address holds no Ampoule image, or several.
     #[error("this is not an Ampoule image")]
     NotAnImage,
+    /// The artifact at the address is not a release.
+    #[error(
+        "this is not an Ampoule release\n  hint: give the address that `cargo xtask publish` was given; `ampoule pull` takes a single image"
+    )]
+    NotARelease,
     /// The artifact has more bundles than an image may have.
     #[error("the image has more than {limit} bundles")]
     TooManyBundles {

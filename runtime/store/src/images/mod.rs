@@ -4,8 +4,8 @@
 
 mod bundles;
 mod names;
+mod prune;
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -89,25 +89,25 @@ impl Store {
         policy: &HostPolicy,
         may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
     ) -> Result<(VerifiedImage, bool), AdmitError> {
-        // The scans are kept even if the image is refused. One with an open finding then stops the
-        // copy that is in the store.
-        let with_kept = policy.with_kept_scans(candidate).unwrap_or(Cow::Borrowed(candidate));
-        let assessment = policy.assess(&with_kept, &Expected::default());
-        if !policy.needs_scan() {
-            // This prepares for a later policy, under which a failure would be a refusal.
-            let _ = policy.keep_scans(&with_kept, &assessment);
-        }
+        let assessment = policy.assess_and_keep_scans(candidate, &Expected::default());
         let image = assessment.verdict.map_err(AdmitError::Refused)?;
-        let is_current = self.insert(candidate, &image, policy, may_replace)?;
+        let is_current = self.insert(candidate, &image, policy, |in_use| {
+            in_use.is_none_or(|stored| {
+                (stored.current && stored.measurement == image.measurement())
+                    || may_replace(stored, &image.manifest().tool)
+            })
+        })?;
         Ok((image, is_current))
     }
 
-    fn insert(
+    /// Stores an admitted image. Its name moves if `moves` says so of the tool's current image, or
+    /// else of its last.
+    pub(crate) fn insert(
         &self,
         new: &Candidate,
         image: &VerifiedImage,
         policy: &HostPolicy,
-        may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
+        moves: impl FnOnce(Option<&StoredImage>) -> bool,
     ) -> Result<bool, StoreError> {
         let _lock = self.lock()?;
         let tool = &image.manifest().tool;
@@ -118,10 +118,7 @@ impl Store {
         files::write_atomically(&folder.join(IMAGE_FILE), new.image())?;
         bundles::merge(&folder, new, policy)?;
 
-        let in_use = images.iter().find(|stored| stored.current).or(images.last());
-        let moves = in_use.is_none_or(|stored| {
-            (stored.current && stored.measurement == measurement) || may_replace(stored, tool)
-        });
+        let moves = moves(images.iter().find(|stored| stored.current).or(images.last()));
         if !images.iter().any(|stored| stored.measurement == measurement) {
             images.push(StoredImage {
                 name: tool.name.clone(),
@@ -154,12 +151,24 @@ impl Store {
         selector: &Selector,
     ) -> Result<Vec<StoredImage>, StoreError> {
         let _lock = self.lock()?;
-        let (removed, kept): (Vec<_>, Vec<_>) = self
-            .images_of(name)?
-            .into_iter()
-            .partition(|image| *selector == Selector::Current || image.is_selected_by(selector));
+        let is_selected =
+            |image: &StoredImage| *selector == Selector::Current || image.is_selected_by(selector);
+        match self.remove_where(name, is_selected)? {
+            removed if removed.is_empty() => Err(self.not_found(name, selector)),
+            removed => Ok(removed),
+        }
+    }
+
+    /// Removes some of a tool's images. The caller has locked the store.
+    fn remove_where(
+        &self,
+        name: &ToolName,
+        is_selected: impl Fn(&StoredImage) -> bool,
+    ) -> Result<Vec<StoredImage>, StoreError> {
+        let (removed, kept): (Vec<_>, Vec<_>) =
+            self.images_of(name)?.into_iter().partition(is_selected);
         if removed.is_empty() {
-            return Err(self.not_found(name, selector));
+            return Ok(removed);
         }
         let change = Change::begin(self);
         self.save(name, kept)?;

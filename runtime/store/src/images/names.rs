@@ -1,11 +1,43 @@
 //! Moves tools' names between the images that are in the store.
 
-use ampoule_admission::VerifiedImage;
+use ampoule_admission::{ToolName, VerifiedImage};
 
 use super::{Store, StoredImage, pointing_at};
 use crate::{Selector, StoreError};
 
 impl Store {
+    /// Returns the image that the tool's name points at, if it points at one.
+    pub fn current(&self, name: &ToolName) -> Result<Option<StoredImage>, StoreError> {
+        Ok(self.images_of(name)?.into_iter().find(|image| image.current))
+    }
+
+    /// Points each name at a stored image, or at none, while no reader can look. Returns each image
+    /// that became current, after the one that was.
+    #[cfg(feature = "remote")]
+    pub(crate) fn point_names<'a>(
+        &self,
+        targets: impl IntoIterator<Item = (&'a ToolName, Option<ampoule_base::Digest>)>,
+    ) -> Result<Vec<(Option<StoredImage>, StoredImage)>, StoreError> {
+        let mut to_move = Vec::new();
+        for (name, target) in targets {
+            if self.current(name)?.map(|image| image.measurement) != target {
+                to_move.push((name, target));
+            }
+        }
+        let _lock = (!to_move.is_empty()).then(|| self.lock()).transpose()?;
+        let mut moves = Vec::new();
+        for (name, target) in to_move {
+            let to =
+                target.map(|target| self.find(name, &Selector::Measurement(target))).transpose()?;
+            let from = self.current(name)?;
+            let mut images = self.images_of(name)?;
+            images.iter_mut().for_each(|image| image.current = Some(image.measurement) == target);
+            self.save(name, images)?;
+            moves.extend(to.map(|to| (from, StoredImage { current: true, ..to })));
+        }
+        Ok(moves)
+    }
+
     /// Points the image's name at it if `may_replace` says so of the tool's current image, or else
     /// of its last other one. Returns whether the name now means this image.
     pub fn make_current_if(

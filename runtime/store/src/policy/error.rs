@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 
+use ampoule_admission::catalogue::CatalogueName;
 use ampoule_admission::{SignerName, ToolName};
 use ampoule_base::Digest;
 use ampoule_base::error::{Coded, Escaped};
@@ -52,7 +53,11 @@ pub enum EditError {
     /// The signer exists, and is trusted for other tools than those asked for.
     #[error(
         "\"{signer}\" is trusted for {}\n  hint: to change that, edit its `tools` in the policy",
-        tools.as_ref().map_or("every tool".into(), list)
+        match tools {
+            None => "every tool".into(),
+            Some(tools) if tools.is_empty() => "no tool of its own".into(),
+            Some(tools) => list(tools),
+        }
     )]
     OtherScope {
         /// The signer's name.
@@ -76,6 +81,31 @@ pub enum EditError {
     UnknownKey {
         /// The key's fingerprint.
         fingerprint: Digest,
+    },
+    /// A party was given with neither a name nor a credential.
+    #[error("a party needs a name or a credential")]
+    NamelessParty,
+    /// The signer publishes a followed catalogue, or that one's quorum cannot be met without it.
+    #[error(
+        "the catalogue {catalogue} cannot do without \"{signer}\"\n  \
+         hint: `ampoule follow` it with other signers, or `ampoule unfollow` it"
+    )]
+    NeededByCatalogue {
+        /// The signer's name.
+        signer: SignerName,
+        /// The catalogue's name.
+        catalogue: CatalogueName,
+    },
+    /// A catalogue of this name is followed already, from another publisher.
+    #[error(
+        "this host follows a catalogue named {catalogue} from \"{publisher}\"\n  \
+         hint: for a new key of that party, write --publisher '{publisher}=FILE.pub'; otherwise `ampoule unfollow` it first"
+    )]
+    OtherPublisher {
+        /// The catalogue's name.
+        catalogue: CatalogueName,
+        /// Its present publisher.
+        publisher: SignerName,
     },
     /// The changed policy would not load.
     #[error("the policy is unchanged, since after that {source}")]

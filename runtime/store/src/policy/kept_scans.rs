@@ -57,7 +57,7 @@ impl KeptScans {
         let Some(manifest) = &assessment.manifest else { return Ok(()) };
         let counts = |attestation: &&Attestation| {
             attestation.as_scan().is_some_and(|signed| signed.scan.future_date(now).is_none())
-                && attestation.is_in_scope(policy, &manifest.tool.name)
+                && attestation.is_in_scope(policy, &manifest.tool.name, assessment.source.as_ref())
         };
         let scans =
             candidate.bundles().iter().zip(&assessment.bundles).filter_map(|(file, report)| {

@@ -6,13 +6,16 @@ mod error;
 mod kept_scans;
 mod list_folder;
 mod list_source;
+mod release_folder;
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 
-use ampoule_admission::policy::{ListFault, ListUpdate};
+use ampoule_admission::catalogue::{CatalogueName, InstalledRelease};
+use ampoule_admission::policy::{CatalogueRule, ListFault, ListUpdate};
 use ampoule_admission::revocations::{RevocationList, Revocations};
 use ampoule_admission::{
     Assessment, Candidate, Expected, HostState, Policy, Refusal, SignedImage, VerifiedImage, limits,
@@ -22,10 +25,13 @@ use ampoule_base::toml_file::{LineError, TomlFile};
 use jiff::Timestamp;
 
 pub use self::edit::{Addition, NewCredential, PolicyEditor};
+#[cfg(feature = "remote")]
+pub use self::edit::{FollowOptions, Party};
 pub use self::error::{EditError, PolicyError};
 use self::kept_scans::KeptScans;
 use self::list_folder::ListFolder;
 pub use self::list_source::ListSourceError;
+pub(crate) use self::release_folder::ReleaseFolder;
 
 /// A [`Policy`] together with the place where its revocation list is installed. Each use reads the
 /// list and the clock again, so a new list takes effect without loading the policy again.
@@ -47,8 +53,8 @@ impl HostPolicy {
         Ok(Self { policy, list_folder: None })
     }
 
-    /// Says where the revocation list is installed, and the newest scans are kept. Without this, a
-    /// policy that requires either admits nothing.
+    /// Says where the revocation list and releases are installed, and the newest scans are kept.
+    /// Without this, a policy that requires any of them admits nothing.
     #[must_use]
     pub fn with_list_folder(self, folder: PathBuf) -> Self {
         Self { list_folder: Some(ListFolder(folder)), ..self }
@@ -92,12 +98,24 @@ impl HostPolicy {
         })
     }
 
-    /// Keeps the newest scans among the bundles of `candidate`, which `assessment` judged.
-    pub(crate) fn keep_scans(
+    /// Does as [`Self::assess`], and keeps the candidate's scans even if the policy needs none or
+    /// refuses the image. One with an open finding then stops the copy that is in the store.
+    pub(crate) fn assess_and_keep_scans(
         &self,
         candidate: &Candidate,
-        assessment: &Assessment,
-    ) -> io::Result<()> {
+        expected: &Expected,
+    ) -> Assessment {
+        let with_kept = self.with_kept_scans(candidate).unwrap_or(Cow::Borrowed(candidate));
+        let assessment = self.assess(&with_kept, expected);
+        if !self.needs_scan() {
+            // This prepares for a later policy, under which a failure would be a refusal.
+            let _ = self.keep_scans(&with_kept, &assessment);
+        }
+        assessment
+    }
+
+    /// Keeps the newest scans among the bundles of `candidate`, which `assessment` judged.
+    fn keep_scans(&self, candidate: &Candidate, assessment: &Assessment) -> io::Result<()> {
         self.kept_scans(candidate)?.update(candidate, assessment, self, Timestamp::now())
     }
 
@@ -135,17 +153,30 @@ impl HostPolicy {
         Ok(update)
     }
 
-    fn kept_scans(&self, candidate: &Candidate) -> io::Result<KeptScans> {
+    /// Returns the installed release of each followed catalogue that has one, or why it cannot be
+    /// read.
+    pub fn installed_releases(&self) -> BTreeMap<CatalogueName, Result<InstalledRelease, String>> {
+        let installed = |rule: &CatalogueRule| {
+            let release = self.home().and_then(|home| ReleaseFolder::of(home, &rule.name).read());
+            Some((rule.name.clone(), release.map_err(|error| error.to_string()).transpose()?))
+        };
+        self.catalogues().iter().filter_map(installed).collect()
+    }
+
+    fn home(&self) -> io::Result<&Path> {
         let no_home = || io::Error::other("the policy was loaded without a home");
-        let ListFolder(home) = self.list_folder.as_ref().ok_or_else(no_home)?;
-        Ok(KeptScans::of(home, candidate.measurement()))
+        Ok(&self.list_folder.as_ref().ok_or_else(no_home)?.0)
+    }
+
+    fn kept_scans(&self, candidate: &Candidate) -> io::Result<KeptScans> {
+        Ok(KeptScans::of(self.home()?, candidate.measurement()))
     }
 
     fn list_folder_in_use(&self) -> Option<&ListFolder> {
         self.list_folder.as_ref().filter(|_| self.policy.needs_revocation_list())
     }
 
-    fn host_state(&self) -> HostState {
+    pub(crate) fn host_state(&self) -> HostState {
         let mut host = HostState::at(Timestamp::now());
         match self.list_folder_in_use().map(|folder| folder.read(host.now)) {
             Some(Ok(installed)) => host = installed,
@@ -153,6 +184,7 @@ impl HostPolicy {
             Some(Err(fault)) => host.list_bundle = Err(fault),
             None => {}
         }
+        host.releases = self.installed_releases();
         host
     }
 }

@@ -12,6 +12,7 @@ use ampoule_admission::candidate::{BUNDLE_SUFFIX, BundleFile, IMAGE_FILE};
 use ampoule_admission::statement::Kind;
 use ampoule_admission::{Candidate, limits};
 use ampoule_base::Digest;
+use ampoule_base::files::ReadFault;
 use ampoule_base::text::excerpt;
 use jiff::Timestamp;
 
@@ -142,11 +143,21 @@ impl Repository {
         Ok(layers.find(|layer| layer.media_type.starts_with(ANY_BUNDLE_TYPE)))
     }
 
-    /// Downloads a bundle. One that is too large comes with that reason, and stops no other.
+    /// Downloads a bundle. One that is missing, wrong or too large comes with that reason, so that
+    /// whoever attached it cannot stop the others from counting.
     pub fn read_bundle(&self, layer: &Descriptor) -> Result<BundleFile, RemoteError> {
-        let contents = match layer.size > limits::BUNDLE.bytes() {
-            true => Err(format!("it is over the limit of {}", limits::BUNDLE)),
-            false => Ok(self.read_blob(layer, limits::BUNDLE, &mut |_| {})?),
+        let contents = match self.read_blob(layer, limits::BUNDLE, &mut |_| {}) {
+            Err(RemoteError::LayerTooLarge { limit, .. }) => {
+                Err(format!("it is over the limit of {limit}"))
+            }
+            Err(RemoteError::MissingBlob(_)) => {
+                Err("the registry lists it, and does not have it".into())
+            }
+            Err(
+                RemoteError::WrongLayer { .. }
+                | RemoteError::Unreadable { source: ReadFault::TooLarge(_), .. },
+            ) => Err("it does not have the digest that its manifest gives".into()),
+            contents => Ok(contents?),
         };
         let name = match layer.title() {
             "" => layer.digest.short_hex() + BUNDLE_SUFFIX,

@@ -14,6 +14,7 @@ mod rollback;
 mod session;
 
 pub use self::address::{Address, Place};
+pub(crate) use self::artifact::BUNDLE_TYPE;
 pub use self::artifact::{ImageArtifact, image_manifest};
 pub use self::oci::{Descriptor, Manifest};
 pub use self::pull::{PullError, Pulled, pull};

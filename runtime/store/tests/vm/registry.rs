@@ -2,8 +2,10 @@
 
 use std::io::Write;
 
+use ampoule_admission::statement::Kind;
 use ampoule_base::Digest;
 use ampoule_test_support::host::*;
+use ampoule_test_support::tiny;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
@@ -34,9 +36,7 @@ fn an_image_travels_with_its_bundles_and_is_verified_at_both_ends() {
     let by_digest = push().ended(0, "");
 
     operator.add_to_policy("[require]\nattestations = ['sbom', 'audit']");
-    operator
-        .ampoule(&format!("pull {address}/tools/jq:2"))
-        .fails(125, "404 Not Found: manifest unknown");
+    operator.ampoule(&format!("pull {address}/tools/jq:2")).fails(125, "there is nothing at `2`");
     operator.ampoule(&format!("pull {}", by_digest.text())).passes();
     assert_eq!(operator.run("jq", "", &["-n", "1"]).passes().text(), "1\n");
 
@@ -58,7 +58,7 @@ fn oras_reads_what_we_push_and_we_read_what_it_pushes() {
     host.copy(SHARED.jq(), "jq");
     host.ampoule(&format!("push ./jq {address}/jq:ours")).passes();
     host.tool("oras", &format!("pull --plain-http {address}/jq:ours --output pulled")).passes();
-    host.command("diff", "-r jq pulled").passes();
+    assert_eq!(host.measurement("pulled"), host.measurement("jq"));
 
     let oras_push = |tag| {
         host.tool("oras", &format!("push --plain-http {address}/jq:{tag}"))
@@ -101,6 +101,48 @@ fn a_registry_cannot_move_a_name_backwards_or_move_another_tools() {
     }
 }
 
+#[test]
+#[ignore = "needs docker-registry"]
+fn a_registry_cannot_move_a_name_to_an_older_build_of_one_revision() {
+    let Signatory { host, party } = Signatory::new();
+    let (address, _registry) = start_registry(&host, "");
+    host.ampoule("trust add ampoule.pub").passes();
+    // Each is a tag, the revision, the versions of the kernel and of zlib, and the day of the build.
+    let builds = [
+        ("start", 2, ["6.12.9", "1.3"], 10),
+        ("older-kernel", 2, ["6.12.8", "1.4"], 11),
+        ("older-kernel-in-a-later-revision", 3, ["6.12.8", "1.3"], 11),
+        ("older-library", 2, ["6.12.9", "1.2"], 11),
+        ("built-earlier", 2, ["6.12.9", "1.3"], 9),
+        ("newer-built-later", 2, ["6.12.9", "1.3"], 11),
+        ("newer-kernel", 2, ["6.12.10", "1.3"], 9),
+    ];
+    for (tag, revision, [kernel, zlib], day) in builds {
+        let manifest = tiny::MANIFEST.replace("Placeholder", tag);
+        let image = tiny::pack(tiny::members(
+            &manifest.replace("\"revision\": 2", &format!("\"revision\": {revision}")),
+        ));
+        let mut provenance = tiny::provenance(json!({}));
+        provenance["runDetails"]["metadata"] =
+            json!({ "finishedOn": format!("2026-01-{day:02}T00:00:00Z") });
+        let components =
+            json!([{ "name": "linux", "version": kernel }, { "name": "zlib", "version": zlib }]);
+        let sbom =
+            json!({ "bomFormat": "CycloneDX", "specVersion": "1.6", "components": components });
+        host.write(
+            "tiny/provenance.sigstore.json",
+            party.attests(&image, Kind::Provenance, provenance),
+        );
+        host.write("tiny/sbom.sigstore.json", party.attests(&image, Kind::Sbom, sbom));
+        host.write("tiny/image.tar.zst", image);
+        host.ampoule(&format!("push ./tiny {address}/tiny:{tag}")).passes();
+        let moves = tag == "start" || tag.starts_with("newer");
+        host.ampoule(&format!("pull {address}/tiny:{tag}"))
+            .fails(0, if moves { "tiny now means" } else { "did not point tiny" });
+    }
+    host.ampoule(&format!("pull {address}/tiny:newer-built-later")).fails(0, "did not point tiny");
+}
+
 fn manifest(image: &[u8], size: u64) -> Vec<u8> {
     let layer = json!({ "mediaType": "application/vnd.ampoule.image.v1.tar+zstd", "digest": Digest::of(image), "size": size });
     json!({ "schemaVersion": 2, "config": layer, "layers": [layer] }).to_string().into()
@@ -127,7 +169,7 @@ fn a_hostile_registry_is_cut_off_at_a_limit() {
         );
     let host = Host::trusting();
     for (name, message) in [
-        ("endless", "the manifest: it is over the limit of 256KiB"),
+        ("endless", "the manifest: it is over the limit of 4MiB"),
         ("huge", "is over the limit of 2GiB"),
         ("endless-layer", "over the limit of 5B"),
         ("swapped", "does not have the digest"),
@@ -160,6 +202,9 @@ fn a_token_goes_to_the_registry_and_not_to_where_it_redirects() {
                 ),
                 b"",
             ),
+            (true, _) if head.contains("/referrers/") || head.contains("/sha256-") => {
+                respond(stream, "404 Not Found", b"")
+            }
             (true, true) => respond(stream, "200 OK", &manifest(b"image", 5)),
             (true, false) => respond(
                 stream,

@@ -3,4 +3,5 @@
 mod installing;
 mod kubernetes;
 mod released_api;
+mod releasing;
 mod reproducibility;

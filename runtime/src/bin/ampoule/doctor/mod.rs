@@ -1,5 +1,6 @@
 //! `ampoule doctor`: what works on this host, found out by trying it.
 
+mod catalogues;
 mod scans;
 
 use std::time::Duration;
@@ -116,6 +117,7 @@ fn check_policy(findings: &mut Findings, host: &Host, policy: &HostPolicy) {
             format!("{path}: {} of {count} signer(s)", policy.quorum()),
         ),
     }
+    catalogues::check(findings, policy);
     const REMEDY: &str = "install a newer one with `ampoule trust update`";
     match policy.revocation_list() {
         Ok(None) => {}

@@ -1,68 +1,43 @@
-//! `rebuild` builds an image again from this checkout, and signs statements about it if the bytes
-//! match.
+//! Builds an image again, and says how the result differs if it does.
 
-use std::ffi::OsString;
+use std::fmt::Display;
 
-use ampoule_admission::archive::unpack_unverified;
+use ampoule_admission::Candidate;
+use ampoule_admission::archive::{Contents, unpack_unverified};
 use ampoule_admission::statement::{KernelFiles, Predicate, Provenance, Statement};
 use ampoule_base::Digest;
-use ampoule_base::text::list;
-use ampoule_store::{Home, ImageRef};
 use anyhow::{Result, bail};
 
 use crate::attest::Build;
 use crate::cache::Cache;
-use crate::signing::KeyOption;
-use crate::{checkout, claimed, difference, image_folder, printer};
+use crate::{claimed, difference, printer};
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// An image folder, or a name in the store
-    image: ImageRef,
-    #[command(flatten)]
-    key: KeyOption,
-    /// The image's recipe, if it is not in tool-recipes/
-    #[arg(long)]
-    recipe: Option<OsString>,
-}
-
-pub fn run(home: &Home, options: &Options) -> Result<()> {
-    let root = checkout::root()?;
-    let theirs = home.read(&options.image)?.0;
-    let (their_contents, recipe) =
-        super::open_with_recipe(&root, &theirs, options.recipe.as_deref())?;
-    let build = Build::prepare(&root, recipe)?;
-    let signer = options.key.open(home)?;
-    let claims = claimed::in_bundles(&theirs);
+/// Runs `build`, and returns its statements if it gives the bytes of `theirs`.
+pub fn rebuild(
+    cache: &Cache,
+    build: Build,
+    label: impl Display,
+    theirs: &Candidate,
+    their_contents: &Contents,
+) -> Result<Vec<Statement>> {
+    let claims = claimed::in_bundles(theirs);
     report_inputs(&claims, &build.provenance);
 
-    let cache = Cache::open(false)?;
-    let ours = build.plan.build(&cache)?;
+    let ours = build.plan.build(cache)?;
     if ours != theirs.image() {
         bail!(
-            "the rebuild does not match {}, so nothing was signed\n  image    {}\n  rebuild  {}{}",
-            options.image,
+            "the rebuild does not match {label}, so nothing was signed\n  image    {}\n  rebuild  {}{}",
             theirs.measurement(),
             Digest::of(&ours),
             difference::bullet_list(&difference::of_contents(
-                &their_contents,
+                their_contents,
                 &unpack_unverified(&ours)?
             )?),
         );
     }
-    let statements = build.attest(&cache, &ours)?;
+    let statements = build.attest(cache, &ours)?;
     report_kernel_files(&claims, &statements, theirs.measurement());
-    image_folder::add_bundles(home, &options.image, &ours, &signer.sign_all(&statements, &ours)?)?;
-    printer::status(
-        "Matched",
-        format_args!(
-            "{}, and added statements ({}), signed with {signer}",
-            options.image,
-            list(statements.iter().filter_map(Statement::kind))
-        ),
-    );
-    printer::result(theirs.measurement());
-    Ok(())
+    Ok(statements)
 }
 
 /// Says whether the image's lists of the kernel's files are those of this build. They are

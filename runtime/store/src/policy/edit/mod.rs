@@ -1,17 +1,22 @@
 //! Changes a policy's signers, keeping its comments and layout.
 
+#[cfg(feature = "remote")]
+mod catalogues;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
 use ampoule_admission::identity::{Identity, Subject};
-use ampoule_admission::policy::{FORMAT, Signer};
+use ampoule_admission::policy::{CatalogueRule, FORMAT, Signer};
 use ampoule_admission::{PublicKey, SignerName, ToolName};
 use ampoule_base::error::Escaped;
 use ampoule_base::toml_file::TomlFile;
 use ampoule_base::{Digest, files};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Table, Value, value};
 
+#[cfg(feature = "remote")]
+pub use self::catalogues::{FollowOptions, Party};
 use super::HostPolicy;
 use super::error::{EditError, PolicyError};
 
@@ -74,6 +79,19 @@ impl PolicyEditor {
         name: Option<SignerName>,
         tools: BTreeSet<ToolName>,
     ) -> Result<(SignerName, Addition), PolicyError> {
+        let (name, addition) = self.add_unsaved(credential, name, tools)?;
+        if addition != Addition::AlreadyTrusted {
+            self.save()?;
+        }
+        Ok((name, addition))
+    }
+
+    fn add_unsaved(
+        &mut self,
+        credential: &NewCredential,
+        name: Option<SignerName>,
+        tools: BTreeSet<ToolName>,
+    ) -> Result<(SignerName, Addition), PolicyError> {
         let owner = self.policy.signers().iter().find(|signer| credential.belongs_to(signer));
         let name =
             name.or(owner.map(|owner| owner.name.clone())).unwrap_or(credential.default_name());
@@ -102,18 +120,35 @@ impl PolicyEditor {
         }
         let index = position.unwrap_or(signers.len() - 1);
         credential.add_to(signers.get_mut(index).expect("the policy was parsed from these tables"));
-        self.save()?;
+        self.check()?;
         Ok((name, position.map_or(Addition::NewSigner, |_| Addition::NewCredential)))
     }
 
     /// Removes a signer with all its credentials, and saves the policy.
     pub fn remove_signer(mut self, name: &SignerName) -> Result<(), PolicyError> {
-        let position = self.position_of(name).ok_or_else(|| {
-            let known = self.policy.signers().iter().map(|signer| signer.name.clone()).collect();
-            EditError::UnknownSigner { name: name.clone(), known }
-        })?;
+        let position = self.require_signer(name)?;
+        self.remove_from_catalogues(name)?;
         tables(self.document.as_table_mut(), "signer").remove(position);
         self.save()
+    }
+
+    /// Takes a party out of each catalogue's signers, unless one cannot do without it.
+    fn remove_from_catalogues(&mut self, party: &SignerName) -> Result<(), EditError> {
+        let rules = self.policy.catalogues().iter().enumerate();
+        for (index, rule) in rules.filter(|(_, rule)| rule.names(party)) {
+            let CatalogueRule { name, publisher, signers, quorum, .. } = rule;
+            if publisher == party || signers.len() == *quorum {
+                return Err(EditError::NeededByCatalogue {
+                    signer: party.clone(),
+                    catalogue: name.clone(),
+                });
+            }
+            let others = signers.iter().filter(|signer| *signer != party);
+            if let Some(entry) = tables(self.document.as_table_mut(), "catalogue").get_mut(index) {
+                entry["signers"] = value(others.map(SignerName::as_str).collect::<Array>());
+            }
+        }
+        Ok(())
     }
 
     /// Removes one key, and its party too if that was its only credential.
@@ -143,11 +178,24 @@ impl PolicyEditor {
         self.policy.signers().iter().position(|signer| signer.name == *name)
     }
 
-    fn save(self) -> Result<(), PolicyError> {
-        let edited = TomlFile { text: self.document.to_string(), ..self.file };
-        HostPolicy::parse(&edited)
+    fn require_signer(&self, name: &SignerName) -> Result<usize, EditError> {
+        self.position_of(name).ok_or_else(|| {
+            let known = self.policy.signers().iter().map(|signer| signer.name.clone()).collect();
+            EditError::UnknownSigner { name: name.clone(), known }
+        })
+    }
+
+    /// Reads the changed text as a policy again, and fails if it has a mistake.
+    fn check(&mut self) -> Result<(), PolicyError> {
+        self.file.text = self.document.to_string();
+        self.policy = HostPolicy::parse(&self.file)
             .map_err(|error| EditError::InvalidResult { source: Escaped::new(error.message) })?;
-        Ok(files::write_atomically(&edited.path, edited.text.as_bytes())?)
+        Ok(())
+    }
+
+    pub(crate) fn save(mut self) -> Result<(), PolicyError> {
+        self.check()?;
+        Ok(files::write_atomically(&self.file.path, self.file.text.as_bytes())?)
     }
 }
 

@@ -21,17 +21,11 @@ jobs:
       # Ubuntu's apt knows Debian's snapshot service but no Debian mirror. One is optional, and faster.
       AMPOULE_DEBIAN_MIRROR: ${{ vars.DEBIAN_MIRROR }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
         with:
           persist-credentials: false
-      # With no terminal, `cargo xtask` lists what the host lacks and does not install it.
-      - name: Prepare the host
-        run: |
-          sudo apt-get update
-          sudo systemctl mask docker-registry.service
-          sudo apt-get install -y --no-install-recommends \
-            bubblewrap debian-archive-keyring docker-registry qemu-system-x86 runsc shellcheck sqop strace
-          sudo sysctl --ignore -w kernel.apparmor_restrict_unprivileged_userns=0
-          rustup toolchain install
+      - uses: ./.github/actions/prepare
+        with:
+          packages: docker-registry shellcheck sqop strace
       - name: Lint and test
         run: .ci/run

@@ -1,99 +1,149 @@
-# Builds a tool's image on two runners, compares the bytes, and only then signs and publishes.
-# The jobs that run recipes hold no token, and the job that holds the token runs no recipe.
+# Publishes every stock tool and the runtime's binaries, and renews the release each day.
+#
+# All that is signed is signed by this one file, so that hosts trust a single identity. The jobs that
+# run recipes hold no token, and the job that holds the token runs no recipe.
 name: release
 
 on:
+  schedule:
+    - cron: "17 4 * * *"
   workflow_dispatch:
     inputs:
-      tool:
-        description: A tool in tool-recipes/
-        required: true
-        default: jq
+      tag:
+        description: The tag of a new release, such as v0.2.0. Without one, the last release is renewed.
+      revoke-component:
+        description: First revoke every image that holds such a component, as in 'zlib < 1.3.2'
+      revoke-image:
+        description: First revoke the image with this sha256:… measurement
 
 permissions: {}
 
 env:
-  TOOL: ${{ inputs.tool }}
+  # Ubuntu's apt knows Debian's snapshot service but no Debian mirror. One is optional, and faster.
+  AMPOULE_DEBIAN_MIRROR: ${{ vars.DEBIAN_MIRROR }}
 
 jobs:
-  build:
+  images:
+    if: inputs.tag
     strategy:
       matrix:
-        runner: [ubuntu-24.04, ubuntu-22.04]
-    runs-on: ${{ matrix.runner }}
-    timeout-minutes: 90
+        copy: [first, second]
+    runs-on: ubuntu-24.04
+    timeout-minutes: 240
     permissions:
       contents: read
-    env:
-      # Ubuntu's apt knows Debian's snapshot service but no Debian mirror. One is optional, and faster.
-      AMPOULE_DEBIAN_MIRROR: ${{ vars.DEBIAN_MIRROR }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
         with:
           persist-credentials: false
-      - name: Prepare the host
-        run: |
-          sudo apt-get update
-          sudo apt-get install -y --no-install-recommends bubblewrap qemu-system-x86
-          sudo sysctl --ignore -w kernel.apparmor_restrict_unprivileged_userns=0
-          rustup toolchain install
-      - name: Build, audit and test, with no cache
-        run: cargo xtask build-image --no-cache --unsigned -- "$TOOL"
-      - uses: actions/upload-artifact@v4
+      - uses: ./.github/actions/prepare
+      - name: Build, audit and test every image
+        run: cargo xtask build-image --all --unsigned
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: ${{ matrix.runner }}
+          name: images-${{ matrix.copy }}
           path: dist/
           if-no-files-found: error
 
-  compare:
-    needs: build
+  binaries:
+    if: inputs.tag
     runs-on: ubuntu-24.04
-    outputs:
-      measurement: ${{ steps.compare.outputs.measurement }}
+    timeout-minutes: 120
+    permissions:
+      contents: read
     steps:
-      - uses: actions/download-artifact@v4
-      - id: compare
-        name: Require the same bytes from both runners
-        run: |
-          cmp "ubuntu-24.04/$TOOL/image.tar.zst" "ubuntu-22.04/$TOOL/image.tar.zst"
-          digest=$(sha256sum < "ubuntu-24.04/$TOOL/image.tar.zst")
-          echo "measurement=sha256:${digest%% *}" >> "$GITHUB_OUTPUT"
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/prepare
+      - run: cargo xtask dist
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: binaries
+          path: dist/
+          if-no-files-found: error
 
   publish:
-    needs: compare
+    needs: [images, binaries]
+    # A renewal skips both of those. A fork with no address of its own publishes nothing.
+    if: ${{ !failure() && !cancelled() && vars.RELEASE_ADDRESS }}
     runs-on: ubuntu-24.04
-    environment: release
+    timeout-minutes: 90
+    # A new release can then need a reviewer's approval, while a renewal needs none.
+    environment: ${{ inputs.tag && 'release' || 'renewal' }}
+    concurrency: publish
     permissions:
       contents: read
       id-token: write
       packages: write
     env:
-      MEASUREMENT: ${{ needs.compare.outputs.measurement }}
+      ADDRESS: ${{ vars.RELEASE_ADDRESS }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
         with:
           persist-credentials: false
-      # Outside the checkout, so that nothing a build produced can replace the signer's own source.
-      - uses: actions/download-artifact@v4
-        with:
-          name: ubuntu-24.04
-          path: ${{ runner.temp }}/dist
-      - name: Compile the signer and the runtime
-        run: |
-          rustup toolchain install
-          cargo build --locked --workspace
-          echo "$PWD/target/debug" >> "$GITHUB_PATH"
-      - name: Sign
-        run: ampoule-build sign "$RUNNER_TEMP/dist/$TOOL" --keyless --expect "$MEASUREMENT"
-      - name: Verify as a host would, and publish
+      - uses: ./.github/actions/prepare
+      - name: Log in to the registry
         env:
-          # A repository variable. The job's own token serves for GitHub's registry.
-          REGISTRY: ${{ vars.REGISTRY }}
+          # The job's own token serves for GitHub's registry.
           REGISTRY_USER: ${{ vars.REGISTRY_USER || github.actor }}
           TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: docker login "${ADDRESS%%/*}" --username "$REGISTRY_USER" --password-stdin <<< "$TOKEN"
+      - name: Revoke
+        if: inputs.revoke-component || inputs.revoke-image
+        env:
+          COMPONENT: ${{ inputs.revoke-component }}
+          IMAGE: ${{ inputs.revoke-image }}
         run: |
-          ampoule trust add --name release --issuer https://token.actions.githubusercontent.com \
-            --identity "$GITHUB_SERVER_URL/$GITHUB_WORKFLOW_REF"
-          tag=$(ampoule verify --json "$RUNNER_TEMP/dist/$TOOL" | jq -r '"\(.tool.version)-r\(.tool.revision)"')
-          docker login "${REGISTRY:?set the REGISTRY variable}" --username "$REGISTRY_USER" --password-stdin <<< "$TOKEN"
-          ampoule push "$RUNNER_TEMP/dist/$TOOL" "$REGISTRY/${GITHUB_REPOSITORY,,}/$TOOL:$tag"
+          cargo xtask revoke --at "$ADDRESS" --keyless \
+            ${COMPONENT:+--component="$COMPONENT"} ${IMAGE:+--measurement="$IMAGE"}
+      # These go outside the checkout, so that nothing a build made can replace the signer's source.
+      - if: inputs.tag
+        uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          path: ${{ runner.temp }}/built
+      - name: Require the same bytes from both runners, and publish them
+        if: inputs.tag
+        run: |
+          measure() { (cd "$RUNNER_TEMP/built/images-$1" && sha256sum -- */image.tar.zst); }
+          diff <(measure first) <(measure second)
+          cargo xtask publish "$ADDRESS" --keyless "$RUNNER_TEMP"/built/images-first/*/
+          cargo xtask sign-dist "$RUNNER_TEMP/built/binaries" --keyless
+      - if: inputs.tag
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
+        with:
+          name: signed-binaries
+          path: ${{ runner.temp }}/built/binaries/
+          if-no-files-found: error
+      # If a feed is down, the next step still renews the catalogue and the list, and then fails.
+      - name: Download the advisories
+        continue-on-error: true
+        working-directory: ${{ runner.temp }}
+        run: |
+          git clone --depth 1 https://git.kernel.org/pub/scm/linux/security/vulns.git
+          mkdir unpacked
+          for feed in Debian crates.io PyPI npm; do
+            curl -fsS --retry 3 -o feed.zip "https://storage.googleapis.com/osv-vulnerabilities/$feed/all.zip"
+            unzip -qo feed.zip -d "unpacked/$feed"
+          done
+          mv unpacked osv
+      - name: Renew the catalogue, the revocation list and the scans
+        run: |
+          cargo xtask publish "$ADDRESS" --keyless \
+            --advisories "$RUNNER_TEMP/vulns/cve/published" --advisories "$RUNNER_TEMP/osv"
+
+  attach:
+    needs: publish
+    if: inputs.tag
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: signed-binaries
+      - name: Make the GitHub release
+        env:
+          GH_TOKEN: ${{ github.token }}
+          TAG: ${{ inputs.tag }}
+        run: gh release create --repo "$GITHUB_REPOSITORY" --target "$GITHUB_SHA" --generate-notes -- "$TAG" ampoule-*

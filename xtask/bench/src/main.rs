@@ -4,6 +4,7 @@
 
 mod baseline;
 mod call_methods;
+mod following;
 mod latency;
 mod memory;
 mod scanning;
@@ -15,10 +16,15 @@ use clap::Parser;
 
 use crate::call_methods::CallMethod;
 use crate::call_methods::CallMethod::*;
+use crate::following::{Following, TOOLS};
 use crate::setup::{Options, Setup};
 
 fn main() -> Result<()> {
     let setup = Setup::new(Options::parse())?;
+    print_following(&following::measure(&setup)?);
+    if setup.options.only_following {
+        return Ok(());
+    }
     let scan = scanning::measure(&setup)?;
     let timings = latency::measure(&setup)?;
     let idle = memory::of_idle_machines(&setup)?;
@@ -91,4 +97,19 @@ fn main() -> Result<()> {
         println!("| {what} | {target} | {found} | {} |", if is_met { "met" } else { "missed" });
     }
     Ok(())
+}
+
+fn print_following(following: &Following) {
+    let Following { first_call, whole_sync, idle_sync: [median, slowest] } = following;
+    println!("\n| A host that follows a release | Target | Measured | |\n|---|---|---|---|");
+    for (what, target, seconds) in [
+        ("From nothing to its first jq call, with three tools".into(), Some(60.0), first_call),
+        (format!("Then taking all {TOOLS} tools"), None, whole_sync),
+        ("A sync with nothing new: the median".into(), Some(1.0), median),
+        ("The same: the slowest".into(), Some(1.0), slowest),
+    ] {
+        let verdict = target.map_or("", |target| if *seconds < target { "met" } else { "missed" });
+        let target = target.map(|target| format!("under {target} s")).unwrap_or_default();
+        println!("| {what} | {target} | {seconds:.2} s | {verdict} |");
+    }
 }

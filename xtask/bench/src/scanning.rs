@@ -23,13 +23,10 @@ pub struct Scan {
 /// Measures a scan, if the options name advisories.
 pub fn measure(setup: &Setup) -> Result<Option<Scan>> {
     let options = &setup.options;
-    let Some((builder, advisories)) = options.builder.as_ref().zip(options.advisories.as_ref())
-    else {
-        return Ok(None);
-    };
+    let Some(advisories) = &options.advisories else { return Ok(None) };
     eprintln!("{:>12} a scan", "Measuring");
     let output = setup.file("scan.txt");
-    let mut scan = Command::new(builder);
+    let mut scan = Command::new(&options.builder);
     scan.arg("scan").arg(&options.image).arg("--advisories").arg(advisories);
     let started = Instant::now();
     let mut scan = scan.stdout(File::create(&output)?).spawn()?;

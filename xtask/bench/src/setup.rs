@@ -41,11 +41,14 @@ pub struct Options {
     #[arg(long)]
     pub rounds: NonZero<usize>,
     /// A folder of records to scan jq's image against
-    #[arg(long, requires = "builder")]
-    pub advisories: Option<PathBuf>,
-    /// The program that scans
     #[arg(long)]
-    pub builder: Option<PathBuf>,
+    pub advisories: Option<PathBuf>,
+    /// The program that scans and publishes
+    #[arg(long)]
+    pub builder: PathBuf,
+    /// Measure nothing but following a release
+    #[arg(long)]
+    pub only_following: bool,
 }
 
 pub struct Setup {

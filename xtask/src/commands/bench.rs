@@ -20,6 +20,9 @@ pub struct Options {
     /// Also measure a scan of jq's image against the records in this folder
     #[arg(long, value_name = "DIR")]
     advisories: Option<PathBuf>,
+    /// Measure only a host that follows a release
+    #[arg(long, conflicts_with = "advisories")]
+    only_following: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -48,9 +51,11 @@ pub fn run(options: &Options) -> Result<()> {
         "{bench} --image {image} --wasm-image {wasm_image} --public-key {public_key}
             --cosign {cosign} --debian {debian} --scratch {scratch} --rounds {rounds}"
     );
-    let builder = std::env::current_exe()?;
-    let bench = options.advisories.iter().fold(bench, |bench, folder| {
-        bench.arg("--builder").arg(&builder).arg("--advisories").arg(folder)
-    });
+    let bench = bench.arg("--builder").arg(std::env::current_exe()?);
+    let bench = bench.args(options.only_following.then_some("--only-following"));
+    let bench = options
+        .advisories
+        .iter()
+        .fold(bench, |bench, folder| bench.arg("--advisories").arg(folder));
     Ok(bench.quiet().run()?)
 }

@@ -17,9 +17,12 @@ use crate::{checkout, image_folder, printer};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A tool in tool-recipes/, or the path of a recipe
-    #[arg(value_name = "TOOL|RECIPE")]
-    pub recipe: OsString,
+    /// Tools in tool-recipes/, or paths of recipes
+    #[arg(value_name = "TOOL|RECIPE", required_unless_present = "all")]
+    pub recipes: Vec<OsString>,
+    /// Build every stock tool
+    #[arg(long, conflicts_with = "recipes")]
+    pub all: bool,
     #[command(flatten)]
     pub key: KeyOption,
     /// Leave the statements for `cargo xtask sign`
@@ -34,7 +37,8 @@ pub struct Options {
 }
 
 pub fn run(home: &Home, options: &Options) -> Result<()> {
-    let (folder, signer) = build(home, options)?;
+    let (folders, signer) = build(home, options)?;
+    let [folder] = &folders[..] else { return Ok(()) };
     let folder = shell_word(folder);
     match signer {
         None => {
@@ -53,42 +57,57 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
 /// Builds `tool` and signs it with the development key of `home`. Returns the image's folder, and
 /// the public key's path.
 pub fn for_development(home: &Home, tool: &str, out: &Path) -> Result<(PathBuf, PathBuf)> {
-    let recipe = tool.into();
+    let recipes = vec![tool.into()];
     let key = KeyOption::default();
     let out = out.into();
-    match build(home, &Options { recipe, key, unsigned: false, out, no_cache: false })? {
-        (folder, Some(Signer::Key { development: Some(public_key), .. })) => {
-            Ok((folder, public_key))
+    match build(home, &Options { recipes, all: false, key, unsigned: false, out, no_cache: false })?
+    {
+        (mut folders, Some(Signer::Key { development: Some(public_key), .. })) => {
+            Ok((folders.remove(0), public_key))
         }
         _ => anyhow::bail!("the image was not signed with a development key"),
     }
 }
 
-/// Builds the image and prints its measurement. Returns the image's folder and who signed it.
-fn build(home: &Home, options: &Options) -> Result<(PathBuf, Option<Signer>)> {
+/// Builds the images and prints their measurements. Returns their folders and who signed them.
+fn build(home: &Home, options: &Options) -> Result<(Vec<PathBuf>, Option<Signer>)> {
     let root = checkout::root()?;
-    let build = Build::prepare(&root, Recipe::find(&root, &options.recipe)?)?;
-    let tool = build.plan.recipe.tool.clone();
-    let folder = Path::new(&options.out).join(tool.name.as_str());
-    image_folder::check_destination(&folder)?;
+    let recipes = match &options.recipes[..] {
+        [only] => vec![Recipe::find(&root, only)?],
+        several => Recipe::find_all(&root, several)?,
+    };
+    let mut builds = Vec::new();
+    for recipe in recipes {
+        let folder = options.out.join(recipe.tool.name.as_str());
+        let build = Build::prepare(&root, recipe)?;
+        image_folder::check_destination(&folder)?;
+        builds.push((folder, build));
+    }
     let signer = (!options.unsigned).then(|| options.key.open(home)).transpose()?;
-
     let cache = Cache::open(!options.no_cache)?;
-    let image = build.plan.build(&cache)?;
-    let statements = build.attest(&cache, &image)?;
-    let files: NamedFiles = match &signer {
+    let build_one = |(folder, build): (PathBuf, _)| {
+        build_into(&folder, build, &cache, signer.as_ref()).map(|()| folder)
+    };
+    Ok((builds.into_iter().map(build_one).collect::<Result<_>>()?, signer))
+}
+
+fn build_into(folder: &Path, build: Build, cache: &Cache, signer: Option<&Signer>) -> Result<()> {
+    let tool = build.plan.recipe.tool.clone();
+    let image = build.plan.build(cache)?;
+    let statements = build.attest(cache, &image)?;
+    let files: NamedFiles = match signer {
         Some(signer) => signer.sign_all(&statements, &image)?,
         None => image_folder::statement_files(&statements),
     };
-    image_folder::publish(&folder, &image, &files, signer.is_some())?;
+    image_folder::publish(folder, &image, &files, signer.is_some())?;
 
     printer::status(
         "Built",
-        format_args!("{tool} in {}, {} bytes", printable_path(&folder), image.len()),
+        format_args!("{tool} in {}, {} bytes", printable_path(folder), image.len()),
     );
-    if let Some(signer) = &signer {
+    if let Some(signer) = signer {
         printer::status("Signed", format_args!("with {signer}"));
     }
     printer::result(Digest::of(&image));
-    Ok((folder, signer))
+    Ok(())
 }

@@ -155,11 +155,12 @@ impl Policy {
         if *serial < rule.minimum_serial {
             return Err(CatalogueFault::Rollback { found: *serial, minimum: rule.minimum_serial });
         }
-        installed.map_or(Ok(()), |installed| installed.check_successor(&release))?;
-        match release.list.expires.min(*expires) {
-            expired if expired <= host.now => Err(CatalogueFault::Expired(expired)),
-            _ => Ok(release),
+        let expires = release.list.expires.min(*expires);
+        if expires <= host.now {
+            return Err(CatalogueFault::Expired(expires));
         }
+        installed.map_or(Ok(()), |installed| installed.check_successor(&release))?;
+        Ok(release)
     }
 
     /// Verifies that `publisher` signed both parts of a release, however old it is. Its credential

@@ -8,6 +8,7 @@ use std::path::Path;
 use ampoule_admission::bundle::{Bundle, Credential, SigstoreRoot};
 use ampoule_admission::candidate::{BundleFile, IMAGE_FILE};
 use ampoule_admission::catalogue::Catalogue;
+use ampoule_admission::manifest::Platform;
 use ampoule_admission::statement::{Kind, Statement};
 use ampoule_admission::{Candidate, ToolName, limits};
 use ampoule_base::Digest;
@@ -23,12 +24,13 @@ use crate::cache::Cache;
 use crate::commands::{self, publish, sign};
 use crate::recipe::Recipe;
 use crate::signing::Signer;
-use crate::{checkout, claimed, image_folder, printer};
+use crate::{checkout, claimed, image_folder, printer, process};
 
 /// One image at the address. A release also says which tool it is.
 struct Target {
     tool: Option<ToolName>,
     label: String,
+    is_wasm: bool,
     artifact: ImageArtifact,
 }
 
@@ -53,6 +55,10 @@ pub fn run(home: &Home, place: &Place, options: &Options) -> Result<()> {
         anyhow::Ok((targets(&repository, place, &options.tools)?, repository))
     };
     let (targets, repository) = read().with_context(|| format!("cannot read {place}"))?;
+    // This may start the builder anew, so it comes before any work.
+    if options.built.is_none() && targets.iter().any(|target| target.is_wasm) {
+        process::require_wasmtime()?;
+    }
     let signer = options.signer.is_given().then(|| options.signer.open(home)).transpose()?;
     let signer = signer
         .map(|signer| signer.credential().map(|credential| (signer, credential)))
@@ -78,7 +84,7 @@ fn targets(repository: &Repository, place: &Place, only: &[ToolName]) -> Result<
         .read_manifest(reference)?
         .ok_or_else(|| RemoteError::NotFound(reference.into()))?;
     if let Ok(artifact) = ImageArtifact::from_json(&json) {
-        return Ok(vec![Target { tool: None, label: place.to_string(), artifact }]);
+        return Ok(vec![Target { tool: None, label: place.to_string(), is_wasm: false, artifact }]);
     }
     let bundles = repository.read_release(reference)?.ok_or(RemoteError::NotARelease)?;
     let catalogue =
@@ -87,7 +93,8 @@ fn targets(repository: &Repository, place: &Place, only: &[ToolName]) -> Result<
         ensure!(catalogue.tools.contains_key(tool), "the release has no {tool}");
     }
     let wanted = catalogue.entries().filter(|(tool, ..)| only.is_empty() || only.contains(tool));
-    let targets = wanted.map(|(tool, _, entry)| Target {
+    let targets = wanted.map(|(tool, platform, entry)| Target {
+        is_wasm: platform == Platform::WasiP1.to_string(),
         tool: Some(tool.clone()),
         label: tool.to_string(),
         artifact: ImageArtifact::of(entry.image.digest, entry.image.size),
@@ -96,7 +103,7 @@ fn targets(repository: &Repository, place: &Place, only: &[ToolName]) -> Result<
 }
 
 impl Rebuilder<'_> {
-    fn rebuild(&self, Target { tool, label, artifact }: &Target) -> Result<()> {
+    fn rebuild(&self, Target { tool, label, artifact, .. }: &Target) -> Result<()> {
         let bundles = self.repository.read_bundles(artifact)?;
         if self.has_voted(&bundles, artifact.image.digest) {
             printer::status("Fresh", format_args!("{label} has your vote already"));

@@ -6,7 +6,9 @@ policy: ""
 # Files that the policy names by a relative path, such as a trusted root, by name.
 policyFiles: {}
 
-# Required: tool images, as `ampoule pull` takes them. Each pod pulls and verifies them as it starts.
+# How often pods sync the catalogues that the policy follows, such as 5m. Each also syncs as it starts.
+sync: ""
+# In place of that, or beside it: tool images, as `ampoule pull` takes them. Each pod pulls and verifies them as it starts.
 tools: []
 # For a registry without TLS. The signatures are checked all the same.
 plainHttp: false

@@ -23,10 +23,12 @@ function asRekorLogsIt(proposal) {
 }
 
 // Answers a signature in base64 with an RFC 3161 timestamp of it, also in base64.
-function stamper(authority) {
+function stamper(authority, clock) {
   const fn = async (signature) => {
+    // The verifier reads only whole seconds.
+    clock.setTime(Math.floor(Date.now() / 1000) * 1000);
     const artifactHash = sha256(Buffer.from(signature, "base64"));
-    const request = { artifactHash, hashAlgorithmOID: "2.16.840.1.101.3.4.2.1", policyOID: "1.2.3", nonce: 1 };
+    const request = { artifactHash, hashAlgorithmOID: "2.16.840.1.101.3.4.2.1", policyOID: "1.3.6.1.4.1.57264.2", nonce: 1 };
     return { statusCode: 200, response: base64(await authority.timestamp(request)) };
   };
   return { path: "/stamp", fn };
@@ -54,7 +56,8 @@ async function main() {
   const ctLog = await mock.initializeCTLog(newKey());
   const ca = await mock.initializeCA(newKey(), ctLog);
   const log = await mock.initializeTLog(url, newKey());
-  const timestamps = await mock.initializeTSA(newKey());
+  const clock = new Date();
+  const timestamps = await mock.initializeTSA(newKey(), clock);
   const fulcio = mock.fulcioHandler(ca);
   const rekor = mock.rekorHandler({ log: (proposal) => log.log(asRekorLogsIt(proposal)) });
 
@@ -62,7 +65,7 @@ async function main() {
     const chunks = [];
     for await (const chunk of request) chunks.push(chunk);
     const body = Buffer.concat(chunks);
-    const handler = [fulcio, rekor, stamper(timestamps)].find(({ path }) => request.url.startsWith(path));
+    const handler = [fulcio, rekor, stamper(timestamps, clock)].find(({ path }) => request.url.startsWith(path));
     const answer = handler ? await handler.fn(body.toString()) : { statusCode: 404, response: "" };
     response.writeHead(answer.statusCode, { "Content-Type": answer.contentType ?? "text/plain" });
     response.end(answer.response);

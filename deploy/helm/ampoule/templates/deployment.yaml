@@ -3,8 +3,8 @@
 {{- with .Values.kvmResource }}
 {{- $resources = merge $resources (dict "limits" (dict . 1)) }}
 {{- end }}
-{{- if not .Values.tools }}
-{{- fail "list the tool images to pull, in `tools`" }}
+{{- if not (or .Values.sync .Values.tools) }}
+{{- fail "set `sync` for the policy's catalogues, or list the tool images to pull in `tools`" }}
 {{- end }}
 apiVersion: apps/v1
 kind: Deployment
@@ -41,6 +41,11 @@ spec:
           args: [{{ $policy }}, trust, update, --, {{ include "ampoule.argument" . }}]
           {{- include "ampoule.initContainer" $ | nindent 10 }}
         {{- end }}
+        {{- if .Values.sync }}
+        - name: sync
+          args: [{{ $policy }}, sync]
+          {{- include "ampoule.initContainer" $ | nindent 10 }}
+        {{- end }}
         {{- range $index, $address := .Values.tools }}
         - name: pull-{{ $index }}
           args: [{{ $policy }}, pull, {{ if $.Values.plainHttp }}--plain-http, {{ end }}--, {{ include "ampoule.argument" $address }}]
@@ -61,13 +66,16 @@ spec:
             {{- with .Values.revocations }}
             - {{ include "ampoule.argument" (print "--revocations=" .) }}
             {{- end }}
+            {{- with .Values.sync }}
+            - {{ include "ampoule.argument" (print "--sync=" .) }}
+            {{- end }}
             {{- range .Values.allowHosts }}
             - {{ include "ampoule.argument" (print "--allow-host=" .) }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ include "ampoule.argument" . }}
             {{- end }}
-          env: {{ toJson .Values.extraEnv }}
+          env: {{ prepend .Values.extraEnv (dict "name" "DOCKER_CONFIG" "value" "/etc/ampoule/registry") | toJson }}
           ports:
             - { name: http, containerPort: 8437 }
           resources: {{ toJson $resources }}
@@ -94,6 +102,9 @@ spec:
           volumeMounts:
             - { name: policy, mountPath: /etc/ampoule/policy, readOnly: true }
             - { name: tokens, mountPath: /etc/ampoule/tokens, readOnly: true }
+            {{- if and .Values.sync .Values.registrySecret }}
+            - { name: registry, mountPath: /etc/ampoule/registry, readOnly: true }
+            {{- end }}
             - { name: home, mountPath: /var/lib/ampoule }
             - { name: cache, mountPath: /var/cache/ampoule }
             - { name: tmp, mountPath: /tmp }

@@ -126,13 +126,13 @@ fn container(host: &Host, image: &Value, container: &Value) -> Command {
 fn the_chart_installs_and_its_containers_pull_verify_and_serve() {
     let host = Host::trusting();
     let (registry, _registry) = start_registry(&host, "");
-    let tools = ["jq", "jq-wasm"].map(|tool| {
-        let address = format!("{registry}/tools/{tool}:1");
-        host.ampoule("push").arg(SHARED.stock(tool)).arg(&address).passes();
-        address
-    });
+    // One tool comes by its address, and the other from a catalogue.
+    let tools = [format!("{registry}/tools/jq:1")];
+    host.ampoule("push").arg(SHARED.jq()).arg(&tools[0]).passes();
+    host.xtask(&format!("publish {registry}/release --key")).arg(SHARED.key()).arg(SHARED.stock("jq-wasm")).passes();
+    host.ampoule(&format!("follow {registry}/release --publisher release --no-sync")).passes();
     host.add_to_policy("[isolation]\nallow-emulation = true");
-    let values = json!({ "image": STAND_IN_IMAGE, "tools": tools, "tokenSecret": "tokens", "allowHosts": ["*.example.org", "GET example.org/a,b"] });
+    let values = json!({ "image": STAND_IN_IMAGE, "tools": tools, "sync": "5m", "tokenSecret": "tokens", "allowHosts": ["*.example.org", "GET example.org/a,b"] });
     host.write("values.json", values.to_string());
     let given = "--values values.json --set-file policy=home/policy.toml";
 
@@ -205,5 +205,5 @@ fn the_chart_installs_and_its_containers_pull_verify_and_serve() {
     assert_eq!(backend_of("jq"), "qemu");
 
     host.write("volumes/policy/policy.toml", "format = 1");
-    container(&host, &image, &pod["initContainers"][0]).fails(126, "does not trust");
+    container(&host, &image, &pod["initContainers"][1]).fails(126, "does not trust");
 }

@@ -11,6 +11,7 @@ mod claimed;
 mod commands;
 mod debian;
 mod difference;
+mod disk_usage;
 mod dist;
 mod forbidden_programs;
 mod image;
@@ -28,7 +29,9 @@ mod recipe;
 mod release;
 mod root_disk;
 mod scan;
+mod settings;
 mod signing;
+mod step_limits;
 mod steps;
 mod syscall_reasons;
 mod tar_members;
@@ -107,6 +110,8 @@ enum Command {
     Revoke(Box<commands::revoke::Options>),
     /// Compile the host's programs reproducibly, and pack a tarball and a container image
     Dist(commands::dist::Options),
+    /// Show the size of the build cache, or prune it
+    Cache(commands::cache::Options),
     /// Print a shell's completions for this command
     Completions { shell: clap_complete::Shell },
 }
@@ -151,6 +156,7 @@ fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
         Command::Publish(options) => commands::publish::run(home, &options),
         Command::Rebuild(options) => commands::rebuild::run(home, &options),
         Command::Dist(options) => commands::dist::run(&options),
+        Command::Cache(options) => commands::cache::run(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "ampoule-build", &mut script);

@@ -36,7 +36,8 @@ impl PinnedSource {
         let of_package =
             of_package.map(|file| Pin { name: source.name.to_string(), ..file.clone() });
         let pin = of_package.or(source.release_in(lock).cloned());
-        let pin = pin.ok_or_else(|| not_pinned(source.to_string()))?;
+        let mut pin = pin.ok_or_else(|| not_pinned(source.to_string()))?;
+        pin.locations.extend(source.upstream.iter().map(|url| url.at_version(&source.version)));
 
         let mut patches = Vec::new();
         let mut patch_files = Tree::default();

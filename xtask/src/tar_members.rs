@@ -30,6 +30,14 @@ pub fn for_each_member(
     archive: impl Read,
     mut visit: impl FnMut(&str, &mut Member<'_, '_>) -> Result<()>,
 ) -> Result<()> {
+    find_in_members(archive, |path, member| visit(path, member).map(|()| None::<()>)).map(drop)
+}
+
+/// Visits members as [`for_each_member`] does, until `visit` returns something.
+pub fn find_in_members<T>(
+    archive: impl Read,
+    mut visit: impl FnMut(&str, &mut Member<'_, '_>) -> Result<Option<T>>,
+) -> Result<Option<T>> {
     let room = Cell::new(MAX_HEADERS.bytes());
     let mut bounded = Bounded { inner: archive, total: 0, room: &room };
     let mut declared = 0_u64;
@@ -41,13 +49,16 @@ pub fn for_each_member(
         ensure!(declared <= limit.bytes(), "its files are over a root's limit of {limit}");
         room.set(u64::MAX);
         let path = absolute(&String::from_utf8_lossy(&member.path_bytes()))?;
-        if !path.is_empty() && !member.header().entry_type().is_pax_global_extensions() {
-            visit(&path, &mut member)?;
+        if !path.is_empty()
+            && !member.header().entry_type().is_pax_global_extensions()
+            && let Some(found) = visit(&path, &mut member)?
+        {
+            return Ok(Some(found));
         }
         io::copy(&mut member, &mut io::sink())?;
         room.set(MAX_HEADERS.bytes());
     }
-    Ok(())
+    Ok(None)
 }
 
 /// Returns an archive's name as an absolute path, which is empty for the root itself.

@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod bench;
 pub mod build_image;
+pub mod cache;
 pub mod check;
 pub mod demo;
 pub mod dist;

@@ -7,19 +7,21 @@ use std::io::Read;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::rc::Rc;
-use xshell::{Shell, cmd};
+use std::thread;
 
 use ampoule_admission::Version;
 use ampoule_admission::component::debian::upstream_version;
 use ampoule_base::{Size, files};
 use anyhow::{Context, Result, ensure};
 use debian_changelog::ChangeLog;
+use xshell::{Shell, cmd};
 
 use super::SourcePackage;
 use crate::advisory_names::advisories_in;
 use crate::cache::Cache;
 use crate::pins::{Fetcher, Pin};
 use crate::printer::Task;
+use crate::step_limits::StepLimits;
 use crate::steps::unpack::Packaging;
 
 const MAX_CHANGELOG: Size = Size::mib(64);
@@ -186,10 +188,16 @@ pub(super) fn from_tarball(tarball: &Path, member: &str) -> Result<String> {
     );
     // xshell would read all that tar prints, and the size of a changelog must be bounded.
     let mut tar = Command::from(tar);
+    let limits = StepLimits::start()?;
     let mut tar =
         tar.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().context("cannot run tar")?;
-    let text = tar.stdout.take().context("tar has no output").and_then(bounded_text);
-    let status = tar.wait()?;
+    let output = tar.stdout.take().context("tar has no output")?;
+    let (text, status) = thread::scope(|scope| {
+        let reader = scope.spawn(|| bounded_text(output));
+        let status = limits.wait_for(tar, &[], || Ok(()));
+        (reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), status)
+    });
+    let status = status.context("tar was stopped")?;
     let text = text?;
     ensure!(status.success(), "tar found no {member} in the package ({status})");
     Ok(text)

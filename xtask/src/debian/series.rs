@@ -1,9 +1,11 @@
 //! Reads which patches a source package applies.
 
 use std::collections::BTreeSet;
+use std::process::{Command, Stdio};
 
 use ampoule_admission::AdvisoryId;
-use anyhow::Result;
+use ampoule_base::text::excerpt;
+use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
 use super::changelog::from_tarball;
@@ -11,6 +13,7 @@ use crate::advisory_names::fixed_by_patch;
 use crate::cache::Cache;
 use crate::pins::{Fetcher, SourcePackagePin};
 use crate::printer::Task;
+use crate::step_limits::StepLimits;
 use crate::steps::tree::read_output;
 
 /// Returns the names of the patches in the package's series, in order.
@@ -35,7 +38,12 @@ pub fn advisories_by_patch(
             shell,
             "tar --force-local --no-same-owner --no-same-permissions -xf {path} -C {out}"
         );
-        Ok(tar.quiet().run()?)
+        let cannot_unpack = || format!("cannot unpack {}", excerpt(&tarball.name));
+        let limits = StepLimits::start()?;
+        let tar = Command::from(tar).stdin(Stdio::null()).spawn().context("cannot run tar")?;
+        let status = limits.wait_for(tar, &[out], || Ok(())).with_context(cannot_unpack)?;
+        ensure!(status.success(), "{}: tar failed ({status})", cannot_unpack());
+        Ok(())
     })?;
     let series = read_output(&folder, "debian/patches/series").unwrap_or_default();
     let describe = |name: &str| {

@@ -146,7 +146,7 @@ impl Fetcher<'_> {
             task.update(format!("fetching {label}, {} MiB", total >> 20));
         }
         let digest = hasher.finish();
-        fs::rename(&draft, self.0.download(digest)).map_err(cannot_write)?;
+        self.0.add_download(&draft, digest).map_err(cannot_write)?;
         Ok(digest)
     }
 }

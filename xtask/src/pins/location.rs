@@ -21,6 +21,9 @@ pub enum Location {
         time: String,
         path: String,
     },
+    /// Upstream's own address for a file, from a source's `upstream`. No lock holds one, and nobody
+    /// has checked that the file there is the pinned one.
+    Upstream(String),
     /// A package in conda-forge, written `conda-forge:SUBDIRECTORY/FILE`.
     CondaForge(String),
     /// A published crate, written `crate:NAME/VERSION`.
@@ -138,7 +141,7 @@ impl TryFrom<String> for Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Url(url) => f.write_str(url),
+            Self::Url(url) | Self::Upstream(url) => f.write_str(url),
             Self::Debian(pocket, path) => write!(f, "{}:{path}", pocket.name()),
             Self::DebianSnapshot { pocket, time, path } => {
                 write!(f, "{}-snapshot:{time}/{path}", pocket.name())

@@ -90,7 +90,7 @@ static CRATES: LazyLock<Vec<String>> = LazyLock::new(|| {
 /// Returns the URLs to try, or else advice on what to set in order to have some.
 pub fn urls(location: &Location) -> Result<Vec<String>, String> {
     let (mirrors, variable, path): (&[String], _, _) = match location {
-        Location::Url(url) => return Ok(vec![url.clone()]),
+        Location::Url(url) | Location::Upstream(url) => return Ok(vec![url.clone()]),
         Location::Debian(Pocket::Main, path) => (&DEBIAN, MAIN_SETTING, path.clone()),
         Location::Debian(Pocket::Security, path) => {
             (&DEBIAN_SECURITY, SECURITY_SETTING, path.clone())

@@ -28,6 +28,8 @@ pub struct Source {
     #[serde(default)]
     pub locations: Vec<Location>,
     pub debian: Option<DebianSource>,
+    /// Upstream's own address for the main tarball, which is tried when the pinned locations fail.
+    pub upstream: Option<UpstreamUrl>,
     /// The patches of Debian's series that are left out, by the reason for it.
     #[serde(default)]
     pub skip_patches: BTreeMap<String, Vec<SkippedPatch>>,
@@ -56,6 +58,36 @@ fn yes() -> bool {
 pub struct DebianSource {
     pub suite: DebianName,
     pub package: DebianName,
+}
+
+/// A URL in which `{version}` stands for the source's version, so that it outlasts an update.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub struct UpstreamUrl(String);
+
+impl UpstreamUrl {
+    pub fn at_version(&self, version: &Version) -> Location {
+        Location::Upstream(Self::fill(&self.0, version.as_str()))
+    }
+
+    fn fill(template: &str, version: &str) -> String {
+        let underscored = version.replace('.', "_");
+        template.replace("{version}", version).replace("{underscored-version}", &underscored)
+    }
+}
+
+impl TryFrom<String> for UpstreamUrl {
+    type Error = InvalidValue;
+
+    fn try_from(text: String) -> Result<Self, InvalidValue> {
+        let filled = Self::fill(&text, "1");
+        let is_url = matches!(Location::try_from(filled.clone()), Ok(Location::Url(_)));
+        if !is_url || filled == text || filled.contains(['{', '}']) {
+            let expected = "an https:// URL without a password, with {version} for the version";
+            return Err(InvalidValue::new(&text, expected));
+        }
+        Ok(Self(text.trim().into()))
+    }
 }
 
 /// A patch as Debian's series names it, or with a final `/` every patch in a folder.

@@ -1,18 +1,24 @@
-//! Runs a program on a finished tree, under bubblewrap, with no network and a read-only root.
+//! Runs a program on a finished tree, under bubblewrap, with no network, a read-only root and the
+//! limits of a step.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 
+use ampoule_base::Size;
+use ampoule_base::files::read_regular;
+use ampoule_base::text::excerpt;
 use ampoule_engine::find_on_path;
-use anyhow::Result;
-use xshell::{Cmd, Shell, cmd};
+use anyhow::{Context, Result, ensure};
+use xshell::{Cmd, Shell};
 
 use super::tree::{Kind, Tree};
 use crate::cache::{Cache, Scratch};
-use crate::process::stdout_of;
+use crate::step_limits::StepLimits;
+use crate::steps::quote_end_of_log;
 
 #[rustfmt::skip]
 const ARGUMENTS: &[&str] = &[
@@ -21,11 +27,18 @@ const ARGUMENTS: &[&str] = &[
     "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp",
 ];
 const VARIABLES: [(&str, &str); 3] = [("HOME", "/tmp"), ("LC_ALL", "C"), ("PYTHONHASHSEED", "0")];
-/// How long a script may take when it is tried, as `timeout` reads it.
-const TRIAL_TIME: &str = "30s";
+/// How long a script may take when it is tried.
+const TRIAL_TIME: Duration = Duration::from_secs(30);
+/// The most that is read of what a program prints. syft lists every file of a container.
+const MAX_OUTPUT: Size = Size::mib(1024);
 
 /// A copy of a tree that has its links and modes too. The tree's own folder must never hold a link.
 pub struct Sandbox(Scratch);
+
+/// The error with which a script is stopped once it has been tried for long enough.
+#[derive(Debug, thiserror::Error)]
+#[error("the trial is over")]
+struct TrialOver;
 
 impl Sandbox {
     pub fn of(cache: &Cache, tree: &Tree) -> Result<Self> {
@@ -67,19 +80,23 @@ impl Sandbox {
         writable: &[(&Path, &str)],
     ) -> Result<()> {
         let shell = Shell::new()?;
-        let start = cmd!(shell, "timeout --signal=KILL {TRIAL_TIME}").arg(bwrap());
+        let start = shell.cmd(bwrap());
         let variables = environment.iter().map(|(name, value)| (&**name, &**value));
         let root = self.root();
         let trial = confined(start, &[("--ro-bind", &root, "/")], writable, variables)
             .args(["--chdir", workdir, "--"])
             .args(command);
         let mut trial = Command::from(trial);
-        Ok(trial
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .status()
-            .map(drop)?)
+        trial.stdout(Stdio::null()).stderr(Stdio::null());
+        let started = Instant::now();
+        let ended = run_limited(trial, command, writable, &[], || {
+            ensure!(started.elapsed() < TRIAL_TIME, TrialOver);
+            Ok(())
+        });
+        match ended {
+            Err(error) if !error.is::<TrialOver>() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     fn run_with(
@@ -90,12 +107,45 @@ impl Sandbox {
     ) -> Result<String> {
         let shell = Shell::new()?;
         let start = confined(shell.cmd(bwrap()), mounts, writable, VARIABLES.into_iter());
-        stdout_of(start.args(["--chdir", "/", "--"]).args(command))
+        let mut start = Command::from(start.args(["--chdir", "/", "--"]).args(command));
+        let printed = tempfile::tempdir_in(&self.0.path)?;
+        let [stdout, stderr] = ["stdout", "stderr"].map(|name| printed.path().join(name));
+        start.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
+        let status = run_limited(start, command, writable, &[printed.path()], || Ok(()))?;
+        ensure!(
+            status.success(),
+            "{} failed ({status}){}",
+            program_of(command),
+            quote_end_of_log(&stderr)
+        );
+        Ok(String::from_utf8_lossy(&read_regular(&stdout, MAX_OUTPUT)?).into_owned())
     }
 
     fn root(&self) -> PathBuf {
         self.0.path.join("root")
     }
+}
+
+/// Runs `bwrap`, which starts `command`, within the limits of a step. What it writes to `writable`
+/// and `logs` counts as its disk space.
+fn run_limited(
+    mut bwrap: Command,
+    command: &[&str],
+    writable: &[(&Path, &str)],
+    logs: &[&Path],
+    meanwhile: impl FnMut() -> Result<()>,
+) -> Result<ExitStatus> {
+    let limits = StepLimits::start()?;
+    let child = (bwrap.stdin(Stdio::null()).spawn())
+        .context("cannot run bwrap; install it with `sudo apt-get install bubblewrap`")?;
+    let written =
+        Vec::from_iter(writable.iter().map(|(path, _)| *path).chain(logs.iter().copied()));
+    let ended = limits.wait_for(child, &written, meanwhile);
+    ended.with_context(|| format!("{} was stopped", program_of(command)))
+}
+
+fn program_of(command: &[&str]) -> String {
+    excerpt(command.first().unwrap_or(&""))
 }
 
 fn bwrap() -> PathBuf {

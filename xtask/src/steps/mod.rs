@@ -14,11 +14,14 @@ use ampoule_base::Digest;
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
+pub use self::sandbox::quote_end_of_log;
 use self::tree::Tree;
 use self::unpack::Packaging;
 use crate::cache::Cache;
+use crate::disk_usage::SMALLEST_FILE;
 use crate::pins::{Fetcher, Pin};
 use crate::printer::Task;
+use crate::step_limits::StepLimits;
 
 /// A unit of work whose result is a folder in the cache.
 #[derive(Debug, Clone)]
@@ -165,7 +168,7 @@ impl<'a> Runner<'a> {
     pub fn output_of(&self, step: &Step) -> Result<PathBuf> {
         let Definition { name, key, action } = &*step.0;
         let _span = tracing::info_span!("step", name, key = key.short_hex()).entered();
-        if let Some(output) = self.cache.existing(name, *key) {
+        if let Some(output) = self.cache.existing(name, *key)? {
             tracing::info!("found in the cache");
             return Ok(output);
         }
@@ -215,12 +218,23 @@ impl<'a> Runner<'a> {
 
     fn unpack(&self, name: &str, packaging: Packaging, pins: &[Pin], out: &Path) -> Result<()> {
         let mut task = Task::start("Unpacking", name);
+        let mut files = Vec::new();
         for pin in pins {
             self.check_not_abandoned()?;
-            let file = Fetcher(self.cache).fetch(pin, &mut task)?;
+            files.push(Fetcher(self.cache).fetch(pin, &mut task)?);
+        }
+        // A slow network is not the step's doing, so its time starts only now.
+        let limits = StepLimits::start()?;
+        let mut written = 0_u64;
+        let mut reserve = |bytes: u64| {
+            written = written.saturating_add(bytes.max(SMALLEST_FILE));
+            limits.check(written).with_context(|| format!("the step {name} was stopped"))
+        };
+        for (pin, file) in pins.iter().zip(files) {
+            self.check_not_abandoned()?;
             task.update(pin.name.clone());
             packaging
-                .unpack(pin, &file, out)
+                .unpack(pin, &file, out, &mut reserve)
                 .with_context(|| format!("cannot unpack {}", pin.name))?;
         }
         packaging.finish(out)?;

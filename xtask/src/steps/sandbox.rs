@@ -5,7 +5,6 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
 use std::{fs, thread};
 
 use ampoule_base::files::failed_to;
@@ -16,6 +15,7 @@ use xshell::{Shell, cmd};
 
 use super::Script;
 use crate::printer::Task;
+use crate::step_limits::{OverLimit, StepLimits};
 
 #[rustfmt::skip]
 pub const FIXED_ARGUMENTS: &[&str] = &[
@@ -34,6 +34,8 @@ pub const ENVIRONMENT: [(&str, &str); 5] = [
 
 const ROOT_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "usr"];
 const LOG_LINES_SHOWN: usize = 20;
+/// The bytes that are kept of the log of a step that went over its disk limit.
+const CUT_LOG: u64 = 16 << 20;
 
 /// One run of a script, with the host's paths for all that it sees.
 pub struct Run<'a> {
@@ -48,37 +50,42 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Runs the script and waits for it. It is stopped as soon as `check_not_abandoned` fails.
+    /// Runs the script and waits for it. It is stopped as soon as it goes over a limit, or
+    /// `check_not_abandoned` fails.
     pub fn execute(&self, check_not_abandoned: impl Fn() -> Result<()>) -> Result<()> {
+        let limits = StepLimits::start()?;
         let log = File::create(self.log).map_err(|error| failed_to("write", self.log, &error))?;
         let mut task = Task::start("Building", self.name);
-        let child =
-            self.command()?.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).spawn();
-        let mut child =
-            child.context("cannot run bwrap; install it with `sudo apt-get install bubblewrap`")?;
-        let status = loop {
-            if let Some(status) = child.try_wait()? {
-                break status;
-            }
-            if let Err(error) = check_not_abandoned() {
-                let _ = child.kill().and_then(|()| child.wait());
-                return Err(error);
-            }
+        let child = (self.command()?.stdin(Stdio::null()))
+            .stdout(log.try_clone()?)
+            .stderr(log.try_clone()?)
+            .spawn()
+            .context("cannot run bwrap; install it with `sudo apt-get install bubblewrap`")?;
+        let ended = limits.wait_for(child, &[self.work, self.out, self.log], || {
             task.update(last_lines(self.log, 1).concat().chars().take(80).collect());
-            thread::sleep(Duration::from_millis(100));
-        };
-        if !status.success() {
-            let lines = last_lines(self.log, LOG_LINES_SHOWN);
-            let tail: String = lines.iter().map(|line| format!("\n  | {line}")).collect();
-            bail!(
-                "the step {} failed ({status}){tail}\n  the whole log is {}{}",
-                self.name,
-                printable_path(self.log),
-                self.diagnose(&lines)
-            );
+            check_not_abandoned()
+        });
+
+        let tail = quote_end_of_log(self.log);
+        let name = self.name;
+        let path = printable_path(self.log);
+        match ended {
+            Ok(status) if status.success() => {
+                task.finish("Built");
+                Ok(())
+            }
+            Ok(status) => bail!(
+                "the step {name} failed ({status}){tail}\n  the whole log is {path}{}",
+                self.diagnose(&last_lines(self.log, LOG_LINES_SHOWN))
+            ),
+            Err(error) => {
+                let limit = error.downcast::<OverLimit>()?;
+                if matches!(limit, OverLimit::Disk(_)) {
+                    log.set_len(log.metadata()?.len().min(CUT_LOG))?;
+                }
+                bail!("the step {name} was stopped: {limit}{tail}\n  the log is {path}")
+            }
         }
-        task.finish("Built");
-        Ok(())
     }
 
     /// Returns the bwrap command. It is a plain [`Command`], since xshell cannot start a program
@@ -123,6 +130,11 @@ impl Run<'_> {
             ""
         }
     }
+}
+
+/// Returns the last lines of a log, indented to follow the first line of an error.
+pub fn quote_end_of_log(log: &Path) -> String {
+    last_lines(log, LOG_LINES_SHOWN).iter().map(|line| format!("\n  | {line}")).collect()
 }
 
 /// Returns the last `count` lines of a log. They are escaped, since a recipe chooses what its log

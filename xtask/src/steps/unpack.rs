@@ -12,6 +12,7 @@ use rustix::fs::OFlags;
 
 use crate::image::architecture::rust_target_folder;
 use crate::pins::Pin;
+use crate::tar_members::{find_in_members, for_each_member};
 
 /// A number that is part of every unpacking step's key. Raise it when this file changes what is
 /// unpacked, and when an architecture is added.
@@ -41,29 +42,34 @@ pub enum Packaging {
 }
 
 impl Packaging {
-    pub fn unpack(self, pin: &Pin, file: &Path, out: &Path) -> Result<()> {
+    /// Unpacks the package in `file` into `out`. `reserve` is told the size of each member before it
+    /// is written, and may refuse it.
+    pub fn unpack(
+        self,
+        pin: &Pin,
+        file: &Path,
+        out: &Path,
+        mut reserve: impl FnMut(u64) -> Result<()>,
+    ) -> Result<()> {
         let mut owned = String::new();
-        self.with_archive(file, |archive| {
-            for entry in archive.entries()? {
-                let mut entry = entry?;
-                let path = entry.path()?;
-                if !UNUSED
-                    .iter()
-                    .any(|unused| path.strip_prefix(".").unwrap_or(&path).starts_with(unused))
-                {
-                    let path = out.join(path);
-                    let is_file = entry.header().entry_type().is_file();
-                    if entry.unpack_in(out)?
-                        && is_file
-                        && matches!(self, Self::Prebuilt)
-                        && path.starts_with(out)
-                    {
-                        owned +=
-                            &format!("{} {}\n", Digest::of_reader(File::open(path)?)?, pin.name);
-                    }
+        self.with_tar(file, |archive| {
+            for_each_member(archive, |path, member| {
+                let path = Path::new(&path[1..]);
+                if UNUSED.iter().any(|unused| path.starts_with(unused)) {
+                    return Ok(());
                 }
-            }
-            Ok(())
+                reserve(member.size())?;
+                let path = out.join(member.path()?);
+                let is_file = member.header().entry_type().is_file();
+                if member.unpack_in(out)?
+                    && is_file
+                    && matches!(self, Self::Prebuilt)
+                    && path.starts_with(out)
+                {
+                    owned += &format!("{} {}\n", Digest::of_reader(File::open(path)?)?, pin.name);
+                }
+                Ok(())
+            })
         })?;
         if let Self::Prebuilt = self {
             // A package could have put a link here.
@@ -120,15 +126,7 @@ impl Packaging {
         file: &Path,
         is_wanted: impl Fn(&Path) -> bool,
     ) -> Result<Vec<u8>> {
-        self.with_archive(file, |archive| member(archive, is_wanted))
-    }
-
-    pub fn with_archive<T>(
-        self,
-        file: &Path,
-        action: impl FnOnce(&mut tar::Archive<&mut dyn Read>) -> Result<T>,
-    ) -> Result<T> {
-        self.with_tar(file, |tar| action(&mut tar::Archive::new(tar)))
+        self.with_tar(file, |archive| member(archive, is_wanted))
     }
 
     /// Calls `action` with the uncompressed tar archive that holds a package's files.
@@ -169,7 +167,7 @@ pub fn decompressed<'a>(mut archive: impl BufRead + 'a) -> Result<Box<dyn Read +
 /// Returns one of the files that describe a Debian package, such as `control` or `postinst`.
 pub fn control_file(package: &Path, name: &str) -> Result<String> {
     with_part(File::open(package)?, "control.tar", |tar| {
-        Ok(String::from_utf8(member(&mut tar::Archive::new(tar), |path| path.ends_with(name))?)?)
+        Ok(String::from_utf8(member(tar, |path| path.ends_with(name))?)?)
     })
 }
 
@@ -192,15 +190,10 @@ fn with_part<T>(
     bail!("it has no {name}.xz")
 }
 
-fn member(
-    archive: &mut tar::Archive<impl Read>,
-    is_wanted: impl Fn(&Path) -> bool,
-) -> Result<Vec<u8>> {
-    for entry in archive.entries()? {
-        let entry = entry?;
-        if is_wanted(&entry.path()?) {
-            return Ok(files::read_to_limit(entry, MAX_MEMBER)?);
-        }
-    }
-    bail!("the package lacks a file that is needed")
+fn member(archive: impl Read, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<u8>> {
+    let found = find_in_members(archive, |_, member| match is_wanted(&member.path()?) {
+        true => Ok(Some(files::read_to_limit(member, MAX_MEMBER)?)),
+        false => Ok(None),
+    });
+    found?.context("the package lacks a file that is needed")
 }

@@ -188,15 +188,29 @@ fn an_entry_point_that_is_a_shell_script_gives_way_to_the_program_that_it_starts
     let of_host = ["bin/sh", "lib64/ld-linux-x86-64.so.2", "lib/x86_64-linux-gnu/libc.so.6"]
         .map(|path| (path, std::fs::read(format!("/{path}")).unwrap()));
     let probe = probe();
-    let script = b"#!/bin/sh\nexport WORDS=\"it's $(/opt/tool say two)\"\nexec \"$@\"\n";
-    let own = [("opt/tool", File(0o755, &probe)), ("start", File(0o755, script))];
-    let layer = tar_of(of_host.iter().map(|(path, bytes)| (*path, File(0o755, bytes))).chain(own));
-    let config = json!({ "Entrypoint": ["/start"], "Cmd": ["/opt/tool", "cat"] });
-    write_layout(&host, "layout", config, &[layer]);
+    let write_image = |script: &str| {
+        let own = [("opt/tool", File(0o755, &probe)), ("start", File(0o755, script.as_bytes()))];
+        let layer =
+            tar_of(of_host.iter().map(|(path, bytes)| (*path, File(0o755, bytes))).chain(own));
+        let config = json!({ "Entrypoint": ["/start"], "Cmd": ["/opt/tool", "cat"] });
+        write_layout(&host, "layout", config, &[layer]);
+    };
+    write_image("#!/bin/sh\nexport WORDS=\"it's $(/opt/tool say two)\"\nexec \"$@\"\n");
     host.xtask("new-recipe tool --oci ./layout --out mine").fails(0, "which runs /opt/tool\n");
     let recipe = read_toml(host.path("mine/tool/recipe.toml"));
     assert_eq!(recipe["default-args"].to_string(), "[\"cat\"]");
     assert_eq!(recipe["environment"].to_string(), "{ WORDS = \"it's two\" }");
+
+    // The script is a stranger's, so it has the limits of a build step.
+    let sixteen_mebibytes =
+        "a=a; for n in 1 2 3 4 5 6; do a=$a$a$a$a$a$a$a$a$a$a$a$a$a$a$a$a; done";
+    for (then, limit) in [("", "MEMORY"), ("echo $a > /dev/shm/large", "DISK")] {
+        write_image(&format!("#!/bin/sh\n{sixteen_mebibytes}\n{then}\nwhile :; do :; done\n"));
+        let setting = format!("AMPOULE_STEP_{limit}_LIMIT");
+        let mut trial = host.xtask("new-recipe other --oci ./layout --out mine");
+        let ran = trial.env(&setting, "15MiB").fails(1, "/start was stopped: it went over its");
+        assert!(ran.stderr.contains(&format!("raise {setting}")), "{ran:?}");
+    }
 }
 
 /// Builds an image whose root has a file of `mebibytes`, which each tier then reads whole within

@@ -1,21 +1,41 @@
 //! Keeps folders that are named by the digest of their inputs, and appear whole or not at all.
 
+mod in_use;
+mod prune;
+
 use std::fs;
 use std::fs::{DirBuilder, File};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
 
-use ampoule_base::Digest;
+use ampoule_base::error::describe;
 use ampoule_base::files::failed_to;
 use ampoule_base::text::printable_path;
+use ampoule_base::{Digest, Size};
 use anyhow::{Context, Result};
 
-use crate::printer;
+pub use self::prune::{Kind, Pruned, RemoveDownloads};
+use crate::disk_usage::rounded;
+use crate::{printer, settings};
 
-/// The builder's cache of downloads, step outputs and logs.
+pub const LIMIT_SETTING: &str = "AMPOULE_BUILD_CACHE_LIMIT";
+/// Room for all that the stock images and the tests need, twice over.
+const DEFAULT_LIMIT: Size = Size::mib(20 << 10);
+
+const STEPS: &str = "steps";
+const SCRATCH: &str = "scratch";
+const DOWNLOADS: &str = "downloads";
+const LOGS: &str = "logs";
+
+/// The builder's cache of downloads, step outputs and logs. If anything was added, dropping it prunes
+/// the cache to its limit.
 pub struct Cache {
     root: PathBuf,
     entries: PathBuf,
+    limit: Size,
+    has_grown: AtomicBool,
     /// The folder that holds the entries of a `--no-cache` build, and is removed afterwards.
     _throwaway: Option<Scratch>,
 }
@@ -32,8 +52,14 @@ impl Cache {
     /// since each use checks the digest.
     pub fn open(reuse: bool) -> Result<Self> {
         let root = ampoule_store::cache_folder()?.join("build");
-        let mut cache = Self { entries: root.join("steps"), root, _throwaway: None };
-        for folder in ["steps", "scratch", "downloads", "logs"].map(|name| cache.root.join(name)) {
+        let mut cache = Self {
+            entries: root.join(STEPS),
+            root,
+            limit: settings::read(LIMIT_SETTING)?.unwrap_or(DEFAULT_LIMIT),
+            has_grown: AtomicBool::new(false),
+            _throwaway: None,
+        };
+        for folder in [STEPS, SCRATCH, DOWNLOADS, LOGS].map(|name| cache.root.join(name)) {
             // The folders are private, since a recipe chooses the modes of the files that it leaves
             // here.
             let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
@@ -43,25 +69,39 @@ impl Cache {
         cache.remove_abandoned_scratch()?;
         if !reuse {
             let scratch = cache.scratch()?;
-            cache =
-                Self { entries: scratch.path.clone(), root: cache.root, _throwaway: Some(scratch) };
+            cache.entries = scratch.path.clone();
+            cache._throwaway = Some(scratch);
         }
         Ok(cache)
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn limit(&self) -> Size {
+        self.limit
+    }
+
     /// Returns the path where the download with `digest` is kept, whether or not it is there.
     pub fn download(&self, digest: Digest) -> PathBuf {
-        self.root.join("downloads").join(digest.hex())
+        self.claim_file(self.root.join(DOWNLOADS).join(digest.hex()))
+    }
+
+    /// Moves `file`, which has `digest`, among the downloads.
+    pub fn add_download(&self, file: &Path, digest: Digest) -> std::io::Result<()> {
+        self.has_grown.store(true, Ordering::Relaxed);
+        fs::rename(file, self.download(digest))
     }
 
     /// Returns the path of a step's log.
     pub fn log(&self, name: &str, key: Digest) -> PathBuf {
-        self.root.join("logs").join(format!("{name}-{}.log", key.short_hex()))
+        self.claim_file(self.root.join(LOGS).join(format!("{name}-{}.log", key.short_hex())))
     }
 
     /// Makes an empty temporary folder.
     pub fn scratch(&self) -> Result<Scratch> {
-        let folder = self.root.join("scratch");
+        let folder = self.root.join(SCRATCH);
         let create = || {
             let cleanup_lock = File::open(&folder)?;
             cleanup_lock.lock_shared()?;
@@ -74,8 +114,12 @@ impl Cache {
     }
 
     /// Returns the entry's folder, if the cache has it.
-    pub fn existing(&self, name: &str, key: Digest) -> Option<PathBuf> {
-        Some(self.entry_path(name, key)).filter(|entry| entry.is_dir())
+    pub fn existing(&self, name: &str, key: Digest) -> Result<Option<PathBuf>> {
+        let entry = self.entry_path(name, key);
+        in_use::claim(&self.root, &entry)?;
+        // A step can see the times of its inputs, so the lock file records the use instead.
+        mark_used(&lock_path(&entry));
+        Ok(Some(entry).filter(|entry| entry.is_dir()))
     }
 
     /// Returns the entry, first letting `fill` make it in an empty folder if there is none.
@@ -85,11 +129,12 @@ impl Cache {
         key: Digest,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let entry = self.entry_path(name, key);
-        if entry.is_dir() {
+        if let Some(entry) = self.existing(name, key)? {
             return Ok(entry);
         }
-        let lock_path = entry.with_added_extension("lock");
+        self.has_grown.store(true, Ordering::Relaxed);
+        let entry = self.entry_path(name, key);
+        let lock_path = lock_path(&entry);
         let lock =
             File::create(&lock_path).map_err(|error| failed_to("create", &lock_path, &error))?;
         if lock.try_lock().is_err() {
@@ -116,9 +161,17 @@ impl Cache {
         self.entries.join(format!("{name}-{}", key.hex()))
     }
 
-    /// Removes the scratch folders that killed builds left behind.
+    /// Records the use of a file, and returns its path. A failure is no error: if the file is then
+    /// pruned, it is missing as a whole, which its reader notices.
+    fn claim_file(&self, path: PathBuf) -> PathBuf {
+        let _ = in_use::claim(&self.root, &path);
+        mark_used(&path);
+        path
+    }
+
+    /// Removes the scratch folders that killed builds and pruning left behind.
     fn remove_abandoned_scratch(&self) -> Result<()> {
-        let folder = self.root.join("scratch");
+        let folder = self.root.join(SCRATCH);
         let creation_lock = ampoule_base::files::lock_folder(&folder)?;
         let abandoned = |entry: fs::DirEntry| {
             let in_use =
@@ -131,6 +184,26 @@ impl Cache {
     }
 }
 
+impl Drop for Cache {
+    fn drop(&mut self) {
+        if !*self.has_grown.get_mut() {
+            return;
+        }
+        let limit = self.limit;
+        match self.prune(limit, RemoveDownloads::IfTheyAloneAreOver) {
+            Ok(Pruned { removed: 0, .. }) => {}
+            Ok(Pruned { removed, .. }) => printer::status(
+                "Pruned",
+                format_args!("{} from the cache; {LIMIT_SETTING} is {limit}", rounded(removed)),
+            ),
+            Err(error) => printer::note(format_args!(
+                "warning: the cache was not pruned: {}",
+                describe(error.as_ref())
+            )),
+        }
+    }
+}
+
 impl Drop for Scratch {
     fn drop(&mut self) {
         if fs::remove_dir_all(&self.path).is_err() {
@@ -140,9 +213,22 @@ impl Drop for Scratch {
     }
 }
 
+/// Returns the path of the file that is locked while `entry` is made, and dated by its last use.
+fn lock_path(entry: &Path) -> PathBuf {
+    entry.with_added_extension("lock")
+}
+
+fn mark_used(file: &Path) {
+    let _ = File::open(file).and_then(|file| file.set_modified(SystemTime::now()));
+}
+
+fn open_to_owner(folder: &Path) {
+    let _ = fs::set_permissions(folder, PermissionsExt::from_mode(0o700));
+}
+
 /// Makes `folder` and those below it writable, since some builds leave read-only folders.
 fn make_removable(folder: &Path) {
-    let _ = fs::set_permissions(folder, PermissionsExt::from_mode(0o700));
+    open_to_owner(folder);
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             make_removable(&entry.path());

@@ -39,6 +39,7 @@ mod test_boot;
 mod test_tools;
 mod toolchain;
 mod update;
+mod vendor;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -110,6 +111,10 @@ enum Command {
     Revoke(Box<commands::revoke::Options>),
     /// Compile the host's programs reproducibly, and pack a tarball and a container image
     Dist(commands::dist::Options),
+    /// Save every pinned input of some recipes in a folder or a registry
+    ///
+    /// With AMPOULE_VENDOR set to that, their builds need no other network.
+    Vendor(commands::vendor::Options),
     /// Show the size of the build cache, or prune it
     Cache(commands::cache::Options),
     /// Print a shell's completions for this command
@@ -156,6 +161,7 @@ fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
         Command::Publish(options) => commands::publish::run(home, &options),
         Command::Rebuild(options) => commands::rebuild::run(home, &options),
         Command::Dist(options) => commands::dist::run(&options),
+        Command::Vendor(options) => commands::vendor::run(&options),
         Command::Cache(options) => commands::cache::run(&options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -24,8 +24,6 @@ pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
         Base::Linux(_) => &[("c", C_FLAGS), ("link", LINK_FLAGS), ("rust", RUST_FLAGS)],
         Base::Wasi(_) => &[("c", wasi::C_FLAGS), ("link", wasi::LINK_FLAGS)],
     };
-    let base =
-        plan.linux().into_iter().flat_map(|linux| [&linux.kernel.list_files, &linux.runner.step]);
     Ok(Provenance {
         build_definition: BuildDefinition {
             build_type: BUILD_TYPE.into(),
@@ -36,11 +34,7 @@ pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
             },
             internal_parameters: InternalParameters {
                 flags: flags.iter().map(|&(of, flags)| (of.into(), flags.into())).collect(),
-                steps: base
-                    .chain(&plan.tool.step)
-                    .chain(&plan.tool.time_zones)
-                    .flat_map(|step| step.scripts())
-                    .collect(),
+                steps: plan.steps().flat_map(|step| step.scripts()).collect(),
             },
             resolved_dependencies: dependencies(plan)?,
         },

@@ -18,6 +18,7 @@ pub mod scan;
 pub mod sign;
 pub mod test;
 pub mod update;
+pub mod vendor;
 
 use std::ffi::OsStr;
 use std::path::Path;

@@ -22,7 +22,7 @@ use crate::process::stdout_of;
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const SETTINGS: &str = r#"APT::Install-Recommends "false"; APT::Sandbox::User "root"; APT::Update::Error-Mode "any";
-Acquire::Languages "none"; Acquire::ForceHash "SHA256";
+Acquire::Languages "none"; Acquire::ForceHash "SHA256"; Acquire::Retries "3";
 "#;
 /// The settings that are copied from the host's apt. They say how this host reaches its mirror, and
 /// whether that mirror is known to lag.

@@ -33,7 +33,7 @@ use crate::printer::Task;
 use crate::recipe::Recipe;
 use crate::root_disk::{APP, RootDisk, RootInputs};
 use crate::steps::tree::{Tree, read_output};
-use crate::steps::{Abandoned, Runner};
+use crate::steps::{Abandoned, Runner, Step};
 use crate::toolchain::{Kit, Toolchain};
 
 /// Returns the guest kernel's command line. A panic or an oops resets the machine at once, and a
@@ -106,6 +106,13 @@ impl Plan {
             Base::Linux(linux) => Some(linux),
             Base::Wasi(_) => None,
         }
+    }
+
+    /// Returns the last steps of the build. Every other step is below one of them.
+    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+        let linux = self.linux().into_iter();
+        let base = linux.flat_map(|linux| [&linux.kernel.list_files, &linux.runner.step]);
+        base.chain(&self.tool.step).chain(&self.tool.time_zones)
     }
 
     pub fn cargo_builds(&self) -> impl Iterator<Item = &CargoBuild> {

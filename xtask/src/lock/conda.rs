@@ -1,17 +1,20 @@
 //! Finds packages in conda-forge's index.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 
-use ampoule_base::{Architecture, Digest};
+use ampoule_base::{Architecture, Digest, Size};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::sources::with_https;
 use crate::image::architecture::facts;
 use crate::pins;
-use crate::pins::{Location, Pin, mirrors};
+use crate::pins::{Location, Pin, http, mirrors};
 use crate::printer::Task;
+
+/// The most bytes in an index, as it is downloaded.
+const MAX_INDEX: Size = Size::mib(512);
 
 #[derive(Deserialize)]
 struct Index {
@@ -81,7 +84,13 @@ fn builds_of(names: &BTreeSet<&str>, architecture: Architecture) -> Result<Vec<(
     for subdirectory in [facts(architecture)?.conda_subdirectory, "noarch"] {
         let url =
             with_https(&format!("{}/{subdirectory}/repodata.json.zst", mirrors::CONDA_FORGE[0]));
-        let json = zstd::Decoder::new(pins::get(&url).context("cannot read conda-forge's index")?)?;
+        let packed = http::get(&url, |response| {
+            let mut packed = Vec::new();
+            response.take(MAX_INDEX.bytes()).read_to_end(&mut packed)?;
+            Ok(packed)
+        });
+        let packed = packed.context("cannot read conda-forge's index")?;
+        let json = zstd::Decoder::new(&packed[..])?;
         let index: Index = serde_json::from_reader(BufReader::new(json))?;
         let records =
             index.packages.into_iter().filter(|(_, record)| names.contains(&*record.name));

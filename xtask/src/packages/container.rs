@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::container_folder::ContainerFolder;
 use crate::cache::Cache;
-use crate::pins::{ContainerPin, Fetcher};
+use crate::pins::{ContainerPin, Fetcher, http};
 use crate::printer::Task;
 use crate::recipe::packages::ContainerSource;
 
@@ -268,11 +268,9 @@ impl<'a> Container<'a> {
             return Ok(());
         }
         let found = match store {
-            Store::Registry(registry) => fetcher.store(
-                registry.open_blob(digest, limits::IMAGE.bytes())?,
-                "a layer",
-                task,
-            )?,
+            Store::Registry(registry) => http::with_retries(|| {
+                fetcher.store(registry.open_blob(digest, limits::IMAGE.bytes())?, "a layer", task)
+            })?,
             Store::Local(folder) => {
                 folder.store(&format!("blobs/sha256/{}", digest.hex()), task)?
             }

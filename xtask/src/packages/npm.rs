@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ampoule_base::text::{excerpt, printable_path};
 use ampoule_base::{Architecture, Digest, Size, files};
 use ampoule_engine::find_on_path;
+use ampoule_store::remote::retry;
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -265,7 +267,10 @@ impl<'a> Npm<'a> {
 
     fn run(&self, arguments: &[&str]) -> Result<()> {
         let shell = self.shell()?;
-        stdout_of(cmd!(shell, "npm {arguments...} {OPTIONS...}")).map(drop)
+        // npm asks a busy registry again by itself, but not after every cut connection.
+        let is_cut = |error: &anyhow::Error| error.to_string().contains("code ECONNRESET");
+        let run = || stdout_of(cmd!(shell, "npm {arguments...} {OPTIONS...}")).map(drop);
+        retry(run, |error| is_cut(error).then_some(Duration::ZERO))
     }
 }
 

@@ -113,7 +113,7 @@ impl<'a> Pypi<'a> {
         fs::set_permissions(interpreter, PermissionsExt::from_mode(0o755))?;
         Ok(Self {
             cache,
-            uv: super::package_tool(cache, checkout, "uv", &["zstd"])?,
+            uv: super::PackageTool::new(checkout, "uv", &["zstd"])?.install(cache)?,
             scratch,
             indexes: Indexes::find(&folder, &requirements.unwrap_or_default()),
             folder,

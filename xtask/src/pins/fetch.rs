@@ -5,41 +5,20 @@ use std::fs;
 use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
-use std::time::Duration;
 
 use ampoule_base::error::describe;
 use ampoule_base::files::failed_to;
 use ampoule_base::text::excerpt;
 use ampoule_base::{Digest, Hasher, Size};
-use anyhow::{Result, anyhow, bail, ensure};
-use reqwest::blocking::{Client, Response};
+use ampoule_store::remote::{RemoteError, Repository};
+use anyhow::{Context, Result, bail, ensure};
 
-use super::{Pin, mirrors};
+use super::vendored::{self, Vendored};
+use super::{Location, Pin, http, mirrors};
 use crate::cache::Cache;
 use crate::printer::Task;
 
 const MAX_DOWNLOAD: Size = Size::mib(2048);
-/// The time limit for each read, not for the whole download.
-const READ_TIMEOUT: Duration = Duration::from_secs(120);
-const ATTEMPTS: u32 = 3;
-
-static CLIENT: LazyLock<reqwest::Result<Client>> = LazyLock::new(|| {
-    let builder =
-        Client::builder().user_agent(concat!("ampoule-build/", env!("CARGO_PKG_VERSION")));
-    builder.connect_timeout(Duration::from_secs(20)).timeout(READ_TIMEOUT).build()
-});
-
-/// Requests `url`, and returns the response if it is a success. Errors leave out the URL, since a
-/// mirror's may hold a password.
-pub fn get(url: &str) -> Result<Response> {
-    let client = CLIENT.as_ref().map_err(|error| anyhow!("cannot set up HTTPS: {error}"))?;
-    Ok(client
-        .get(url)
-        .send()
-        .and_then(Response::error_for_status)
-        .map_err(reqwest::Error::without_url)?)
-}
 
 /// Downloads pinned files into a cache.
 #[derive(Clone, Copy)]
@@ -56,13 +35,45 @@ impl Fetcher<'_> {
         has_digest(&self.0.download(digest), digest)
     }
 
+    /// Returns whether the cache has a file with `digest`, after taking it from `AMPOULE_VENDOR` if
+    /// that has it.
+    pub fn has_or_restores(self, digest: Digest, task: &mut Task) -> Result<bool> {
+        if self.has(digest) {
+            return Ok(true);
+        }
+        let Some(Vendored { place, repository }) = vendored::open()? else { return Ok(false) };
+        match self.copy_from(repository, digest, task) {
+            Err(error) if matches!(error.downcast_ref(), Some(RemoteError::MissingBlob(_))) => {
+                Ok(false)
+            }
+            copied => copied
+                .map(|()| true)
+                .with_context(|| format!("cannot read {} ({place})", vendored::SETTING)),
+        }
+    }
+
+    /// Stores the blob with `digest` from a repository that `vendor` wrote.
+    pub fn copy_from(self, repository: &Repository, digest: Digest, task: &mut Task) -> Result<()> {
+        let found = http::with_retries(|| {
+            self.store(repository.open_blob(digest, MAX_DOWNLOAD.bytes())?, "a saved file", task)
+        })?;
+        if found != digest {
+            self.discard(found);
+            bail!(
+                "its file {digest} has other contents\n  \
+                 hint: it is damaged; remove it there, and run `cargo xtask vendor` again"
+            );
+        }
+        Ok(())
+    }
+
     /// Fails unless `downloaded`, which came from `source`, is the pin's digest.
     pub fn require_pinned(pin: &Pin, source: impl Display, downloaded: Digest) -> Result<()> {
         ensure!(
             downloaded == pin.digest,
             "{} from {source} has the wrong digest\n  pinned      {}\n  downloaded  {downloaded}\n  \
              hint: the mirror or upstream changed the file; find out why before you lock it again",
-            excerpt(format!("{} {}", pin.name, pin.version)),
+            pin.label(),
             pin.digest
         );
         Ok(())
@@ -71,12 +82,12 @@ impl Fetcher<'_> {
     /// Returns the path of the pin's file, downloading it if need be. Its digest has just been
     /// checked.
     pub fn fetch(self, pin: &Pin, task: &mut Task) -> Result<PathBuf> {
-        if let Some(path) = self.cached(pin) {
+        let path = self.0.download(pin.digest);
+        if self.has_or_restores(pin.digest, task)? {
             return Ok(path);
         }
-        let path = self.0.download(pin.digest);
         let is_right = |path: &PathBuf| has_digest(path, pin.digest);
-        let label = excerpt(format!("{} {}", pin.name, pin.version));
+        let label = pin.label();
         if let Some(copy) = pin.locations.iter().flat_map(mirrors::local_copies).find(is_right)
             && self.store(File::open(copy)?, &label, task)? == pin.digest
         {
@@ -92,9 +103,14 @@ impl Fetcher<'_> {
             for url in urls {
                 match self.download(&url, &label, task) {
                     Ok(digest) if digest == pin.digest => return Ok(path),
+                    // Debian may have repacked this version, so the difference is no alarm.
+                    Ok(digest) if matches!(location, Location::Upstream(_)) => {
+                        self.discard(digest);
+                        failures += &format!("\n  {location}: this is not the file that is pinned");
+                    }
                     // The next location is not tried, since somebody should look into this.
                     Ok(digest) => {
-                        let _ = fs::remove_file(self.0.download(digest));
+                        self.discard(digest);
                         Self::require_pinned(pin, location, digest)?;
                     }
                     Err(error) => {
@@ -106,27 +122,19 @@ impl Fetcher<'_> {
                 }
             }
         }
-        bail!("cannot download {label}{failures}")
+        let mirror = pin.locations.iter().find_map(mirrors::setting_for);
+        let mirror =
+            mirror.map(|setting| format!("\n  hint: set {setting} to a mirror that has it"));
+        bail!(
+            "cannot download {label}{failures}{}\n  {}",
+            mirror.unwrap_or_default(),
+            vendored::hint()
+        )
     }
 
     /// Stores whatever is at `url` under its own digest, and returns that.
     pub fn download(self, url: &str, label: &str, task: &mut Task) -> Result<Digest> {
-        let mut attempt = 1;
-        loop {
-            let result = get(url).and_then(|response| self.store(response, label, task));
-            let is_transient =
-                result.as_ref().is_err_and(|error| match error.downcast_ref::<reqwest::Error>() {
-                    Some(error) => error.status().map_or(!error.is_dns(), |status| {
-                        status.is_server_error() || status == 429
-                    }),
-                    None => error.is::<Interrupted>(),
-                });
-            if !is_transient || attempt == ATTEMPTS {
-                return result;
-            }
-            std::thread::sleep(Duration::from_secs(attempt.into()));
-            attempt += 1;
-        }
+        http::get(url, |response| self.store(response, label, task))
     }
 
     /// Stores all of `source` under its own digest, and returns that.
@@ -138,7 +146,7 @@ impl Fetcher<'_> {
         let mut hasher = Hasher::default();
         let mut buffer = vec![0; 256 << 10];
         let mut total = 0;
-        while let length @ 1.. = source.read(&mut buffer).map_err(Interrupted)? {
+        while let length @ 1.. = source.read(&mut buffer).context("the download broke off")? {
             total += length as u64;
             ensure!(total <= MAX_DOWNLOAD.bytes(), "it is over the limit of {MAX_DOWNLOAD}");
             hasher.update(&buffer[..length]);
@@ -149,12 +157,13 @@ impl Fetcher<'_> {
         self.0.add_download(&draft, digest).map_err(cannot_write)?;
         Ok(digest)
     }
+
+    /// Removes a file that came in place of another.
+    fn discard(self, digest: Digest) {
+        let _ = fs::remove_file(self.0.download(digest));
+    }
 }
 
 fn has_digest(path: &Path, digest: Digest) -> bool {
     File::open(path).and_then(Digest::of_reader).is_ok_and(|found| found == digest)
 }
-
-#[derive(Debug, thiserror::Error)]
-#[error("the download broke off: {0}")]
-struct Interrupted(std::io::Error);

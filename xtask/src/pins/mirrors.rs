@@ -12,6 +12,9 @@ use super::location::Pocket;
 
 const MAIN_SETTING: &str = "AMPOULE_DEBIAN_MIRROR";
 const SECURITY_SETTING: &str = "AMPOULE_DEBIAN_SECURITY_MIRROR";
+const SNAPSHOT_SETTING: &str = "AMPOULE_DEBIAN_SNAPSHOT";
+const CONDA_SETTING: &str = "AMPOULE_CONDA_MIRROR";
+const CRATES_SETTING: &str = "AMPOULE_CRATES_MIRROR";
 
 static APT_SOURCES: LazyLock<String> = LazyLock::new(|| {
     stdout("apt-get", &["indextargets", "--no-release-info", "--format", "$(REPO_URI)"])
@@ -56,7 +59,7 @@ fn debian_mirrors(apt_sources: &str, ending: &str) -> Vec<String> {
 
 /// The addresses of Debian's snapshot service. apt has known it since 2.7, on Ubuntu too.
 static DEBIAN_SNAPSHOT: LazyLock<Vec<String>> = LazyLock::new(|| {
-    setting("AMPOULE_DEBIAN_SNAPSHOT").unwrap_or_else(|| {
+    setting(SNAPSHOT_SETTING).unwrap_or_else(|| {
         let template = stdout(
             "apt-config",
             &["dump", "--format", "%v%n", "Acquire::Snapshots::URI::Origin::Debian"],
@@ -69,7 +72,7 @@ static DEBIAN_SNAPSHOT: LazyLock<Vec<String>> = LazyLock::new(|| {
 });
 
 pub static CONDA_FORGE: LazyLock<Vec<String>> = LazyLock::new(|| {
-    setting("AMPOULE_CONDA_MIRROR").unwrap_or_else(|| {
+    setting(CONDA_SETTING).unwrap_or_else(|| {
         let default = ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias;
         vec![trim_url(default.as_str()) + "/conda-forge"]
     })
@@ -77,7 +80,7 @@ pub static CONDA_FORGE: LazyLock<Vec<String>> = LazyLock::new(|| {
 
 /// The download addresses of the registries that cargo has used here.
 static CRATES: LazyLock<Vec<String>> = LazyLock::new(|| {
-    setting("AMPOULE_CRATES_MIRROR").unwrap_or_else(|| {
+    setting(CRATES_SETTING).unwrap_or_else(|| {
         let download_address = |index: PathBuf| {
             let config: serde_json::Value =
                 serde_json::from_slice(&fs::read(index.join("config.json")).ok()?).ok()?;
@@ -87,31 +90,37 @@ static CRATES: LazyLock<Vec<String>> = LazyLock::new(|| {
     })
 });
 
+/// Returns the variable that names a mirror for `location`, if it can have one.
+pub fn setting_for(location: &Location) -> Option<&'static str> {
+    match location {
+        Location::Debian(Pocket::Main, _) => Some(MAIN_SETTING),
+        Location::Debian(Pocket::Security, _) => Some(SECURITY_SETTING),
+        Location::DebianSnapshot { .. } => Some(SNAPSHOT_SETTING),
+        Location::CondaForge(_) => Some(CONDA_SETTING),
+        Location::Crate { .. } => Some(CRATES_SETTING),
+        Location::Url(_) | Location::Upstream(_) | Location::Wheel(_) | Location::Npm(_) => None,
+    }
+}
+
 /// Returns the URLs to try, or else advice on what to set in order to have some.
 pub fn urls(location: &Location) -> Result<Vec<String>, String> {
-    let (mirrors, variable, path): (&[String], _, _) = match location {
+    let (mirrors, path): (&[String], _) = match location {
         Location::Url(url) | Location::Upstream(url) => return Ok(vec![url.clone()]),
-        Location::Debian(Pocket::Main, path) => (&DEBIAN, MAIN_SETTING, path.clone()),
-        Location::Debian(Pocket::Security, path) => {
-            (&DEBIAN_SECURITY, SECURITY_SETTING, path.clone())
-        }
+        Location::Debian(Pocket::Main, path) => (&DEBIAN, path.clone()),
+        Location::Debian(Pocket::Security, path) => (&DEBIAN_SECURITY, path.clone()),
         Location::DebianSnapshot { pocket: Pocket::Main, time, path } => {
-            (&DEBIAN_SNAPSHOT, "AMPOULE_DEBIAN_SNAPSHOT", format!("{time}/{path}"))
+            (&DEBIAN_SNAPSHOT, format!("{time}/{path}"))
         }
-        Location::DebianSnapshot { pocket: Pocket::Security, time, path } => (
-            &security_archives_beside(&DEBIAN_SNAPSHOT),
-            "AMPOULE_DEBIAN_SNAPSHOT",
-            format!("{time}/{path}"),
-        ),
+        Location::DebianSnapshot { pocket: Pocket::Security, time, path } => {
+            (&security_archives_beside(&DEBIAN_SNAPSHOT), format!("{time}/{path}"))
+        }
         Location::Wheel(_) | Location::Npm(_) => {
             return Err("only `pypi` and `npm` under [build] can take such a package".into());
         }
-        Location::CondaForge(path) => (&CONDA_FORGE, "AMPOULE_CONDA_MIRROR", path.clone()),
-        Location::Crate { name, version } => {
-            (&CRATES, "AMPOULE_CRATES_MIRROR", format!("{name}/{version}/download"))
-        }
+        Location::CondaForge(path) => (&CONDA_FORGE, path.clone()),
+        Location::Crate { name, version } => (&CRATES, format!("{name}/{version}/download")),
     };
-    if mirrors.is_empty() {
+    if let Some(variable) = setting_for(location).filter(|_| mirrors.is_empty()) {
         return Err(format!("this host knows no address for it; set {variable}"));
     }
     let url = |mirror: &String| match location {

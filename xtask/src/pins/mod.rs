@@ -3,10 +3,12 @@
 
 pub mod cargo_lock;
 mod fetch;
+pub mod http;
 mod location;
 pub mod mirrors;
 mod packages;
 mod source_package;
+pub mod vendored;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,7 +20,7 @@ use ampoule_base::{Digest, files};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-pub use self::fetch::{Fetcher, get};
+pub use self::fetch::Fetcher;
 pub use self::location::Location;
 pub use self::packages::{ContainerPin, NpmPin, python_name};
 pub use self::source_package::SourcePackagePin;
@@ -36,6 +38,13 @@ pub struct Pin {
     pub digest: Digest,
     /// The places to try, in order. None is trusted: only the digest is.
     pub locations: Vec<Location>,
+}
+
+impl Pin {
+    /// Returns the name and the version, escaped for printing.
+    pub fn label(&self) -> String {
+        excerpt(format!("{} {}", self.name, self.version))
+    }
 }
 
 /// The pin of a file that sits beside its recipe.

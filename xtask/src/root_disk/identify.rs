@@ -13,7 +13,7 @@ use super::sandbox::Sandbox;
 use super::tree::{Kind, Tree};
 use crate::cache::Cache;
 use crate::forbidden_programs::is_loadable;
-use crate::packages::package_tool;
+use crate::packages::PackageTool;
 
 /// `image` selects what is installed, and not what a lock file or a manifest only asks for.
 const ARGUMENTS: [&str; 7] = [
@@ -55,6 +55,10 @@ struct Distribution {
     version: String,
 }
 
+pub fn syft(checkout: &Path) -> Result<PackageTool> {
+    PackageTool::new(checkout, "syft", &[])
+}
+
 /// Adds to `found` the packages in `tree`, and the programs that none accounts for. `image` is the
 /// digest of the container image.
 pub fn identify(
@@ -64,7 +68,7 @@ pub fn identify(
     image: Digest,
     found: &mut Found,
 ) -> Result<()> {
-    let syft = package_tool(cache, checkout, "syft", &[])?;
+    let syft = syft(checkout)?.install(cache)?;
     let listing = Sandbox::of(cache, tree)?.inspect_with(&syft, &ARGUMENTS)?;
     let Catalogue { artifacts, distro } =
         serde_json::from_str(&listing).context("syft printed a list that cannot be read")?;

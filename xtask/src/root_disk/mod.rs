@@ -2,7 +2,7 @@
 
 mod archives;
 mod found;
-mod identify;
+pub mod identify;
 mod indexes;
 mod node_modules;
 pub mod pruning;
@@ -27,10 +27,10 @@ use self::tree::{Kind, Owner, Tree};
 use crate::cache::Cache;
 use crate::image::architecture::architecture_of;
 use crate::image::initrd::Files;
-use crate::packages::{Container, Npm, Pypi, python_version};
+use crate::packages::{fetch_pinned, python_version};
 use crate::pins::{Fetcher, Lock};
 use crate::printer::Task;
-use crate::recipe::{Method, Recipe, grants};
+use crate::recipe::{Recipe, grants};
 use crate::toolchain::Kit;
 
 /// A number that is part of every root's key. Raise it when this module changes what a root holds,
@@ -164,26 +164,8 @@ impl RootInputs<'_> {
         ))
     }
 
-    /// Brings the pinned wheels, npm packages and layers into the cache. Only the host's own settings
-    /// apply, since those beside a recipe could send the builder's variables to any address.
     fn fetch_packages(&self) -> Result<()> {
-        let Self { cache, recipe, lock, .. } = *self;
-        let fetcher = Fetcher(cache);
-        let wheels: Vec<_> = lock.wheels.iter().filter(|pin| !fetcher.has(pin.digest)).collect();
-        if !wheels.is_empty() {
-            Pypi::new(cache, self.checkout, None, lock, architecture_of(recipe.platform))?
-                .fetch(&wheels)?;
-        }
-        let packages: Vec<_> = lock.npm.iter().filter(|pin| !fetcher.has(pin.digest)).collect();
-        if !packages.is_empty() {
-            Npm::new(cache, None)?.fetch(&packages)?;
-        }
-        match (&recipe.build.method, &lock.oci) {
-            (Method::Oci(source), Some(pin)) => {
-                Container::new(cache, source, &recipe.build.folder).fetch(pin)
-            }
-            _ => Ok(()),
-        }
+        fetch_pinned(self.cache, self.checkout, self.recipe, self.lock)
     }
 
     /// Unpacks every pinned package, and returns those that are not Debian's.

@@ -75,6 +75,20 @@ impl Step {
         }))
     }
 
+    /// Returns every file that this step and those below it download. Some may be listed twice.
+    pub fn pins(&self) -> Vec<Pin> {
+        let script = match &self.0.action {
+            Action::Unpack(_, pins) => return pins.clone(),
+            Action::Run(script) => script,
+        };
+        let of_input = |input: &Input| match input {
+            Input::Download(pin) => vec![pin.clone()],
+            Input::Output(step) => step.pins(),
+            Input::Files(_) => Vec::new(),
+        };
+        script.mounts.values().flat_map(of_input).chain(script.root.pins()).collect()
+    }
+
     /// Returns the script of this step and of every step below it, by name, for provenance.
     pub fn scripts(&self) -> BTreeMap<String, String> {
         let Action::Run(script) = &self.0.action else { return BTreeMap::new() };

@@ -26,7 +26,7 @@ fn config_file(config: Value, layers: &[Vec<u8>]) -> Vec<u8> {
 }
 
 /// Writes an OCI layout whose tag `1.2` is an index, with the image after one for another platform.
-fn write_layout(host: &Host, folder: &str, config: Value, layers: &[Vec<u8>]) {
+pub fn write_layout(host: &Host, folder: &str, config: Value, layers: &[Vec<u8>]) {
     let blob = |media_type: &str, contents: &[u8]| {
         let digest = Digest::of(contents);
         host.write(&format!("{folder}/blobs/sha256/{}", digest.hex()), contents);

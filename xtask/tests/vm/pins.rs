@@ -2,6 +2,10 @@
 
 use ampoule_test_support::host::*;
 
+use crate::packages::unique;
+use crate::pruning::link_shared_steps;
+use crate::vendoring::without_mirrors;
+
 #[test]
 fn a_download_with_the_wrong_digest_stops_the_build() {
     let host = Host::new();
@@ -90,4 +94,41 @@ fn the_old_file_cannot_be_pinned_under_a_new_version() {
     std::fs::remove_file(host.path("hello/recipe.lock")).unwrap();
     host.edit("hello/recipe.toml", "hello.tar", "hello-1.3.1.tar");
     host.xtask("lock hello/").fails(1, "hello-1.3.1.tar is not version 1.3.2 of hello");
+}
+
+#[test]
+fn upstream_is_tried_last_and_the_error_names_the_mirror_setting_and_vendor() {
+    let host = Host::new();
+    host.hello_recipe();
+    link_shared_steps(&host, &[]);
+    let source = tarball(&unique(&host));
+    let digest = ampoule_base::Digest::of(&source);
+    let upstream = Server::http(move |request| match request.path() {
+        "/v1_0/hello-1.0.tar" => response("200 OK", &source),
+        _ => response("200 OK", "repacked"),
+    });
+    let recipe = host.read("hello/recipe.toml");
+    let url = recipe.split('\'').find(|word| word.starts_with("http://")).unwrap();
+    let recipe = recipe.replace(url, "debian:pool/hello.tar").replace(BUILD_SCRIPT, "exit 7");
+    host.write(
+        "hello/recipe.lock",
+        format!(
+            "format = 1\n[[source]]\nname = 'hello'\nversion = '1.0'\ndigest = '{digest}'\n\
+             locations = ['debian:pool/hello.tar']"
+        ),
+    );
+    let build = |path: &str| {
+        let line = format!("upstream = '{}'\n[build]", upstream.url(path));
+        host.write("hello/recipe.toml", recipe.replace("[build]", &line));
+        without_mirrors(&host, "build-image hello/ --unsigned").ran()
+    };
+    build("/hello.tar").ended(1, "with {version} for the version");
+    build("/{version}/{name}.tar").ended(1, "with {version} for the version");
+    build("/other-{version}.tar")
+        .ended(1, "/other-1.0.tar: this is not the file that is pinned")
+        .ended(1, "hint: set AMPOULE_DEBIAN_MIRROR")
+        .ended(1, "cargo xtask vendor");
+    build("/v{underscored-version}/hello-{version}.tar").ended(1, "(exit status: 7)");
+    host.xtask("lock hello/").passes();
+    assert!(!host.read("hello/recipe.lock").contains(&upstream.authority));
 }

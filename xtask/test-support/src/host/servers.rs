@@ -201,7 +201,10 @@ pub fn start_registry(host: &Host, extra_config: &str) -> (String, Running) {
         host.path("registry")
     );
     host.write("registry.yml", config);
-    let registry = host.command("docker-registry", "serve registry.yml").start();
+    let mut registry = host.command("docker-registry", "serve registry.yml").start();
+    // It logs an error for each blob that it lacks, and would stall once the pipe is full.
+    let mut log = registry.child().stderr.take().unwrap();
+    std::thread::spawn(move || std::io::copy(&mut log, &mut std::io::sink()));
     eventually("the registry", || TcpStream::connect(&address).ok());
     (address, registry)
 }

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use sha2::{Digest as _, Sha512};
 
 use super::*;
+use crate::retries::Faults;
+use crate::vendoring::assert_same_image_offline;
 
 struct Registry {
     server: Server,
@@ -21,16 +23,21 @@ struct Registry {
 
 impl Registry {
     fn new(host: &Host) -> Self {
+        Self::with_faults(host, None)
+    }
+
+    fn with_faults(host: &Host, faults: Option<Faults>) -> Self {
         let files = Arc::<Mutex<BTreeMap<String, Vec<u8>>>>::default();
         let served = files.clone();
         let server = Server::http(move |request| {
-            match served.lock().unwrap().get(&request.path().replace("%2f", "/")) {
+            let answer = match served.lock().unwrap().get(&request.path().replace("%2f", "/")) {
                 _ if request.header("authorization") != Some("Bearer s3cret") => {
                     response("401 Unauthorized", "")
                 }
                 Some(file) => response("200 OK\r\nCache-Control: no-store", file),
                 None => response("404 Not Found", ""),
-            }
+            };
+            faults.iter().fold(answer, |answer, faults| faults.apply(request, answer))
         });
         host.write(
             "npmrc",
@@ -185,4 +192,24 @@ fn full_only_a_script_keeps_the_versions_of_its_projects_lock() {
     with_registry(&host, &mut new).passes();
     build(&host, "main").passes();
     assert_eq!(host.ampoule("run dist/main --backend gvisor").passes().text(), "1.0.0\n");
+}
+
+#[test]
+#[ignore = "needs npm, and asks Debian's archive for Node.js"]
+fn full_only_packages_come_from_a_failing_registry_and_later_from_a_vendored_folder() {
+    let host = new_host();
+    let registry = Registry::with_faults(&host, Some(Faults::default()));
+    // npm would wait for over a minute between its tries.
+    host.write(
+        "npmrc",
+        host.read("npmrc") + "fetch-retry-mintimeout=1\nfetch-retry-maxtimeout=1\n",
+    );
+    registry.publish(
+        json!({ "name": "greet", "version": "1.0.0", "bin": { "greet": "cli.js" } }),
+        &[("cli.js", &format!("#!/usr/bin/env node\n// {}", unique(&host)))],
+    );
+    with_registry(&host, &mut host.xtask("new-recipe hello --npm greet --out mine")).passes();
+    build(&host, "hello").passes();
+    host.xtask("vendor mine/hello --to saved").passes();
+    assert_same_image_offline(&host, "hello");
 }

@@ -11,6 +11,8 @@ use ampoule_test_support::host::*;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
+use crate::retries::Faults;
+use crate::vendoring::assert_same_image_offline;
 
 const LOGIN: &str = "alice:s3cret";
 
@@ -22,6 +24,10 @@ struct Index {
 
 impl Index {
     fn new() -> Self {
+        Self::with_faults(None)
+    }
+
+    fn with_faults(faults: Option<Faults>) -> Self {
         let files = Arc::<Mutex<BTreeMap<String, Vec<u8>>>>::default();
         let served = files.clone();
         let server = Server::http(move |request| {
@@ -34,7 +40,7 @@ impl Index {
             let of_project = files
                 .iter()
                 .filter(|(file, _)| file.replace('_', "-").starts_with(&format!("{name}-")));
-            match (kind, files.get(name)) {
+            let answer = match (kind, files.get(name)) {
                 _ if request.header("authorization")
                     != Some(&format!("Basic {}", BASE64_STANDARD.encode(LOGIN))) =>
                 {
@@ -46,7 +52,8 @@ impl Index {
                 ),
                 (_, Some(file)) => response("200 OK", file),
                 _ => response("404 Not Found", ""),
-            }
+            };
+            faults.iter().fold(answer, |answer, faults| faults.apply(request, answer))
         });
         Self { server, files }
     }
@@ -244,4 +251,18 @@ fn full_only_a_script_with_pandas_charts_a_workbook_and_its_image_rebuilds() {
     }
     wrapped(&["taskset", "--cpu-list", "0"], &build(&host, "chart")).fails(0, "Packed root-chart");
     assert_eq!(host.measurement("dist/chart"), first);
+}
+
+#[test]
+#[ignore = "asks Debian's archive for Python"]
+fn full_only_wheels_come_from_a_failing_index_and_later_from_a_vendored_folder() {
+    let host = new_host();
+    let index = Index::with_faults(Some(Faults::default()));
+    let code = format!("# {}\ndef main(): pass", unique(&host));
+    let command = ("INFO/entry_points.txt", "[console_scripts]\ngreet = greet:main\n");
+    index.publish("greet", "1.0", "", &[("greet.py", &code), command]);
+    index.use_in(&mut host.xtask("new-recipe hello --pypi greet --out mine")).passes();
+    build(&host, "hello").passes();
+    host.xtask("vendor mine/hello --to saved").passes();
+    assert_same_image_offline(&host, "hello");
 }

@@ -22,6 +22,12 @@ pub enum RemoteError {
         /// The HTTP client's error, without its URL.
         source: Escaped,
     },
+    /// The host has no CA certificates to check a server's with.
+    #[error("cannot set up HTTPS: {source}\n  hint: install ca-certificates, or set SSL_CERT_FILE")]
+    NoTls {
+        /// The HTTP client's error.
+        source: Escaped,
+    },
     /// A response's body was cut short or too large.
     #[error("cannot read {what}: {source}")]
     Unreadable {

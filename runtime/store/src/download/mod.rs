@@ -6,8 +6,9 @@ mod retry;
 
 use std::time::Duration;
 
+use ampoule_base::error::Escaped;
 use ampoule_base::{Size, files};
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::{Client, ClientBuilder, Response};
 use reqwest::{Url, redirect};
 
 pub use self::error::RemoteError;
@@ -24,7 +25,7 @@ pub(crate) const MAX_DOCUMENT: Size = Size::kib(256);
 
 /// Fetches a small file, such as a revocation list.
 pub fn download(url: &str, limit: Size) -> Result<Vec<u8>, RemoteError> {
-    let client = client()?;
+    let client = client(url.starts_with("http://"))?;
     with_retries(|| {
         let response = client.get(url).timeout(REQUEST_TIMEOUT).send()?;
         let wait = wait_after_response(&response);
@@ -48,7 +49,15 @@ pub(crate) fn transfer_timeout(size: u64) -> Duration {
     REQUEST_TIMEOUT + Duration::from_secs(size / SLOWEST_TRANSFER)
 }
 
-pub(crate) fn client() -> Result<Client, RemoteError> {
+/// Makes a client. One that starts with plain HTTP works on a host with no CA certificates too.
+pub(crate) fn client(is_plain: bool) -> Result<Client, RemoteError> {
+    match client_builder().build() {
+        Err(_) if is_plain => Ok(client_builder().tls_certs_only([]).build()?),
+        client => client.map_err(|error| RemoteError::NoTls { source: Escaped::new(error) }),
+    }
+}
+
+fn client_builder() -> ClientBuilder {
     let redirects = redirect::Policy::custom(|attempt| {
         let was_secure = attempt.previous().iter().any(|url| url.scheme() == "https");
         if attempt.previous().len() > MAX_REDIRECTS
@@ -60,7 +69,7 @@ pub(crate) fn client() -> Result<Client, RemoteError> {
         }
     });
     let builder = Client::builder().user_agent(concat!("ampoule/", env!("CARGO_PKG_VERSION")));
-    Ok(builder.connect_timeout(CONNECT_TIMEOUT).redirect(redirects).build()?)
+    builder.connect_timeout(CONNECT_TIMEOUT).redirect(redirects)
 }
 
 pub(crate) fn body(response: Response, limit: Size, what: &str) -> Result<Vec<u8>, RemoteError> {

@@ -34,7 +34,13 @@ enum Login {
 
 impl Session {
     pub fn new(base: Url, server: String, scope: String) -> Result<Self, RemoteError> {
-        Ok(Self { client: client()?, base, server, scope, login: Mutex::default() })
+        Ok(Self {
+            client: client(base.scheme() == "http")?,
+            base,
+            server,
+            scope,
+            login: Mutex::default(),
+        })
     }
 
     pub fn url(&self, path: &str) -> Result<Url, RemoteError> {

@@ -129,7 +129,10 @@ fn the_chart_installs_and_its_containers_pull_verify_and_serve() {
     // One tool comes by its address, and the other from a catalogue.
     let tools = [format!("{registry}/tools/jq:1")];
     host.ampoule("push").arg(SHARED.jq()).arg(&tools[0]).passes();
-    host.xtask(&format!("publish {registry}/release --key")).arg(SHARED.key()).arg(SHARED.stock("jq-wasm")).passes();
+    host.xtask(&format!("publish {registry}/release --key"))
+        .arg(SHARED.key())
+        .arg(SHARED.stock("jq-wasm"))
+        .passes();
     host.ampoule(&format!("follow {registry}/release --publisher release --no-sync")).passes();
     host.add_to_policy("[isolation]\nallow-emulation = true");
     let values = json!({ "image": STAND_IN_IMAGE, "tools": tools, "sync": "5m", "tokenSecret": "tokens", "allowHosts": ["*.example.org", "GET example.org/a,b"] });

@@ -235,5 +235,6 @@ fn a_server_syncs_by_itself_and_serves_while_the_registry_is_down() {
         .arg(SHARED.key())
         .passes();
     eventually("the revocation", || server.stderr().contains("revoked: jq").then_some(()));
-    assert_eq!(call().1["error"]["code"], "revoked-component");
+    let (status, answer) = call();
+    assert!(status == 403 && answer.to_string().contains("revoked-component"), "{answer}");
 }

@@ -2,6 +2,7 @@
 //! boot one.
 #![allow(clippy::unwrap_used)]
 
+mod leftovers;
 mod output;
 mod review;
 mod store;

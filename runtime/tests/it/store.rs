@@ -10,7 +10,13 @@ use ampoule_base::Digest;
 use crate::support::{Host, assert_passes, assert_prints, fixture, trusted_key};
 
 /// Writes an image folder with one bundle, and returns the image's measurement.
-fn write_image(host: &Host, folder: &str, key: &SigningKey, version: &str, kernel: &str) -> Digest {
+pub fn write_image(
+    host: &Host,
+    folder: &str,
+    key: &SigningKey,
+    version: &str,
+    kernel: &str,
+) -> Digest {
     let manifest = fs::read_to_string(fixture("manifest.json")).unwrap().replace("1.8.2", version);
     let image = compress(
         &tar(MEMBERS.into_iter().zip([&manifest, kernel, "", ""].map(str::as_bytes))).unwrap(),

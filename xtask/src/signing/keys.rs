@@ -9,9 +9,9 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::limits;
 use ampoule_admission::sign::{SigningError, SigningKey};
-use ampoule_base::files;
 use ampoule_base::files::failed_to;
 use ampoule_base::text::printable_path;
+use ampoule_base::{files, temporary};
 use ampoule_store::Home;
 use anyhow::{Context, Result, ensure};
 
@@ -60,7 +60,7 @@ pub fn generate(folder: &Path, password: impl FnOnce() -> Result<Vec<u8>>) -> Re
     let write = || {
         fs::create_dir_all(folder)?;
         // The file is readable by its owner alone from the first byte.
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        let mut draft = temporary::create_in(folder, 0o600)?;
         draft.write_all(pem.as_bytes())?;
         draft.as_file().sync_all()?;
         Ok(draft.persist_noclobber(&private)?)

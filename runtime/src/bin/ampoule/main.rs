@@ -112,6 +112,11 @@ fn main() -> ExitCode {
 fn dispatch(Arguments { policy, verbose, command }: Arguments) -> Result<u8> {
     ampoule_base::logging::start(verbose)?;
     let home = Home::from_environment()?;
+    match command {
+        // A call's time must not grow with the size of the store.
+        Command::Run(_) | Command::Completions { .. } => home.remove_recent_leftovers(),
+        _ => home.remove_leftovers(),
+    }
     let host = &Host { policy_path: policy.unwrap_or_else(|| home.policy_path()), home };
     match command {
         Command::Run(options) => run::run(host, &options),

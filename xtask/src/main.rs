@@ -109,8 +109,10 @@ enum Command {
     Rebuild(commands::rebuild::Options),
     /// Issue or renew a signed revocation list
     Revoke(Box<commands::revoke::Options>),
-    /// Compile the host's programs reproducibly, and pack a tarball and a container image
+    /// Compile the host's programs reproducibly, as a tarball, a static program and a container image
     Dist(commands::dist::Options),
+    /// Sign the provenance of the files that `dist` wrote
+    SignDist(commands::sign_dist::Options),
     /// Save every pinned input of some recipes in a folder or a registry
     ///
     /// With AMPOULE_VENDOR set to that, their builds need no other network.
@@ -161,6 +163,7 @@ fn run(command: Command, verbosity: u8) -> Result<ExitCode> {
         Command::Publish(options) => commands::publish::run(home, &options),
         Command::Rebuild(options) => commands::rebuild::run(home, &options),
         Command::Dist(options) => commands::dist::run(&options),
+        Command::SignDist(options) => commands::sign_dist::run(home, &options),
         Command::Vendor(options) => commands::vendor::run(&options),
         Command::Cache(options) => commands::cache::run(&options),
         Command::Completions { shell } => {

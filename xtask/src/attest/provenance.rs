@@ -48,7 +48,7 @@ pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
 /// Returns the builder's version, and where it came from. An installed builder may be of another
 /// commit, or another repository, than the checkout in which it is run. One whose origin is unknown
 /// counts as dirty.
-fn builder_version(root: &Path) -> BTreeMap<String, String> {
+pub fn builder_version(root: &Path) -> BTreeMap<String, String> {
     let mut version =
         BTreeMap::from([(env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into())]);
     // `cargo xtask` has just compiled this program from the checkout, which is described already.
@@ -157,11 +157,13 @@ fn dependencies(plan: &Plan) -> Result<Vec<Resource>> {
     Ok(all)
 }
 
-fn resource(role: &str, name: &str, digest: Digest) -> Resource {
+/// Describes an input that has this `role` in a build.
+pub fn resource(role: &str, name: &str, digest: Digest) -> Resource {
     Resource { annotations: [("role".into(), role.into())].into(), ..Resource::new(name, digest) }
 }
 
-fn pinned(role: &str, pin: &Pin) -> Resource {
+/// Describes a pinned input that has this `role` in a build.
+pub fn pinned(role: &str, pin: &Pin) -> Resource {
     let mut resource = resource(role, &pin.name, pin.digest);
     resource.uri = pin.locations.first().map(ToString::to_string).unwrap_or_default();
     resource.annotations.insert("version".into(), pin.version.clone().into());

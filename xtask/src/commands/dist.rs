@@ -1,14 +1,20 @@
-//! `dist` makes a tarball of the host's programs, and a container image of the runtime.
+//! `dist` makes a tarball of the host's programs, and a static program and a container image of the
+//! runtime. It leaves an unsigned statement beside each, for `sign-dist`.
 
 use std::fs;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use ampoule_admission::statement::Provenance;
 use ampoule_base::Digest;
 use ampoule_base::files::{failed_to, write_atomically};
 use ampoule_base::text::printable_path;
 use anyhow::Result;
 
 use crate::cache::Cache;
+use crate::dist::Artifact;
+use crate::dist::provenance::{STATEMENT_SUFFIX, statement};
 use crate::image::architecture::BUILD_MACHINE;
 use crate::steps::tree::read_output;
 use crate::{checkout, dist, printer};
@@ -31,22 +37,34 @@ pub fn run(options: &Options) -> Result<()> {
     let cache = Cache::open(!options.no_cache)?;
     fs::create_dir_all(&options.out).map_err(|error| failed_to("create", &options.out, &error))?;
     let architecture = BUILD_MACHINE;
-    let save = |extension: &str, bytes: &[u8]| {
-        let path = options.out.join(format!("{}.{extension}", dist::name(architecture)));
+    let save = |artifact: Artifact, bytes: &[u8], provenance: &Provenance| {
+        let name = artifact.file_name(architecture);
+        let path = options.out.join(&name);
+        let digest = Digest::of(bytes);
         write_atomically(&path, bytes)?;
-        printer::result(format_args!("{}  {}", Digest::of(bytes).hex(), printable_path(path)));
-        anyhow::Ok(())
+        write_atomically(
+            &options.out.join(format!("{name}{STATEMENT_SUFFIX}")),
+            &statement(&name, digest, provenance).to_json(),
+        )?;
+        printer::result(format_args!("{}  {}", digest.hex(), printable_path(&path)));
+        anyhow::Ok(path)
     };
-    let runtime = match &options.runtime {
-        Some(path) => fs::read(path).map_err(|error| failed_to("read", path, &error))?,
+    let (runtime, compiled) = match &options.runtime {
+        Some(path) => (fs::read(path).map_err(|error| failed_to("read", path, &error))?, None),
         None => {
             let programs = dist::compile(&root, &cache, architecture)?;
-            save("tar.xz", &dist::tarball(&root, &programs, architecture)?)?;
-            read_output(&programs, "bin/ampoule")?
+            let tarball = dist::tarball(&root, &programs.folder, architecture)?;
+            save(Artifact::Tarball, &tarball, &programs.provenance)?;
+            let path =
+                save(Artifact::StaticRuntime, &programs.static_runtime, &programs.provenance)?;
+            fs::set_permissions(&path, Permissions::from_mode(0o755))
+                .map_err(|error| failed_to("write", &path, &error))?;
+            (read_output(&programs.folder, "bin/ampoule")?, Some(programs.provenance))
         }
     };
+    let provenance = dist::container::describe(&root, &runtime, compiled)?;
     let (layout, digest) = dist::container::pack(&root, &cache, runtime, architecture)?;
-    save("oci.tar", &layout)?;
+    save(Artifact::Container, &layout, &provenance)?;
     printer::status("Packed", format_args!("the container image {digest}"));
     Ok(())
 }

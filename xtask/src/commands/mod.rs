@@ -16,6 +16,7 @@ pub mod rebuild;
 pub mod revoke;
 pub mod scan;
 pub mod sign;
+pub mod sign_dist;
 pub mod test;
 pub mod update;
 pub mod vendor;

@@ -4,12 +4,17 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use ampoule_admission::statement::Provenance;
+use ampoule_admission::statement::provenance::InternalParameters;
 use ampoule_base::{Architecture, Digest};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::layer::Layer;
+use super::provenance;
+use crate::attest::provenance::{pinned, resource};
 use crate::cache::Cache;
+use crate::checkout;
 use crate::debian::BinaryPackage;
 use crate::image::architecture::facts;
 use crate::image::linking::libraries_of;
@@ -63,6 +68,20 @@ pub fn pack(
     layout.add("index.json", 0o644, text(json!({ "schemaVersion": 2, "manifests": [manifest] })));
     layout.add("oci-layout", 0o644, text(json!({ "imageLayoutVersion": "1.0.0" })));
     Ok((layout.to_tar()?, digest))
+}
+
+/// Returns the provenance of the container image around `runtime`. `compiled` is that program's
+/// own provenance, if `dist` compiled it.
+pub fn describe(root: &Path, runtime: &[u8], compiled: Option<Provenance>) -> Result<Provenance> {
+    let mut described = compiled.unwrap_or_else(|| {
+        let source = checkout::describe_own(root, &[]);
+        let inputs = vec![resource("prebuilt", RUNTIME, Digest::of(runtime))];
+        provenance::describe(root, source, InternalParameters::default(), inputs)
+    });
+    let packages = Kit::Container.load(root)?.lock.debian;
+    let inputs = &mut described.build_definition.resolved_dependencies;
+    inputs.extend(packages.iter().map(|pin| pinned("prebuilt", pin)));
+    Ok(described)
 }
 
 /// Returns the paths of the container's programs, and of the module that QEMU loads to emulate.

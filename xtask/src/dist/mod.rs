@@ -1,8 +1,11 @@
-//! Packs the host's programs as a tarball and as a container image. Both are reproducible.
+//! Packs the host's programs as a tarball and as a container image, and states their provenance.
+//! All of it is reproducible.
 
+mod artifact;
 pub mod container;
 mod layer;
 mod programs;
+pub mod provenance;
 
 use std::io::Write;
 use std::path::Path;
@@ -10,21 +13,16 @@ use std::path::Path;
 use ampoule_base::Architecture;
 use anyhow::Result;
 
+pub use self::artifact::Artifact;
 use self::layer::Layer;
 pub use self::programs::compile;
 use crate::steps::tree::{Tree, list_output, read_output};
 
 const DOCUMENTS: [&str; 5] = ["LICENSE-APACHE", "LICENSE-MIT", "README.md", "deploy", "docs"];
 
-/// Returns the name of a release's files without their extension, which also names the folder
-/// inside the tarball.
-pub fn name(architecture: Architecture) -> String {
-    format!("ampoule-{}-{}-linux", env!("CARGO_PKG_VERSION"), architecture.name())
-}
-
 /// Returns a `.tar.xz` of the documents and of `programs`, the folder that [`compile`] made.
 pub fn tarball(root: &Path, programs: &Path, architecture: Architecture) -> Result<Vec<u8>> {
-    let name = name(architecture);
+    let name = artifact::release_name(architecture);
     let mut files = Layer::default();
     let mut add = |base: &Path, path: &str, mode| {
         read_output(base, path).map(|contents| files.add(&format!("{name}/{path}"), mode, contents))

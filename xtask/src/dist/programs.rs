@@ -3,14 +3,19 @@
 
 use std::path::{Path, PathBuf};
 
+use ampoule_admission::statement::Provenance;
+use ampoule_admission::statement::provenance::InternalParameters;
 use ampoule_base::Architecture;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
+use super::provenance;
+use crate::attest::provenance::{pinned, resource};
 use crate::cache::Cache;
 use crate::checkout;
 use crate::image::compilers::Compilers;
+use crate::image::linking::library_names;
 use crate::pins::cargo_lock;
-use crate::steps::tree::Tree;
+use crate::steps::tree::{Tree, read_output};
 use crate::steps::{Input, Runner};
 use crate::toolchain::Kit;
 
@@ -27,8 +32,12 @@ const SOURCES: [&str; 9] = [
 ];
 
 /// The script that compiles the programs. It takes one at a time, or the runtime would get the
-/// builder's signing code.
+/// builder's signing code. Only the last step of a compile depends on how the C library is linked,
+/// so the two runtimes share all the rest.
 const SCRIPT: &str = r#"cd /src
+cargo auditable rustc --locked --release --package ampoule --bin ampoule -- -Ctarget-feature=+crt-static
+install -Dt /out/static /build/target/release/ampoule
+/out/static/ampoule --version
 for program in ampoule ampoule-build; do
     cargo auditable build --locked --release --package $program
     install -Dt /out/bin /build/target/release/$program
@@ -37,14 +46,33 @@ for program in ampoule ampoule-build; do
     /out/bin/$program completions zsh | install -Dm644 /dev/stdin /out/share/zsh/site-functions/_$program
 done"#;
 
-/// Compiles both programs, and returns a folder with `bin` and `share`.
-pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result<PathBuf> {
+/// The compiled programs.
+pub struct Programs {
+    /// The folder that has the tarball's `bin` and `share`.
+    pub folder: PathBuf,
+    /// The statically linked `ampoule`.
+    pub static_runtime: Vec<u8>,
+    pub provenance: Provenance,
+}
+
+/// Compiles both programs, and links the runtime a second time, statically.
+pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result<Programs> {
     let sources =
         SOURCES.iter().try_fold(Tree::default(), |tree, path| tree.with_path(root, path))?;
     let crates = cargo_lock::pins(&sources.text("Cargo.lock").context("Cargo.lock is not text")?)?;
     let origin = checkout::describe(root, &Vec::from_iter(sources.paths().map(String::from)));
     let state = origin.dirty.map(|dirty| if dirty { "dirty" } else { "clean" }.into());
-    let step = Compilers::new(&Kit::Toolchain.load(root)?, architecture)?
+    let toolchain = Kit::Toolchain.load(root)?;
+    let lock = &toolchain.lock;
+    let compilers = [&lock.debian, &lock.conda, &lock.crates].into_iter().flatten();
+    let mut inputs = vec![resource("checkout", "sources", sources.digest())];
+    inputs.extend(crates.iter().map(|pin| pinned("crate", pin)));
+    inputs.extend(compilers.map(|pin| pinned("toolchain", pin)));
+    // The tarball also holds documents, which the compile does not read.
+    let mut source = checkout::describe_own(root, &[]);
+    source.dirty = source.dirty.zip(origin.dirty).map(|(tree, compiled)| tree || compiled);
+
+    let step = Compilers::new(&toolchain, architecture)?
         .for_host(&crates)
         .mount("/src", Input::Files(sources))
         .set(
@@ -53,5 +81,16 @@ pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result
         )
         .then(SCRIPT)
         .into_step("host-programs");
-    Runner::new(cache).output_of(&step)
+    let folder = Runner::new(cache).output_of(&step)?;
+
+    let static_runtime = read_output(&folder, "static/ampoule")?;
+    let needed = library_names(&static_runtime);
+    ensure!(
+        needed.is_empty(),
+        "the static `ampoule` still needs {}; make the crate that links it do so statically",
+        needed.join(", ")
+    );
+    let parameters = InternalParameters { steps: step.scripts(), ..InternalParameters::default() };
+    let provenance = provenance::describe(root, source, parameters, inputs);
+    Ok(Programs { folder, static_runtime, provenance })
 }

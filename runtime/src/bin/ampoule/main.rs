@@ -22,6 +22,8 @@ mod sandbox_options;
 mod scans;
 #[cfg(feature = "serve")]
 mod serve;
+#[cfg(target_env = "gnu")]
+mod static_libc;
 mod store;
 mod streams;
 mod terminal;
@@ -94,6 +96,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(target_env = "gnu")]
+    if cfg!(target_feature = "crt-static") {
+        static_libc::use_built_in_lookups();
+    }
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => {

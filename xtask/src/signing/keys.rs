@@ -1,4 +1,4 @@
-//! Reads and writes key files, in cosign's format.
+//! Reads key files in cosign's and OpenSSL's formats, and writes them in cosign's.
 
 use std::fs;
 use std::fs::DirBuilder;
@@ -8,7 +8,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::limits;
-use ampoule_admission::sign::{SigningError, SigningKey};
+use ampoule_admission::sign::{KeyFileError, SigningError, SigningKey};
 use ampoule_base::files::failed_to;
 use ampoule_base::text::printable_path;
 use ampoule_base::{files, temporary};
@@ -22,9 +22,9 @@ pub const PUBLIC_FILE: &str = "ampoule.pub";
 pub fn open(path: &Path) -> Result<SigningKey> {
     let pem = files::read_text(path, limits::KEY_FILE)?;
     let key = match password_from_environment() {
-        Some(password) => SigningKey::decrypt(&pem, &password),
-        None => match SigningKey::decrypt(&pem, b"") {
-            Err(SigningError::WrongPassword) => SigningKey::decrypt(
+        Some(password) => SigningKey::from_pem(&pem, &password),
+        None => match SigningKey::from_pem(&pem, b"") {
+            Err(KeyFileError::Key(SigningError::WrongPassword)) => SigningKey::from_pem(
                 &pem,
                 &ask(&format!("Password for {}: ", printable_path(path)))?,
             ),

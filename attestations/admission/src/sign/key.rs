@@ -57,7 +57,7 @@ impl SigningKey {
         Self::new(&pair.map_err(|_| SigningError::WrongPassword)?)
     }
 
-    fn new(pair: &SigStoreKeyPair) -> Result<Self, SigningError> {
+    pub(super) fn new(pair: &SigStoreKeyPair) -> Result<Self, SigningError> {
         let public = PublicKey::from_der(pair.public_key_to_der()?);
         let public = public.map_err(|_| SigningError::Unsupported)?;
         Ok(Self { signer: pair.to_sigstore_signer(&SCHEME)?, public })

@@ -1,11 +1,13 @@
 //! Makes images and bundles. Only the builder compiles this.
 
 mod key;
+mod openssl_key;
 mod pack;
 
 use ampoule_base::Digest;
 
 pub use self::key::{SigningError, SigningKey};
+pub use self::openssl_key::KeyFileError;
 pub use self::pack::{COMPRESSOR, compress, compress_lightly, pieces, tar};
 use crate::candidate::BUNDLE_SUFFIX;
 use crate::statement::Kind;

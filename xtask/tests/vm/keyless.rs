@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use crate::refusals::remove_bundles;
 
-const ISSUER: &str = "https://ci.example.org";
-const WORKFLOW: &str =
+pub const ISSUER: &str = "https://ci.example.org";
+pub const WORKFLOW: &str =
     "https://github.com/team/tools/.github/workflows/release.yml@refs/heads/main";
 const SIGN: &str = "sign dist/jq --keyless --signing-config services.json";
 
-fn token() -> String {
+pub fn token() -> String {
     token_of(WORKFLOW)
 }
 
@@ -33,6 +33,13 @@ fn host() -> (Host, Running) {
     let host = Host::new();
     // Building the shared images first fills the build cache.
     let _ = SHARED.jq();
+    let mock = start_mock(&host);
+    host.xtask("build-image jq --unsigned").passes();
+    (host, mock)
+}
+
+/// Starts the mock, and writes its root to `home/root.json` and its services to `services.json`.
+pub fn start_mock(host: &Host) -> Running {
     let mut node = host.command("node", "");
     node.arg(checkout().join("xtask/tests/sigstore-mock/serve.cjs"));
     let mut mock =
@@ -42,8 +49,7 @@ fn host() -> (Host, Running) {
     };
     host.write("home/root.json", description["trustedRoot"].to_string());
     host.write("services.json", description["signingConfig"].to_string());
-    host.xtask("build-image jq --unsigned").passes();
-    (host, mock)
+    mock
 }
 
 /// Verifies jq under a policy with `rules` and one signer with `credential`. Returns `admitted`, or

@@ -1,11 +1,15 @@
 //! Finds what a Debian or Ubuntu host lacks, and installs it where it may.
 #![deny(missing_docs)]
 
+mod apt;
+
 use std::io::{IsTerminal, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
+
+use self::apt::Apt;
 
 /// Cargo's arguments for the one compile that serves the linting, the tests and the builder that
 /// runs them. Any other selection of packages has other features, and compiles dependencies again.
@@ -50,6 +54,7 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("c++", "g++", Purpose::Test),
     ("docker-registry", "docker-registry", Purpose::Test),
     ("npm", "npm", Purpose::Test),
+    ("openssl", "openssl", Purpose::Test),
     ("pip3", "python3-pip", Purpose::Test),
     ("shellcheck", "shellcheck", Purpose::Test),
     ("sqop", "sqop", Purpose::Test),
@@ -75,8 +80,7 @@ pub trait Host {
 
 /// Returns the commands, to be run as root, that would make `host` ready.
 pub fn remedies(host: &impl Host, purpose: Purpose) -> Vec<String> {
-    let missing = NEEDS.iter().filter(|(name, _, least)| purpose >= *least && !host.has(name));
-    let packages: Vec<_> = missing.map(|(_, package, _)| *package).collect();
+    let packages = missing_packages(host, purpose);
     let mut commands = Vec::new();
     if !packages.is_empty() {
         commands.push("apt-get update".into());
@@ -84,7 +88,7 @@ pub fn remedies(host: &impl Host, purpose: Purpose) -> Vec<String> {
         if packages.contains(&"docker-registry") && host.has("/run/systemd/system") {
             commands.push("systemctl mask docker-registry.service".into());
         }
-        commands.push(format!("apt-get install -y --no-install-recommends {}", packages.join(" ")));
+        commands.push(format!("{} {}", apt::INSTALL, packages.join(" ")));
     }
     for (name, forbidding, allowing) in NAMESPACE_SWITCHES {
         // Root is exempt from the first two, but the tests also run as an ordinary user.
@@ -98,18 +102,24 @@ pub fn remedies(host: &impl Host, purpose: Purpose) -> Vec<String> {
     commands
 }
 
+fn missing_packages(host: &impl Host, purpose: Purpose) -> Vec<&'static str> {
+    let missing = NEEDS.iter().filter(|(name, _, least)| purpose >= *least && !host.has(name));
+    missing.map(|(_, package, _)| *package).collect()
+}
+
 /// Runs the remedies as root, or through sudo after asking. Otherwise the error lists them.
 pub fn prepare(purpose: Purpose) -> Result<(), String> {
     if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
         return Err("images are built on x86-64 Linux only".into());
     }
-    let prefix = if ThisHost.is_root() { "" } else { "sudo " };
-    let commands: Vec<_> =
-        remedies(&ThisHost, purpose).iter().map(|command| format!("{prefix}{command}")).collect();
+    let commands: Vec<Vec<_>> = remedies(&ThisHost, purpose)
+        .iter()
+        .map(|command| command.split(' ').map(String::from).collect())
+        .collect();
     if commands.is_empty() {
         return Ok(());
     }
-    let listing: String = commands.iter().map(|command| format!("\n  {command}")).collect();
+    let listing = listing_of(&commands);
     let instructions =
         format!("this host is not ready; run the following, and try again:{listing}");
     if !ThisHost.has("apt-get") {
@@ -117,24 +127,54 @@ pub fn prepare(purpose: Purpose) -> Result<(), String> {
             "{instructions}\n  (those are Debian's names; install your system's equivalents)"
         ));
     }
-    let may_install = ThisHost.is_root() || (ThisHost.has("sudo") && agrees_to(&listing));
-    if !may_install {
+    if !may_run(&commands) {
         return Err(instructions);
     }
     for command in &commands {
-        eprintln!("running {command}");
-        let mut words = command.split(' ');
-        let mut process = Command::new(words.next().unwrap_or_default());
-        process
-            .args(words)
-            .env("DEBIAN_FRONTEND", "noninteractive")
-            .stdout(Stdio::from(io::stderr()));
-        // One unreachable source fails an update, and need not stop the install.
-        if !process.status().is_ok_and(|status| status.success()) && !command.ends_with("update") {
+        if run_as_root(command) {
+            continue;
+        }
+        let command = command.join(" ");
+        let apt = Apt::default();
+        let conflict = command
+            .starts_with(apt::INSTALL)
+            .then(|| apt.conflict(&missing_packages(&ThisHost, purpose)));
+        let Some(conflict) = conflict.flatten() else {
             return Err(format!("`{command}` failed; {instructions}"));
+        };
+        let is_resolved = apt.backports_for(&conflict).is_some_and(|way| {
+            may_run(&way.commands) && way.commands.iter().all(|command| run_as_root(command))
+        });
+        if !is_resolved {
+            return Err(conflict.explain());
         }
     }
     Ok(())
+}
+
+/// Returns the words of `command`, after `sudo` unless this process is root.
+fn as_root(command: &[String]) -> Vec<&str> {
+    let sudo = (!ThisHost.is_root()).then_some("sudo");
+    sudo.into_iter().chain(command.iter().map(String::as_str)).collect()
+}
+
+fn listing_of(commands: &[Vec<String>]) -> String {
+    commands.iter().map(|command| format!("\n  {}", as_root(command).join(" "))).collect()
+}
+
+fn may_run(commands: &[Vec<String>]) -> bool {
+    ThisHost.is_root() || (ThisHost.has("sudo") && agrees_to(&listing_of(commands)))
+}
+
+/// Runs `command`, and returns whether the setup can go on.
+fn run_as_root(command: &[String]) -> bool {
+    let words = as_root(command);
+    eprintln!("running {}", words.join(" "));
+    let mut process = Command::new(words[0]);
+    process.args(&words[1..]).env("DEBIAN_FRONTEND", "noninteractive");
+    let status = process.stdout(Stdio::from(io::stderr())).status();
+    // One unreachable source fails an update, and need not stop the install.
+    status.is_ok_and(|status| status.success()) || words.ends_with(&["update"])
 }
 
 fn agrees_to(listing: &str) -> bool {
@@ -200,7 +240,7 @@ mod tests {
     fn a_user_on_ubuntu_is_told_of_the_package_and_of_apparmor() {
         let expected = [
             "apt-get update",
-            "apt-get install -y --no-install-recommends qemu-system-x86",
+            "apt-get install -y --no-remove --no-install-recommends qemu-system-x86",
             "sysctl -w kernel.apparmor_restrict_unprivileged_userns=0",
         ];
         assert_eq!(remedies(&Ubuntu { root: false }, Purpose::Demo), expected);

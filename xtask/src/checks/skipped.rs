@@ -3,7 +3,7 @@
 use std::env;
 use std::path::Path;
 
-use ampoule_engine::BackendKind;
+use ampoule_engine::{BackendKind, find_on_path};
 
 /// How much of the suite a run covers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,6 +35,9 @@ pub fn at(depth: Depth) -> Vec<Skip> {
         let reason = "SIGSTORE_CONFORMANCE names no folder of cases";
         skipped.push(named("every_sigstore_conformance_case", reason));
     }
+    if find_on_path("apt-get").is_none() {
+        skipped.push(named("apt::tests::", "this host has no apt"));
+    }
     if depth == Depth::WithoutVms {
         skipped.push(Skip { filter: "binary(=vm)".into(), reason: "needs `cargo xtask test`" });
         return skipped;
@@ -54,6 +57,9 @@ pub fn at(depth: Depth) -> Vec<Skip> {
     }
     if depth != Depth::Full {
         skipped.extend(ONLY_WHEN_FULL.map(|name| named(name, "needs --full")));
+    } else if find_on_path("mmdebstrap").is_none() {
+        let reason = "needs mmdebstrap; install it with `sudo apt-get install mmdebstrap`";
+        skipped.push(named("heavy::newer_host::", reason));
     }
     skipped
 }

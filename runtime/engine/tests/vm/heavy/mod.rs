@@ -1,5 +1,6 @@
 //! Tests that take minutes, or every processor. `.config/nextest.toml` schedules them.
 
 mod kvm_host;
+mod newer_host;
 mod soak;
 mod tiers;

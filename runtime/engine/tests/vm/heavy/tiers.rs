@@ -3,6 +3,12 @@
 use ampoule_admission::Manifest;
 use ampoule_test_support::host::*;
 
+/// The parts of the suite that apply to gVisor.
+pub const GVISOR_SUITES: &str =
+    "calls::pipeline calls::files calls::hostile calls::confinement calls::ordinary";
+/// The first needs a guest kernel. The second can crash gVisor, and has its own test in `tiers`.
+pub const GVISOR_SKIPPED: [&str; 2] = ["a_guest_kernel_panic", "a_fork_bomb"];
+
 /// Runs `suites` on `backend` without the `skipped` tests, and returns how many passed.
 fn run_suite(backend: &str, suites: &str, skipped: &[&str]) -> usize {
     let host = Host::new();
@@ -18,10 +24,8 @@ fn run_suite(backend: &str, suites: &str, skipped: &[&str]) -> usize {
 #[test]
 #[ignore = "runs this program again, with every processor"]
 fn the_conformance_suite_passes_on_gvisor() {
-    let suites = "calls::pipeline calls::files calls::hostile calls::confinement calls::ordinary";
     SHARED.probe_on_disk();
-    // The first needs a guest kernel. The second can crash gVisor, and has its own test in `tiers`.
-    assert!(run_suite("gvisor", suites, &["a_guest_kernel_panic", "a_fork_bomb"]) >= 40);
+    assert!(run_suite("gvisor", GVISOR_SUITES, &GVISOR_SKIPPED) >= 40);
 }
 
 #[test]

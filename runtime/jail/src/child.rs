@@ -38,6 +38,8 @@ pub(crate) struct Plan {
     /// A mount that is not attached yet, and its place among the folders.
     pub sealed_folder: Option<(OwnedFd, CString)>,
     pub arguments: Vec<CString>,
+    /// The environment, as `NAME=value`.
+    pub environment: Vec<CString>,
     /// The folders to create, relative to the new root and with parents first.
     pub folders: Vec<CString>,
     pub binds: Vec<Bind>,
@@ -55,9 +57,10 @@ pub(crate) struct Plan {
 pub(crate) struct Bind {
     pub source: CString,
     pub target: CString,
-    /// The device and inode of a shared folder, whose mount point is among the plan's folders. It
-    /// is `None` for a file.
-    pub share: Option<(u64, u64)>,
+    /// Whether it is a shared folder, whose mount point is among the plan's folders.
+    pub is_share: bool,
+    /// The device and inode that `source` must have, if it was examined beforehand.
+    pub identity: Option<(u64, u64)>,
     /// The detached mount of `source`, which the child fills in.
     pub tree: Option<OwnedFd>,
 }
@@ -92,8 +95,9 @@ fn check(result: impl Into<c_long>) -> rustix::io::Result<c_long> {
 impl Plan {
     /// Clones a child that follows this plan, and returns its ID and a pidfd for it.
     pub fn spawn(mut self) -> io::Result<(Pid, OwnedFd)> {
-        let arguments: Vec<_> =
-            self.arguments.iter().map(|argument| argument.as_ptr()).chain([null()]).collect();
+        let [arguments, environment] = [&self.arguments, &self.environment].map(|texts| {
+            texts.iter().map(|text| text.as_ptr()).chain([null()]).collect::<Vec<_>>()
+        });
         let flags = c_long::from(NAMESPACES | libc::CLONE_PIDFD | libc::SIGCHLD);
         let mut pidfd: c_int = -1;
         // SAFETY: without CLONE_VM this is a fork. The child only makes system calls, on memory
@@ -107,7 +111,7 @@ impl Plan {
         }
 
         if let Ok(kept) = self.keep_only_own_descriptors() {
-            let Err(StepFailure(name, errno)) = self.enter(&kept, &arguments);
+            let Err(StepFailure(name, errno)) = self.enter(&kept, &arguments, &environment);
             let _ = rustix::io::write(kept.control, &errno.raw_os_error().to_ne_bytes());
             let _ = rustix::io::write(kept.control, name.as_bytes());
         }
@@ -153,6 +157,7 @@ impl Plan {
         &mut self,
         kept: &ChildDescriptors,
         arguments: &[*const c_char],
+        environment: &[*const c_char],
     ) -> Result<Infallible, StepFailure> {
         let ChildDescriptors { control, program, listener, sealed_folder } = *kept;
         step("wait for its user", || await_parent(control))?;
@@ -193,7 +198,6 @@ impl Plan {
                 .try_for_each(|filter| seccompiler::apply_filter(filter).map_err(|_| Errno::INVAL))
         })?;
         step("start the VMM", || {
-            let environment = [null::<c_char>()];
             let flags = libc::AT_EMPTY_PATH;
             let fd = program.as_raw_fd();
             let path = c"".as_ptr();
@@ -222,7 +226,7 @@ impl Plan {
         for bind in &mut self.binds {
             let tree = mount::open_tree(CWD, bind.source.as_c_str(), flags)?;
             let found = fs::fstat(&tree)?;
-            if bind.share.is_some_and(|identity| identity != (found.st_dev, found.st_ino)) {
+            if bind.identity.is_some_and(|identity| identity != (found.st_dev, found.st_ino)) {
                 return Err(Errno::STALE);
             }
             bind.tree = Some(tree);
@@ -246,14 +250,14 @@ impl Plan {
                 rest = &rest[rustix::io::write(&file, rest)?..];
             }
         }
-        for Bind { target, tree, share, .. } in &mut self.binds {
+        for Bind { target, tree, is_share, .. } in &mut self.binds {
             let target = target.as_c_str();
             let tree = tree.take().ok_or(Errno::BADF)?;
-            if share.is_none() {
+            if !*is_share {
                 fs::mknodat(CWD, target, FileType::RegularFile, Mode::empty(), 0)?;
             }
             mount::move_mount(tree, c"", CWD, target, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-            if share.is_some() {
+            if *is_share {
                 restrict_mounts(target, libc::MOUNT_ATTR_NODEV | libc::MOUNT_ATTR_NOEXEC)?;
             }
         }
@@ -330,11 +334,11 @@ fn open_state_and_proc() -> rustix::io::Result<()> {
     mount::mount(c"tmpfs", c"/run", c"tmpfs", flags, c"mode=700,size=1m,nr_inodes=64")
 }
 
-/// Mounts `/run`, and listens on `address` there. It is the one writable place, with room for three
-/// sockets and no data.
+/// Mounts `/run`, and listens on `address` there. It is the one writable place, with room for a few
+/// sockets and no data. Three are needed, but a tmpfs also charges SELinux's labels to `nr_inodes`.
 fn listen_in_run(socket: BorrowedFd<'_>, address: &SocketAddrUnix) -> rustix::io::Result<()> {
     let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
-    mount::mount(c"tmpfs", c"/run", c"tmpfs", flags, c"mode=700,size=4k,nr_inodes=4")?;
+    mount::mount(c"tmpfs", c"/run", c"tmpfs", flags, c"mode=700,size=4k,nr_inodes=16")?;
     net::bind(socket, address)?;
     net::listen(socket, 1)
 }

@@ -26,7 +26,7 @@ pub use cgroup::delegated_cgroup;
 pub use error::JailError;
 pub use exit::ExitReason;
 pub use process::{EXIT_WAIT, JailedProcess};
-pub use program::Program;
+pub use program::{Program, SIDECAR_FOLDER};
 pub use sealed_folder::{FolderWriter, SealedFolder};
 pub use share::SharedFolder;
 pub use spec::{Allowances, JailSpec, RootEntry};

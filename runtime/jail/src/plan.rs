@@ -12,7 +12,7 @@ use rustix::net::SocketAddrUnix;
 
 use crate::child::{Bind, Plan};
 use crate::user::KVM_DEVICE;
-use crate::{JailSpec, RootEntry, SealedFolder, SharedFolder, filter};
+use crate::{JailSpec, RootEntry, SIDECAR_FOLDER, SealedFolder, SharedFolder, filter};
 
 pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Result<Plan> {
     // The copies are numbered above their final numbers, so that moving one never overwrites
@@ -49,6 +49,12 @@ pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Resul
         listener: spec.listener.as_ref().map(listener).transpose()?,
         sealed_folder: spec.sealed_folder.as_ref().map(sealed_folder).transpose()?,
         arguments: arguments.map(CString::new).collect::<Result<_, _>>()?,
+        environment: spec
+            .environment
+            .iter()
+            .cloned()
+            .map(CString::new)
+            .collect::<Result<_, _>>()?,
         folders,
         binds: mounts.iter().map(Mount::bind).collect::<io::Result<_>>()?,
         contents: files.collect::<io::Result<_>>()?,
@@ -62,20 +68,38 @@ pub(crate) fn prepare(spec: &mut JailSpec<'_>, control: UnixStream) -> io::Resul
 }
 
 fn mounts(spec: &JailSpec<'_>) -> io::Result<Vec<Mount>> {
-    let in_place =
-        spec.program.libraries()?.iter().cloned().chain(spec.kvm.then(|| KVM_DEVICE.into()));
-    let files = in_place.map(|path| (path.clone(), path)).chain(spec.files.iter().cloned());
-    let shares = spec.shares.iter().enumerate().map(|(index, share)| Mount {
+    let mut in_place = BTreeSet::from_iter(spec.kvm.then(|| PathBuf::from(KVM_DEVICE)));
+    in_place.extend(spec.program.libraries()?.iter().cloned());
+    let mut mounts = Vec::new();
+    for (name, sidecar) in spec.program.sidecars() {
+        in_place.extend(sidecar.libraries()?.iter().cloned());
+        mounts.push(Mount {
+            source: sidecar.path().into(),
+            target: Path::new(SIDECAR_FOLDER).join(name),
+            is_share: false,
+            identity: Some(sidecar.file_id()?),
+        });
+    }
+    let files =
+        in_place.into_iter().map(|path| (path.clone(), path)).chain(spec.files.iter().cloned());
+    mounts.extend(files.map(|(source, target)| Mount {
+        source,
+        target,
+        is_share: false,
+        identity: None,
+    }));
+    mounts.extend(spec.shares.iter().enumerate().map(|(index, share)| Mount {
         source: share.path.clone(),
         target: SharedFolder::place_in_jail(index).into(),
-        share: Some(share.identity),
-    });
-    Ok(files.map(|(source, target)| Mount { source, target, share: None }).chain(shares).collect())
+        is_share: true,
+        identity: Some(share.identity),
+    }));
+    Ok(mounts)
 }
 
 /// Lists the folders that the jail's root needs, parents first.
 fn folders(spec: &JailSpec<'_>, mounts: &[Mount]) -> io::Result<Vec<CString>> {
-    let mounts = mounts.iter().map(|mount| (mount.target.as_path(), mount.share.is_none()));
+    let mounts = mounts.iter().map(|mount| (mount.target.as_path(), !mount.is_share));
     let contents = spec.contents.iter().map(|entry| match entry {
         RootEntry::Folder(path) => (path.as_path(), false),
         RootEntry::File { path, .. } => (path.as_path(), true),
@@ -95,13 +119,20 @@ fn folders(spec: &JailSpec<'_>, mounts: &[Mount]) -> io::Result<Vec<CString>> {
 struct Mount {
     source: PathBuf,
     target: PathBuf,
-    share: Option<(u64, u64)>,
+    is_share: bool,
+    identity: Option<(u64, u64)>,
 }
 
 impl Mount {
     fn bind(&self) -> io::Result<Bind> {
         let source = CString::new(self.source.as_os_str().as_bytes())?;
-        Ok(Bind { source, target: relative(&self.target)?, share: self.share, tree: None })
+        Ok(Bind {
+            source,
+            target: relative(&self.target)?,
+            is_share: self.is_share,
+            identity: self.identity,
+            tree: None,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! A VMM's executable, held open so that what was examined is what runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,6 +20,8 @@ use object::{LittleEndian, ReadCache};
 
 use crate::JailError;
 
+/// The folder in the jail that holds a program's sidecars.
+pub const SIDECAR_FOLDER: &str = "/sidecars";
 const LOADER_CACHE: &str = "/etc/ld.so.cache";
 
 /// An executable to start in a jail. It is held open, so that the file that was examined is the one
@@ -31,6 +34,8 @@ pub struct Program {
     /// snapshot.
     libraries: Arc<OnceLock<io::Result<Vec<PathBuf>>>>,
     pins: Option<BTreeSet<Digest>>,
+    /// The programs that it starts in turn, by their names in the jail.
+    sidecars: BTreeMap<OsString, Program>,
 }
 
 impl Program {
@@ -39,7 +44,13 @@ impl Program {
     pub fn open(path: &Path, pins: Option<BTreeSet<Digest>>) -> Result<Self, JailError> {
         let unusable = |source| JailError::Program { path: path.into(), source };
         let file = File::open(path).map_err(unusable)?;
-        let program = Self { path: path.to_owned(), file, libraries: Arc::default(), pins };
+        let program = Self {
+            path: path.to_owned(),
+            file,
+            libraries: Arc::default(),
+            pins,
+            sidecars: BTreeMap::new(),
+        };
         let Some(loader) = loader_of(&program.file).map_err(unusable)? else {
             program.libraries.get_or_init(|| Ok(Vec::new()));
             return Ok(program);
@@ -52,6 +63,24 @@ impl Program {
             .name("vmm-libraries".into())
             .spawn(move || _ = found.set(libraries(&loader, &path)))?;
         Ok(program)
+    }
+
+    /// Adds a program that this one starts. It is mounted in [`SIDECAR_FOLDER`] under its file name,
+    /// and held to the same pins.
+    pub fn with_sidecar(mut self, path: &Path) -> Result<Self, JailError> {
+        let sidecar = Self::open(path, self.pins.clone())?;
+        self.sidecars.insert(path.file_name().unwrap_or_default().into(), sidecar);
+        Ok(self)
+    }
+
+    /// Lists the program's sidecars, each with its name in the jail, in the order of those names.
+    pub fn sidecars(&self) -> impl Iterator<Item = (&OsStr, &Self)> {
+        self.sidecars.iter().map(|(name, sidecar)| (name.as_os_str(), sidecar))
+    }
+
+    /// Returns the device and the inode of the open file.
+    pub(crate) fn file_id(&self) -> io::Result<(u64, u64)> {
+        self.file.metadata().map(|metadata| (metadata.dev(), metadata.ino()))
     }
 
     /// Returns the path at which the program was opened.
@@ -74,9 +103,10 @@ impl Program {
     /// Returns whether this can still be used. It cannot once an upgrade has put another file at
     /// its path, or if its libraries were not found.
     pub fn is_current(&self) -> bool {
-        let file_id = |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino());
-        self.path.metadata().map(file_id).ok() == self.file.metadata().map(file_id).ok()
+        let at_path = self.path.metadata().map(|metadata| (metadata.dev(), metadata.ino()));
+        at_path.ok() == self.file_id().ok()
             && self.libraries.get().is_none_or(Result::is_ok)
+            && self.sidecars.values().all(Self::is_current)
     }
 
     /// Returns text that changes whenever the file does, and is far cheaper than its digest. Only
@@ -95,13 +125,19 @@ impl Program {
         ))
     }
 
-    /// Fails if the program was opened with pins, and its digest is not one of them.
+    /// Fails if the program was opened with pins, and its digest or a sidecar's is not one of them.
     pub fn check_pin(&self) -> Result<(), JailError> {
         let Some(pins) = &self.pins else { return Ok(()) };
         match self.digest()? {
-            digest if pins.contains(&digest) => Ok(()),
+            digest if pins.contains(&digest) => self.check_sidecar_pins(),
             digest => Err(JailError::Unpinned { path: self.path.clone(), digest }),
         }
+    }
+
+    /// Does as [`Self::check_pin`] for the sidecars alone. They start later than the program, so
+    /// whoever knows that they are running should check them again.
+    pub fn check_sidecar_pins(&self) -> Result<(), JailError> {
+        self.sidecars.values().try_for_each(Self::check_pin)
     }
 
     /// Returns the files that the program needs in order to start. A static one needs none.
@@ -128,7 +164,7 @@ fn loader_of(file: &File) -> io::Result<Option<PathBuf>> {
     };
     let loader =
         find().map_err(|_: object::Error| io::Error::other("it is not a 64-bit ELF program"))?;
-    Ok(loader.map(|path| std::ffi::OsStr::from_bytes(path).into()))
+    Ok(loader.map(|path| OsStr::from_bytes(path).into()))
 }
 
 /// Lists the files that `program` needs to start. The dynamic loader resolves them without running

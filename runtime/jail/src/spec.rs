@@ -20,6 +20,8 @@ pub struct JailSpec<'a> {
     pub allowances: Allowances,
     /// The program's arguments, without its name.
     pub arguments: Vec<String>,
+    /// The program's whole environment, as `NAME=value`.
+    pub environment: Vec<String>,
     /// The open files that become descriptors 0, 1, 2 and so on.
     pub descriptors: Vec<BorrowedFd<'a>>,
     /// Host files to mount read-only beside the program's libraries, each with its path inside.
@@ -75,13 +77,14 @@ pub enum RootEntry {
 }
 
 impl<'a> JailSpec<'a> {
-    /// Describes a jail that holds only `program` and its libraries.
+    /// Describes a jail that holds only `program`, its sidecars and their libraries.
     pub fn new(program: &'a Program, architecture: Architecture, allowances: Allowances) -> Self {
         Self {
             program,
             architecture,
             allowances,
             arguments: Vec::new(),
+            environment: Vec::new(),
             descriptors: Vec::new(),
             files: Vec::new(),
             shares: &[],

@@ -1,6 +1,6 @@
 //! What the rest of the engine may know of a back end.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ampoule_admission::manifest::{Isolation, Platform};
 use ampoule_base::Architecture;
@@ -29,6 +29,8 @@ pub(crate) struct Description {
     pub is_optional: bool,
     /// Finds the program that it starts in the jail, if it has one. The policy can pin that.
     pub locate: Option<Locate>,
+    /// Lists the programs that the one at a path starts in turn, in the order of their names.
+    pub sidecars: fn(&Path) -> Vec<PathBuf>,
     /// What `ampoule doctor` says that it lacks, compared with a microVM.
     pub weakness: Option<&'static str>,
     /// Makes the state that one launcher keeps for it.

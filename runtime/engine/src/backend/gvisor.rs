@@ -1,16 +1,16 @@
 //! gVisor's `runsc`, in the same jail as a VMM, on the image's root and without its kernel.
 
-use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
+use std::{env, fs, io};
 
 use ampoule_admission::archive::Member;
 use ampoule_admission::manifest::{Isolation, Platform};
 use ampoule_admission::{initrd, root_disk};
-use ampoule_jail::{Program, RootEntry, SealedFolder};
+use ampoule_jail::{Program, RootEntry, SIDECAR_FOLDER, SealedFolder};
 use ampoule_protocol::{GVISOR_SWITCH, ROOT_DISK_SWITCH};
 use serde_json::{Value, json};
 
@@ -19,7 +19,7 @@ use super::deadline::with_boot_deadline;
 use super::description::Description;
 use super::handshake;
 use super::machine::Machine;
-use super::programs::find_program;
+use super::programs::{find_program, is_runnable};
 use super::role::Role;
 use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
@@ -39,6 +39,7 @@ pub(super) const DESCRIPTION: Description = Description {
     locate: Some(|_| {
         find_program("AMPOULE_RUNSC", "runsc", "install it with `sudo apt-get install runsc`")
     }),
+    sidecars: find_sidecars,
     weakness: Some(
         "unlike a microVM it runs on the host's kernel, and is root inside its jail; it has no \
          shares or snapshots, and only a cgroup makes its memory limit exact",
@@ -46,6 +47,11 @@ pub(super) const DESCRIPTION: Description = Description {
     create: || Box::new(Gvisor::default()),
 };
 
+/// The variable that names the folder of runsc's sidecars, if that is not `gvisor-bin` beside it.
+const SIDECAR_VARIABLE: &str = "GVISOR_SIDECAR_BINARIES_DIR";
+/// The sidecars that no call starts. They stay out of the jail, and so need no pin.
+const UNUSED_SIDECARS: [&str; 3] =
+    ["checkpointgofer", "gvisor_sentry_plugin_stack", "runsc-metric-server"];
 const BUNDLE: &str = "/bundle";
 /// The place of the first process among the files of a root disk, which lacks it.
 const INIT_ON_DISK: &str = "/.init";
@@ -108,6 +114,21 @@ impl Backend for Gvisor {
     }
 }
 
+/// Lists the programs that `runsc` may start, such as gVisor's kernel. Older releases have none.
+fn find_sidecars(runsc: &Path) -> Vec<PathBuf> {
+    let named = env::var_os(SIDECAR_VARIABLE).filter(|folder| !folder.is_empty());
+    let folder = named.map_or_else(|| runsc.with_file_name("gvisor-bin"), PathBuf::from);
+    let entries = folder.canonicalize().and_then(fs::read_dir).into_iter().flatten().flatten();
+    let mut sidecars: Vec<_> = entries
+        .map(|entry| entry.path())
+        .filter(|path| {
+            is_runnable(path) && !UNUSED_SIDECARS.iter().any(|name| path.ends_with(name))
+        })
+        .collect();
+    sidecars.sort();
+    sidecars
+}
+
 /// Starts runsc on a root that is either the jail's own `entries` or a `shared` folder. Its files
 /// go from checked bytes in memory to a place where nobody can change them.
 fn start_runsc(
@@ -119,6 +140,10 @@ fn start_runsc(
     let (channel, guest_end) = UnixStream::pair()?;
     let mut spec = jail_for(program, request, Role::UserSpaceKernel);
     spec.arguments = ARGUMENTS.map(String::from).into();
+    // In the jail, runsc cannot find the folder by its own path.
+    if program.sidecars().next().is_some() {
+        spec.environment = vec![format!("{SIDECAR_VARIABLE}={SIDECAR_FOLDER}")];
+    }
     spec.files = vec![("/dev/null".into(), "/dev/null".into())];
     spec.sealed_folder = shared.as_deref().map(|folder| (folder, format!("{BUNDLE}/root").into()));
     spec.contents = entries;
@@ -133,6 +158,8 @@ fn start_runsc(
     with_boot_deadline(&mut vmm, request, |deadline| {
         handshake::arm(deadline.wrap(&channel), request)
     })?;
+    // Only now does the kernel refuse writes to the running sidecars, and no input has been sent yet.
+    program.check_sidecar_pins()?;
     Ok(Machine::new(channel, vmm, &shared))
 }
 

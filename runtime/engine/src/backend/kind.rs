@@ -4,7 +4,9 @@ use std::fmt;
 use std::path::PathBuf;
 
 use ampoule_admission::manifest::{Isolation, Platform};
+use ampoule_admission::policy::VmmDigests;
 use ampoule_base::Architecture;
+use ampoule_jail::Program;
 use serde::{Serialize, Serializer};
 
 use super::ALL;
@@ -61,6 +63,21 @@ impl BackendKind {
     pub fn locate(self, architecture: Architecture) -> Result<PathBuf, RunError> {
         let locate = self.0.locate.ok_or(RequestError::NoProgram { backend: self.0.title })?;
         Ok(locate(architecture)?)
+    }
+
+    /// Finds and opens that program, with the sidecars that it starts. With `pins`, each is used only
+    /// while its digest is one of them.
+    pub fn open_program(
+        self,
+        architecture: Architecture,
+        pins: Option<&VmmDigests>,
+    ) -> Result<Program, RunError> {
+        let path = self.locate(architecture)?;
+        let mut program = Program::open(&path, pins.map(VmmDigests::to_set))?;
+        for sidecar in (self.0.sidecars)(&path) {
+            program = program.with_sidecar(&sidecar)?;
+        }
+        Ok(program)
     }
 }
 

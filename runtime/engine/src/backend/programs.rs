@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use ampoule_admission::policy::VmmDigests;
-use ampoule_base::lock;
+use ampoule_base::{Architecture, lock};
 use ampoule_jail::Program;
 use rustix::fs::Access;
 
+use super::BackendKind;
 use crate::error::{RunError, Unavailable};
 
 /// One back end's program, held open until an upgrade replaces its file.
@@ -16,18 +17,23 @@ use crate::error::{RunError, Unavailable};
 pub(crate) struct ProgramCache(Mutex<Option<Arc<Program>>>);
 
 impl ProgramCache {
-    /// Returns the open program. If there is none or it is out of date, opens the one that `locate`
-    /// finds.
+    /// Returns the open program of `backend`, and opens it first if it is out of date.
     pub fn open(
         &self,
-        locate: impl FnOnce() -> Result<PathBuf, RunError>,
+        backend: BackendKind,
+        architecture: Architecture,
         pins: Option<&VmmDigests>,
     ) -> Result<Arc<Program>, RunError> {
         let mut cached = lock(&self.0);
-        if let Some(program) = cached.as_ref().filter(|program| program.is_current()) {
+        // An upgrade may add a sidecar after it has replaced the program.
+        let is_current = |program: &&Arc<Program>| {
+            let opened = program.sidecars().map(|(_, sidecar)| sidecar.path());
+            program.is_current() && opened.eq((backend.0.sidecars)(program.path()))
+        };
+        if let Some(program) = cached.as_ref().filter(is_current) {
             return Ok(program.clone());
         }
-        let program = Program::open(&locate()?, pins.map(VmmDigests::to_set))?;
+        let program = backend.open_program(architecture, pins)?;
         Ok(cached.insert(Arc::new(program)).clone())
     }
 }
@@ -54,6 +60,6 @@ pub fn find_on_path(name: &str) -> Option<PathBuf> {
         .find(|path| path.is_absolute() && is_runnable(path))
 }
 
-fn is_runnable(path: &Path) -> bool {
+pub(super) fn is_runnable(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
 }

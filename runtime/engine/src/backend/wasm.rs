@@ -15,6 +15,7 @@ pub(super) const DESCRIPTION: Description = Description {
     has_shares: false,
     is_optional: false,
     locate: None,
+    sidecars: |_| Vec::new(),
     weakness: Some("it runs inside this process and in no jail, so Wasmtime is its only wall"),
     create: implementation::create,
 };

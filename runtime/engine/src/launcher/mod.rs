@@ -231,7 +231,7 @@ impl Launcher {
 
     fn program(&self, backend: BackendKind) -> Result<Arc<Program>, RunError> {
         let (_, cache) = &self.backends[backend.name()];
-        cache.open(|| backend.locate(self.architecture), self.rules.vmm_digests.as_ref())
+        cache.open(backend, self.architecture, self.rules.vmm_digests.as_ref())
     }
 }
 

@@ -6,4 +6,5 @@ mod backend;
 mod calls;
 mod embedding;
 mod heavy;
+mod host_variants;
 mod tiers;

@@ -42,6 +42,7 @@ pub(super) const DESCRIPTION: Description = Description {
         let remedy = "install one of its releases, or use `--backend qemu`";
         find_program("AMPOULE_FIRECRACKER", "firecracker", remedy)
     }),
+    sidecars: |_| Vec::new(),
     weakness: None,
     create: || Box::new(FirecrackerBackend::default()),
 };

@@ -42,6 +42,7 @@ pub(super) const DESCRIPTION: Description = Description {
         let name = format!("qemu-system-{}", architecture.name());
         find_program("AMPOULE_QEMU", &name, &Board::of(architecture)?.how_to_install())
     }),
+    sidecars: |_| Vec::new(),
     weakness: None,
     create: || Box::new(QemuBackend::default()),
 };

@@ -13,7 +13,6 @@ use ampoule_engine::{
     Accel, BackendKind, Boot, Launcher, Preferences, RunError, Snapshots, host_architecture,
     open_kvm, version_in_jail,
 };
-use ampoule_jail::Program;
 use ampoule_store::{HostPolicy, ImageRef, Selector};
 use anyhow::Result;
 use jiff::Timestamp;
@@ -167,19 +166,20 @@ fn check_vmms(
     architecture: Architecture,
     policy: Option<&HostPolicy>,
 ) -> Vec<BackendKind> {
-    let pins =
-        policy.and_then(|policy| policy.isolation().vmm_digests.as_ref().map(|pins| pins.to_set()));
+    let pins = policy.and_then(|policy| policy.isolation().vmm_digests.as_ref());
     let mut working = Vec::new();
     for backend in BackendKind::all().filter(|backend| backend.has_program()) {
         let subject = backend.name();
         let describe = || {
-            let program = Program::open(&backend.locate(architecture)?, pins.clone())?;
+            let program = backend.open_program(architecture, pins)?;
             let path = printable_path(program.path());
-            let digest = program.digest()?;
-            Ok::<_, RunError>(format!(
-                "{path}: {}\n{digest}",
-                version_in_jail(&program, architecture)?
-            ))
+            let version = version_in_jail(&program, architecture)?;
+            let mut description = format!("{path}: {version}\n{}", program.digest()?);
+            for (_, sidecar) in program.sidecars() {
+                description +=
+                    &format!("\n{}\n{}", printable_path(sidecar.path()), sidecar.digest()?);
+            }
+            Ok::<_, RunError>(description)
         };
         match describe() {
             Ok(description) => {

@@ -121,3 +121,47 @@ fn from_scratch_the_tarball_works_and_a_second_build_gives_the_same_bytes() {
     );
     assert_eq!(dist("elsewhere/second", "--no-cache"), listing);
 }
+
+/// Returns the program that `AMPOULE_TEST_STATIC` names, or else the one that `dist` writes.
+fn static_runtime(host: &Host) -> std::path::PathBuf {
+    std::env::var_os("AMPOULE_TEST_STATIC").map(Into::into).unwrap_or_else(|| {
+        publish_checkout(host, "source");
+        let listing = host.xtask("dist").current_dir(host.path("source")).passes();
+        let path = listing.text().split_whitespace().find(|word| word.ends_with("-static"));
+        host.path("source").join(path.unwrap())
+    })
+}
+
+#[test]
+#[ignore = "compiles both programs for release"]
+fn from_scratch_the_static_runtime_needs_no_other_file() {
+    let host = Host::trusting();
+    host.copy(static_runtime(&host), "ampoule");
+    host.command("chmod", "+x ampoule").passes();
+    host.copy(SHARED.stock("jq-wasm"), "jq-wasm");
+    host.write("etc/hosts", "127.0.0.1 lists.test\n");
+    // A program that obeyed this file would look for the module, and find no host.
+    host.write("etc/nsswitch.conf", "hosts: absent\n");
+    host.write("etc/ssl/certs/ca-certificates.crt", AUTHORITY.pem());
+    // This root has no C library, and no program but this one.
+    let alone = |words: &str| {
+        let root = "--bind . / --proc /proc --dev /dev --clearenv --chdir /";
+        let homes = "--setenv AMPOULE_HOME /home --setenv AMPOULE_CACHE /cache";
+        host.command("bwrap", &format!("{root} {homes} /ampoule {words}"))
+    };
+    assert_eq!(alone("run ./jq-wasm -- add").with_stdin(b"[1,2,3]").ended(0, "").text(), "6\n");
+    for backend in ["gvisor", "qemu --accel tcg"] {
+        let mut call = host.command(host.path("ampoule"), &format!("run --backend {backend}"));
+        let sum = call.arg(SHARED.jq()).args(["--", "add"]).with_stdin(b"[1,2,3]");
+        assert_eq!(sum.ended(0, "").text(), "6\n");
+    }
+
+    host.add_to_policy("[revocation-list]\nsigner = 'release'");
+    host.xtask("revoke --key").arg(SHARED.key()).passes();
+    let list = host.read("revocations.sigstore.json");
+    let server = Server::start(Some(&["lists.test"]), move |_| response("200 OK", &list));
+    let url = server.url("/list").replace("localhost", "lists.test");
+    alone(&format!("trust update {url}")).passes();
+    alone(&format!("trust update {}", url.replace("lists.test", "127.0.0.1")))
+        .fails(125, "certificate");
+}

@@ -1,4 +1,4 @@
-//! Removes what a killed command left in a host's home: temporary files, and folders that it had
+//! Finds and removes what a killed command left behind: temporary files, and folders that it had
 //! half made or half removed.
 //!
 //! Nothing here fails or waits. A leftover only takes up room, and a later command tries again.
@@ -11,11 +11,19 @@ use std::path::{Path, PathBuf};
 use ampoule_admission::candidate::IMAGE_FILE;
 use ampoule_base::{Digest, temporary};
 
-use crate::{Home, Store, folder};
+use crate::folder;
 
 /// An empty file in the store, which exists from the start of a change until its end. Looking for
 /// it costs the same however many images there are.
 const UNFINISHED: &str = "unfinished";
+
+/// What must be known of a store in order to find its leftovers.
+pub(crate) trait ImageFolders {
+    /// Returns the store's own folder.
+    fn top(&self) -> &Path;
+    /// Returns the folders of the images that the tools' lists name, if every list can be read.
+    fn listed(&self) -> Option<BTreeSet<PathBuf>>;
+}
 
 /// A change to the store that has begun. Unless it is finished, the store is searched for leftovers
 /// by whoever locks it next.
@@ -23,8 +31,8 @@ pub(crate) struct Change(PathBuf);
 
 impl Change {
     /// Begins a change to `store`, which the caller has locked.
-    pub fn begin(store: &Store) -> Self {
-        let marker = store.folder().join(UNFINISHED);
+    pub fn begin(store: &impl ImageFolders) -> Self {
+        let marker = store.top().join(UNFINISHED);
         // A failure must not stop the change, since `remove` has to work on a full disk.
         let _ = File::create_new(&marker);
         Self(marker)
@@ -35,58 +43,21 @@ impl Change {
     }
 }
 
-impl Home {
-    /// Removes the leftovers that can be found without looking at every image, which makes this
-    /// quick enough to do before each call.
-    pub fn remove_recent_leftovers(&self) {
-        remove_temporary_files(self.folder(), Contents::Mixed);
-        // The policy may be a link into another folder.
-        if let Some(folder) =
-            fs::canonicalize(self.policy_path()).ok().as_deref().and_then(Path::parent)
-        {
-            temporary::remove_abandoned(folder);
-        }
-        let store = self.store();
-        if let Some(_no_writer) = keep_writers_out(store.folder()) {
-            recover(&store);
-        }
-    }
-
-    /// Removes all that killed commands left in this home, those of earlier releases included. It
-    /// never touches what a running command is writing.
-    pub fn remove_leftovers(&self) {
-        self.remove_recent_leftovers();
-        remove_temporary_files(&self.folder().join("keys/development"), Contents::Mixed);
-        for scans in folders_by_digest(&self.folder().join("scans")) {
-            remove_temporary_files(&scans, Contents::OnlyAmpoules);
-            if let Some(_no_writer) = keep_writers_out(&scans) {
-                // This succeeds only if the folder is empty.
-                let _ = fs::remove_dir(&scans);
-            }
-        }
-        let store = self.store();
-        if let Some(_no_writer) = keep_writers_out(store.folder()) {
-            clear_store(&store);
-        }
-    }
-}
-
 /// Removes the leftovers in `store` if its last change was not finished. The caller has locked it.
-pub(crate) fn recover(store: &Store) {
-    let marker = store.folder().join(UNFINISHED);
+pub(crate) fn recover(store: &impl ImageFolders) {
+    let marker = store.top().join(UNFINISHED);
     if marker.exists() {
         clear_store(store);
         let _ = fs::remove_file(marker);
     }
 }
 
-fn clear_store(store: &Store) {
-    remove_temporary_files(&store.folder().join("tools"), Contents::OnlyAmpoules);
+/// Removes all the leftovers in `store`, which the caller has locked.
+pub(crate) fn clear_store(store: &impl ImageFolders) {
+    remove_temporary_files(&store.top().join("tools"), Contents::OnlyAmpoules);
     // A list that cannot be read may name any image, and then all of them stay.
-    let listed = store.list().ok().map(|images| {
-        images.iter().map(|image| store.folder_of(image.measurement)).collect::<BTreeSet<_>>()
-    });
-    for image in folders_by_digest(&store.folder().join("images")) {
+    let listed = store.listed();
+    for image in folders_by_digest(&store.top().join("images")) {
         remove_temporary_files(&image, Contents::OnlyAmpoules);
         if listed.as_ref().is_some_and(|listed| !listed.contains(&image)) {
             remove_files(&image, |entry| {
@@ -99,13 +70,13 @@ fn clear_store(store: &Store) {
 
 /// Whose files a folder is expected to hold.
 #[derive(Clone, Copy, PartialEq)]
-enum Contents {
+pub(crate) enum Contents {
     OnlyAmpoules,
     /// The user keeps files there too.
     Mixed,
 }
 
-fn remove_temporary_files(folder: &Path, contents: Contents) {
+pub(crate) fn remove_temporary_files(folder: &Path, contents: Contents) {
     temporary::remove_abandoned(folder);
     // The first release named its temporary files `.tmp` and six random letters or digits. It locked
     // their folder or the store, and not the files.
@@ -134,7 +105,7 @@ fn remove_files(folder: &Path, is_leftover: impl Fn(&DirEntry) -> bool) {
 }
 
 /// Lists the folders in `parent` that are named by a digest. Links are left out.
-fn folders_by_digest(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(crate) fn folders_by_digest(parent: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let is_ours = |entry: &DirEntry| {
         entry.file_type().is_ok_and(|kind| kind.is_dir())
             && format!("sha256:{}", entry.file_name().display()).parse::<Digest>().is_ok()
@@ -147,6 +118,6 @@ fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
 }
 
 /// Returns a lock that keeps writers out of `folder`, or nothing if one is at work there.
-fn keep_writers_out(folder: &Path) -> Option<File> {
+pub(crate) fn keep_writers_out(folder: &Path) -> Option<File> {
     File::open(folder).ok().filter(|handle| handle.try_lock_shared().is_ok())
 }

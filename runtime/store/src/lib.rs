@@ -12,6 +12,7 @@ mod download;
 mod error;
 pub mod folder;
 mod home;
+mod home_cleanup;
 mod images;
 mod leftovers;
 mod policy;

@@ -9,7 +9,7 @@ use ampoule_test_support::host::*;
 use super::tiers::{GVISOR_SKIPPED, GVISOR_SUITES};
 
 /// The sandboxes, and the programs that the tests themselves start.
-const PACKAGES: &str = "qemu-system-x86,runsc,bubblewrap,ca-certificates,strace";
+const PACKAGES: &str = "qemu-system-x86,runsc,bubblewrap,ca-certificates,python3,strace";
 
 /// Returns the root's folder. It is made anew each day, so that it has Debian's updates.
 fn debian_13_root(host: &Host) -> PathBuf {
@@ -30,6 +30,8 @@ fn debian_13_root(host: &Host) -> PathBuf {
     host.command("mmdebstrap", &words).args(mirror).passes();
     host.command("tar", "-xf root.tar --no-same-owner --exclude=./dev/* -C").arg(&root).passes();
     assert!(fs::read_to_string(root.join("etc/debian_version")).unwrap().starts_with("13."));
+    // An installer would write this file, which no package has.
+    fs::write(root.join("etc/hosts"), "127.0.0.1 localhost\n").unwrap();
     fs::write(marker, recipe).unwrap();
     root
 }

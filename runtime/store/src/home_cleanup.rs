@@ -10,6 +10,7 @@ use crate::leftovers::{
     Contents, ImageFolders, clear_store, folders_by_digest, keep_writers_out, recover,
     remove_temporary_files,
 };
+use crate::policy::ReleaseFolder;
 use crate::{Home, Store};
 
 impl Home {
@@ -34,6 +35,10 @@ impl Home {
     pub fn remove_leftovers(&self) {
         self.remove_recent_leftovers();
         remove_temporary_files(&self.folder().join("keys/development"), Contents::Mixed);
+        for release in folders_by_digest(&ReleaseFolder::parent_in(self.folder())) {
+            temporary::remove_abandoned(&release);
+            temporary::remove_abandoned(&release.join("downloads"));
+        }
         for scans in folders_by_digest(&self.folder().join("scans")) {
             remove_temporary_files(&scans, Contents::OnlyAmpoules);
             if let Some(_no_writer) = keep_writers_out(&scans) {

@@ -74,6 +74,7 @@ fn leftovers_of_the_first_release_are_removed_and_the_users_files_stay() {
         "notes/.tmpa1B2c3",
         ".tmpa1B2c4/file",
         "scans/README",
+        &format!("catalogues/{unlisted}/downloads/{unlisted}"),
         "store/images/mine/image.tar.zst",
         &format!("store/images/{annotated}/notes.txt"),
     ] {
@@ -83,6 +84,8 @@ fn leftovers_of_the_first_release_are_removed_and_the_users_files_stay() {
     for leftover in [
         ".tmpa1B2c3",
         "store/tools/.tmpabcdef",
+        &format!("catalogues/{unlisted}/.ampoule-a1B2c3a1B2c3.partial"),
+        &format!("catalogues/{unlisted}/downloads/.ampoule-a1B2c3a1B2c3.partial"),
         &format!("{stored}/.tmpQ0q0Q0"),
         &format!("scans/{unlisted}/.tmpQ0q0Q0"),
         &format!("store/images/{unlisted}/image.tar.zst"),

@@ -83,6 +83,12 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/prepare
+      # With the last release at hand, `publish` notices a registry that has gone back to an older one.
+      - uses: actions/cache/restore@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ~/.local/share/ampoule/published
+          key: published-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: published-
       - name: Log in to the registry
         env:
           # The job's own token serves for GitHub's registry.
@@ -131,6 +137,11 @@ jobs:
         run: |
           cargo xtask publish "$ADDRESS" --keyless \
             --advisories "$RUNNER_TEMP/vulns/cve/published" --advisories "$RUNNER_TEMP/osv"
+      - if: always()
+        uses: actions/cache/save@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
+        with:
+          path: ~/.local/share/ampoule/published
+          key: published-${{ github.run_id }}-${{ github.run_attempt }}
 
   attach:
     needs: publish

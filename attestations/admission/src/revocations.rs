@@ -98,14 +98,25 @@ impl RevocationList {
 
     /// Returns the statement to sign, in the oldest version that can hold the list.
     pub fn to_statement(&self) -> Statement {
+        self.to_statement_about(SUBJECT)
+    }
+
+    pub(crate) fn to_statement_about(&self, subject: &str) -> Statement {
         let predicate_type =
             if self.revoked.keyless.is_empty() { PREDICATE_TYPE } else { PREDICATE_TYPE_V2 };
-        Statement::new(Resource::new(SUBJECT, Digest::of(SUBJECT)), predicate_type, self)
+        Statement::new(Resource::new(subject, Digest::of(subject)), predicate_type, self)
     }
 
     /// Reads a list of either version.
     pub fn from_statement(statement: &Statement) -> Result<Self, String> {
-        let has_subject = statement.subjects().any(|subject| subject == Digest::of(SUBJECT));
+        Self::from_statement_about(statement, SUBJECT)
+    }
+
+    pub(crate) fn from_statement_about(
+        statement: &Statement,
+        subject: &str,
+    ) -> Result<Self, String> {
+        let has_subject = statement.subjects().any(|named| named == Digest::of(subject));
         if ![PREDICATE_TYPE, PREDICATE_TYPE_V2].contains(&&*statement.predicate_type)
             || !has_subject
         {

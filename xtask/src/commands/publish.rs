@@ -56,7 +56,7 @@ pub struct Options {
     /// With --advisories: a recipe that is not built now, but whose answers.toml applies; may be repeated
     #[arg(long = "recipe", value_name = "RECIPE", requires = "advisories")]
     answering: Vec<OsString>,
-    /// Also revoke all that this list of yours does, and continue its serials
+    /// Also revoke all that this list of yours does
     #[arg(long, value_name = "FILE")]
     revocations: Option<PathBuf>,
     /// How long hosts accept the release as the newest [default: as the last one, or 7d]
@@ -71,10 +71,15 @@ pub struct Options {
     /// The release's serial [default: one more than the last]
     #[arg(long)]
     serial: Option<u64>,
-    /// Disregard the last release. Hosts then forget its revocations, and the tools that you leave out
+    /// Disregard the last release. Hosts then drop the tools that you leave out, and any revocation
+    /// that this machine does not remember
     #[arg(long, requires = "serial")]
     start_over: bool,
-    /// Learn your other credentials from this policy, not $AMPOULE_HOME/policy.toml
+    /// Build on what your other keys or identities signed: those that the policy lists under one name
+    /// with this one
+    #[arg(long)]
+    other_credentials: bool,
+    /// Take the Sigstore root and your other credentials from this policy, not $AMPOULE_HOME/policy.toml
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
     /// Do without TLS, as is the default for a registry on this machine
@@ -107,7 +112,12 @@ fn publish(home: &Home, options: &Options) -> Result<Result<()>> {
     let builds: Vec<_> =
         recipes.into_iter().map(|recipe| Build::prepare(&root, recipe)).collect::<Result<_>>()?;
 
-    let publisher = Publisher::new(home, options.signer.open(home)?, options.policy.as_deref())?;
+    let publisher = Publisher::new(
+        home,
+        options.signer.open(home)?,
+        options.policy.as_deref(),
+        options.other_credentials,
+    )?;
     let settings = Settings {
         name: options.name.clone(),
         serial: options.serial,
@@ -120,7 +130,6 @@ fn publish(home: &Home, options: &Options) -> Result<Result<()>> {
     if let Some(path) = &options.revocations {
         let list = revoke::previous_list(path, &publisher.signer, home, options.policy.as_deref())?;
         let list = list.with_context(|| format!("{} does not exist", printable_path(path)))?;
-        next.list_serial = next.list_serial.max(list.serial.saturating_add(1));
         next.revoked.extend(list.revoked);
     }
     options.remove.iter().try_for_each(|tool| next.remove(tool))?;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::bundle::{Bundle, Credential, SigstoreRoot};
+use ampoule_admission::catalogue::CatalogueName;
 use ampoule_admission::identity::Identity;
 use ampoule_admission::revocations::{Fingerprint, RevocationList, Revocations, SUBJECT};
 use ampoule_admission::{ComponentRange, limits};
@@ -26,8 +27,14 @@ pub struct Options {
     #[arg(long, value_name = "FILE", default_value = "revocations.sigstore.json")]
     list: PathBuf,
     /// In place of a file: extend the list of the release at this address, and publish that
-    #[arg(long, value_name = "ADDRESS", value_parser = place_parser(), conflicts_with = "list")]
+    #[arg(long, value_name = "ADDRESS", value_parser = place_parser(), conflicts_with_all = ["list", "start_over_at"])]
     at: Option<Place>,
+    /// With --at: drop every earlier revocation, and keep only what this command names
+    #[arg(long, requires = "at")]
+    start_over: bool,
+    /// With --at: the catalogue's name, if it is not the address
+    #[arg(long, requires = "at")]
+    name: Option<CatalogueName>,
     /// With --at: do without TLS, as is the default for a registry on this machine
     #[arg(long, requires = "at")]
     plain_http: bool,
@@ -160,8 +167,9 @@ fn publish_list(
     additions: Revocations,
     options: &Options,
 ) -> Result<()> {
-    let publisher = Publisher::new(home, signer, options.policy.as_deref())?;
+    let publisher = Publisher::new(home, signer, options.policy.as_deref(), false)?;
     let settings = Settings {
+        name: options.name.clone(),
         list_valid_for: options.valid_for,
         plain_http: options.plain_http,
         ..Settings::default()
@@ -171,10 +179,9 @@ fn publish_list(
         next.previous.is_some(),
         "there is no release there; `cargo xtask publish` makes the first"
     );
-    if let Some(serial) = options.start_over_at {
+    if options.start_over {
         next.revoked = Revocations::default();
         next.revocations_restarted = Some(next.issued);
-        next.list_serial = next.list_serial.max(serial);
     }
     for entry in additions.entries() {
         printer::status("Revoking", entry);

@@ -1,8 +1,9 @@
 //! Publishes releases: images with their bundles, a revocation list, and the catalogue that names
 //! them all.
 
-mod last_serial;
+mod last_release;
 pub mod next;
+mod previous;
 pub mod publisher;
 pub mod tools;
 

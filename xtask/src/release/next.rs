@@ -1,12 +1,12 @@
 //! The next release at one place. It starts as a copy of the last, and replaces that in one step.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 
 use ampoule_admission::catalogue::{
-    self, Catalogue, CatalogueFault, CatalogueName, Entry, Release, ReleaseBundles,
+    self, Catalogue, CatalogueName, Entry, InstalledRelease, Release, ReleaseBundles,
 };
-use ampoule_admission::revocations::{self, RevocationList, Revocations};
+use ampoule_admission::revocations::{RevocationList, Revocations};
 use ampoule_admission::{ToolName, limits};
 use ampoule_base::text::shell_word;
 use ampoule_base::{Span, files};
@@ -16,7 +16,8 @@ use ampoule_store::remote::{Manifest, Place, Repository};
 use anyhow::{Context, Result, anyhow, ensure};
 use jiff::{SignedDuration, Timestamp};
 
-use super::last_serial::LastSerial;
+use super::last_release::{LastRelease, LastReleaseFile};
+use super::previous;
 use super::publisher::Publisher;
 use crate::{attest, printer};
 
@@ -45,15 +46,15 @@ pub struct NextRelease<'a> {
     pub tools: BTreeMap<ToolName, BTreeMap<String, Entry>>,
     pub revoked: Revocations,
     pub revocations_restarted: Option<Timestamp>,
-    /// The lowest serial that the list may have.
-    pub list_serial: u64,
     /// The manifests of the images and bundles whose files have been uploaded.
     pub manifests: Vec<(Option<String>, Manifest)>,
     settings: Settings,
     serial: u64,
     /// What the tag named at the start.
     tagged: Option<Vec<u8>>,
-    last_serial: LastSerial,
+    name: CatalogueName,
+    last: Option<LastRelease>,
+    last_file: LastReleaseFile,
     _lock: Option<File>,
 }
 
@@ -72,54 +73,42 @@ impl<'a> NextRelease<'a> {
             _ => None,
         };
         let tagged = repository.read_manifest(place.tag())?;
-        let bundles =
-            if settings.start_over { None } else { repository.read_release(place.tag())? };
-        let previous = bundles
-            .map(|bundles| publisher.read_release(&bundles))
-            .transpose()
-            .map_err(not_ours)?;
-
-        let catalogue = previous.as_ref().map(|release| &release.catalogue);
-        let found = catalogue.map_or(0, |catalogue| catalogue.serial);
-        let last_serial = LastSerial::of(home, place)?;
-        let known = last_serial.read().max(found);
-        ensure!(
-            known == found || settings.serial.is_some(),
-            "this machine published release {known} there, and the newest there now is {found}\n  \
-             hint: find out why; then publish and revoke again what was lost, with --serial {}",
-            known.saturating_add(1)
-        );
-        let serial = settings.serial.unwrap_or(found.saturating_add(1));
-        ensure!(
-            serial > known,
-            "the serial must be above {known}, or hosts will refuse the release"
-        );
-        if let Some((name, catalogue)) = settings.name.as_ref().zip(catalogue) {
-            ensure!(
-                *name == catalogue.name,
-                "the catalogue there is named {}, and hosts follow it by that name",
-                catalogue.name
-            );
+        let last_file = LastReleaseFile::of(home, place)?;
+        let last = last_file.read()?;
+        let previous = match settings.start_over {
+            true => None,
+            false => previous::read(&repository, place.tag(), publisher, last.as_ref())?,
+        };
+        let known_name = settings.name.clone().or(last.as_ref().map(|last| last.name.clone()));
+        let name = previous::name(place, known_name, previous.as_ref())?;
+        if let Some(last) = last.as_ref().filter(|_| settings.serial.is_none()) {
+            previous::check_is_not_older(previous.as_ref(), last)?;
         }
 
+        // What this machine published counts too, in case the registry has lost it.
+        let found =
+            previous.as_ref().map(|release| InstalledRelease::new(release, BTreeSet::new()));
+        let earlier = || found.iter().chain(last.iter().map(|last| &last.release));
+        let highest = earlier().map(|release| release.serial).max().unwrap_or(0);
+        let serial = settings.serial.unwrap_or(highest.saturating_add(1));
+        ensure!(
+            serial > highest,
+            "the serial must be above {highest}, or hosts will refuse the release"
+        );
         // Hosts order a publisher's choices by this time, so it must rise even if the clock does not.
-        let after_last = catalogue.map(|catalogue| catalogue.issued + SignedDuration::from_secs(1));
-        let issued = attest::now().max(after_last.unwrap_or(Timestamp::MIN));
+        let after = |release: &InstalledRelease| {
+            release.issued.saturating_add(SignedDuration::from_secs(1))
+        };
+        let issued = earlier().flat_map(after).fold(attest::now(), Timestamp::max);
+        let catalogue = previous.as_ref().map(|release| &release.catalogue);
+        let restarted = catalogue.and_then(|catalogue| catalogue.revocations_restarted);
+        let mut revoked = Revocations::default();
+        for release in earlier().filter(|release| restarted <= Some(release.issued)) {
+            revoked.extend(release.list.revoked.clone());
+        }
         Ok(Self {
             tools: catalogue.map(|catalogue| catalogue.tools.clone()).unwrap_or_default(),
-            revocations_restarted: match settings.start_over {
-                true => Some(issued),
-                false => catalogue.and_then(|catalogue| catalogue.revocations_restarted),
-            },
-            revoked: previous
-                .as_ref()
-                .map(|release| release.list.revoked.clone())
-                .unwrap_or_default(),
-            list_serial: previous
-                .as_ref()
-                .map_or(0, |release| release.list.serial)
-                .saturating_add(1)
-                .max(serial),
+            revocations_restarted: if settings.start_over { Some(issued) } else { restarted },
             manifests: Vec::new(),
             place: place.clone(),
             _lock: lock,
@@ -127,33 +116,37 @@ impl<'a> NextRelease<'a> {
             repository,
             previous,
             issued,
+            revoked,
             settings,
             serial,
             tagged,
-            last_serial,
+            name,
+            last,
+            last_file,
         })
     }
 
     /// Reads and verifies another release in the same repository, by its serial or its tag.
     pub fn read_other(&self, serial_or_tag: &str) -> Result<Release> {
-        let tag = serial_or_tag
-            .parse()
+        let wanted_serial = serial_or_tag.parse::<u64>().ok();
+        let tag = wanted_serial
             .map_or(serial_or_tag.into(), |serial| serial_tag(self.place.tag(), serial));
         let is_plain = tag.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         ensure!(
             is_plain && !tag.starts_with('.'),
             "--from takes a release's serial, or a tag in the same repository"
         );
-        let bundles = self
-            .repository
-            .read_release(&tag)?
-            .with_context(|| format!("there is no release at the tag {tag}"))?;
-        let release = self.publisher.read_release(&bundles).map_err(not_ours)?;
-        let Catalogue { name, serial, .. } = &release.catalogue;
+        let release = previous::read(&self.repository, &tag, self.publisher, self.last.as_ref())?;
+        let release = release.with_context(|| format!("there is no release at the tag {tag}"))?;
+        let Catalogue { name, serial, expires, .. } = &release.catalogue;
         // The registry chooses what a tag names, so the answer must say that it is what was asked for.
-        let is_wanted = match serial_or_tag.parse::<u64>() {
-            Ok(wanted) => wanted == *serial && *name == self.name()?,
-            Err(_) => Timestamp::now() < release.catalogue.expires,
+        let is_wanted = match wanted_serial {
+            Some(wanted) => wanted == *serial && *name == self.name,
+            None => {
+                let of_tag = format!("{}:{tag}", self.place.repository());
+                name.as_str() == of_tag.strip_suffix(":latest").unwrap_or(&of_tag)
+                    && Timestamp::now() < *expires
+            }
         };
         ensure!(
             is_wanted,
@@ -165,7 +158,11 @@ impl<'a> NextRelease<'a> {
 
     /// Signs the release and makes it the newest.
     pub fn commit(self) -> Result<()> {
-        let (catalogue, list, bundles) = self.sign()?;
+        let bundles = self.sign()?;
+        let release = self.publisher.read_release(&bundles, &Revocations::default());
+        let release = release.map_err(|fault| {
+            anyhow!("hosts would refuse the release: {}", previous::cause_of(&fault))
+        })?;
         let Self { repository, place, .. } = &self;
         repository.put_manifests(&self.manifests)?;
         let manifest = repository.put_release(&bundles)?;
@@ -174,11 +171,11 @@ impl<'a> NextRelease<'a> {
         let tags = [serial_tag(place.tag(), self.serial), place.tag().into()];
         repository.put_manifests(&tags.map(|tag| (Some(tag), manifest.clone())))?;
         ensure!(repository.read_manifest(place.tag())? == Some(manifest.to_json()), OVERTAKEN);
-        if let Err(error) = self.last_serial.save(self.serial) {
+        if let Err(error) = self.last_file.save(&release) {
             printer::note(format_args!("warning: {error}"));
         }
 
-        let Catalogue { name, serial, expires, tools, .. } = &catalogue;
+        let Catalogue { name, serial, expires, tools, .. } = &release.catalogue;
         printer::status(
             "Published",
             format_args!("release {serial} of {name}, with {} tool(s)", tools.len()),
@@ -187,7 +184,7 @@ impl<'a> NextRelease<'a> {
             "Renew",
             format_args!(
                 "it before {expires}; without a new release, its tools stop at {}",
-                list.expires
+                release.list.expires
             ),
         );
         if self.previous.is_none() {
@@ -197,7 +194,7 @@ impl<'a> NextRelease<'a> {
         Ok(())
     }
 
-    fn sign(&self) -> Result<(Catalogue, RevocationList, ReleaseBundles)> {
+    fn sign(&self) -> Result<ReleaseBundles> {
         let Publisher { signer, credential, .. } = self.publisher;
         ensure!(
             !self.revoked.has_credential(credential),
@@ -218,15 +215,16 @@ impl<'a> NextRelease<'a> {
             lifetime(self.settings.list_valid_for, last, LIST_LIFETIME)?.max(of_catalogue);
 
         let list = RevocationList::new(
-            self.list_serial,
+            self.serial,
             self.issued,
             self.issued.checked_add(of_list)?,
             self.revoked.clone(),
         );
-        let list_bundle = signer.sign(&list.to_statement(), revocations::SUBJECT.as_bytes())?;
+        let list_bundle =
+            signer.sign(&list.to_release_statement(), catalogue::LIST_SUBJECT.as_bytes())?;
         let expires = self.issued.checked_add(of_catalogue)?;
         let mut catalogue =
-            Catalogue::new(self.name()?, self.serial, self.issued, expires, &list_bundle);
+            Catalogue::new(self.name.clone(), self.serial, self.issued, expires, &list_bundle);
         catalogue.revocations_restarted = self.revocations_restarted;
         catalogue.tools = self.tools.clone();
         let bundle = signer.sign(&catalogue.to_statement(), catalogue::SUBJECT.as_bytes())?;
@@ -235,24 +233,7 @@ impl<'a> NextRelease<'a> {
             "the catalogue or its revocation list would be over the limit of {}; publish several catalogues",
             limits::BUNDLE
         );
-        Ok((catalogue, list, ReleaseBundles::new(bundle, list_bundle)))
-    }
-
-    fn name(&self) -> Result<CatalogueName> {
-        let previous = self.previous.as_ref().map(|release| &release.catalogue.name);
-        Ok(match (previous.or(self.settings.name.as_ref()), &self.place) {
-            (Some(name), _) => name.clone(),
-            (None, Place::Path(folder)) => {
-                let name = folder
-                    .canonicalize()?
-                    .file_name()
-                    .unwrap_or_default()
-                    .to_string_lossy()
-                    .parse();
-                name.context("name the catalogue with --name")?
-            }
-            (None, registry) => registry.to_string().parse()?,
-        })
+        Ok(ReleaseBundles::new(bundle, list_bundle))
     }
 
     fn print_how_to_follow(&self, name: &CatalogueName) {
@@ -273,14 +254,4 @@ impl<'a> NextRelease<'a> {
             "\nA host follows it with:\n  ampoule follow {address} --publisher {publisher}{name}"
         ));
     }
-}
-
-fn not_ours(fault: CatalogueFault) -> anyhow::Error {
-    let cause = fault.to_string();
-    anyhow!(
-        "refusing to build on the release that is there: {}\n  \
-         hint: if another of your credentials signed it, trust both under one name with \
-         `ampoule trust add --name NAME`; to disregard it, give --start-over",
-        cause.lines().next().unwrap_or_default()
-    )
 }

@@ -9,7 +9,7 @@ use ampoule_admission::identity::Identity;
 use ampoule_admission::revocations::Revocations;
 use ampoule_base::toml_file::TomlFile;
 use ampoule_store::{Home, HostPolicy, PolicyError};
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
 use crate::signing::Signer;
@@ -25,9 +25,14 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// If the policy at `path`, or else this machine's, knows the signer, then that party's other
-    /// credentials count as its own. That policy also gives the Sigstore root and what is revoked.
-    pub fn new(home: &Home, signer: Signer, path: Option<&Path>) -> Result<Self> {
+    /// The policy at `path`, or else this machine's, gives the Sigstore root and what is revoked.
+    /// With `other_credentials`, all that it lists under the signer's name count as the publisher's.
+    pub fn new(
+        home: &Home,
+        signer: Signer,
+        path: Option<&Path>,
+        other_credentials: bool,
+    ) -> Result<Self> {
         let credential = signer.credential()?;
         let policy_path = path.map_or(home.policy_path(), Path::to_owned);
         let (known, mut own) = match home.policy(path) {
@@ -37,8 +42,12 @@ impl Publisher {
                 TomlFile::read(&policy_path)?.text.parse()?,
             ),
         };
+        ensure!(
+            known.is_some() || !other_credentials,
+            "the policy does not know this signer\n  hint: trust each of your credentials under one name, with `ampoule trust add --name NAME`"
+        );
         own.retain(|section, _| ["sigstore", "revoked"].contains(&section));
-        let party = match (known, &credential, signer.public_key()) {
+        let party = match (known.filter(|_| other_credentials), &credential, signer.public_key()) {
             (Some(party), ..) => {
                 json!({ "name": PARTY, "keys": party.keys, "keyless": party.identities })
             }
@@ -55,9 +64,13 @@ impl Publisher {
         Ok(Self { signer, credential, policy })
     }
 
-    /// Verifies that this party signed the release, however old it is.
-    pub fn read_release(&self, bundles: &ReleaseBundles) -> Result<Release, CatalogueFault> {
+    /// Verifies that this party signed the release, however old it is, with nothing in `revoked`.
+    pub fn read_release(
+        &self,
+        bundles: &ReleaseBundles,
+        revoked: &Revocations,
+    ) -> Result<Release, CatalogueFault> {
         let party: SignerName = PARTY.parse().expect("letters and a space make a name");
-        self.policy.read_release(&party, bundles, &Revocations::default())
+        self.policy.read_release(&party, bundles, revoked)
     }
 }

@@ -177,6 +177,11 @@ impl NextRelease<'_> {
                 old.version,
                 old.revision
             );
+            // A kernel fix need not raise the revision.
+            ensure!(
+                may_roll_back || new.image == old.image || new.chosen >= old.chosen,
+                "that image of {tool} was published before the release's own\n  hint: to roll back on purpose, give --roll-back"
+            );
         }
         Ok(())
     }

@@ -92,7 +92,7 @@ pub enum CatalogueFault {
     /// It lacks these revocations of the host's release, and does not say that it drops any.
     #[error(
         "it no longer revokes {}\n  hint: it was made from an old release; the publisher must revoke \
-         that again, or drop it on purpose with `cargo xtask revoke --start-over-at`",
+         that again, or drop it on purpose with `cargo xtask revoke --at ADDRESS --start-over`",
         short_list(.0)
     )]
     DroppedRevocations(Vec<String>),

@@ -29,6 +29,8 @@ pub struct InstalledRelease {
     pub images: BTreeMap<ToolName, BTreeMap<String, Digest>>,
     /// The tools that this host takes from the catalogue.
     pub followed: BTreeSet<ToolName>,
+    /// The tools that this host took from an earlier release, and of which it still has images.
+    pub withdrawn: BTreeSet<ToolName>,
 }
 
 impl InstalledRelease {
@@ -46,6 +48,7 @@ impl InstalledRelease {
             list: list.clone(),
             images,
             followed,
+            withdrawn: BTreeSet::new(),
         }
     }
 
@@ -54,7 +57,7 @@ impl InstalledRelease {
     /// A serial alone is not enough. A registry that showed the publisher an old release could get
     /// it renewed until its serial passed this one. So whatever differs from this release must have
     /// been chosen after it.
-    pub(crate) fn check_successor(&self, next: &Release) -> Result<(), CatalogueFault> {
+    pub fn check_successor(&self, next: &Release) -> Result<(), CatalogueFault> {
         let Release { catalogue, list } = next;
         if catalogue.serial < self.serial {
             return Err(CatalogueFault::Rollback { found: catalogue.serial, minimum: self.serial });

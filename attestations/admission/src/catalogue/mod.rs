@@ -5,6 +5,7 @@
 
 mod fault;
 mod installed;
+mod list;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::fault::CatalogueFault;
 pub use self::installed::InstalledRelease;
+pub use self::list::LIST_SUBJECT;
 use crate::manifest::Platform;
 use crate::revocations::RevocationList;
 use crate::statement::{Resource, Statement};

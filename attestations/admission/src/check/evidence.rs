@@ -79,14 +79,11 @@ impl Evidence {
     ) -> Self {
         let mut searches = KEY_SEARCHES;
         let mut revoked_identities = Vec::new();
-        let mut check_credential = |signer: &SignerName, credential: &Credential| match credential {
-            _ if !is_revoked(signer, credential) => Ok(()),
-            &Credential::Key(key) => Err(BundleFault::RevokedKey { signer: signer.clone(), key }),
-            identity => {
-                revoked_identities.push((signer.clone(), identity.clone()));
-                Err(BundleFault::UntrustedIdentity(format!("the revoked identity {identity}")))
-            }
-        };
+        let mut check_credential =
+            |signer: &SignerName, credential: &Credential| match is_revoked(signer, credential) {
+                true => Err(revoked_fault(signer, credential, &mut revoked_identities)),
+                false => Ok(()),
+            };
         let report = |file: &BundleFile| BundleReport {
             file: file.name.clone(),
             outcome: attestation_in(
@@ -99,6 +96,17 @@ impl Evidence {
         };
         let bundles = candidate.bundles().iter().map(report).collect();
         Self { bundles, revoked_identities }
+    }
+
+    /// Stops counting the statements that were signed with a credential for which `is_revoked` holds.
+    pub fn revoke(&mut self, is_revoked: impl Fn(&SignerName, &Credential) -> bool) {
+        for BundleReport { outcome, .. } in &mut self.bundles {
+            if let Ok(Attestation { signer, credential, .. }) = outcome
+                && is_revoked(signer, credential)
+            {
+                *outcome = Err(revoked_fault(signer, credential, &mut self.revoked_identities));
+            }
+        }
     }
 
     /// Returns the statements of trusted parties, whichever tools those parties are trusted for.
@@ -135,6 +143,21 @@ impl Evidence {
             }
             None if self.bundles.is_empty() => Refusal::NoBundle,
             None => Refusal::MissingAttestation(Kind::Provenance),
+        }
+    }
+}
+
+/// Returns why a revoked credential's bundle does not count, and notes a keyless one in `identities`.
+fn revoked_fault(
+    signer: &SignerName,
+    credential: &Credential,
+    identities: &mut Vec<(SignerName, Credential)>,
+) -> BundleFault {
+    match credential {
+        &Credential::Key(key) => BundleFault::RevokedKey { signer: signer.clone(), key },
+        identity => {
+            identities.push((signer.clone(), identity.clone()));
+            BundleFault::UntrustedIdentity(format!("the revoked identity {identity}"))
         }
     }
 }

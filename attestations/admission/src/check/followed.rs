@@ -8,61 +8,87 @@ use crate::catalogue::InstalledRelease;
 use crate::policy::CatalogueRule;
 use crate::{HostState, Policy, Refusal, SignerName, ToolName};
 
-/// The catalogues that a host follows, each with its installed release or why that cannot be read.
-/// One that has never been synced is left out.
-pub(super) struct Followed<'a>(Vec<(&'a CatalogueRule, Result<&'a InstalledRelease, &'a String>)>);
+/// A followed catalogue, and the release of it that the host has installed.
+#[derive(Clone, Copy)]
+pub(super) struct Installed<'a> {
+    pub rule: &'a CatalogueRule,
+    pub release: &'a InstalledRelease,
+}
+
+/// The catalogues that a host follows. One that has never been synced is left out.
+pub(super) struct Followed<'a> {
+    policy: &'a Policy,
+    installed: Vec<Installed<'a>>,
+    /// Why some catalogue's release cannot be read, if one cannot.
+    unreadable: Option<&'a String>,
+}
+
+impl Installed<'_> {
+    /// Returns whether the release revokes the credential. It can do so only for its own parties.
+    pub fn revokes(&self, party: &SignerName, credential: &Credential) -> bool {
+        self.rule.names(party) && self.release.list.revoked.has_credential(credential)
+    }
+}
 
 impl<'a> Followed<'a> {
     pub fn new(policy: &'a Policy, host: &'a HostState) -> Self {
-        let with_release =
-            |rule: &'a CatalogueRule| Some((rule, host.releases.get(&rule.name)?.as_ref()));
-        Self(policy.catalogues().iter().filter_map(with_release).collect())
+        let mut followed = Self { policy, installed: Vec::new(), unreadable: None };
+        for rule in policy.catalogues() {
+            match host.releases.get(&rule.name) {
+                Some(Ok(release)) => followed.installed.push(Installed { rule, release }),
+                Some(Err(cause)) => followed.unreadable = Some(cause),
+                None => {}
+            }
+        }
+        followed
     }
 
-    fn releases(&self) -> impl Iterator<Item = (&'a CatalogueRule, &'a InstalledRelease)> {
-        self.0.iter().filter_map(|(rule, release)| Some((*rule, release.ok()?)))
+    /// Returns whether the credential could count for no tool at all. That is known before an image
+    /// is opened, so a stolen key cannot even get one unpacked.
+    pub fn revokes_for_every_tool(&self, party: &SignerName, credential: &Credential) -> bool {
+        let has_no_own_tools = || {
+            let tools = self.policy.signer_of(credential).and_then(|signer| signer.tools.as_ref());
+            tools.is_some_and(BTreeSet::is_empty) && !self.policy.signs_lists_or_scans(party)
+        };
+        let naming = || self.installed.iter().filter(|installed| installed.rule.names(party));
+        naming().next().is_some()
+            && naming().all(|installed| installed.revokes(party, credential))
+            && has_no_own_tools()
     }
 
-    /// Returns whether a release revokes the credential. It can do so only for its own parties.
-    pub fn revokes(&self, party: &SignerName, credential: &Credential) -> bool {
-        self.releases().any(|(rule, release)| {
-            rule.names(party) && release.list.revoked.has_credential(credential)
-        })
-    }
-
-    /// Returns the catalogue that `tool` comes from, if it comes from one.
+    /// Returns the catalogue whose signers and quorum apply to `tool`, if any does. A withdrawn tool
+    /// keeps those of its last catalogue, so that a publisher cannot shed a quorum by withdrawing it.
     pub fn source_of(&self, tool: &ToolName) -> Result<Option<&'a CatalogueRule>, Refusal> {
-        let mut sources = self
-            .releases()
-            .filter(|(rule, release)| rule.wants(tool) && release.followed.contains(tool));
-        match (sources.next(), sources.next()) {
-            (Some((first, _)), Some((second, _))) => Err(Refusal::TwoCatalogues {
+        let wanting = || self.installed.iter().filter(|installed| installed.rule.wants(tool));
+        let mut sources = wanting().filter(|installed| installed.release.followed.contains(tool));
+        match (sources.next(), sources.next(), self.unreadable) {
+            (Some(first), Some(second), _) => Err(Refusal::TwoCatalogues {
                 tool: tool.clone(),
-                catalogues: [first.name.clone(), second.name.clone()],
+                catalogues: [first.rule.name.clone(), second.rule.name.clone()],
             }),
-            (Some((rule, _)), None) => Ok(Some(rule)),
-            // The tool may be of a release that cannot be read, and would escape its quorum.
-            (None, _) => match self.0.iter().find_map(|(_, release)| release.err()) {
-                Some(cause) => Err(Refusal::UnreadableRelease(cause.clone())),
-                None => Ok(None),
-            },
+            (Some(only), None, _) => Ok(Some(only.rule)),
+            // The tool may be of the release that cannot be read, and would escape its quorum.
+            (None, _, Some(cause)) => Err(Refusal::UnreadableRelease(cause.clone())),
+            (None, _, None) => Ok(wanting()
+                .find(|installed| installed.release.withdrawn.contains(tool))
+                .map(|last| last.rule)),
         }
     }
 
     /// Returns the releases whose revocation lists apply to an image.
     ///
     /// A tool from a catalogue answers to that one alone, so one publisher cannot stop another's
-    /// tools. Any other image answers to each publisher that signed it, so that a revoked image
-    /// stays revoked once its tool has left the catalogue.
+    /// tools. Any other image answers to each publisher among its `signers`, so that a revoked image
+    /// stays revoked however it reaches the host.
     pub fn with_lists_for(
         &self,
         source: Option<&CatalogueRule>,
         signers: &BTreeSet<&SignerName>,
-    ) -> Vec<(&'a CatalogueRule, &'a InstalledRelease)> {
-        let applies = |rule: &CatalogueRule| match source {
+    ) -> Vec<Installed<'a>> {
+        let applies = |Installed { rule, .. }: &Installed<'_>| match source {
             Some(source) => rule.name == source.name,
             None => signers.contains(&rule.publisher),
         };
-        self.releases().filter(|(rule, _)| applies(rule)).collect()
+        self.installed.iter().copied().filter(applies).collect()
     }
 }

@@ -16,6 +16,7 @@ use self::followed::Followed;
 pub use self::rules::{Check, Rule};
 pub use self::scan::{ScanAllowance, SignedScan, newest_scans};
 use crate::archive::{Contents, Member};
+use crate::bundle::Credential;
 use crate::component::Inventory;
 use crate::policy::CatalogueRule;
 use crate::policy::egress::EgressPolicy;
@@ -218,23 +219,26 @@ pub fn assess(
     let mut checks = Vec::new();
     let mut revoked = rules::revocations_in_force(policy, host, &mut checks);
     let followed = Followed::new(policy, host);
-    let evidence = Evidence::examine(candidate, policy, |signer, credential| {
-        revoked.has_credential(credential) || followed.revokes(signer, credential)
-    });
+    let is_revoked_for_all = |signer: &SignerName, credential: &Credential| {
+        revoked.has_credential(credential) || followed.revokes_for_every_tool(signer, credential)
+    };
+    let mut evidence = Evidence::examine(candidate, policy, is_revoked_for_all);
     let mut manifest = None;
     let mut source = None;
 
     let verdict = unpack_if_signed(candidate, &evidence, &mut checks).and_then(|contents| {
         manifest = Some(contents.manifest.clone());
         let tool = &contents.manifest.tool.name;
-        source = rules::apply_catalogues(
-            &followed,
-            tool,
-            &evidence,
-            host.now,
-            &mut revoked,
-            &mut checks,
-        );
+        source = followed.source_of(tool).unwrap_or_else(|refusal| {
+            checks.push(Check { rule: Rule::Catalogue, outcome: Err(refusal) });
+            None
+        });
+        let signers = evidence.trusted().map(|attestation| &attestation.signer).collect();
+        for installed in followed.with_lists_for(source, &signers) {
+            checks.push(rules::check_release(installed, host.now));
+            revoked.extend(installed.release.list.revoked.clone());
+            evidence.revoke(|signer, credential| installed.revokes(signer, credential));
+        }
         let quorum = quorum_for(policy, source);
         let context = rules::RuleContext {
             measurement,

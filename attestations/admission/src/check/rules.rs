@@ -11,14 +11,14 @@ use jiff::Timestamp;
 
 use super::Expected;
 use super::evidence::{Attestation, Evidence};
-use super::followed::Followed;
+use super::followed::Installed;
 use crate::bundle::Credential;
 use crate::component::{Finding, Inventory};
 use crate::policy::CatalogueRule;
 use crate::revocations::Revocations;
 use crate::statement::provenance::Repository;
 use crate::statement::{Kind, Predicate, Provenance};
-use crate::{HostState, Manifest, Policy, Refusal, SignerName, ToolName};
+use crate::{HostState, Manifest, Policy, Refusal, SignerName};
 
 /// A rule of admission.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -115,33 +115,17 @@ pub(super) fn revocations_in_force(
     revoked
 }
 
-/// Returns the catalogue that `tool` comes from, if any. It adds to `revoked` what each release that
-/// the image answers to revokes, and records a check of that release's list.
-pub(super) fn apply_catalogues<'a>(
-    followed: &Followed<'a>,
-    tool: &ToolName,
-    evidence: &Evidence,
-    now: Timestamp,
-    revoked: &mut Revocations,
-    checks: &mut Vec<Check>,
-) -> Option<&'a CatalogueRule> {
-    let mut record = |outcome| checks.push(Check { rule: Rule::Catalogue, outcome });
-    let source = followed.source_of(tool).map_err(|refusal| record(Err(refusal))).ok()?;
-    let signers = evidence.trusted().map(|attestation| &attestation.signer).collect();
-    for (rule, release) in followed.with_lists_for(source, &signers) {
-        revoked.extend(release.list.revoked.clone());
-        let expires = release.list.expires;
-        record(match now < expires {
-            true => Ok(format!(
-                "{}, release {}, has a revocation list until {expires}",
-                rule.name, release.serial
-            )),
-            false => {
-                Err(Refusal::ExpiredRelease { catalogue: rule.name.clone(), expired: expires })
-            }
-        });
-    }
-    source
+/// Checks that the list of a release which the image answers to has not expired.
+pub(super) fn check_release(Installed { rule, release }: Installed<'_>, now: Timestamp) -> Check {
+    let expires = release.list.expires;
+    let outcome = match now < expires {
+        true => Ok(format!(
+            "{}, release {}, has a revocation list until {expires}",
+            rule.name, release.serial
+        )),
+        false => Err(Refusal::ExpiredRelease { catalogue: rule.name.clone(), expired: expires }),
+    };
+    Check { rule: Rule::Catalogue, outcome }
 }
 
 /// Returns the distinct parties with provenance among `attestations`.

@@ -14,7 +14,7 @@ use crate::bundle::{Bundle, Credential};
 use crate::catalogue::{
     self, Blob, Catalogue, CatalogueFault, CatalogueName, Release, ReleaseBundles,
 };
-use crate::revocations::{self, RevocationList, Revocations};
+use crate::revocations::{RevocationList, Revocations};
 use crate::statement::Statement;
 use crate::{BundleFault, SignerName, ToolName};
 
@@ -178,8 +178,8 @@ impl Policy {
             return Err(CatalogueFault::MixedReleases);
         }
         let (statement, of_list) =
-            self.signed_by(publisher, &bundles.list, revocations::SUBJECT)?;
-        let list = RevocationList::from_statement(&statement).map_err(CatalogueFault::Malformed)?;
+            self.signed_by(publisher, &bundles.list, catalogue::LIST_SUBJECT)?;
+        let list = RevocationList::from_release_statement(&statement)?;
         for credential in [of_catalogue, of_list] {
             if [&self.revoked, revoked, &list.revoked]
                 .iter()

@@ -79,7 +79,7 @@ impl Draft {
     }
 
     fn signed_by(&self, party: &Party) -> ReleaseBundles {
-        let list = party.0.sign(&self.list.to_statement()).unwrap();
+        let list = party.0.sign(&self.list.to_release_statement()).unwrap();
         let mut catalogue = self.catalogue.clone();
         catalogue.revocations = Blob::of(&list);
         ReleaseBundles::new(party.0.sign(&catalogue.to_statement()).unwrap(), list)
@@ -139,6 +139,24 @@ fn a_list_of_another_release_is_refused() {
     let mut mixed = Draft::new(2).signed_by(&parties.a);
     mixed.list = Draft::new(1).signed_by(&parties.a).list;
     assert_eq!(check(&parties.policy(""), &mixed, &now()), "mixed-releases");
+}
+
+#[test]
+fn a_releases_list_is_bounded_and_cannot_stand_in_for_a_hosts_own() {
+    let parties = Parties::new();
+    let policy = parties.policy("[revocation-list]\nsigner = 'a'");
+    let with_range = |range: &str| {
+        Draft::new(1)
+            .with(|draft| draft.list.revoked.components.push(range.parse().unwrap()))
+            .signed_by(&parties.a)
+    };
+    assert_eq!(check(&policy, &with_range("zlib >= 1, < 2"), &now()), "accepted");
+    assert_eq!(
+        check(&policy, &with_range("zlib < 1, < 2, < 3, < 4, < 5"), &now()),
+        "malformed-catalogue"
+    );
+    let fault = policy.check_list_update(&with_range("zlib").list, &now()).unwrap_err();
+    assert!(fault.to_string().contains("a statement of another type"), "{fault}");
 }
 
 #[test]
@@ -218,6 +236,17 @@ fn a_releases_list_stops_its_own_tools_and_parties_and_no_others() {
     assert_eq!(admission(&policy, &of_image, &[a, b]), "revoked-image");
     assert_eq!(admission(&policy, &of_key, &[a, b]), "no-quorum");
     assert_eq!(admission(&policy, &expired, &[a, b]), "expired-release");
+
+    // Another publisher's list revokes `b`, whom both catalogues name.
+    let mut shared = parties.host_with(&Draft::new(1));
+    let mut other = of_key.releases.values().next().unwrap().clone().unwrap();
+    other.followed.clear();
+    shared.releases.insert("other".parse().unwrap(), Ok(other));
+    assert_eq!(
+        admission(&parties.policy(&RULE.replace("'tools'", "'other'")), &shared, &[a, b]),
+        "admitted"
+    );
+    assert_eq!(admission(&policy, &of_key, &[b]), "revoked-key");
 
     let elsewhere = parties.policy("except = ['tiny']");
     for host in [&of_image, &of_key, &expired] {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ampoule_admission::ToolName;
 use ampoule_admission::catalogue::CatalogueName;
-use ampoule_admission::policy::CatalogueRule;
+use ampoule_admission::policy::{CatalogueRule, Signer};
 use ampoule_base::error::Coded;
 use ampoule_base::text::{list, printable_path};
 use ampoule_store::release::{Obstacle, Progress, SyncError, SyncReport};
@@ -27,7 +27,7 @@ const NOTHING_FOLLOWED: &str = "this host follows no catalogue\n  hint: start wi
 pub enum Command {
     /// Follow a publisher's releases, and sync with the newest
     ///
-    /// The parties are trusted for this catalogue's tools alone. Following it again replaces all that
+    /// A new party is trusted for this catalogue's tools alone. Following it again replaces all that
     /// was said of it.
     Follow(Box<FollowFlags>),
     /// Stop following a catalogue, and stop offering its tools
@@ -148,6 +148,18 @@ fn follow(host: &Host, flags: FollowFlags) -> Result<u8> {
         list(signers),
         printable_path(&host.policy_path)
     ));
+    let has_own_tools =
+        |signer: &&Signer| signer.tools.as_ref().is_none_or(|tools| !tools.is_empty());
+    let trusted_anyway = policy.signers().iter().filter(has_own_tools).map(|signer| &signer.name);
+    let trusted_anyway: Vec<_> = trusted_anyway.filter(|name| signers.contains(*name)).collect();
+    if *quorum > policy.quorum() && !trusted_anyway.is_empty() {
+        printer::warning(format_args!(
+            "the policy also trusts {} for tools outside this catalogue, with a quorum of {}\n  \
+             hint: to end that, give that signer `tools = []`",
+            list(trusted_anyway),
+            policy.quorum()
+        ));
+    }
     if flags.no_sync { Ok(0) } else { sync(host, &[name.to_string()], false) }
 }
 
@@ -188,7 +200,6 @@ fn print_all(
                     report.change_lines().iter().try_for_each(printer::result)?;
                     printer::result(&report)?;
                 }
-                report.warnings.iter().for_each(printer::warning);
                 status = status.max(print_obstacles(&report.obstacles, "is not up to date"));
                 records.push(to_json(&report));
             }
@@ -226,7 +237,6 @@ fn to_json(report: &SyncReport) -> Value {
         "newly_revoked": report.newly_revoked,
         "no_longer_revoked": report.no_longer_revoked,
         "pruned": report.pruned,
-        "warnings": report.warnings,
     })
 }
 

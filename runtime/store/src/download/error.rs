@@ -97,6 +97,9 @@ pub enum RemoteError {
     /// A list of tags, referrers or manifests is malformed or endless.
     #[error("its list of tags, referrers or manifests is malformed, or has no end")]
     BadListing,
+    /// The registry has taken longer, over all requests, than it was given.
+    #[error("the registry is too slow; what has been fetched is kept, so try again")]
+    TooSlow,
     /// The index of an image's referrers never came to list all of them.
     #[error("the registry's list of the image's bundles keeps changing; push again")]
     IndexKeepsChanging,
@@ -155,6 +158,17 @@ impl RemoteError {
     /// Marks the error as one that may have passed after `wait`.
     pub(crate) fn passing(self, wait: Duration) -> Self {
         Self::Passing { source: self.into(), wait }
+    }
+
+    /// Takes a manifest that is false or too large for one that is absent, so that whoever put it
+    /// there cannot stop everyone else.
+    pub(crate) fn unless_junk<T>(self) -> Result<Option<T>, Self> {
+        match self {
+            Self::WrongManifest | Self::Unreadable { source: ReadFault::TooLarge(_), .. } => {
+                Ok(None)
+            }
+            error => Err(error),
+        }
     }
 
     /// Returns how long to wait before trying again, or `None` if that would not help.

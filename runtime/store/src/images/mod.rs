@@ -238,7 +238,7 @@ impl Store {
         self.0.join("tools").join(format!("{name}.json"))
     }
 
-    fn images_of(&self, name: &ToolName) -> Result<Vec<StoredImage>, StoreError> {
+    pub(crate) fn images_of(&self, name: &ToolName) -> Result<Vec<StoredImage>, StoreError> {
         let path = self.index_path(name);
         match files::read_regular(&path, MAX_INDEX) {
             Err(error) if error.is_not_found() => Ok(Vec::new()),

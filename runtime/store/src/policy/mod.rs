@@ -38,6 +38,8 @@ pub(crate) use self::release_folder::ReleaseFolder;
 #[derive(Debug)]
 pub struct HostPolicy {
     policy: Policy,
+    /// The file that it was read from.
+    path: PathBuf,
     list_folder: Option<ListFolder>,
 }
 
@@ -50,7 +52,7 @@ impl HostPolicy {
     /// Reads a policy from text. A file that it names is found relative to `file.path`.
     pub fn parse(file: &TomlFile) -> Result<Self, LineError> {
         let policy = Policy::parse(file, |path| files::read_text(path, limits::TRUSTED_ROOT))?;
-        Ok(Self { policy, list_folder: None })
+        Ok(Self { policy, path: file.path.clone(), list_folder: None })
     }
 
     /// Says where the revocation list and releases are installed, and the newest scans are kept.
@@ -161,6 +163,11 @@ impl HostPolicy {
             Some((rule.name.clone(), release.map_err(|error| error.to_string()).transpose()?))
         };
         self.catalogues().iter().filter_map(installed).collect()
+    }
+
+    /// Returns whether the policy's file still has `rule`, as far as it can be read.
+    pub fn still_follows(&self, rule: &CatalogueRule) -> bool {
+        Self::load(&self.path).ok().is_none_or(|now| now.catalogues().contains(rule))
     }
 
     fn home(&self) -> io::Result<&Path> {

@@ -49,6 +49,11 @@ impl<'a> Downloads<'a> {
         self.needed.insert(name);
     }
 
+    /// Leaves the file with `digest` for the next sync, if an earlier one kept it.
+    pub fn spare(&mut self, digest: Digest) {
+        self.needed.insert(digest.hex());
+    }
+
     /// Removes every file that this sync did not ask to keep.
     pub fn remove_the_rest(self) {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {

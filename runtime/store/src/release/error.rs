@@ -46,6 +46,9 @@ pub enum SyncError {
         /// The catalogues that the host follows.
         known: Vec<CatalogueName>,
     },
+    /// The policy's entry for the catalogue was changed or removed while the sync ran.
+    #[error("its entry in the policy changed meanwhile; sync again")]
+    RuleChanged,
     /// The catalogue's address or name is unusable.
     #[error(transparent)]
     Invalid(#[from] InvalidValue),
@@ -79,7 +82,7 @@ impl Coded for SyncError {
             Self::Refused(fault) => fault.code(),
             Self::Remote(_) | Self::Incomplete { .. } => "download",
             Self::Unavailable { obstacle, .. } => obstacle.code(),
-            Self::NotFollowed { .. } | Self::Invalid(_) => "request",
+            Self::NotFollowed { .. } | Self::RuleChanged | Self::Invalid(_) => "request",
             Self::Policy(error) => error.code(),
             Self::Store(_) | Self::Io(_) => "store",
         }

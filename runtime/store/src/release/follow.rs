@@ -32,7 +32,7 @@ impl Home {
     ) -> Result<CatalogueName, SyncError> {
         let repository = Repository::for_reading(place, options.plain_http)?;
         let bundles = found(place, repository.read_release(place.reference())?)?;
-        let _lock = self.lock_catalogues()?;
+        let _lock = self.lock_names()?;
         let mut editor = PolicyEditor::open(policy_path)?;
         let mut added = BTreeSet::new();
         let parties = [&options.publisher].into_iter().chain(&options.signers);
@@ -43,7 +43,7 @@ impl Home {
         let (name, address) = match place {
             Place::Registry(_) => (place.to_string().parse()?, place.to_string()),
             Place::Path(path) => {
-                let release = editor.draft(self)?.read_release(
+                let release = editor.draft(self.folder())?.read_release(
                     &parties[0],
                     &bundles,
                     &Revocations::default(),
@@ -58,7 +58,7 @@ impl Home {
         let name = options.name.clone().unwrap_or(name);
         editor.set_catalogue(&name, &address, &parties, &added, options)?;
 
-        let policy = editor.draft(self)?;
+        let policy = editor.draft(self.folder())?;
         let rule = policy.catalogue(name.as_str())?;
         let host = policy.host_state();
         let release = policy.check_release(rule, &bundles, &host)?;
@@ -77,22 +77,35 @@ impl Home {
         policy_path: &Path,
         catalogue: &str,
     ) -> Result<Vec<ToolName>, SyncError> {
-        let _lock = self.lock_catalogues()?;
+        let _lock = self.lock_names()?;
         let mut editor = PolicyEditor::open(policy_path)?;
-        let policy = editor.draft(self)?;
-        let rule = policy.catalogue(catalogue)?;
+        let policy = editor.draft(self.folder())?;
+        let rule = match policy.catalogue(catalogue) {
+            Ok(rule) => rule,
+            // Its entry may have been deleted by hand, or by an `unfollow` that was killed.
+            Err(unknown) => {
+                return if self.forget(&catalogue.parse()?)? {
+                    Ok(Vec::new())
+                } else {
+                    Err(unknown)
+                };
+            }
+        };
         let host = policy.host_state();
         let tools = Names::new(self, &policy, rule, &host).withdrawn(&BTreeSet::new())?;
         editor.remove_catalogue(&rule.name)?;
         self.store().point_names(tools.iter().map(|tool| (tool, None)))?;
         editor.save()?;
+        self.forget(&rule.name)?;
+        Ok(tools)
+    }
 
-        let folder = ReleaseFolder::of(self.folder(), &rule.name).path;
+    /// Removes all that the host has recorded of a catalogue, and returns whether there was any.
+    fn forget(&self, catalogue: &CatalogueName) -> io::Result<bool> {
+        let folder = ReleaseFolder::of(self.folder(), catalogue).path;
         match fs::remove_dir_all(&folder) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                Err(failed_to("remove", &folder, &error).into())
-            }
-            _ => Ok(tools),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+            removed => removed.map(|()| true).map_err(|error| failed_to("remove", &folder, &error)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{panic, thread};
 
 use ampoule_admission::candidate::{BUNDLE_SUFFIX, BundleFile, IMAGE_FILE};
-use ampoule_admission::catalogue::Entry;
+use ampoule_admission::catalogue::{Blob, Entry};
 use ampoule_admission::manifest::Platform;
 use ampoule_admission::statement::Kind;
 use ampoule_admission::{
@@ -46,8 +46,8 @@ struct Record {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct ImageRecord {
-    /// The bundle that each referrer lists, if any.
-    referrers: BTreeMap<Digest, Option<Descriptor>>,
+    /// The bundle that each referrer lists.
+    referrers: BTreeMap<Digest, Blob>,
     /// A digest of the rules and the bundles with which the image was last admitted.
     admitted_with: Option<Digest>,
 }
@@ -65,15 +65,6 @@ pub(super) struct ImageFetcher<'a, 'b> {
 impl Wanted<'_> {
     pub fn artifact(&self) -> ImageArtifact {
         ImageArtifact::of(self.entry.image.digest, self.entry.image.size)
-    }
-
-    /// Describes the bundles that the catalogue lists for the image.
-    fn listed_bundles(&self) -> Vec<Descriptor> {
-        self.entry
-            .bundles
-            .iter()
-            .map(|blob| Descriptor::new(BUNDLE_TYPE, blob.digest, blob.size))
-            .collect()
     }
 
     /// Returns the admitted image, if it is what the catalogue lists it as.
@@ -118,15 +109,24 @@ impl ImageFetcher<'_, '_> {
             images.iter().map(|image| image.entry.image.digest).collect();
         record.images.retain(|measurement, _| measurements.contains(measurement));
 
-        let referrers = list_referrers(self.downloads.repository, images)?;
-        let results = images.iter().zip(referrers).map(|(image, referrers)| {
-            self.fetch(
-                *image,
-                &referrers,
-                record.images.entry(image.entry.image.digest).or_default(),
-            )
+        let results = list_referrers(self.downloads.repository, images).and_then(|listings| {
+            let fetch = |(image, referrers): (&Wanted<'_>, Vec<_>)| {
+                self.fetch(
+                    *image,
+                    &referrers,
+                    record.images.entry(image.entry.image.digest).or_default(),
+                )
+            };
+            images.iter().zip(listings).map(fetch).collect()
         });
-        let results = results.collect();
+        if results.is_err() {
+            // Some images were not reached, so all that is known to belong to any of them stays.
+            let listed = images
+                .iter()
+                .flat_map(|image| image.entry.bundles.iter().chain([&image.entry.image]));
+            let attached = record.images.values().flat_map(|image| image.referrers.values());
+            listed.chain(attached).for_each(|blob| self.downloads.spare(blob.digest));
+        }
         if json::pretty(&record) != saved {
             files::write_atomically(&path, &json::pretty(&record))?;
         }
@@ -194,20 +194,18 @@ impl ImageFetcher<'_, '_> {
         referrers: &[Digest],
         record: &mut ImageRecord,
     ) -> Result<Vec<Descriptor>, RemoteError> {
-        record.referrers.retain(|referrer, layer| layer.is_some() && referrers.contains(referrer));
-        let mut layers = wanted.listed_bundles();
+        record.referrers.retain(|referrer, _| referrers.contains(referrer));
+        let mut blobs = wanted.entry.bundles.clone();
         for &referrer in referrers {
-            let layer = match record.referrers.get(&referrer) {
-                Some(known) => known.clone(),
-                None => self.downloads.repository.bundle_layer(referrer)?,
-            };
-            record.referrers.insert(referrer, layer.clone());
-            layers.extend(
-                layer.filter(|layer| layers.iter().all(|known| known.digest != layer.digest)),
-            );
+            if !record.referrers.contains_key(&referrer)
+                && let Some(layer) = self.downloads.repository.bundle_layer(referrer)?
+            {
+                record.referrers.insert(referrer, Blob::new(layer.digest, layer.size));
+            }
+            blobs.extend(record.referrers.get(&referrer).filter(|blob| !blobs.contains(blob)));
         }
-        layers.truncate(limits::BUNDLES_PER_IMAGE);
-        Ok(layers)
+        blobs.truncate(limits::BUNDLES_PER_IMAGE);
+        Ok(blobs.iter().map(|blob| Descriptor::new(BUNDLE_TYPE, blob.digest, blob.size)).collect())
     }
 
     /// Returns those of `layers` that are not among the `stored` bundles. One that the catalogue

@@ -95,6 +95,25 @@ impl<'a> Names<'a> {
         Ok(withdrawn)
     }
 
+    /// Returns the tools that the host ever took from the catalogue and no longer does, if the store
+    /// still has an image of theirs.
+    pub fn with_images_left(
+        &self,
+        followed: &BTreeSet<ToolName>,
+    ) -> Result<BTreeSet<ToolName>, StoreError> {
+        let taken = self
+            .installed
+            .into_iter()
+            .flat_map(|release| release.followed.union(&release.withdrawn));
+        let mut left = BTreeSet::new();
+        for tool in taken.filter(|tool| !followed.contains(*tool) && self.rule.wants(tool)) {
+            if !self.home.store().images_of(tool)?.is_empty() {
+                left.insert(tool.clone());
+            }
+        }
+        Ok(left)
+    }
+
     /// Returns whether the publisher vouches for the image, or `None` if no trusted party does.
     fn has_publishers_vote(&self, image: &StoredImage) -> Option<bool> {
         let (candidate, expected) = self.home.read(&image.reference()).ok()?;

@@ -49,8 +49,6 @@ pub struct SyncReport {
     pub no_longer_revoked: Vec<String>,
     /// The earlier images that were removed, as the catalogue's `keep` asks.
     pub pruned: Vec<StoredImage>,
-    /// What else the operator should know. It is safe to print.
-    pub warnings: Vec<String>,
 }
 
 /// What a sync changed for one tool.

@@ -7,10 +7,11 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::time::Duration;
 
 use ampoule_admission::catalogue::{InstalledRelease, Release, ReleaseBundles};
-use ampoule_admission::policy::{CatalogueRule, ListFault};
-use ampoule_admission::{HostState, limits};
+use ampoule_admission::limits;
+use ampoule_admission::policy::CatalogueRule;
 use ampoule_base::{Architecture, Digest, files, json};
 
 use super::artifact::place_of;
@@ -22,6 +23,9 @@ use super::report::{Progress, SyncReport, ToolChange};
 use crate::policy::ReleaseFolder;
 use crate::remote::{Place, RemoteError, Repository};
 use crate::{Home, HostPolicy};
+
+/// A sync starts no request after this long. What it has fetched is kept for the next one.
+const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
 impl Home {
     /// Brings the store up to date with the newest release of one of the policy's catalogues.
@@ -63,33 +67,17 @@ impl Home {
         rule: &CatalogueRule,
         on_progress: &mut dyn FnMut(Progress<'_>),
     ) -> Result<SyncReport, SyncError> {
-        let _lock = self.lock_catalogues()?;
         let folder = ReleaseFolder::of(self.folder(), &rule.name);
-        let previous = folder.read()?;
-        let repository = Repository::for_reading(place, rule.plain_http)?;
+        let _one_sync_at_a_time = files::lock_folder(&folder.path)?;
+        let repository = Repository::for_reading(place, rule.plain_http)?.giving_up_after(PATIENCE);
         let mut downloads = Downloads::new(&repository, &folder.path);
         let read = |layer: &_| downloads.get(layer, limits::BUNDLE, &mut |_| {});
         let bundles = found(place, repository.read_release_with(place.reference(), read)?)?;
-        let host = policy.host_state();
-        let release = policy.check_release(rule, &bundles, &host)?;
+        let (release, installed, mut report) = self.install(policy, rule, &bundles)?;
         downloads.keep(&bundles.catalogue);
         downloads.keep(&bundles.list);
 
         let store = self.store();
-        let names = Names::new(self, policy, rule, &host);
-        let (followed, obstacles) = names.choose(&release.catalogue)?;
-        // This comes first, since the record of the new release no longer has these names.
-        let withdrawn = names.withdrawn(&followed)?;
-        store.point_names(withdrawn.iter().map(|tool| (tool, None)))?;
-        let installed = InstalledRelease::new(&release, followed);
-        if previous.as_ref() != Some(&installed) {
-            folder.save(&installed)?;
-        }
-        let mut report = start_report(&release, previous.as_ref());
-        report.obstacles = obstacles;
-        report.changes.extend(withdrawn.into_iter().map(|tool| (tool, ToolChange::Withdrawn)));
-        report.warnings.extend(renew_hosts_list(policy, &bundles, &host));
-
         let wanted = installed.followed.iter().filter_map(|tool| {
             let (platform, entry) = release.catalogue.entry_for(tool, Architecture::of_host())?;
             Some(Wanted { tool, platform, entry })
@@ -99,10 +87,11 @@ impl Home {
         let rules = Digest::of(json::pretty(&(policy.digest(), revoked)));
         let mut fetcher =
             ImageFetcher { downloads: &mut downloads, store: &store, policy, rules, on_progress };
-        let results = fetcher.fetch_all(&wanted, &folder.path)?;
+        let results = fetcher.fetch_all(&wanted, &folder.path);
+        downloads.remove_the_rest();
 
         let mut admitted = BTreeMap::new();
-        for (Wanted { tool, entry, .. }, result) in wanted.into_iter().zip(results) {
+        for (Wanted { tool, entry, .. }, result) in wanted.into_iter().zip(results?) {
             match result {
                 Ok(by) => {
                     admitted.insert(tool, Some(entry.image.digest));
@@ -113,6 +102,7 @@ impl Home {
                 Err(obstacle) => report.obstacles.extend([(tool.clone(), obstacle)]),
             }
         }
+        let _names = self.lock_names_for(policy, rule)?;
         report.current = admitted.len();
         let tools: Vec<_> = admitted.keys().copied().collect();
         for (from, to) in store.point_names(admitted)? {
@@ -126,13 +116,48 @@ impl Home {
         if let Some(keep) = rule.keep {
             report.pruned = store.prune(tools, keep)?;
         }
-        downloads.remove_the_rest();
         Ok(report)
     }
 
-    /// Keeps other syncs out until the result is dropped, so that two cannot take the same name.
-    pub(super) fn lock_catalogues(&self) -> io::Result<File> {
+    /// Checks the release, takes its names for the catalogue, and records it.
+    fn install(
+        &self,
+        policy: &HostPolicy,
+        rule: &CatalogueRule,
+        bundles: &ReleaseBundles,
+    ) -> Result<(Release, InstalledRelease, SyncReport), SyncError> {
+        let _names = self.lock_names_for(policy, rule)?;
+        let folder = ReleaseFolder::of(self.folder(), &rule.name);
+        let previous = folder.read()?;
+        let host = policy.host_state();
+        let release = policy.check_release(rule, bundles, &host)?;
+        let names = Names::new(self, policy, rule, &host);
+        let (followed, obstacles) = names.choose(&release.catalogue)?;
+
+        // This comes first, since the record of the new release no longer follows these names.
+        let withdrawn = names.withdrawn(&followed)?;
+        self.store().point_names(withdrawn.iter().map(|tool| (tool, None)))?;
+        let mut installed = InstalledRelease::new(&release, followed);
+        installed.withdrawn = names.with_images_left(&installed.followed)?;
+        if previous.as_ref() != Some(&installed) {
+            folder.save(&installed)?;
+        }
+        let mut report = start_report(&release, previous.as_ref());
+        report.obstacles = obstacles;
+        report.changes.extend(withdrawn.into_iter().map(|tool| (tool, ToolChange::Withdrawn)));
+        Ok((release, installed, report))
+    }
+
+    /// Keeps every other catalogue from taking or moving a name until the result is dropped. It is
+    /// never held while a registry is waited for.
+    pub(super) fn lock_names(&self) -> io::Result<File> {
         files::lock_folder(&ReleaseFolder::parent_in(self.folder()))
+    }
+
+    /// Does as [`Self::lock_names`], and fails if the catalogue has been unfollowed meanwhile.
+    fn lock_names_for(&self, policy: &HostPolicy, rule: &CatalogueRule) -> Result<File, SyncError> {
+        let lock = self.lock_names()?;
+        policy.still_follows(rule).then_some(lock).ok_or(SyncError::RuleChanged)
     }
 }
 
@@ -161,26 +186,5 @@ fn start_report(
         newly_revoked: Vec::from_iter(&revoked - &revoked_before),
         no_longer_revoked: Vec::from_iter(&revoked_before - &revoked),
         pruned: Vec::new(),
-        warnings: Vec::new(),
     }
-}
-
-/// Installs the release's list as the host's own too, if the policy's `[revocation-list]` names its
-/// publisher. Returns a warning if it should have been installed and was not.
-fn renew_hosts_list(
-    policy: &HostPolicy,
-    bundles: &ReleaseBundles,
-    host: &HostState,
-) -> Option<String> {
-    let cause = match policy.check_list_update(&bundles.list, host) {
-        Err(ListFault::NotConfigured | ListFault::WrongSigner { .. }) => return None,
-        Err(fault) => fault.to_string(),
-        Ok(update) if !update.is_new => return None,
-        // The publisher may keep a separate list for this purpose, which must not be lost unasked.
-        Ok(update) if !update.no_longer_revoked.is_empty() => "it revokes less".into(),
-        Ok(_) => policy.install_revocation_list(&bundles.list).err()?.to_string(),
-    };
-    Some(format!(
-        "the release's revocation list does not replace the one under [revocation-list]: {cause}"
-    ))
 }

@@ -137,10 +137,17 @@ impl Repository {
 
     /// Returns the bundle that a referrer lists, unless the referrer is gone or lists none.
     pub fn bundle_layer(&self, referrer: Digest) -> Result<Option<Descriptor>, RemoteError> {
-        let json = self.read_manifest(&referrer.to_string())?.unwrap_or_default();
+        let json = self
+            .read_manifest(&referrer.to_string())
+            .or_else(RemoteError::unless_junk)?
+            .unwrap_or_default();
         let mut layers =
             Manifest::from_json(&json).into_iter().flat_map(|manifest| manifest.layers);
-        Ok(layers.find(|layer| layer.media_type.starts_with(ANY_BUNDLE_TYPE)))
+        let layer = layers.find(|layer| layer.media_type.starts_with(ANY_BUNDLE_TYPE));
+        // Only the title is kept, since the other annotations may be huge.
+        Ok(layer.map(|layer| {
+            Descriptor::new(BUNDLE_TYPE, layer.digest, layer.size).titled(&excerpt(layer.title()))
+        }))
     }
 
     /// Downloads a bundle. One that is missing, wrong or too large comes with that reason, so that

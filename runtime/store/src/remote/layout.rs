@@ -125,7 +125,10 @@ impl Layout {
         let mut all = BTreeMap::<_, Vec<_>>::new();
         let listed: BTreeSet<_> = self.index()?.descriptors().map(|entry| entry.digest).collect();
         for digest in listed {
-            let json = self.find_manifest(&digest.to_string())?.unwrap_or_default();
+            let json = self
+                .find_manifest(&digest.to_string())
+                .or_else(RemoteError::unless_junk)?
+                .unwrap_or_default();
             if let Some(manifest) = Manifest::from_json(&json)
                 && let Some(subject) = &manifest.subject
             {

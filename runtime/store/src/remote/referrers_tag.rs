@@ -31,12 +31,10 @@ fn index_tag(subject: Digest) -> String {
     format!("sha256-{}", subject.hex())
 }
 
-/// Returns the index of the subject's referrers, which is empty if there is none.
+/// Returns the index of the subject's referrers, which is empty if the tag names anything else.
 pub(super) fn read(registry: &Registry, subject: Digest) -> Result<Index, RemoteError> {
-    match registry.find_manifest(&index_tag(subject))? {
-        None => Ok(Index::default()),
-        Some(json) => Index::from_json(&json).ok_or(RemoteError::BadListing),
-    }
+    let json = registry.find_manifest(&index_tag(subject)).or_else(RemoteError::unless_junk)?;
+    Ok(json.and_then(|json| Index::from_json(&json)).unwrap_or_default())
 }
 
 /// Makes the index of each subject list the referrers in `own`, and every other that has a tag.
@@ -73,7 +71,10 @@ fn add_missing(
     let listed: BTreeSet<_> = index.descriptors().map(|referrer| referrer.digest).collect();
     let mut is_changed = false;
     for referrer in referrers.difference(&listed) {
-        let json = registry.find_manifest(&referrer.to_string())?.unwrap_or_default();
+        let json = registry
+            .find_manifest(&referrer.to_string())
+            .or_else(RemoteError::unless_junk)?
+            .unwrap_or_default();
         if let Some(manifest) = Manifest::from_json(&json)
             && manifest.subject.as_ref().is_some_and(|named| named.digest == subject)
         {

@@ -23,7 +23,7 @@ const MAX_PAGES: usize = 2000;
 
 /// A client of one repository in an OCI registry.
 pub struct Registry {
-    session: Session,
+    pub(super) session: Session,
     address: Address,
     /// Whether the registry has shown that it has no referrers API.
     lacks_referrers_api: AtomicBool,

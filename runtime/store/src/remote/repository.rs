@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::io::Read;
+use std::time::{Duration, Instant};
 
 use ampoule_base::text::excerpt;
 use ampoule_base::{Digest, Size, files};
@@ -44,6 +45,15 @@ impl Repository {
             }
             Place::Path(path) => Storage::Layout(Layout::create(path)?),
         }))
+    }
+
+    /// Makes every request to a registry fail that would start more than `patience` from now.
+    #[must_use]
+    pub fn giving_up_after(mut self, patience: Duration) -> Self {
+        if let Storage::Registry(registry) = &mut self.0 {
+            registry.session.deadline = Instant::now().checked_add(patience);
+        }
+        self
     }
 
     /// Returns the bytes of the manifest with this tag or digest, or `None` if there is none.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ampoule_base::lock;
 use docker_credential::DockerCredential;
@@ -24,6 +24,8 @@ pub(super) struct Session {
     server: String,
     scope: String,
     login: Mutex<Option<Login>>,
+    /// The time after which no request is started.
+    pub deadline: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -40,6 +42,7 @@ impl Session {
             server,
             scope,
             login: Mutex::default(),
+            deadline: None,
         })
     }
 
@@ -55,6 +58,9 @@ impl Session {
         url: &Url,
         finish: impl Fn(RequestBuilder) -> io::Result<RequestBuilder>,
     ) -> Result<Response, RemoteError> {
+        if self.deadline.is_some_and(|deadline| deadline < Instant::now()) {
+            return Err(RemoteError::TooSlow);
+        }
         let attempt = |login: Option<Login>| {
             let request =
                 finish(self.client.request(method.clone(), url.clone()).timeout(REQUEST_TIMEOUT))?;

@@ -156,3 +156,20 @@ fn cosign_verifies_a_pushed_image() {
     let stranger = Signatory::new();
     host.tool("cosign", &verify).arg(stranger.public_key()).fails(1, "no matching attestations");
 }
+
+#[test]
+#[ignore = "needs docker-registry and oras"]
+fn junk_under_the_fallback_tag_stops_nobody_and_the_next_push_repairs_it() {
+    let (parties, operator) = voters(2);
+    let (address, _registry) = start_registry(&operator, "");
+    let push =
+        |party: &Signatory| party.host.ampoule(&format!("push ./tiny-1 {address}/tiny:1")).passes();
+    let subject = push(&parties[0]).text().trim().split_once("@sha256:").unwrap().1.to_owned();
+    operator.write("junk", "junk");
+    operator
+        .tool("oras", &format!("push --plain-http {address}/tiny:sha256-{subject} junk"))
+        .passes();
+    operator.ampoule(&format!("pull {address}/tiny:1")).fails(126, "the image is unsigned");
+    push(&parties[1]);
+    operator.ampoule(&format!("pull {address}/tiny:1")).passes();
+}

@@ -33,7 +33,7 @@ fn a_sync_says_what_changed_and_old_images_can_be_pruned() {
         assert!(synced.text().contains(line), "{line}: {synced:?}");
     }
     assert_eq!(host.current_images(), ["four-2", "one-2", "two-1"]);
-    host.ampoule("verify three@1.8.2").fails(126, "is not trusted for three");
+    host.ampoule("verify three").fails(125, "three points at no image");
     assert!(host.ampoule("doctor").ran().text().contains("release 2, 3 tool(s)"));
 
     publish(&publisher, "release", &["one"], 3).passes();
@@ -154,20 +154,24 @@ fn a_host_that_added_the_publishers_images_by_hand_can_start_to_follow() {
     let host = Host::new();
     host.ampoule("trust add --name a").arg(publisher.public_key()).passes();
     host.ampoule("add").arg(publisher.host.path("one-1")).passes();
-    host.add_to_policy("# Our own list.\n[revocation-list]\nsigner = 'a'");
-    let old = publisher.tiny_image("one", 1);
-    for _ in 0..3 {
-        publisher.xtask(&format!("revoke --measurement {old}")).passes();
-    }
-    host.ampoule("trust update").arg(publisher.host.path("revocations.sigstore.json")).passes();
+    host.add_to_policy("# Our own comment.");
+    publisher.xtask(&format!("revoke --measurement {}", publisher.tiny_image("one", 1))).passes();
+    publish(&publisher, "release --revocations revocations.sigstore.json", &["one"], 2).passes();
 
-    publish(&publisher, "release", &["one"], 2).passes();
     let follow = format!("follow {} --publisher a", folder_of(&publisher));
-    host.ampoule(&follow).fails(0, "does not replace the one under [revocation-list]");
-    publisher.xtask("publish release --revocations revocations.sigstore.json").passes();
-    assert_eq!(host.ampoule("sync").passes().stderr, "");
-    assert!(host.ampoule("verify one").passes().text().contains("serial 4 is valid"));
-    assert!(host.read("home/policy.toml").contains("# Our own list."));
+    host.ampoule(&follow).passes();
+    assert_eq!(host.current_images(), ["one-2"]);
+    host.ampoule("add").arg(publisher.host.path("one-1")).fails(126, "is revoked");
+    assert!(host.read("home/policy.toml").contains("# Our own comment."));
+
+    // The publisher is still trusted by itself, but cannot shed a quorum by withdrawing the tool.
+    let second = Signatory::new();
+    let with_quorum = format!("{follow} --signer {} --quorum 2", second.named("b"));
+    host.ampoule(&with_quorum)
+        .fails(126, "the policy also trusts a for tools outside this catalogue");
+    publisher.xtask("publish release --remove one").passes();
+    host.ampoule("sync").passes();
+    host.ampoule("add").arg(publisher.host.path("one-2")).fails(126, "1 of the 2 parties");
 }
 
 #[test]
@@ -184,7 +188,7 @@ fn a_revocation_holds_at_once_and_only_the_publisher_can_lift_it() {
     host.ampoule("verify two").passes();
     host.ampoule("sync").fails(126, "one is not up to date");
 
-    publisher.xtask("revoke --at release --start-over-at 1").passes();
+    publisher.xtask("revoke --at release --start-over").passes();
     assert!(host.ampoule("sync").passes().text().contains("no longer revoked: zlib"));
     host.ampoule("verify one").passes();
 
@@ -193,7 +197,10 @@ fn a_revocation_holds_at_once_and_only_the_publisher_can_lift_it() {
         "{",
     );
     host.ampoule("verify one").fails(126, "the release of release is damaged");
+    // An `unfollow` that is killed can leave the record without its entry in the policy.
+    host.write("home/policy.toml", "format = 1");
     host.ampoule("unfollow release").passes();
+    host.ampoule("unfollow release").fails(125, "is not followed");
 }
 
 #[test]

@@ -58,7 +58,8 @@ fn a_publisher_can_move_to_a_new_key_and_revoke_the_old_one() {
     for key in [old.public_key(), new.public_key()] {
         new.host.ampoule("trust add --name us").arg(key).passes();
     }
-    publish(&new, &address, &["one"], 1).passes();
+    publish(&new, &address, &["one"], 1).fails(1, "give --other-credentials");
+    publish(&new, &address, &["one"], 1).arg("--other-credentials").passes();
     let revoke = format!("revoke --at {address} --public-key {}", old.party.fingerprint());
     new.xtask(&revoke.replace(&old.party.fingerprint().to_string(), "ampoule.pub"))
         .fails(1, "sign with its successor");
@@ -67,6 +68,7 @@ fn a_publisher_can_move_to_a_new_key_and_revoke_the_old_one() {
 
     publish(&old, "release --start-over --serial 9", &["one"], 2).passes();
     host.ampoule("sync").fails(126, "which is revoked");
+    new.xtask(&format!("publish {address} --other-credentials")).fails(1, "which is revoked");
     host.ampoule("verify one").passes();
 }
 

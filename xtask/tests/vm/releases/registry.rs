@@ -95,8 +95,12 @@ fn of_two_publishers_at_once_one_is_told_to_run_again() {
     let registry = ProxiedRegistry::start();
     let address = registry.address("tools");
     let publisher = publisher_of(&address, &["one"]);
-    let other =
-        Mutex::new(Some(publish(&publisher, &format!("{}/tools", registry.direct), &["two"], 1)));
+    let other = Mutex::new(Some(publish(
+        &publisher,
+        &format!("{}/tools --name {address}", registry.direct),
+        &["two"],
+        1,
+    )));
     registry.intercept(move |request| {
         other
             .lock()
@@ -178,6 +182,16 @@ fn a_registry_cannot_withhold_the_publishers_bundles_or_serve_another_catalogue(
     publisher.xtask(&format!("publish {address} --from next")).passes();
     host.ampoule("sync").passes();
     assert_eq!(host.current_images(), ["one-2"]);
+
+    // The publisher does not take one of its catalogues for another either.
+    let copy = format!(
+        "cp --from-plain-http --to-plain-http {0}/tools:latest {0}/tools:other",
+        registry.direct
+    );
+    host.tool("oras", &copy).passes();
+    publish(&publisher, &format!("{address}:other"), &["one"], 3)
+        .fails(1, &format!("the catalogue there is {address}, and not"));
+    publisher.xtask(&format!("publish {address} --from other")).fails(1, "which is another one");
 }
 
 #[test]
@@ -188,14 +202,15 @@ fn a_registry_that_went_back_cannot_get_its_old_release_renewed_past_a_host() {
     let publisher = publisher_of(&address, &["one"]);
     registry.host.copy("registry", "earlier");
     publish(&publisher, &address, &["one"], 2).passes();
+    publisher.xtask(&format!("revoke --at {address} --component gone")).passes();
     let host = follower_of(&publisher, &address);
     registry.host.command("rm", "-r registry").passes();
     registry.host.copy("earlier", "registry");
 
     publisher
         .xtask(&format!("publish {address}"))
-        .fails(1, "this machine published release 2 there");
-    publisher.xtask(&format!("publish {address} --serial 3")).passes();
+        .fails(1, "this machine published release 3 there");
+    publisher.xtask(&format!("publish {address} --serial 4")).passes();
     host.ampoule("sync").fails(126, "older choices than this host's release for one");
     assert_eq!(host.current_images(), ["one-2"]);
     publish(&publisher, &address, &["one"], 2).passes();

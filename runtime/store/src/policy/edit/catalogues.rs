@@ -1,14 +1,15 @@
 //! Adds and removes a policy's `[[catalogue]]` entries, with the signers that only they need.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use ampoule_admission::catalogue::CatalogueName;
 use ampoule_admission::{SignerName, ToolName};
 use toml_edit::{Array, Item, Table, value};
 
 use super::{Addition, NewCredential, PolicyEditor, tables};
+use crate::policy::HostPolicy;
 use crate::policy::error::{EditError, PolicyError};
-use crate::{Home, HostPolicy};
 
 /// A party that a catalogue is to trust.
 #[derive(Debug, Clone)]
@@ -155,9 +156,9 @@ impl PolicyEditor {
         self.check()
     }
 
-    /// Returns the policy as `home` would have it after the changes so far.
-    pub(crate) fn draft(&self, home: &Home) -> Result<HostPolicy, PolicyError> {
-        Ok(HostPolicy::parse(&self.file)?.with_list_folder(home.folder().into()))
+    /// Returns the policy as the home in the folder `home` would have it after the changes so far.
+    pub(crate) fn draft(&self, home: &Path) -> Result<HostPolicy, PolicyError> {
+        Ok(HostPolicy::parse(&self.file)?.with_list_folder(home.into()))
     }
 
     /// Removes the signers whose only role was in the catalogue at `position`, but for `kept`.

@@ -34,7 +34,9 @@ impl Purpose {
     /// Returns the purpose of one of the builder's commands, if it needs anything of the host.
     pub fn of(command: &str) -> Option<Self> {
         match command {
-            "build-image" | "rebuild" | "learn" | "new-recipe" | "dist" => Some(Self::Build),
+            "build-image" | "publish" | "rebuild" | "learn" | "new-recipe" | "dist" => {
+                Some(Self::Build)
+            }
             "demo" => Some(Self::Demo),
             "bench" => Some(Self::Bench),
             "check" | "test" => Some(Self::Test),
@@ -51,8 +53,8 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("git", "git", Purpose::Build),
     ("qemu-system-x86_64", "qemu-system-x86", Purpose::Build),
     ("runsc", "runsc", Purpose::Build),
+    ("docker-registry", "docker-registry", Purpose::Bench),
     ("c++", "g++", Purpose::Test),
-    ("docker-registry", "docker-registry", Purpose::Test),
     ("npm", "npm", Purpose::Test),
     ("openssl", "openssl", Purpose::Test),
     ("pip3", "python3-pip", Purpose::Test),

@@ -4,11 +4,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use ampoule_admission::sign::SigningKey;
 use ampoule_admission::statement::Kind;
 use ampoule_base::Digest;
 use serde_json::json;
 
-use super::{Host, PASSWORD, Received, Running, Server, response, start_registry};
+use super::{Host, Received, Running, Server, response, start_registry};
 use crate::tiny::{self, Party};
 
 /// A host that has a signing key, in `ampoule.key` and `ampoule.pub`.
@@ -20,8 +21,10 @@ pub struct Signatory {
 impl Signatory {
     pub fn new() -> Self {
         let host = Host::new();
-        let party = Party::new();
-        host.write("ampoule.key", party.0.encrypt(PASSWORD.as_bytes()).unwrap());
+        // A key with no password opens at once, and these tests open one often.
+        let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
+        let party = Party(SigningKey::from_pem(&key, b"").unwrap());
+        host.write("ampoule.key", key);
         host.write("ampoule.pub", party.0.public_key().to_string());
         Self { host, party }
     }

@@ -63,9 +63,31 @@ jobs:
           path: dist/
           if-no-files-found: error
 
+  # Debian drops old files, so the release can be rebuilt later only from these copies.
+  vendor:
+    if: inputs.tag && vars.VENDOR_ADDRESS
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    permissions:
+      contents: read
+      packages: write
+    steps:
+      - uses: actions/checkout@d23441a48e516b6c34aea4fa41551a30e30af803 # v6.1.0
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/prepare
+      - name: Save every pinned input
+        env:
+          ADDRESS: ${{ vars.VENDOR_ADDRESS }}
+          REGISTRY_USER: ${{ vars.REGISTRY_USER || github.actor }}
+          TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
+        run: |
+          docker login "${ADDRESS%%/*}" --username "$REGISTRY_USER" --password-stdin <<< "$TOKEN"
+          cargo xtask vendor --dist --to "$ADDRESS"
+
   publish:
-    needs: [images, binaries]
-    # A renewal skips both of those. A fork with no address of its own publishes nothing.
+    needs: [images, binaries, vendor]
+    # A renewal skips all of those. A fork with no address of its own publishes nothing.
     if: ${{ !failure() && !cancelled() && vars.RELEASE_ADDRESS }}
     runs-on: ubuntu-24.04
     timeout-minutes: 90

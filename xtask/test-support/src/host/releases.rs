@@ -22,7 +22,8 @@ impl Signatory {
     pub fn new() -> Self {
         let host = Host::new();
         // A key with no password opens at once, and these tests open one often.
-        let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
+        let key =
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap().serialize_pem();
         let party = Party(SigningKey::from_pem(&key, b"").unwrap());
         host.write("ampoule.key", key);
         host.write("ampoule.pub", party.0.public_key().to_string());

@@ -333,7 +333,7 @@ impl Refusal {
     }
 
     fn code_and_hint(&self) -> (&'static str, &'static str) {
-        const NEWER: &str = "build or pull a newer image";
+        const NEWER: &str = "build, pull or sync a newer image";
         const RESTORE: &str = "the store was changed by hand; remove the image and add it again";
         const EXCEPT: &str = "list the tool under `except` in the policy's [[catalogue]]";
         const SIGN: &str = "sign it with `cargo xtask sign`, or get the bundles that came with it";

@@ -32,7 +32,7 @@ pub enum StoreError {
     /// No stored image matches the reference.
     #[error(
         "{image} is not in the store{advice}\n  \
-         hint: `ampoule list` shows what is, `ampoule add FOLDER` adds an image, \
+         hint: `ampoule list` shows what is, `ampoule sync` or `ampoule add FOLDER` adds an image, \
          and a folder needs a `/` in its name"
     )]
     NotFound {
@@ -42,7 +42,9 @@ pub enum StoreError {
         advice: String,
     },
     /// The tool has images, but its bare name points at none of them.
-    #[error("{0} points at no image\n  hint: choose one with `ampoule use {0}@VERSION`")]
+    #[error(
+        "{0} points at no image\n  hint: it was removed, or its publisher withdrew it; choose one with `ampoule use {0}@VERSION`"
+    )]
     NoCurrent(ToolName),
     /// Several images match the reference, and none of them is the current one.
     #[error("{image} could mean several images; name one of {}", list(matches))]

@@ -24,8 +24,13 @@ pub struct Skip {
 }
 
 /// With these tests, a cold run on two slow processors would take well over an hour.
-const ONLY_WHEN_FULL: [&str; 4] =
-    ["heavy::reproducibility::", "installing::from_scratch", "soak::", "full_only_"];
+const ONLY_WHEN_FULL: [&str; 5] = [
+    "heavy::releasing::",
+    "heavy::reproducibility::",
+    "installing::from_scratch",
+    "soak::",
+    "full_only_",
+];
 
 /// Returns the tests that a run of this depth leaves out on this host.
 pub fn at(depth: Depth) -> Vec<Skip> {

@@ -92,7 +92,9 @@ impl Options {
 
 pub fn run(home: &Home, options: Options) -> Result<()> {
     let additions = options.additions()?;
-    warn_of_unknown_names(home, options.policy.as_deref(), &additions);
+    if options.at.is_none() {
+        warn_of_unknown_names(home, options.policy.as_deref(), &additions);
+    }
     let signer = options.signer.open(home)?;
     if let Some(place) = &options.at {
         let published = publish_list(home, signer, place, additions, &options);
@@ -186,6 +188,7 @@ fn publish_list(
     for entry in additions.entries() {
         printer::status("Revoking", entry);
     }
+    next.print_effect_of(&additions);
     next.revoked.extend(additions);
     next.commit()
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use ampoule_admission::candidate::{BUNDLE_SUFFIX, BundleFile};
 use ampoule_admission::catalogue::{Blob, Entry};
+use ampoule_admission::revocations::Revocations;
 use ampoule_admission::statement::Kind;
 use ampoule_admission::{Candidate, Expected, Refusal, ToolName, limits};
 use ampoule_base::text::suggestion;
@@ -130,6 +131,44 @@ impl NextRelease<'_> {
         Ok(())
     }
 
+    /// Names each tool that `additions` would stop, and warns of a range that matches no image of
+    /// the release. An image that cannot be read is passed over, since nothing may delay a revocation.
+    pub fn print_effect_of(&self, additions: &Revocations) {
+        let mut inventories = Vec::new();
+        for (tool, entry) in self
+            .tools
+            .iter()
+            .flat_map(|(tool, images)| images.values().map(move |entry| (tool, entry)))
+        {
+            let image =
+                (!additions.components.is_empty()).then(|| self.download(entry).ok()).flatten();
+            let signed = image.and_then(|image| {
+                self.publisher.policy.open_signed(&image, &Expected::default()).ok()
+            });
+            let inventory = signed.map(|signed| signed.inventory);
+            let holds = |range| {
+                inventory.as_ref().is_some_and(|inventory| !inventory.findings(range).is_empty())
+            };
+            if additions.measurements.contains(&entry.image.digest)
+                || additions.components.iter().any(holds)
+            {
+                printer::status(
+                    "Stopping",
+                    format_args!("{tool}, until you publish another image of it"),
+                );
+            }
+            inventories.extend(inventory);
+        }
+        for warning in
+            additions.components.iter().filter_map(|range| range.warning_if_unmatched(&inventories))
+        {
+            printer::note(format_args!(
+                "warning: {}",
+                warning.replace("stored image", "released image")
+            ));
+        }
+    }
+
     /// Says how the tools differ from the last release's.
     pub fn print_changes(&self) {
         let last = self.previous.iter().flat_map(|release| &release.catalogue.tools);
@@ -144,7 +183,8 @@ impl NextRelease<'_> {
                 printer::status(
                     "Current",
                     format_args!(
-                        "{tool} {version}-r{revision}, at {}:{tag}",
+                        "{tool} {version}-r{revision}, {}, at {}:{tag}",
+                        image.digest,
                         self.place.repository()
                     ),
                 );

@@ -23,7 +23,7 @@ fn a_key_is_private_never_replaced_and_needs_its_password() {
     host.xtask("sign dist/jq --key key/ampoule.key")
         .env("COSIGN_PASSWORD", "wrong")
         .fails(1, "the password is wrong");
-    host.xtask("sign dist/jq --key key/ampoule.pub").fails(1, "not a private key");
+    host.xtask("sign dist/jq --key key/ampoule.pub").fails(1, "it is a public key");
 }
 
 #[test]

@@ -68,7 +68,7 @@ pub enum CatalogueFault {
     /// Its serial is below one that the host has installed, or below the policy's minimum.
     #[error(
         "it is release {found}, and this host needs at least {minimum}, so that would be a rollback\n  \
-         hint: the registry serves an old release; the publisher can go on with `--serial {}`",
+         hint: get a newer copy; if the address has lost that release, its publisher goes on with `--serial {}`",
         minimum.saturating_add(1)
     )]
     Rollback {

@@ -90,7 +90,7 @@ impl RawCatalogueRule {
         if !(least_quorum..=signers.len()).contains(&quorum) {
             let message = format!(
                 "a catalogue's quorum must be at least the policy's own, {least_quorum}, and at most \
-                 the number of its signers, {}",
+                 the number of its signers, {}; name more signers, or change the quorum",
                 signers.len()
             );
             return Err(file.error_at(self.quorum.span(), message));

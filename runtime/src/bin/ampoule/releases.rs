@@ -139,6 +139,7 @@ fn follow(host: &Host, flags: FollowFlags) -> Result<u8> {
     options.minimum_serial = flags.minimum_serial;
     options.keep = flags.keep;
     options.plain_http = flags.plain_http;
+    let before = host.policy().map(|policy| policy.catalogues().to_vec()).unwrap_or_default();
     let name = host.home.follow(&host.policy_path, &flags.address, &options);
     let name = name.with_context(|| format!("cannot follow {}", flags.address))?;
     let policy = host.policy()?;
@@ -148,6 +149,13 @@ fn follow(host: &Host, flags: FollowFlags) -> Result<u8> {
         list(signers),
         printable_path(&host.policy_path)
     ));
+    if let Some(old) = before.iter().find(|old| old.name == name && old.quorum > *quorum) {
+        printer::warning(format_args!(
+            "its quorum was {} among {}, and is now lower",
+            old.quorum,
+            list(&old.signers)
+        ));
+    }
     let has_own_tools =
         |signer: &&Signer| signer.tools.as_ref().is_none_or(|tools| !tools.is_empty());
     let trusted_anyway = policy.signers().iter().filter(has_own_tools).map(|signer| &signer.name);

@@ -42,7 +42,7 @@ pub fn list_cve(host: &Host, id: &AdvisoryId, as_json: bool) -> Result<u8> {
         let images: Value = answers.iter().map(|(image, answer)| to_json(image, answer)).collect();
         printer::json(&json!({ "format": LIST_FORMAT, "cve": id, "images": images }))?;
     } else if answers.is_empty() {
-        printer::note("the store is empty; `ampoule add FOLDER` adds an image");
+        printer::note("the store is empty; `ampoule sync` or `ampoule add FOLDER` adds an image");
     } else {
         printer::result(to_text(&answers))?;
     }

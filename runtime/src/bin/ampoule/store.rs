@@ -107,7 +107,7 @@ pub fn announce(image: &VerifiedImage) {
 
 fn list(images: &[StoredImage]) -> Result<()> {
     if images.is_empty() {
-        printer::note("the store is empty; `ampoule add FOLDER` adds an image");
+        printer::note("the store is empty; `ampoule sync` or `ampoule add FOLDER` adds an image");
         return Ok(());
     }
     let header = ["NAME", "VERSION", "REVISION", "CURRENT", "MEASUREMENT"].map(String::from);

@@ -17,7 +17,7 @@ use super::retry::wait_after_error;
 #[non_exhaustive]
 pub enum RemoteError {
     /// The request could not be made, or got no usable answer.
-    #[error("{source}")]
+    #[error("{source}\n  hint: check the address, and that its server is up")]
     Request {
         /// The HTTP client's error, without its URL.
         source: Escaped,

@@ -66,7 +66,7 @@ impl Place {
         match text.to_str() {
             Some("") => Err(InvalidValue::new("", "a registry's address or a folder")),
             Some(text) if starts_with_host(text) => {
-                text.parse().map(Self::Registry).map_err(|_| {
+                text.trim_end_matches('/').parse().map(Self::Registry).map_err(|_| {
                     InvalidValue::new(
                         text,
                         "an address like registry.example.org/tools, with no scheme or capitals; \

@@ -37,6 +37,9 @@ fn a_host_follows_two_parties_forwards_and_never_back() {
     };
     // The version and the revision stay as they were, so only the catalogue says which image is newer.
     release_twice(&rebuilder.path("cache"), patch_the_kernel, |difference| {
-        assert!(difference.contains("Kernel") && !difference.contains("revision"), "{difference}");
+        assert!(
+            difference.contains("~ kernel") && !difference.contains("~ revision"),
+            "{difference}"
+        );
     });
 }

@@ -172,6 +172,7 @@ fn a_host_that_added_the_publishers_images_by_hand_can_start_to_follow() {
     publisher.xtask("publish release --remove one").passes();
     host.ampoule("sync").passes();
     host.ampoule("add").arg(publisher.host.path("one-2")).fails(126, "1 of the 2 parties");
+    host.ampoule(&follow).fails(0, "its quorum was 2 among a, b, and is now lower");
 }
 
 #[test]
@@ -179,7 +180,15 @@ fn a_revocation_holds_at_once_and_only_the_publisher_can_lift_it() {
     let publisher = publisher_of("release", &["one", "two"]);
     let host = follower_of(&publisher, &folder_of(&publisher));
     publish(&publisher, "release", &["two"], 2).passes();
-    publisher.xtask("revoke --at release --component zlib<1.2").passes();
+    let revoked = publisher
+        .xtask("revoke --at release --component zlib<1.2 --component zlibb")
+        .fails(0, "Stopping one");
+    assert!(
+        !revoked
+            .ended(0, "`zlibb` matches nothing: no released image")
+            .stderr
+            .contains("Stopping two")
+    );
     let synced = host
         .ampoule("sync")
         .fails(126, "one is not up to date: the policy refuses its image: it contains zlib 1.1");

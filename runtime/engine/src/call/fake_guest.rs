@@ -56,8 +56,9 @@ fn run_session(
     let (host_end, guest_end) = UnixStream::pair().unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| guest(guest_end));
-        match session::run(&host_end, setup, output, stdio, &limits, &Default::default()) {
-            Ok((end, _)) => Ok((end.ending, end.complete)),
+        let cancellation = Default::default();
+        match session::run(&host_end, setup, output, stdio, &limits, &cancellation, &Default::default()) {
+            Ok(end) => Ok((end.ending, end.complete)),
             Err(SessionError::Closed) => Err("closed".into()),
             Err(SessionError::Failed(error)) => Err(error.to_string()),
         }

@@ -14,10 +14,12 @@ mod session_end;
 mod shares;
 mod stdio;
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use ampoule_admission::VerifiedImage;
 use ampoule_admission::manifest::Limits;
+use ampoule_base::lock;
 use ampoule_gateway::{Gateway, Traffic};
 use ampoule_jail::SharedFolder;
 use ampoule_protocol::VERSION;
@@ -31,7 +33,7 @@ pub use self::receive::replay_guest;
 pub use self::request::Request;
 use self::request::{checked_arguments, checked_variables, lowered_limit, refuse_secrets};
 use self::send::CallSetup;
-use self::session_end::SessionError;
+use self::session_end::{SessionEnd, SessionError};
 pub use self::stdio::{Capture, Stdio};
 use crate::backend::BootRequest;
 use crate::error::RequestError;
@@ -163,13 +165,16 @@ impl<'a> Call<'a> {
             facts.accel = Some(booted.accel);
             facts.boot = Some(booted.boot);
         });
-        let result = session::run(sandbox.channel(), setup, output, stdio, &limits, &cancellation);
-        let result = result.map_err(|error| match error {
-            SessionError::Closed => RunError::Lost(sandbox.explain_failure()),
-            SessionError::Failed(error) => error,
+        let delivered = Arc::default();
+        let channel = sandbox.channel();
+        let result = session::run(channel, setup, output, stdio, &limits, &cancellation, &delivered);
+        let result = result.or_else(|error| match error {
+            SessionError::Closed => SessionEnd::of_lost_sandbox(sandbox.explain_failure()),
+            SessionError::Failed(error) => Err(error),
         });
         sandbox.kill_without_waiting();
-        let (end, delivered) = result?;
+        let end = result?;
+        let delivered = lock(&delivered).clone();
         span.record("status", end.ending.status());
         span.record("stdout_bytes", delivered.stdout_bytes)
             .record("stderr_bytes", delivered.stderr_bytes);

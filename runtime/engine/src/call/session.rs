@@ -14,7 +14,6 @@ use std::time::Duration;
 use std::{io, panic, thread};
 
 use ampoule_admission::manifest::Limits;
-use ampoule_base::lock;
 use ampoule_gateway::{Gateway, Tunnels};
 use ampoule_protocol::FromHost;
 
@@ -28,7 +27,8 @@ use crate::{Cancellation, RunError};
 /// How long the receiver gets to finish a write, once the channel is shut.
 const RECEIVER_GRACE_PERIOD: Duration = Duration::from_millis(500);
 
-/// Runs one call over `channel`, and returns how it ended and what was delivered.
+/// Runs one call over `channel`, and returns how it ended. However that is, `delivered` says what
+/// reached the caller.
 pub(super) fn run(
     channel: &UnixStream,
     mut setup: CallSetup,
@@ -36,10 +36,10 @@ pub(super) fn run(
     Stdio { stdin, stdout, stderr }: Stdio,
     limits: &Limits,
     cancellation: &Cancellation,
-) -> Result<(SessionEnd, Delivered), SessionError> {
+    delivered: &Arc<Mutex<Delivered>>,
+) -> Result<SessionEnd, SessionError> {
     cancellation.check()?;
     let window = Arc::new(StdinWindow::default());
-    let delivered = Arc::new(Mutex::new(Delivered::default()));
     let (report, result) = mpsc::channel();
     let report_cancellation = report.clone();
     let _callback = cancellation.on_cancel(move || {
@@ -111,8 +111,7 @@ pub(super) fn run(
     let _ = channel.shutdown(Shutdown::Both);
     drop(gateway);
     let _ = receiver_gone.recv_timeout(RECEIVER_GRACE_PERIOD);
-    let delivered = lock(&delivered).clone();
-    Ok((end?, delivered))
+    end
 }
 
 /// Runs `half`, and turns a panic in one of the caller's streams into an error that ends the call

@@ -6,8 +6,11 @@ use std::str::FromStr;
 use ampoule_base::Digest;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use sigstore_verify::crypto::{SigningScheme, VerificationKey, validate_raw_public_key};
-use sigstore_verify::types::DerPublicKey;
+use sigstore_verify::crypto::{
+    SigningScheme, VerificationKey, validate_raw_public_key, verify_signature,
+};
+use sigstore_verify::types::dsse::pae;
+use sigstore_verify::types::{DerPublicKey, SignatureBytes};
 
 /// The only signature scheme that a policy's keys may use.
 pub(crate) const SCHEME: SigningScheme = SigningScheme::EcdsaP256Sha256;
@@ -46,6 +49,12 @@ impl PublicKey {
     /// Returns the SHA-256 of the key's DER.
     pub fn fingerprint(&self) -> Digest {
         Digest::of(self.0.as_bytes())
+    }
+
+    /// Returns whether this key made `signature` over a payload of that type, encoded as DSSE does.
+    pub fn has_signed(&self, payload_type: &str, payload: &[u8], signature: Vec<u8>) -> bool {
+        let message = pae(payload_type, payload);
+        verify_signature(&self.0, &message, &SignatureBytes::new(signature), SCHEME).is_ok()
     }
 
     /// Returns the hint by which a Sigstore bundle names this key: its fingerprint in base64.

@@ -19,6 +19,7 @@
 
 mod advisory;
 pub mod archive;
+mod audit_key;
 pub mod bundle;
 pub mod candidate;
 pub mod catalogue;
@@ -41,6 +42,7 @@ pub mod statement;
 mod version;
 
 pub use advisory::{AdvisoryId, Severity};
+pub use audit_key::{AuditKey, AuditKeyError};
 pub use bundle::BundleFault;
 pub use candidate::Candidate;
 pub use check::{

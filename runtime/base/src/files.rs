@@ -121,6 +121,16 @@ pub fn lock_folder(folder: &Path) -> io::Result<File> {
     lock().map_err(|error| failed_to("lock", folder, &error))
 }
 
+/// Returns `path` as an absolute one with every link resolved, even if its end does not exist yet.
+pub fn resolve_links(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let real = |start: &Path| {
+        let rest = path.strip_prefix(start).ok()?;
+        Some(start.canonicalize().ok()?.iter().chain(rest).collect())
+    };
+    Ok(path.ancestors().find_map(real).unwrap_or(path.clone()))
+}
+
 /// Adds the action and the path to an error that has neither.
 pub fn failed_to(action: &str, path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot {action} {}: {error}", printable_path(path)))

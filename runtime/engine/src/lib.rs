@@ -6,30 +6,35 @@
 //! admitted already, use [`Call`] with a [`Launcher`].
 #![deny(missing_docs)]
 
+mod audit_folder;
 mod backend;
 mod cache;
 mod call;
 mod call_log;
 mod cancellation;
 pub mod error;
-mod grants;
 mod host;
 mod launcher;
 pub mod limits;
 mod pool;
+mod receipt;
 mod record;
 mod snapshot;
 
+pub use audit_folder::AuditFolder;
 pub use backend::{Accel, BackendKind, Boot, find_on_path, open_kvm, version_in_jail};
 #[doc(hidden)]
 pub use call::replay_guest;
-pub use call::{Call, Capture, Ending, Input, Limit, Outcome, Request, Stdio};
-pub use call_log::{CallLog, LogEntry, LoggedCall};
+pub use call::{Call, Capture, Ending, Grants, Input, Limit, Outcome, Request, Stdio};
+pub use call_log::{
+    CallLog, ChainSummary, Line, LogEntry, LogFault, LogLines, LogVerifier, LoggedCall,
+    UnfinishedCall, Verification,
+};
 pub use cancellation::Cancellation;
 pub use error::{CallError, RunError};
-pub use grants::Grants;
 pub use host::host_architecture;
 pub use launcher::{Launcher, Preferences};
-pub use pool::{Pool, PoolOptions, PoolStatus, Served};
+pub use pool::{Pool, PoolOptions, PoolStatus, Served, is_within_fair_share};
+pub use receipt::{Contents, InputEntry, Receipt, ReceiptError, ReceiptInputs, ReceiptOutputs};
 pub use record::{Facts, Fingerprint, Record};
 pub use snapshot::Snapshots;

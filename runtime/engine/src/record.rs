@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io;
 use std::sync::{Arc, Mutex};
 
+use ampoule_admission::egress::EgressRule;
 use ampoule_admission::{SignerName, ToolName, VerifiedImage, Version};
 use ampoule_base::{Digest, Hasher, lock};
 use ampoule_gateway::Traffic;
@@ -15,8 +17,17 @@ use crate::backend::{Accel, BackendKind};
 
 /// Collects the [`Facts`] of a call as it goes, so that they outlast a refusal or a failure. Clones
 /// share one state. The default keeps nothing, and so hashes nothing.
-#[derive(Debug, Clone, Default)]
-pub struct Record(Option<Arc<Mutex<Facts>>>);
+#[derive(Clone, Default)]
+pub struct Record(Option<Arc<Shared>>);
+
+/// What must succeed before a tool may start. It is given the facts so far.
+type BeforeStart = Box<dyn FnOnce(&Facts) -> io::Result<()> + Send>;
+
+#[derive(Default)]
+struct Shared {
+    facts: Mutex<Facts>,
+    before_start: Mutex<Option<BeforeStart>>,
+}
 
 /// What is known of one call. A field is empty if the call never got that far.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -56,6 +67,30 @@ pub struct Facts {
     /// The requests that reached the gateway. They are not serialised.
     #[serde(skip)]
     pub traffic: Traffic,
+    #[serde(skip)]
+    pub(crate) given: Given,
+}
+
+/// What a receipt says of a call's request, and the call log does not.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Given {
+    pub arguments: Vec<OsString>,
+    pub variables: BTreeMap<String, Fingerprint>,
+    /// The entries of the working directory. The files are in the order of [`Facts::input_files`].
+    pub entries: Vec<(Vec<u8>, GivenEntry)>,
+    pub hosts: Vec<EgressRule>,
+    pub has_stdin: bool,
+    pub stdin_has_ended: bool,
+    pub wants_files: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum GivenEntry {
+    File,
+    Program,
+    Folder,
+    Link(Vec<u8>),
+    Share,
 }
 
 /// The length and SHA-256 of the bytes that crossed into a sandbox, or out of one.
@@ -73,7 +108,7 @@ impl Record {
 
     /// Returns a copy of the facts so far.
     pub fn facts(&self) -> Facts {
-        self.0.as_ref().map(|facts| lock(facts).clone()).unwrap_or_default()
+        self.0.as_ref().map(|shared| lock(&shared.facts).clone()).unwrap_or_default()
     }
 
     /// Notes the fingerprint of `arguments`. A call does this itself, but only once its image is
@@ -93,6 +128,12 @@ impl Record {
             for (name, value) in variables {
                 let entry = [name.as_bytes(), b"=", value.as_encoded_bytes(), &[0]].concat();
                 facts.variables.get_or_insert_default().add(&entry);
+                facts
+                    .given
+                    .variables
+                    .entry(name.clone())
+                    .or_default()
+                    .add(value.as_encoded_bytes());
             }
         });
     }
@@ -117,9 +158,46 @@ impl Record {
     }
 
     pub(crate) fn note(&self, change: impl FnOnce(&mut Facts)) {
-        if let Some(facts) = &self.0 {
-            change(&mut lock(facts));
+        if let Some(shared) = &self.0 {
+            change(&mut lock(&shared.facts));
         }
+    }
+
+    /// Makes `step` a condition of the tool's start.
+    pub(crate) fn before_start(
+        &self,
+        step: impl FnOnce(&Facts) -> io::Result<()> + Send + 'static,
+    ) {
+        if let Some(shared) = &self.0 {
+            *lock(&shared.before_start) = Some(Box::new(step));
+        }
+    }
+
+    /// Notes the sandbox in which the tool is about to start, unless it may not start.
+    pub(crate) fn note_start(
+        &self,
+        backend: BackendKind,
+        accel: Accel,
+        boot: Boot,
+    ) -> io::Result<()> {
+        let add_sandbox = |facts: &mut Facts| {
+            facts.backend = Some(backend);
+            facts.accel = Some(accel);
+            facts.boot = Some(boot);
+        };
+        if let Some(step) = self.0.as_ref().and_then(|shared| lock(&shared.before_start).take()) {
+            let mut facts = self.facts();
+            add_sandbox(&mut facts);
+            step(&facts)?;
+        }
+        self.note(add_sandbox);
+        Ok(())
+    }
+}
+
+impl std::fmt::Debug for Record {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Record").field(&self.0.as_ref().map(|_| self.facts())).finish()
     }
 }
 

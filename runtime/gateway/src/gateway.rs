@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use crate::authority::Authority;
 use crate::rules::Rules;
-use crate::secrets::LoadedSecret;
+use crate::secrets::{LoadedSecret, SecretNames};
 use crate::traffic::Traffic;
 use crate::upstream::Upstream;
 use crate::{GatewayError, limits};
@@ -45,10 +45,12 @@ pub fn environment() -> impl Iterator<Item = String> {
 impl Gateway {
     /// Makes the gateway of one call, or returns `None` for an image that has no network.
     ///
-    /// `allowed` holds the call's own egress rules, and each request is recorded in `traffic`.
+    /// `allowed` holds the call's own egress rules, and each request is recorded in `traffic`. Of the
+    /// policy's secrets it adds only those in `granted`, if that is given.
     pub fn new(
         image: &VerifiedImage,
         allowed: Vec<EgressRule>,
+        granted: Option<&SecretNames>,
         traffic: Traffic,
     ) -> Result<Option<Self>, GatewayError> {
         let tool = &image.manifest().tool.name;
@@ -64,6 +66,7 @@ impl Gateway {
         // A secret that this call could not use is not even read.
         let secrets = policy.secrets.iter().filter(|secret| {
             secret.tools.as_ref().is_none_or(|tools| tools.contains(tool))
+                && granted.is_none_or(|granted| granted.contains(secret))
                 && rules.check_origin(&secret.origin).is_ok()
         });
         let secrets = secrets.map(LoadedSecret::load).collect::<Result<_, _>>()?;

@@ -22,5 +22,6 @@ mod upstream;
 
 pub use error::{GatewayError, SecretFault};
 pub use gateway::{Gateway, environment};
+pub use secrets::SecretNames;
 pub use traffic::{Denial, Exchange, Traffic};
 pub use tunnels::Tunnels;

@@ -1,6 +1,7 @@
 //! Loads the secret headers that the guest never holds, and redacts their echoes from responses.
 
 use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use ampoule_admission::egress::Origin;
 use ampoule_admission::policy::egress::{Secret, SecretSource};
@@ -15,6 +16,29 @@ const REDACTED: &[u8] = b"[redacted]";
 /// The length of the shortest word of a secret that is redacted on its own. A shorter word is a
 /// label, such as `Bearer`, and would be found everywhere.
 const SHORTEST_WORD: usize = 8;
+
+/// Some of a policy's secrets, each named by its `variable` or its `file` as the policy writes it.
+#[derive(Debug, Clone)]
+pub struct SecretNames {
+    names: Vec<String>,
+    /// The folder against which the policy's relative paths are resolved.
+    folder: PathBuf,
+}
+
+impl SecretNames {
+    /// Names secrets of the policy whose file is at `policy`.
+    pub fn new(names: impl IntoIterator<Item = String>, policy: &Path) -> Self {
+        Self { names: Vec::from_iter(names), folder: policy.parent().unwrap_or(policy).into() }
+    }
+
+    /// Returns whether one of the names means `secret`.
+    pub fn contains(&self, secret: &Secret) -> bool {
+        self.names.iter().any(|name| match &secret.source {
+            SecretSource::File(path) => *path == self.folder.join(name),
+            SecretSource::Variable(variable) => variable == name,
+        })
+    }
+}
 
 /// A secret's header, ready to add to requests. It is deliberately not `Debug`.
 pub(crate) struct LoadedSecret {

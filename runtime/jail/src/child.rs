@@ -284,8 +284,11 @@ impl Plan {
             process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
         }
         let mut no_signals = MaybeUninit::uninit();
-        // SAFETY: `sigemptyset` initialises the set before `sigprocmask` reads it.
+        // SAFETY: `sigemptyset` initialises the set before `sigprocmask` reads it, and no handler is
+        // installed.
         unsafe {
+            // A program that inherits this signal as ignored cannot wait for its own children.
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
             libc::sigemptyset(no_signals.as_mut_ptr());
             check(libc::sigprocmask(libc::SIG_SETMASK, no_signals.as_ptr(), null_mut()))?;
         }

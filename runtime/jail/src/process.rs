@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 use std::time::Duration;
-use std::{io, thread};
+use std::{fs, io, thread};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::io::retry_on_intr;
@@ -64,6 +64,20 @@ impl JailedProcess {
     /// Returns whether the process has ended and has been waited for.
     pub fn has_ended(&self) -> bool {
         self.waiter.as_ref().is_none_or(JoinHandle::is_finished)
+    }
+
+    /// Returns whether a signal such as SIGSTOP has suspended the process, or a child of it.
+    pub fn is_suspended(&self) -> bool {
+        let own = self.pid.as_raw_pid().to_string();
+        let threads = fs::read_dir(format!("/proc/{own}/task")).into_iter().flatten().flatten();
+        let children: String = threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+            .collect();
+        children.split_whitespace().chain([&*own]).any(|id| {
+            // The state follows the program's name, which is in brackets and may hold anything.
+            let status = fs::read(format!("/proc/{id}/stat")).unwrap_or_default();
+            status.rsplit(|&byte| byte == b')').next().is_some_and(|rest| rest.starts_with(b" T"))
+        })
     }
 
     /// Waits up to `timeout` for the process to end, and returns how it did. Only one call gets

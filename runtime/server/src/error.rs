@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use ampoule_base::error::Escaped;
 use ampoule_base::files::ReadError;
 use ampoule_base::text::printable_path;
+use ampoule_base::toml_file::LineError;
+use ampoule_base::{InvalidValue, Size};
 use ampoule_engine::CallError;
 use ampoule_store::PolicyError;
 
@@ -38,27 +40,59 @@ pub enum ServerError {
         /// The kernel's answer.
         source: io::Error,
     },
-    /// Callers could read the server's own files through the input root.
+    /// Callers could read the server's own files through one of their folders.
     #[error(
-        "--input-root {} overlaps {}, which callers must not read; choose another folder",
-        printable_path(input_root),
+        "the folder {} overlaps {}, which callers must not read; choose another folder",
+        printable_path(folder),
         printable_path(secret)
     )]
     ExposedSecret {
         /// The folder whose files callers may name.
-        input_root: PathBuf,
-        /// The home, the cache, the token file or the call log.
+        folder: PathBuf,
+        /// The home, the cache, the call log, or a file of tokens, callers or keys.
         secret: PathBuf,
     },
-    /// Callers could read one another's output through the input root.
+    /// Callers could read one another's output through one of their folders.
     #[error(
-        "--input-root holds every call's output, in {}, which callers must not read; \
-         put --output-dir elsewhere",
+        "the folder {} holds every call's output, in {}, which callers must not read; \
+         put --output-dir or TMPDIR elsewhere",
+        printable_path(folder),
         printable_path(output)
     )]
     ExposedOutput {
+        /// The folder whose files callers may name.
+        folder: PathBuf,
         /// Where output is written.
         output: PathBuf,
+    },
+    /// A share has a name that cannot be a folder's.
+    #[error("{0}; write `--share NAME=DIR`")]
+    ShareName(InvalidValue),
+    /// There is a callers file, and flags give rights too.
+    #[error(
+        "with --callers, only that file gives hosts, folders and shares; \
+         move --allow-host, --input-root and --share into it"
+    )]
+    RightsInTwoPlaces,
+    /// The callers file has a mistake.
+    #[error(transparent)]
+    Callers(#[from] LineError),
+    /// The callers file, the certificate or its key cannot be read.
+    #[error(transparent)]
+    Unreadable(#[from] ReadError),
+    /// The certificate or its key is unusable.
+    #[error(
+        "cannot use the certificate {} with the key {}: {source}",
+        printable_path(certificate),
+        printable_path(key)
+    )]
+    Tls {
+        /// The certificate's file.
+        certificate: PathBuf,
+        /// The key's file.
+        key: PathBuf,
+        /// What is wrong with them.
+        source: Box<dyn std::error::Error + Send + Sync>,
     },
     /// The token file is unusable.
     #[error(transparent)]
@@ -87,9 +121,9 @@ pub enum TokenFileError {
     /// The file cannot be read.
     #[error(transparent)]
     Unreadable(#[from] ReadError),
-    /// A line has more than two words.
+    /// A line is in none of the known forms.
     #[error(
-        "{}:{line}: write `TOKEN` or `CALLER TOKEN`, with no other space",
+        "{}:{line}: write `TOKEN` or `CALLER TOKEN`, with no other space, or let `ampoule token create` write it",
         printable_path(path)
     )]
     MalformedLine {
@@ -112,11 +146,28 @@ pub enum TokenFileError {
         minimum: usize,
     },
     /// The file holds no token.
-    #[error("{} holds no token; `openssl rand -hex 32` makes one", printable_path(path))]
+    #[error("{} holds no token; `ampoule token create` makes one", printable_path(path))]
     Empty {
         /// The token file.
         path: PathBuf,
     },
+    /// The file has no room for another token.
+    #[error(
+        "{} would be over {limit}; delete the lines of tokens that have ended",
+        printable_path(path)
+    )]
+    Full {
+        /// The token file.
+        path: PathBuf,
+        /// The largest file that is read.
+        limit: Size,
+    },
+    /// A token cannot be made for a caller of this name.
+    #[error(transparent)]
+    CallerName(#[from] InvalidValue),
+    /// The file cannot be changed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
 impl ServerError {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use ampoule_admission::policy::ListFault;
 use ampoule_base::error::{Coded, Escaped, describe};
-use ampoule_base::text::excerpt;
+use ampoule_base::text::{excerpt, list};
 use ampoule_base::{InvalidValue, Size};
 use ampoule_engine::CallError;
-use ampoule_store::{AdmitError, StoreError};
+use ampoule_store::{AdmitError, ImageRef};
 
 /// Why one request was not served.
 #[derive(Debug, thiserror::Error)]
@@ -17,8 +17,23 @@ pub(crate) enum Failure {
     FromWebPage,
     #[error("give a valid token, as `Authorization: Bearer TOKEN`")]
     Unauthorized,
-    #[error("the server's token file is unusable")]
-    UnusableTokens,
+    #[error("the token is not accepted: {reason}")]
+    BadToken { reason: &'static str },
+    #[error("the callers file gives `{}` no rights; ask the server's operator", excerpt(identity))]
+    NoRights { identity: String },
+    #[error(
+        "the callers file gives `{}` to several callers; ask the server's operator",
+        excerpt(identity)
+    )]
+    SeveralCallers { identity: String },
+    #[error("the metrics cover all callers, so they need `metrics = true` in the callers file")]
+    NoMetrics,
+    #[error("the server has no usable {what}; its operator has been told why")]
+    Unusable { what: &'static str },
+    #[error("you may make {rate} calls; try again in {} s", wait.as_secs() + 1)]
+    OverRate { rate: String, wait: Duration },
+    #[error("this would take your stored files past {limit}; delete some, or let them expire")]
+    OverQuota { limit: String },
     #[error("the server is not ready: {reason}")]
     NotReady { reason: &'static str },
     #[error("there is no such path; /openapi.json lists them")]
@@ -36,7 +51,7 @@ pub(crate) enum Failure {
     UnreadableBody { cause: Box<dyn std::error::Error + Send + Sync> },
     #[error("the body is not a call, as /openapi.json describes it: {source}")]
     NotACall { source: Escaped },
-    #[error("{source}")]
+    #[error(r#"{source}; write the arguments like {{"args": ["-n", "1"], "stdin": "text"}}"#)]
     MalformedArguments { source: Escaped },
     #[error("some base64 is malformed: {source}")]
     MalformedBase64 { source: base64::DecodeError },
@@ -46,11 +61,18 @@ pub(crate) enum Failure {
     NotAToolName { name: String },
     #[error("name a tool as it is listed")]
     UnlistedImage,
+    #[error("{image} is not among your tools{advice}")]
+    NoSuchTool { image: ImageRef, advice: String },
+    #[error("you have no share `{}`{}", excerpt(name), among(shares))]
+    NoSuchShare { name: String, shares: Vec<String> },
 
     #[error("a call takes at most {limit} files; name their folder")]
     TooManyFiles { limit: usize },
     #[error("cannot use the file `{}`: {source}", excerpt(name))]
     File { name: String, source: FileFault },
+    /// The file is itself what the request is about.
+    #[error("`{}`: {source}", excerpt(name))]
+    StoredFile { name: String, source: FileFault },
     #[error("cannot upload `{}`: {source}", excerpt(name))]
     Upload { name: String, source: FileFault },
     /// The engine rejected the request. The message has the caller's names for files in place of
@@ -65,8 +87,6 @@ pub(crate) enum Failure {
     #[error(transparent)]
     RevocationList(ListFault),
     #[error(transparent)]
-    Store(StoreError),
-    #[error(transparent)]
     Io(#[from] io::Error),
 }
 
@@ -75,10 +95,19 @@ pub(crate) enum Failure {
 pub(crate) enum FileFault {
     #[error("give a relative name with no `..`, such as docs/a.pdf")]
     BadName,
-    #[error("it is no earlier call's output, and this server has no --input-root")]
-    NoInputRoot,
-    #[error("this server has neither --input-root nor --output-dir")]
-    NoRoots,
+    #[error("give one name of up to 255 bytes, with no `/`, such as data.csv")]
+    NotOneName,
+    #[error("{}", match &folders[..] {
+        [] => "it is not stored, and you have no input folder: no --input-root, and none in a callers file".into(),
+        folders => format!("it is not stored, nor in one of your folders{}", among(folders)),
+    })]
+    NoSuchFolder { folders: Vec<String> },
+    #[error("you have no such stored file; it may have expired")]
+    NotStored,
+    #[error("it is a folder; name a file in it")]
+    Folder,
+    #[error("a resource is limited to {limit}; pass it to a tool, or download it from /v1/files")]
+    TooLargeForMcp { limit: Size },
     #[error("it is a link that leads out of the folder")]
     LeavesRoot,
     #[error("there is no such file")]
@@ -96,7 +125,14 @@ pub(crate) enum FileFault {
 #[derive(Debug)]
 pub(crate) struct LoggedFailure {
     pub id: Option<String>,
+    /// Whether the tool had started. If not, the call can safely be made again.
+    pub has_tool_started: bool,
     pub failure: Box<Failure>,
+}
+
+/// Ends a message with the names that the caller does have.
+fn among(names: &[String]) -> String {
+    if names.is_empty() { String::new() } else { format!("; you have {}", list(names)) }
 }
 
 impl Failure {
@@ -116,7 +152,14 @@ impl From<CallError> for Failure {
 
 impl From<Failure> for LoggedFailure {
     fn from(failure: Failure) -> Self {
-        Self { id: None, failure: failure.into() }
+        Self { id: None, has_tool_started: false, failure: failure.into() }
+    }
+}
+
+impl From<io::Error> for LoggedFailure {
+    /// A thread that was lost may have got to any point.
+    fn from(error: io::Error) -> Self {
+        Self { has_tool_started: true, ..Failure::Io(error).into() }
     }
 }
 
@@ -124,13 +167,22 @@ impl Coded for Failure {
     fn code(&self) -> &'static str {
         match self {
             Self::FromWebPage => "origin",
-            Self::Unauthorized => "unauthorized",
-            Self::UnusableTokens | Self::NotReady { .. } => "unavailable",
-            Self::UnknownPath => "not-found",
+            Self::Unauthorized | Self::BadToken { .. } => "unauthorized",
+            Self::NoRights { .. } | Self::SeveralCallers { .. } | Self::NoMetrics => "forbidden",
+            Self::OverRate { .. } => "rate",
+            Self::OverQuota { .. } => "quota",
+            Self::Unusable { .. } | Self::NotReady { .. } => "unavailable",
+            Self::UnknownPath
+            | Self::NoSuchTool { .. }
+            | Self::StoredFile { source: FileFault::Missing | FileFault::NotStored, .. } => {
+                "not-found"
+            }
             Self::WrongMethod { .. } => "method",
             Self::BodyTooLarge { .. } | Self::TooManyValues { .. } => "too-large",
             Self::BodyTooSlow { .. } => "too-slow",
-            Self::File { source: FileFault::Server(_), .. } | Self::Store(_) | Self::Io(_) => "io",
+            Self::File { source: FileFault::Server(_), .. }
+            | Self::StoredFile { source: FileFault::Server(_), .. }
+            | Self::Io(_) => "io",
             Self::UnreadableBody { .. }
             | Self::NotACall { .. }
             | Self::MalformedArguments { .. }
@@ -140,6 +192,8 @@ impl Coded for Failure {
             | Self::UnlistedImage
             | Self::TooManyFiles { .. }
             | Self::File { .. }
+            | Self::StoredFile { .. }
+            | Self::NoSuchShare { .. }
             | Self::Upload { .. }
             | Self::Request { .. } => "request",
             Self::Refused(error) => error.code(),

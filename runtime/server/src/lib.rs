@@ -1,5 +1,5 @@
 //! Offers a host's tools to other programs: over MCP on stdio, and over HTTP as a JSON API and as
-//! MCP. Both take their calls to one [`Service`], which applies the operator's grants and logs
+//! MCP. Both take their calls to one [`Service`], which applies each caller's rights and logs
 //! every call.
 //!
 //! ```no_run
@@ -16,20 +16,28 @@
 //! ```
 #![deny(missing_docs)]
 
+mod auth;
+mod call;
+mod callers;
 mod error;
 mod failure;
 mod files;
 mod http;
 mod mcp;
+mod memo;
 mod metrics;
+mod offers;
 mod options;
+mod private_paths;
 #[cfg(feature = "remote")]
 mod releases;
 mod revocations;
 mod service;
+mod tools;
 
+pub use auth::{Token, TokenEnd, TokenFile};
 pub use error::{ServerError, TokenFileError};
-pub use http::{Address, HttpOptions, HttpServer};
+pub use http::{Address, HttpOptions, HttpServer, TlsFiles};
 pub use mcp::serve_stdio;
 pub use options::ServiceOptions;
 pub use service::{Notice, Service};

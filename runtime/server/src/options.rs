@@ -1,5 +1,6 @@
 //! What an operator decides for a server. No caller can ask for more.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ampoule_base::{Size, Span};
@@ -16,8 +17,15 @@ pub struct ServiceOptions {
     pub pool: PoolOptions,
     /// The folder whose files callers may name as input.
     pub input_root: Option<PathBuf>,
-    /// Where each call's files are kept, so that later calls can name them.
+    /// The large folders that a tool may read in place, by the names that callers know them by.
+    pub shares: BTreeMap<String, PathBuf>,
+    /// Where calls' files are kept, so that later calls can name them. Without it, the files that
+    /// callers ask to store go to `files` in the home.
     pub output_dir: Option<PathBuf>,
+    /// The most that one caller may store, if not 1 GiB. Setting it makes every call's files count.
+    pub storage: Option<Size>,
+    /// How long a stored file lasts, if not a day. Setting it makes every call's files expire.
+    pub keep_files: Option<Span>,
     /// The most text that MCP hands a model from one call.
     pub max_text: Size,
 }
@@ -29,6 +37,14 @@ impl Default for ServiceOptions {
         pool.grants.timeout = Some(Span::seconds(60));
         pool.grants.max_output = Some(Size::mib(16));
         pool.grants.hosts = Some(Vec::new());
-        Self { pool, input_root: None, output_dir: None, max_text: Size::kib(32) }
+        Self {
+            pool,
+            input_root: None,
+            shares: BTreeMap::new(),
+            output_dir: None,
+            storage: None,
+            keep_files: None,
+            max_text: Size::kib(32),
+        }
     }
 }

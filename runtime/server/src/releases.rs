@@ -34,7 +34,7 @@ impl Service {
         thread::Builder::new().name("sync".into()).spawn(move || {
             let mut running = BTreeMap::new();
             while service.strong_count() > 0 {
-                let fault = match syncer.home.policy(policy_path.as_deref()) {
+                let fault = match syncer.home.policy(Some(&policy_path)) {
                     Ok(policy) if policy.catalogues().is_empty() => {
                         Some("the policy follows no catalogue".into())
                     }

@@ -1,49 +1,59 @@
-//! What both servers do with a call: open its files, run it in the pool, and log it.
+//! What both servers share: the pool, the call log, the stored files, and the way to the operator.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::{self, Cursor};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Once};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{io, thread};
 
-use ampoule_admission::egress::EgressRule;
-use ampoule_admission::{Manifest, SignerName, VerifiedImage};
-use ampoule_base::{Digest, Size, Span};
-use ampoule_engine::{
-    CallError, CallLog, Cancellation, Capture, LogEntry, Outcome, Pool, Request, RunError, Stdio,
-};
-use ampoule_store::{Home, HostPolicy, ImageRef, PolicyError, Selector};
+use ampoule_base::{Size, Span, lock};
+use ampoule_engine::{CallError, CallLog, Pool};
+use ampoule_store::{Home, HostPolicy, PolicyError};
 use tokio::sync::RwLock;
 
-use crate::failure::{Failure, LoggedFailure};
-use crate::files::FileRoots;
+use crate::callers::{Caller, Keeping, Places, Rights, Usages};
+use crate::failure::Failure;
+use crate::files::{Storage, remove_abandoned_scratch};
 use crate::metrics::Metrics;
+use crate::private_paths::{PrivatePaths, check_folder_name};
+use crate::tools::ToolList;
 use crate::{ServerError, ServiceOptions};
 
-/// The most threads for blocking work. Each call that runs or waits has a thread, so this is more
-/// than any queue can hold.
-const MAX_THREADS: usize = 1024;
+/// The most threads for blocking work. Each call that runs or waits has a thread, and each has a
+/// connection, so this leaves some for all else.
+const MAX_THREADS: usize = 2048;
+const DEFAULT_STORAGE: Size = Size::mib(1024);
+const DEFAULT_KEEP_FILES: Span = Span::seconds(86_400);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a staged file may lie untouched, beyond the time that a call may take.
+const STAGING_PATIENCE: Duration = Duration::from_secs(3600);
 
 /// A host's tools, ready to be offered over MCP or HTTP.
 pub struct Service {
     pub(crate) home: Home,
-    pub(crate) roots: FileRoots,
+    pub(crate) policy_path: PathBuf,
     pub(crate) pool: Pool,
+    pub(crate) tools: ToolList,
+    pub(crate) log: CallLog,
+    pub(crate) storage: Storage,
     pub(crate) metrics: Metrics,
-    /// How many calls can run or wait at once.
-    pub(crate) capacity: usize,
-    pub(crate) granted_hosts: Vec<EgressRule>,
+    /// The rights of every caller, on a server that has no callers file.
+    pub(crate) default_rights: Arc<Rights>,
+    pub(crate) private: PrivatePaths,
+    /// A place for each call that can run or wait.
+    pub(crate) places: Places,
+    /// How many tools have sandboxes ready.
+    pub(crate) tools_kept_ready: usize,
     pub(crate) max_text: Size,
-    pub(crate) policy_path: Option<PathBuf>,
-    log: CallLog,
     /// A lock that every call holds for reading until it is logged, so that shutting down can wait
     /// for them.
-    calls_in_progress: Arc<RwLock<()>>,
-    /// A lock for work that no queue bounds, such as listing the tools.
-    one_at_a_time: Arc<tokio::sync::Mutex<()>>,
-    fallback_warning: Once,
+    pub(crate) calls_in_progress: Arc<RwLock<()>>,
     pub(crate) on_notice: Arc<dyn Fn(Notice) + Send + Sync>,
+    usages: Usages,
+    /// What was last reported as wrong, by topic.
+    faults: Mutex<BTreeMap<String, String>>,
 }
 
 /// A line for the server's operator. It is safe to print.
@@ -56,79 +66,69 @@ pub enum Notice {
     Warning(String),
 }
 
-/// The name of an authenticated caller.
-#[derive(Clone)]
-pub(crate) struct Caller(pub String);
-
-/// A tool that may run now.
-pub(crate) struct OfferedTool {
-    pub manifest: Manifest,
-    pub measurement: Digest,
-    pub signers: Vec<SignerName>,
-}
-
-/// A name in the store, and whether it may run now.
-pub(crate) type StoredTool = (ImageRef, Result<OfferedTool, Failure>);
-
-/// What a caller asks for. None of it is checked yet.
-#[derive(Default)]
-pub(crate) struct CallRequest {
-    pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub stdin: Option<Vec<u8>>,
-    pub files: Vec<String>,
-    pub uploads: Vec<(String, Vec<u8>)>,
-    pub timeout: Option<Span>,
-}
-
-/// A call whose tool ran, and all that it wrote.
-pub(crate) struct FinishedCall {
-    pub id: String,
-    pub image: VerifiedImage,
-    pub outcome: Outcome,
-    pub stdout: Vec<u8>,
-    pub stderr: Vec<u8>,
-    /// The files that the tool wrote. With an output folder, each is under the name that a later
-    /// call can use.
-    pub files: Vec<(String, Vec<u8>)>,
-}
-
-/// Cancels a call when its caller goes away.
-struct CancelOnDrop(Cancellation);
-
 impl Service {
     /// Checks the policy, the call log and the folders, and starts an empty pool. `on_notice` is
-    /// given each line that the operator should see.
+    /// given each line that the operator should see, and must not block.
     pub fn start(
         home: Home,
-        options: ServiceOptions,
+        mut options: ServiceOptions,
         on_notice: impl Fn(Notice) + Send + Sync + 'static,
     ) -> Result<Arc<Self>, ServerError> {
-        let ServiceOptions { mut pool, input_root, output_dir, max_text } = options;
-        home.policy(pool.policy.as_deref())?;
+        let policy_path = options.pool.policy.get_or_insert_with(|| home.policy_path()).clone();
+        home.policy(Some(&policy_path))?;
         fs::create_dir_all(home.folder())?;
         // The service logs in the pool's place, since a request can fail before it gets there.
-        let log = pool.call_log.take().unwrap_or_else(|| CallLog::in_home(&home));
+        let log = options.pool.call_log.take().unwrap_or_else(|| CallLog::in_home(&home));
         log.check()?;
-        let roots = FileRoots::new(input_root.as_deref(), output_dir.as_deref())?;
-        for secret in [home.folder(), &ampoule_store::cache_folder()?, log.path()] {
-            roots.require_outside(secret)?;
-        }
-        Ok(Arc::new(Self {
-            roots,
-            metrics: Metrics::new(),
-            capacity: pool.concurrency.get() + pool.queue,
-            granted_hosts: pool.grants.hosts.clone().unwrap_or_default(),
-            max_text,
-            policy_path: pool.policy.clone(),
+
+        let rights = rights_from(&options)?;
+        let storage = Storage::at(
+            rights.common_output.clone().unwrap_or_else(|| home.folder().join("files")),
+        );
+        let mut private = PrivatePaths::default();
+        let audit = log.audit_folder();
+        let own = [
+            home.folder(),
+            &ampoule_store::cache_folder()?,
+            log.path(),
+            audit.path(),
+            &audit.key_path(),
+        ];
+        own.into_iter().try_for_each(|path| private.add_secret(path))?;
+        rights
+            .input_root
+            .iter()
+            .chain(rights.shares.values())
+            .try_for_each(|folder| private.resolve_outside(folder).map(drop))?;
+
+        let mut pool = options.pool;
+        // Each caller's own hosts apply, and these are only the default.
+        pool.grants.hosts = None;
+        let patience =
+            STAGING_PATIENCE + pool.grants.timeout.map_or(Duration::ZERO, Span::duration);
+        let service = Arc::new(Self {
+            places: Places::new(pool.concurrency.get() + pool.queue),
+            tools_kept_ready: if pool.ready_per_image == 0 { 0 } else { pool.images },
             pool: Pool::new(home.clone(), pool)?,
-            home,
-            log,
+            tools: ToolList::default(),
+            metrics: Metrics::new(),
+            default_rights: rights.into(),
+            max_text: options.max_text,
             calls_in_progress: Arc::default(),
-            one_at_a_time: Arc::default(),
-            fallback_warning: Once::new(),
             on_notice: Arc::new(on_notice),
-        }))
+            usages: Usages::default(),
+            faults: Mutex::default(),
+            home,
+            policy_path,
+            log,
+            storage,
+            private,
+        });
+        repeat("cleanup", &service, CLEANUP_INTERVAL, move |service| {
+            remove_abandoned_scratch();
+            service.metrics.set_stored_bytes(service.storage.remove_old(patience));
+        })?;
+        Ok(service)
     }
 
     /// Runs `server` on this thread, in a Tokio runtime of its own. The calls that it leaves behind
@@ -156,178 +156,106 @@ impl Service {
         (self.on_notice)(Notice::Warning(text.to_string()));
     }
 
+    /// Warns of `fault`, unless it is what was last wrong with `topic`. `None` means that all is well.
+    pub(crate) fn report(&self, topic: &str, fault: Option<String>) {
+        let mut faults = lock(&self.faults);
+        match fault {
+            Some(fault) if faults.get(topic) != Some(&fault) => {
+                self.warn(&fault);
+                faults.insert(topic.into(), fault);
+            }
+            Some(_) => {}
+            None => drop(faults.remove(topic)),
+        }
+    }
+
+    pub(crate) fn caller(&self, name: String, label: String, rights: Arc<Rights>) -> Caller {
+        Caller { usage: self.usages.of(&name), logged_as: name.clone(), name, label, rights }
+    }
+
     pub(crate) fn policy(&self) -> Result<HostPolicy, PolicyError> {
-        self.home.policy(self.policy_path.as_deref())
+        self.home.policy(Some(&self.policy_path))
     }
 
-    /// Fails for whatever would stop every call.
-    pub(crate) fn check(&self) -> Result<(), Failure> {
-        self.policy()
-            .map_err(CallError::Policy)?
-            .revocation_list()
-            .map_err(Failure::RevocationList)?;
-        Ok(self.log.check()?)
+    /// Returns the policy, or fails for whatever would stop every call.
+    pub(crate) fn check(&self) -> Result<HostPolicy, Failure> {
+        let policy = self.policy().map_err(CallError::Policy)?;
+        policy.revocation_list().map_err(Failure::RevocationList)?;
+        self.log.check()?;
+        Ok(policy)
     }
 
-    pub(crate) fn stored_tools(&self) -> Result<Vec<StoredTool>, Failure> {
-        self.check()?;
-        let stored = self.home.store().list().map_err(Failure::Store)?;
-        let current = stored.into_iter().filter(|image| image.current);
-        let examine = |name: ImageRef| {
-            let offer = self.pool.admit(&name).map(|image| OfferedTool {
-                manifest: image.manifest().clone(),
-                measurement: image.measurement(),
-                signers: image.signers().into(),
-            });
-            (name, offer.map_err(Failure::from))
-        };
-        Ok(current.map(|image| examine(ImageRef::Stored(image.name, Selector::Current))).collect())
-    }
-
-    pub(crate) async fn offered_tools(self: &Arc<Self>) -> Result<Vec<OfferedTool>, Failure> {
-        let stored = self.one_at_a_time(Self::stored_tools).await?;
-        Ok(stored.into_iter().filter_map(|(_, offer)| offer.ok()).collect())
-    }
-
-    /// Makes a call and logs it. A request that could not even be read comes as an error, and is
-    /// logged like any other.
-    pub(crate) async fn call(
-        self: &Arc<Self>,
-        caller: &Caller,
-        tool: &str,
-        call_request: Result<CallRequest, Failure>,
-    ) -> Result<FinishedCall, LoggedFailure> {
-        let mut request = Request::default();
-        let entry =
-            LogEntry::new(Some(&caller.0), tool, &mut request.record).map_err(Failure::Io)?;
-        let _cancel_on_drop = CancelOnDrop(request.cancellation.clone());
-        let in_progress = self.calls_in_progress.clone().read_owned().await;
-        let tool = tool.to_owned();
-        self.on_own_thread(move |service| {
-            let _in_progress = in_progress;
-            // The metrics count how a call itself ended, even if the log then cannot record it.
-            let counted = Once::new();
-            let count = |result: &Result<FinishedCall, Failure>| {
-                let outcome = result.as_ref().map(|call| &call.outcome);
-                counted.call_once(|| service.metrics.count_call(&entry, outcome));
-            };
-            let result = service.log.run(&entry, || {
-                let result =
-                    call_request.and_then(|call| service.run(entry.id(), &tool, call, request));
-                count(&result);
-                result
-            });
-            count(&result);
-            result.map_err(|failure| LoggedFailure {
-                id: Some(entry.id().into()),
-                failure: failure.into(),
-            })
-        })
-        .await?
-    }
-
-    /// Logs a request whose body was not read, and so never became a call.
-    pub(crate) async fn log_unread(
-        self: &Arc<Self>,
-        caller: &Caller,
-        tool: &str,
-        failure: Failure,
-    ) -> LoggedFailure {
-        let result = self.call(caller, tool, Err(failure)).await;
-        result.err().expect("a call that starts as a failure ends as one")
-    }
-
-    /// Does `work` after all earlier such work has ended, even if those who asked for it have left.
+    /// Does `work` after all such work for the same caller has ended, even if they have left.
     pub(crate) async fn one_at_a_time<T: Send + 'static>(
         self: &Arc<Self>,
-        work: fn(&Self) -> Result<T, Failure>,
+        caller: &Caller,
+        work: impl FnOnce(&Self, &Caller) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, Failure> {
-        let guard = self.one_at_a_time.clone().lock_owned().await;
-        self.on_own_thread(move |service| {
-            let _guard = guard;
-            work(service)
-        })
-        .await?
-    }
-
-    pub(crate) async fn on_own_thread<T: Send + 'static>(
-        self: &Arc<Self>,
-        work: impl FnOnce(&Self) -> T + Send + 'static,
-    ) -> Result<T, Failure> {
+        let guard = caller.usage.one_at_a_time.clone().lock_owned().await;
         let service = self.clone();
-        Ok(tokio::task::spawn_blocking(move || work(&service)).await.map_err(io::Error::other)?)
-    }
-
-    fn run(
-        &self,
-        id: &str,
-        tool: &str,
-        call_request: CallRequest,
-        mut request: Request,
-    ) -> Result<FinishedCall, Failure> {
-        request.arguments = call_request.args.into_iter().map(Into::into).collect();
-        request.variables =
-            call_request.env.into_iter().map(|(name, value)| (name, value.into())).collect();
-        request.record.note_arguments(&request.arguments);
-        let Ok(image @ ImageRef::Stored(..)) = tool.parse() else {
-            return Err(Failure::NotAToolName { name: tool.into() });
-        };
-        request.timeout = call_request.timeout;
-        self.pool.check_grants(&request)?;
-        let opened = self.roots.open(&call_request.files, call_request.uploads)?;
-        let scratch;
-        let (folder, prefix) = match &self.roots.output {
-            Some(root) => (root.join(id), Path::new(id)),
-            None => {
-                scratch = private_folder()?;
-                (scratch.path().into(), Path::new(""))
-            }
-        };
-        request.inputs = opened.inputs();
-        request.output_dir = Some(folder.clone());
-
-        let stdout = Capture::default();
-        let stderr = Capture::default();
-        let stdio = match call_request.stdin {
-            Some(stdin) => Stdio::new(Cursor::new(stdin), stdout.clone(), stderr.clone()),
-            None => Stdio::without_stdin(stdout.clone(), stderr.clone()),
-        };
-        let served = self.pool.call(&image, request, stdio).map_err(|error| match error {
-            CallError::Run(RunError::Request(mistake)) => {
-                Failure::Request { message: opened.restore_file_names(&mistake.to_string()) }
-            }
-            other => other.into(),
-        })?;
-        if let Some(notice) = &served.outcome.fallback {
-            self.fallback_warning.call_once(|| self.warn(notice));
-        }
-
-        let read = |name: &PathBuf| {
-            Ok((prefix.join(name).to_string_lossy().into(), fs::read(folder.join(name))?))
-        };
-        Ok(FinishedCall {
-            id: id.into(),
-            files: served.outcome.output_files.iter().map(read).collect::<io::Result<_>>()?,
-            image: served.image,
-            outcome: served.outcome,
-            stdout: stdout.bytes(),
-            stderr: stderr.bytes(),
+        let caller = caller.clone();
+        on_own_thread(move || {
+            let _guard = guard;
+            work(&service, &caller)
         })
+        .await
     }
 }
 
-fn private_folder() -> io::Result<tempfile::TempDir> {
-    tempfile::Builder::new().prefix("ampoule-").permissions(Permissions::from_mode(0o700)).tempdir()
+/// Does `work`, which may block, without holding up the thread that serves connections.
+pub(crate) async fn on_own_thread<T: Send + 'static, E: From<io::Error> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    tokio::task::spawn_blocking(work).await.map_err(io::Error::other)?
 }
 
-impl AsRef<Outcome> for FinishedCall {
-    fn as_ref(&self) -> &Outcome {
-        &self.outcome
-    }
+/// Does `work` on a thread called `name`: now, and after each `interval` while `owner` exists.
+pub(crate) fn repeat<T: Send + Sync + 'static>(
+    name: &str,
+    owner: &Arc<T>,
+    interval: Duration,
+    mut work: impl FnMut(&T) + Send + 'static,
+) -> io::Result<()> {
+    let owner = Arc::downgrade(owner);
+    let repeating = thread::Builder::new().name(name.into()).spawn(move || {
+        while owner.upgrade().map(|owner| work(&owner)).is_some() {
+            thread::sleep(interval);
+        }
+    });
+    repeating.map(drop)
 }
 
-impl Drop for CancelOnDrop {
-    fn drop(&mut self) {
-        self.0.cancel();
+/// Returns the rights that the server's flags give, and makes the output folder.
+fn rights_from(options: &ServiceOptions) -> Result<Rights, ServerError> {
+    let real = |path: &Path| {
+        let real = fs::read_dir(path).and_then(|_| path.canonicalize());
+        real.map_err(|error| ServerError::at_path("use the folder", path, error))
+    };
+    if let Some(folder) = &options.output_dir {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.map_err(|error| ServerError::at_path("create", folder, error))?;
     }
+    let share = |(name, path): (&String, &PathBuf)| {
+        check_folder_name(name).map_err(ServerError::ShareName)?;
+        Ok::<_, ServerError>((name.clone(), real(path)?))
+    };
+    let mut grants = options.pool.grants.clone();
+    grants.hosts.get_or_insert_default();
+    Ok(Rights {
+        tools: None,
+        grants,
+        input_root: options.input_root.as_deref().map(real).transpose()?,
+        folders: BTreeMap::new(),
+        shares: options.shares.iter().map(share).collect::<Result<_, _>>()?,
+        rate: None,
+        storage: options.storage.unwrap_or(DEFAULT_STORAGE),
+        keep_files: options.keep_files.unwrap_or(DEFAULT_KEEP_FILES),
+        keeping: match options.output_dir {
+            _ if options.storage.is_some() || options.keep_files.is_some() => Keeping::Store,
+            Some(_) => Keeping::Common,
+            None => Keeping::Discard,
+        },
+        common_output: options.output_dir.as_deref().map(real).transpose()?,
+        reads_metrics: true,
+    })
 }

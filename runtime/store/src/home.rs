@@ -113,6 +113,11 @@ pub fn cache_folder() -> io::Result<PathBuf> {
     folder_from("AMPOULE_CACHE", Xdg::cache_dir)
 }
 
+/// Returns `ampoule` in this user's XDG state folder, if the user has a home folder.
+pub fn state_folder() -> Option<PathBuf> {
+    Some(Xdg::new().ok()?.state_dir()?.join("ampoule"))
+}
+
 fn folder_from(variable: &str, default: fn(&Xdg) -> PathBuf) -> io::Result<PathBuf> {
     match std::env::var_os(variable).filter(|value| !value.is_empty()) {
         Some(folder) => std::path::absolute(folder),

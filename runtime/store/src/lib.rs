@@ -21,10 +21,11 @@ mod reference;
 pub mod release;
 #[cfg(feature = "remote")]
 pub mod remote;
+mod stamp;
 
 pub use error::{AdmitError, StoreError};
 pub use folder::FolderError;
-pub use home::{Home, StoredInventory, cache_folder};
+pub use home::{Home, StoredInventory, cache_folder, state_folder};
 pub use images::{MAX_INDEX, Store, StoredImage};
 pub use policy::{
     Addition, EditError, HostPolicy, ListSourceError, NewCredential, PolicyEditor, PolicyError,

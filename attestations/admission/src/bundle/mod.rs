@@ -1,6 +1,7 @@
 //! Checks whether a Sigstore bundle's signature is good, and whose it is. The policy decides
 //! whether that signer is trusted. Nothing here uses the network.
 
+mod assemble;
 mod fault;
 mod label;
 mod root;
@@ -8,7 +9,7 @@ mod root;
 use std::fmt;
 
 use ampoule_base::text::excerpt;
-use ampoule_base::{Digest, text};
+use ampoule_base::{Digest, Size, text};
 use jiff::Timestamp;
 use serde::Serialize;
 use sigstore_verify::crypto::{CertificateInfo, verify_signature, verify_signature_prehashed};
@@ -16,6 +17,7 @@ use sigstore_verify::types::bundle::VerificationMaterialContent;
 use sigstore_verify::types::{Sha256Hash, SignatureContent};
 use sigstore_verify::{PublicKeyVerificationPolicy, types};
 
+pub(crate) use self::assemble::assemble;
 pub use self::fault::BundleFault;
 pub use self::label::Label;
 pub use self::root::SigstoreRoot;
@@ -76,11 +78,13 @@ pub struct Signed<'a> {
 impl Bundle {
     /// Reads a bundle's JSON, and checks no signature.
     pub fn parse(bytes: &[u8]) -> Result<Self, BundleFault> {
-        if bytes.len() as u64 > limits::BUNDLE.bytes() {
-            return Err(BundleFault::Unreadable(format!(
-                "it is over the limit of {}",
-                limits::BUNDLE
-            )));
+        Self::parse_up_to(bytes, limits::BUNDLE)
+    }
+
+    /// Does as [`Self::parse`] for a bundle that is not an image's, and has a `limit` of its own.
+    pub fn parse_up_to(bytes: &[u8], limit: Size) -> Result<Self, BundleFault> {
+        if bytes.len() as u64 > limit.bytes() {
+            return Err(BundleFault::Unreadable(format!("it is over the limit of {limit}")));
         }
         let json = text::decode(bytes).ok_or(BundleFault::Malformed("it is not text".into()))?;
         match types::Bundle::from_json(&json) {

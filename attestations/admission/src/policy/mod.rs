@@ -173,6 +173,11 @@ impl Policy {
         self.require.quorum
     }
 
+    /// Returns the rules on the network requests of every call.
+    pub fn egress(&self) -> &egress::EgressPolicy {
+        &self.egress
+    }
+
     /// Returns the rules on what an admitted image may run in.
     pub fn isolation(&self) -> &IsolationRules {
         &self.isolation

@@ -1,23 +1,15 @@
 //! Private keys in cosign's format, and the bundles that they sign.
 
-use ampoule_base::json;
 use ampoule_base::text::excerpt;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sigstore::crypto::signing_key::SigStoreKeyPair;
 use sigstore::crypto::{SigStoreSigner, SigningScheme};
 use sigstore::errors::SigstoreError;
-use sigstore_verify::types::bundle::{
-    PublicKeyIdentifier, VerificationMaterial, VerificationMaterialContent,
-};
 use sigstore_verify::types::dsse::pae;
-use sigstore_verify::types::{
-    Bundle, DsseEnvelope, DsseSignature, KeyId, MediaType, PayloadBytes, SignatureBytes,
-    SignatureContent,
-};
 
-use crate::PublicKey;
 use crate::statement::{PAYLOAD_TYPE, Statement};
+use crate::{PublicKey, bundle};
 
 const SCHEME: SigningScheme = SigningScheme::ECDSA_P256_SHA256_ASN1;
 
@@ -85,18 +77,8 @@ impl SigningKey {
         payload_type: &str,
         payload: &[u8],
     ) -> Result<Vec<u8>, SigningError> {
-        let signature = SignatureBytes::new(self.signer.sign(&pae(payload_type, payload))?);
-        let signature = DsseSignature::new(signature, KeyId::default());
-        let envelope =
-            DsseEnvelope::new(payload_type, PayloadBytes::from_bytes(payload), signature);
-        let key =
-            VerificationMaterialContent::PublicKey(PublicKeyIdentifier::new(self.public.hint()));
-        let content = SignatureContent::DsseEnvelope(envelope);
-        Ok(json::pretty(&Bundle::new(
-            MediaType::Bundle0_3,
-            VerificationMaterial::new(key),
-            content,
-        )))
+        let signature = self.signer.sign(&pae(payload_type, payload))?;
+        Ok(bundle::assemble(payload_type, payload, signature, &self.public))
     }
 }
 

@@ -12,6 +12,7 @@ use ampoule_admission::manifest::{Isolation, Platform};
 use ampoule_admission::{initrd, root_disk};
 use ampoule_jail::{Program, RootEntry, SIDECAR_FOLDER, SealedFolder};
 use ampoule_protocol::{GVISOR_SWITCH, ROOT_DISK_SWITCH};
+use rustix::process::{Resource, getrlimit};
 use serde_json::{Value, json};
 
 use super::Accel;
@@ -24,7 +25,7 @@ use super::role::Role;
 use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for};
-use crate::error::{BootError, RunError};
+use crate::error::{BootError, RunError, Unavailable};
 use crate::snapshot::Derivation;
 
 pub(super) const DESCRIPTION: Description = Description {
@@ -52,6 +53,8 @@ const SIDECAR_VARIABLE: &str = "GVISOR_SIDECAR_BINARIES_DIR";
 /// The sidecars that no call starts. They stay out of the jail, and so need no pin.
 const UNUSED_SIDECARS: [&str; 3] =
     ["checkpointgofer", "gvisor_sentry_plugin_stack", "runsc-metric-server"];
+/// The lowest limit on open files under which runsc starts. It moves its streams to numbers from 256.
+const DESCRIPTORS: u64 = 260;
 const BUNDLE: &str = "/bundle";
 /// The place of the first process among the files of a root disk, which lacks it.
 const INIT_ON_DISK: &str = "/.init";
@@ -91,6 +94,15 @@ impl Backend for Gvisor {
         resources: &Resources<'_>,
     ) -> Result<(Box<dyn Sandbox>, Boot), RunError> {
         let program = (resources.program)()?;
+        if let Some(limit) =
+            getrlimit(Resource::Nofile).maximum.filter(|limit| *limit < DESCRIPTORS)
+        {
+            let cause = format!(
+                "gVisor needs a limit of {DESCRIPTORS} open files, and this process has {limit}\n  \
+                 hint: raise it with `ulimit -n`, or `LimitNOFILE=` in a systemd unit"
+            );
+            return Err(Unavailable::Backend(cause.into()).into());
+        }
         if let Some(root) = self.0.get(request.image, |disk| unpack_disk(disk, request))? {
             return Ok((
                 Box::new(start_runsc(&program, Vec::new(), Some(root), request)?),

@@ -49,6 +49,10 @@ impl Sandbox for Machine {
         !self.vmm.has_stopped()
     }
 
+    fn is_suspended(&self) -> bool {
+        self.vmm.process.is_suspended()
+    }
+
     fn kill_without_waiting(&self) {
         self.vmm.process.kill_without_waiting();
     }

@@ -37,6 +37,11 @@ pub(crate) trait Sandbox: Send {
     /// Returns whether it could still serve a call.
     fn is_alive(&self) -> bool;
 
+    /// Returns whether somebody has suspended it. That takes longer to learn than [`Self::is_alive`].
+    fn is_suspended(&self) -> bool {
+        false
+    }
+
     /// Stops the guest at once. Whoever drops the sandbox waits for it to be gone.
     fn kill_without_waiting(&self);
 

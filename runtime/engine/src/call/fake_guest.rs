@@ -57,7 +57,15 @@ fn run_session(
     std::thread::scope(|scope| {
         scope.spawn(|| guest(guest_end));
         let cancellation = Default::default();
-        match session::run(&host_end, setup, output, stdio, &limits, &cancellation, &Default::default()) {
+        match session::run(
+            &host_end,
+            setup,
+            output,
+            stdio,
+            &limits,
+            &cancellation,
+            &Default::default(),
+        ) {
             Ok(end) => Ok((end.ending, end.complete)),
             Err(SessionError::Closed) => Err("closed".into()),
             Err(SessionError::Failed(error)) => Err(error.to_string()),

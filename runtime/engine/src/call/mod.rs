@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod fake_guest;
+mod grants;
 mod input_links;
 mod inputs;
 mod outcome;
@@ -25,6 +26,7 @@ use ampoule_jail::SharedFolder;
 use ampoule_protocol::VERSION;
 use tracing::field::Empty;
 
+pub use self::grants::Grants;
 pub use self::inputs::Input;
 use self::inputs::InputTree;
 pub use self::outcome::{Ending, Limit, Outcome};
@@ -56,8 +58,9 @@ impl<'a> Call<'a> {
     /// Checks `request` against `image`, and reports every mistake that can be found without
     /// booting.
     #[tracing::instrument(name = "check_request", skip_all)]
-    pub fn new(image: &'a VerifiedImage, request: Request) -> Result<Self, RunError> {
+    pub fn new(image: &'a VerifiedImage, mut request: Request) -> Result<Self, RunError> {
         let manifest = image.manifest();
+        request.apply_own_grants(&manifest.capabilities)?;
         let traffic = Traffic::default();
         request.record.note(|facts| {
             facts.tool = Some(manifest.tool.name.clone());
@@ -65,6 +68,9 @@ impl<'a> Call<'a> {
             facts.measurement = Some(image.measurement());
             facts.signers = image.signers().into();
             facts.traffic = traffic.clone();
+            facts.given.arguments = request.arguments.clone();
+            facts.given.hosts = request.allow_hosts.clone();
+            facts.given.wants_files = request.output_dir.is_some();
         });
         request.record.note_arguments(&request.arguments);
         request.record.note_variables(&request.variables);
@@ -101,7 +107,12 @@ impl<'a> Call<'a> {
             // an empty pipe.
             can_lack_stdin: is_full_linux && may_call("ioctl"),
             inputs: InputTree::collect(&request.inputs, &request.shares, &limits, is_full_linux)?,
-            gateway: Gateway::new(image, request.allow_hosts, traffic.clone())?,
+            gateway: Gateway::new(
+                image,
+                request.allow_hosts,
+                request.grants.secrets.as_ref(),
+                traffic.clone(),
+            )?,
             send_output_files: request.output_dir.is_some(),
             record: request.record,
             architecture: manifest.platform.architecture(),
@@ -160,14 +171,11 @@ impl<'a> Call<'a> {
         )
         .entered();
         let Self { setup, output, limits, cancellation, traffic, .. } = self;
-        setup.record.note(|facts| {
-            facts.backend = Some(booted.backend);
-            facts.accel = Some(booted.accel);
-            facts.boot = Some(booted.boot);
-        });
+        setup.record.note_start(booted.backend, booted.accel, booted.boot)?;
         let delivered = Arc::default();
         let channel = sandbox.channel();
-        let result = session::run(channel, setup, output, stdio, &limits, &cancellation, &delivered);
+        let result =
+            session::run(channel, setup, output, stdio, &limits, &cancellation, &delivered);
         let result = result.or_else(|error| match error {
             SessionError::Closed => SessionEnd::of_lost_sandbox(sandbox.explain_failure()),
             SessionError::Failed(error) => Err(error),

@@ -7,11 +7,13 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
 use ampoule_admission::egress::EgressRule;
+use ampoule_admission::manifest::Capabilities;
 use ampoule_admission::policy::egress::SecretSource;
 use ampoule_admission::{Manifest, VerifiedImage};
 use ampoule_base::{Size, Span};
 use ampoule_protocol::{Bytes, MAX_ARGUMENT_BYTES, MAX_VARIABLE_BYTES};
 
+use super::grants::Grants;
 use super::inputs::Input;
 use crate::error::RequestError;
 use crate::{Cancellation, Record};
@@ -46,8 +48,54 @@ pub struct Request {
     pub cancellation: Cancellation,
     /// Where the facts of the call are noted, for a log.
     pub record: Record,
-    /// The caller's name in the call log of a [`crate::Pool`]. The default is this process's user.
+    /// The caller's name. A [`crate::Pool`] logs it, and lets the callers in its queue take turns.
+    /// The default is this process's user.
     pub caller: Option<String>,
+    /// The most that this caller may have. A pool's own grants apply as well.
+    pub grants: Grants,
+}
+
+impl Request {
+    /// Fails if the request asks for more than `grants` allow.
+    pub(crate) fn check_against(&self, grants: &Grants) -> Result<(), RequestError> {
+        if let Some((wanted, granted)) = self.timeout.zip(grants.timeout)
+            && wanted > granted
+        {
+            return Err(RequestError::TimeNotGranted { granted, wanted });
+        }
+        let is_granted = |rule| grants.hosts.as_ref().is_none_or(|hosts| hosts.contains(rule));
+        match self.allow_hosts.iter().find(|rule| !is_granted(rule)) {
+            Some(rule) => Err(RequestError::HostNotGranted { rule: rule.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives the request what its own grants allow, as far as the image can take it.
+    pub(crate) fn apply_own_grants(&mut self, image: &Capabilities) -> Result<(), RequestError> {
+        self.apply(&self.grants.clone(), image)
+    }
+
+    /// Gives the request what `grants` allow, as far as the image can take it.
+    pub(crate) fn apply(
+        &mut self,
+        grants: &Grants,
+        image: &Capabilities,
+    ) -> Result<(), RequestError> {
+        fn lower<T: Ord + Copy>(limit: &mut Option<T>, granted: Option<T>, ceiling: T) {
+            if let Some(granted) = granted {
+                *limit = Some(limit.unwrap_or(granted).min(granted).min(ceiling));
+            }
+        }
+        self.check_against(grants)?;
+        lower(&mut self.timeout, grants.timeout, image.limits.time);
+        lower(&mut self.max_output, grants.max_output, image.limits.output);
+        lower(&mut self.memory, grants.memory, image.limits.memory);
+        if self.allow_hosts.is_empty() && !image.egress.is_empty() {
+            self.allow_hosts = grants.hosts.clone().unwrap_or_default();
+        }
+        self.grants.secrets = self.grants.secrets.take().or_else(|| grants.secrets.clone());
+        Ok(())
+    }
 }
 
 /// Returns the limit that the caller wants, or else `ceiling`. Fails if the caller wants more.

@@ -13,7 +13,8 @@ use super::inputs::InputTree;
 use super::session_end::SessionError;
 use crate::backend::start_frame;
 use crate::error::RequestError;
-use crate::{Fingerprint, Record, RunError};
+use crate::record::GivenEntry;
+use crate::{Facts, Fingerprint, Record, RunError};
 
 /// Everything that the guest is told before the tool starts.
 pub(super) struct CallSetup {
@@ -54,16 +55,10 @@ pub(super) fn send_all(
     window: &StdinWindow,
 ) -> Result<(), SessionError> {
     let send = |frame: FromHost| {
-        setup.record.note(|facts| match &frame {
-            FromHost::InputFile(_) | FromHost::InputProgram(_) => {
-                facts.input_files.push(Fingerprint::default())
-            }
-            FromHost::FileData(data) => Fingerprint::add_to_last(&mut facts.input_files, data),
-            FromHost::Stdin(data) => facts.stdin.add(data),
-            _ => {}
-        });
+        setup.record.note(|facts| note_frame(facts, &frame));
         writer.send(&frame)
     };
+    setup.record.note(|facts| facts.given.has_stdin = stdin.is_some());
     setup.output_room.map(FromHost::LimitOutput).map(send).transpose()?;
     certificate.map(FromHost::Gateway).map(send).transpose()?;
     if !setup.variables.is_empty() {
@@ -91,6 +86,25 @@ pub(super) fn send_all(
         }
     }
     Ok(())
+}
+
+/// Adds what `frame` gives the guest to the call's facts.
+fn note_frame(facts: &mut Facts, frame: &FromHost) {
+    let (name, entry) = match frame {
+        FromHost::FileData(data) => return Fingerprint::add_to_last(&mut facts.input_files, data),
+        FromHost::Stdin(data) => return facts.stdin.add(data),
+        FromHost::StdinEnd => return facts.given.stdin_has_ended = true,
+        FromHost::InputFile(name) => (name, GivenEntry::File),
+        FromHost::InputProgram(name) => (name, GivenEntry::Program),
+        FromHost::InputDirectory(name) => (name, GivenEntry::Folder),
+        FromHost::InputLink { path, target } => (path, GivenEntry::Link(target.to_vec())),
+        FromHost::Share { path, .. } => (path, GivenEntry::Share),
+        _ => return,
+    };
+    if matches!(entry, GivenEntry::File | GivenEntry::Program) {
+        facts.input_files.push(Fingerprint::default());
+    }
+    facts.given.entries.push((name.to_vec(), entry));
 }
 
 /// A writer that never raises SIGPIPE, which a program that embeds this library might not ignore.

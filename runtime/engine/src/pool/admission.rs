@@ -8,7 +8,7 @@ use ampoule_base::{Digest, lock};
 use ampoule_store::{Home, ImageRef};
 
 use super::sandboxes::PoolKey;
-use crate::{CallError, Launcher, Preferences, Record, Snapshots};
+use crate::{CallError, Launcher, Preferences, Record, RunError, Snapshots};
 
 /// Admits images for a pool, and keeps a launcher for the current policy.
 pub(super) struct Admission {
@@ -17,6 +17,8 @@ pub(super) struct Admission {
     preferences: Preferences,
     /// The host's snapshots, which are opened when a policy first allows them.
     snapshots: OnceLock<Snapshots>,
+    /// Why the snapshots could not be opened for the current launcher.
+    snapshot_fault: Mutex<Option<String>>,
     /// The current launcher, with the digest of the policy whose isolation rules it follows.
     launcher: Mutex<Option<(Digest, Arc<Launcher>)>>,
 }
@@ -30,7 +32,18 @@ pub(super) struct Admitted {
 
 impl Admission {
     pub fn new(home: Home, policy: Option<PathBuf>, preferences: Preferences) -> Self {
-        Self { home, policy, preferences, snapshots: OnceLock::new(), launcher: Mutex::default() }
+        Self {
+            home,
+            policy,
+            preferences,
+            snapshots: OnceLock::new(),
+            snapshot_fault: Mutex::default(),
+            launcher: Mutex::default(),
+        }
+    }
+
+    pub fn snapshot_fault(&self) -> Option<String> {
+        lock(&self.snapshot_fault).clone()
     }
 
     pub fn unload_stale_snapshots(&self) {
@@ -45,10 +58,18 @@ impl Admission {
             Some((digest, launcher)) if *digest == policy.digest() => launcher.clone(),
             _ => {
                 let mut launcher = Launcher::new(&policy, self.preferences)?;
-                if !policy.isolation().cold_boot {
-                    let opened = Snapshots::open(&self.home)?;
-                    launcher =
-                        launcher.with_snapshots(self.snapshots.get_or_init(|| opened).clone());
+                *lock(&self.snapshot_fault) = None;
+                match (!policy.isolation().cold_boot).then(|| Snapshots::open(&self.home)) {
+                    Some(Ok(opened)) => {
+                        launcher =
+                            launcher.with_snapshots(self.snapshots.get_or_init(|| opened).clone());
+                    }
+                    // A cold boot is slower, and no less safe.
+                    Some(Err(RunError::Snapshot(cause))) => {
+                        *lock(&self.snapshot_fault) = Some(cause.to_string());
+                    }
+                    Some(Err(error)) => return Err(error.into()),
+                    None => {}
                 }
                 current.insert((policy.digest(), Arc::new(launcher))).1.clone()
             }

@@ -17,6 +17,7 @@ use ampoule_store::{Home, ImageRef};
 
 use self::admission::{Admission, Admitted};
 use self::queue::CallQueue;
+pub use self::queue::is_within_fair_share;
 use self::sandboxes::{PoolKey, PooledSandboxes};
 use crate::error::RequestError;
 use crate::launcher::Booted;
@@ -43,7 +44,8 @@ pub struct PoolOptions {
     pub images: usize,
     /// How many calls may run at once.
     pub concurrency: NonZero<usize>,
-    /// How many calls may wait for their turn. One more is refused with [`CallError::Busy`].
+    /// How many calls may wait for their turn. One more is refused with [`CallError::Busy`], unless
+    /// its caller has less than an equal share of the places.
     pub queue: usize,
     /// The most that any one call may have.
     pub grants: Grants,
@@ -122,7 +124,7 @@ pub struct Pool {
 /// The state that callers share with the thread that refills the pool.
 struct Shared {
     admission: Admission,
-    queue: Arc<CallQueue>,
+    queue: CallQueue,
     concurrency: usize,
     ready_per_image: usize,
     sandboxes: Mutex<PooledSandboxes>,
@@ -217,10 +219,21 @@ impl Pool {
         Ok(image)
     }
 
-    /// Fails if `request` asks for more than the pool's grants allow. Every call checks that too, so
+    /// Fails if `request` asks for more than its own grants or the pool's allow. Every call checks that too, so
     /// this only lets a caller find out before it does any work for the request.
     pub fn check_grants(&self, request: &Request) -> Result<(), CallError> {
-        Ok(self.shared.grants.check(request)?)
+        Ok(self.shared.check_grants(request)?)
+    }
+
+    /// Starts a sandbox for `image` and destroys it, to learn whether a call could have one.
+    pub fn try_boot(&self, image: &ImageRef) -> Result<(), CallError> {
+        let Admitted { image, launcher, .. } = self.shared.admit(image, &Record::default())?;
+        Ok(launcher.try_boot(&image).map(drop)?)
+    }
+
+    /// Says why every sandbox is booted cold, if the host's snapshots turned out to be unusable.
+    pub fn snapshot_fault(&self) -> Option<String> {
+        self.shared.admission.snapshot_fault()
     }
 
     /// Returns how many sandboxes are ready, and how many calls are running and waiting.
@@ -239,6 +252,10 @@ impl Drop for Pool {
 }
 
 impl Shared {
+    fn check_grants(&self, request: &Request) -> Result<(), RequestError> {
+        request.check_against(&request.grants).and(request.check_against(&self.grants))
+    }
+
     fn call(
         &self,
         image: &ImageRef,
@@ -247,11 +264,18 @@ impl Shared {
         adapt: impl FnOnce(&mut Request, &VerifiedImage) -> Result<(), CallError>,
     ) -> Result<Served, CallError> {
         // A request that can never be granted takes no place in the queue.
-        self.grants.check(&request)?;
-        let place = self.queue.wait_for_place(&request.cancellation)?;
+        self.check_grants(&request)?;
+        let caller = request.caller.as_deref().unwrap_or_default();
+        let limit = request.grants.concurrency.into_iter().chain(self.grants.concurrency).min();
+        let place = self.queue.wait_for_place(caller, limit, &request.cancellation)?;
         let served = self.admit(image, &request.record).and_then(|admitted| {
             adapt(&mut request, &admitted.image)?;
-            self.grants.apply(&mut request, &admitted.image.manifest().capabilities)?;
+            let capabilities = &admitted.image.manifest().capabilities;
+            // The caller's grants come first, or the pool's would fill in more than they allow.
+            request.grants.timeout =
+                request.grants.timeout.into_iter().chain(self.grants.timeout).min();
+            request.apply_own_grants(capabilities)?;
+            request.apply(&self.grants, capabilities)?;
             self.serve(admitted, request, stdio)
         });
         drop(place);

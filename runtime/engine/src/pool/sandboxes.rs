@@ -77,7 +77,13 @@ impl PooledSandboxes {
 
     pub fn take(&mut self, key: &PoolKey) -> Option<Booted> {
         self.retire_stale();
-        Some(self.entry_for(key)?.ready.pop_front()?.0)
+        loop {
+            let (booted, _) = self.entry_for(key)?.ready.pop_front()?;
+            if !booted.sandbox.is_suspended() {
+                return Some(booted);
+            }
+            self.retire(booted);
+        }
     }
 
     /// Removes each entry whose key is unwanted, and retires its sandboxes.

@@ -95,7 +95,7 @@ fn every_call_and_refusal_is_logged_and_a_call_that_cannot_be_is_not_made() {
     let host = Host::with_stored_tools(&["jq-wasm"]);
     let pool = pool(&host, |options| {
         options.preferences = Default::default();
-        options.call_log = Some(CallLog::at(host.path("home/calls.jsonl")));
+        options.call_log = Some(CallLog::in_home(&Home::at(host.path("home"))));
     });
     assert_eq!(
         call(&pool, "jq-wasm", "-n 1", |request| request.caller = Some("indexer".into())).1,

@@ -7,23 +7,17 @@ use ampoule_engine::CallError;
 use axum::body::{Body, Bytes, HttpBody};
 use axum::response::Response;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 
 use super::limits::{MAX_JSON_VALUES, TRANSFER_TIME};
+use crate::callers::{Caller, Place};
 use crate::failure::Failure;
 use crate::service::Service;
-
-/// Reads the bodies of no more requests at once than the pool can run or queue.
-pub struct BodyReader {
-    max_request: Size,
-    permits: Arc<Semaphore>,
-}
 
 /// A request's right to hold memory, from before its body is read until its response is sent.
 #[derive(Clone)]
 pub struct MemoryPermit {
-    _permit: Arc<OwnedSemaphorePermit>,
+    _permit: Arc<Place>,
 }
 
 struct BytesWithPermit {
@@ -31,37 +25,33 @@ struct BytesWithPermit {
     _permit: MemoryPermit,
 }
 
-impl BodyReader {
-    pub fn new(service: &Service, max_request: Size) -> Self {
-        Self { max_request, permits: Semaphore::new(service.capacity).into() }
+/// Reads a request's body of at most `limit`, if its caller may have another call run or wait.
+pub async fn read(
+    service: &Service,
+    caller: &Caller,
+    body: Body,
+    limit: Size,
+) -> Result<(MemoryPermit, Bytes), Failure> {
+    if body.size_hint().lower() > limit.bytes() {
+        return Err(Failure::BodyTooLarge { limit });
     }
+    let Some(place) = service.places.take(&caller.name) else {
+        let pool = service.pool.status();
+        return Err(CallError::Busy { running: pool.running, queued: pool.queued }.into());
+    };
+    match timeout(TRANSFER_TIME, Limited::new(body, limit.bytes() as usize).collect()).await {
+        Ok(Ok(body)) => Ok((MemoryPermit { _permit: place.into() }, body.to_bytes())),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Failure::BodyTooLarge { limit }),
+        Ok(Err(cause)) => Err(Failure::UnreadableBody { cause }),
+        Err(_) => Err(Failure::BodyTooSlow { limit: TRANSFER_TIME }),
+    }
+}
 
-    pub async fn read(
-        &self,
-        service: &Service,
-        body: Body,
-    ) -> Result<(MemoryPermit, Bytes), Failure> {
-        let limit = self.max_request;
-        if body.size_hint().lower() > limit.bytes() {
-            return Err(Failure::BodyTooLarge { limit });
-        }
-        let Ok(permit) = self.permits.clone().try_acquire_owned() else {
-            let running = service.pool.status().running;
-            return Err(CallError::Busy { running, queued: service.capacity - running }.into());
-        };
-        let whole = Limited::new(body, limit.bytes() as usize).collect();
-        let body = match timeout(TRANSFER_TIME, whole).await {
-            Ok(Ok(body)) => body.to_bytes(),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => {
-                return Err(Failure::BodyTooLarge { limit });
-            }
-            Ok(Err(cause)) => return Err(Failure::UnreadableBody { cause }),
-            Err(_) => return Err(Failure::BodyTooSlow { limit: TRANSFER_TIME }),
-        };
-        if count_values(&body) > MAX_JSON_VALUES {
-            return Err(Failure::TooManyValues { limit: MAX_JSON_VALUES });
-        }
-        Ok((MemoryPermit { _permit: permit.into() }, body))
+/// Fails if `json` has so many values that parsing it would take too much memory.
+pub fn check_values(json: &[u8]) -> Result<(), Failure> {
+    match count_values(json) {
+        ..=MAX_JSON_VALUES => Ok(()),
+        _ => Err(Failure::TooManyValues { limit: MAX_JSON_VALUES }),
     }
 }
 

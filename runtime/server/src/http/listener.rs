@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::{fmt, fs, io};
+use std::{fs, io};
 
 use ampoule_base::InvalidValue;
 use ampoule_base::text::printable_path;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, UnixListener, UnixSocket};
+use tokio::net::{TcpListener, TcpSocket, UnixListener, UnixSocket};
 
 use crate::ServerError;
 
@@ -58,8 +58,11 @@ impl Listener {
         match address {
             Address::Tcp(address) => {
                 let bind = || {
-                    let listener = std::net::TcpListener::bind(address)?;
-                    listener.set_nonblocking(true).and_then(|()| TcpListener::from_std(listener))
+                    let socket =
+                        if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+                    socket.set_reuseaddr(true)?;
+                    socket.bind(*address)?;
+                    socket.listen(BACKLOG)
                 };
                 bind()
                     .map(Self::Tcp)
@@ -71,6 +74,14 @@ impl Listener {
                 Ok(Self::Unix(listener, path.clone()))
             }
         }
+    }
+
+    /// Says where it listens, as a URL with `scheme` or as a socket's path.
+    pub fn describe(&self, scheme: &str) -> io::Result<String> {
+        Ok(match self {
+            Self::Tcp(listener) => format!("{scheme}://{}", listener.local_addr()?),
+            Self::Unix(_, path) => printable_path(path),
+        })
     }
 
     pub async fn accept(&self) -> io::Result<(Box<dyn Stream>, Peer)> {
@@ -108,17 +119,6 @@ impl Drop for Listener {
     fn drop(&mut self) {
         if let Self::Unix(_, path) = self {
             let _ = fs::remove_file(path);
-        }
-    }
-}
-
-impl fmt::Display for Listener {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Tcp(listener) => {
-                write!(f, "http://{}", listener.local_addr().map_err(|_| fmt::Error)?)
-            }
-            Self::Unix(_, path) => f.write_str(&printable_path(path)),
         }
     }
 }

@@ -1,8 +1,5 @@
 //! What happens to every request before it is routed, and to every response afterwards.
 
-use std::sync::Arc;
-
-use ampoule_base::error::describe;
 use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::header::{ALLOW, AUTHORIZATION, CONNECTION, ORIGIN};
@@ -11,19 +8,17 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use super::listener::Peer;
-use super::state::ServerState;
+use super::open_connections::Connection;
+use super::state::{ServerState, SharedState};
+use crate::callers::Caller;
 use crate::failure::Failure;
-use crate::service::Caller;
+use crate::service::on_own_thread;
 
 /// The paths that anybody may ask for. Every other path needs a caller, whether or not it has a
 /// route.
 const PUBLIC_PATHS: [&str; 2] = ["/healthz", "/readyz"];
 
-pub async fn count_response(
-    State(state): State<Arc<ServerState>>,
-    request: Request,
-    next: Next,
-) -> Response {
+pub async fn count_response(State(state): SharedState, request: Request, next: Next) -> Response {
     let response = next.run(request).await;
     state.service.metrics.count_response(response.status().as_u16());
     // The path is the caller's own text, so it is not traced.
@@ -33,16 +28,18 @@ pub async fn count_response(
 
 /// Gives the request its [`Caller`], or refuses it.
 pub async fn authenticate(
-    State(state): State<Arc<ServerState>>,
+    State(state): SharedState,
     Extension(peer): Extension<Peer>,
+    Extension(connection): Extension<Connection>,
     mut request: Request,
     next: Next,
 ) -> Response {
     let response = if PUBLIC_PATHS.contains(&request.uri().path()) {
         next.run(request).await
     } else {
-        match caller_of(&state, request.headers(), peer) {
+        match caller_of(&state, request.headers(), peer).await {
             Ok(caller) => {
+                let _busy = connection.begin_request(&caller.name);
                 request.extensions_mut().insert(caller);
                 return next.run(request).await;
             }
@@ -53,7 +50,7 @@ pub async fn authenticate(
     ([(CONNECTION, "close")], response).into_response()
 }
 
-fn caller_of(
+async fn caller_of(
     state: &ServerState,
     headers: &HeaderMap,
     Peer(user): Peer,
@@ -61,15 +58,9 @@ fn caller_of(
     if headers.contains_key(ORIGIN) {
         return Err(Failure::FromWebPage);
     }
-    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-    let name = match &state.tokens {
-        Some(tokens) => tokens.holder(header.unwrap_or_default()).map_err(|error| {
-            state.service.warn(describe(&error));
-            Failure::UnusableTokens
-        })?,
-        None => user.map(|user| format!("uid {user}")),
-    };
-    name.map(Caller).ok_or(Failure::Unauthorized)
+    let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()).map(String::from);
+    let authenticator = state.authenticator.clone();
+    on_own_thread(move || authenticator.caller(header.as_deref(), user)).await
 }
 
 /// Gives a 405 the JSON body that every other failure has.

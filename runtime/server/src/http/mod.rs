@@ -3,32 +3,38 @@
 mod api;
 mod bodies;
 mod connections;
+mod file_routes;
+mod health;
 mod limits;
 mod listener;
 mod middleware;
+mod open_connections;
 mod openapi;
 mod response;
 mod routes;
 mod state;
-mod tokens;
+mod tls;
 mod write_timeout;
 
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::time::Duration;
 
-use ampoule_base::text::printable_path;
 use ampoule_base::{Size, Span};
 use hyper_util::server::graceful::GracefulShutdown;
 
+use self::health::Health;
 pub use self::listener::Address;
 use self::listener::Listener;
 use self::state::ServerState;
-use self::tokens::Tokens;
-use crate::failure::Failure;
-use crate::service::Service;
+use self::tls::Tls;
+pub use self::tls::TlsFiles;
+use crate::auth::Authenticator;
+use crate::service::{Service, on_own_thread, repeat};
 use crate::{ServerError, revocations};
+
+/// How often the server looks for issuers whose keys are due to be fetched.
+const KEYS_INTERVAL: Duration = Duration::from_secs(5);
 
 /// How an [`HttpServer`] listens, and whom it serves.
 #[derive(Debug, Clone)]
@@ -36,9 +42,13 @@ use crate::{ServerError, revocations};
 pub struct HttpOptions {
     /// The TCP port or Unix socket to listen on.
     pub listen: Address,
-    /// The file of bearer tokens. Without it, a TCP port uses `tokens` in the home, which is made
-    /// once, and a Unix socket needs none.
+    /// The file of bearer tokens. Without it, a TCP port uses `hashed-tokens` and `tokens` in the
+    /// home, and a Unix socket needs none.
     pub token_file: Option<PathBuf>,
+    /// The file that gives each caller their rights. Without it, all have those of the service.
+    pub callers: Option<PathBuf>,
+    /// The certificate and the key with which to speak TLS.
+    pub tls: Option<TlsFiles>,
     /// The largest request body.
     pub max_request: Size,
     /// How long calls may go on after the server is told to stop.
@@ -50,6 +60,7 @@ pub struct HttpOptions {
 /// Offers a [`Service`] over HTTP, as a JSON API and as MCP.
 pub struct HttpServer {
     state: Arc<ServerState>,
+    tls: Option<Arc<Tls>>,
     options: HttpOptions,
 }
 
@@ -59,6 +70,8 @@ impl HttpOptions {
         Self {
             listen,
             token_file: None,
+            callers: None,
+            tls: None,
             max_request: Size::mib(16),
             drain: Span::seconds(60),
             revocations: None,
@@ -67,46 +80,65 @@ impl HttpOptions {
 }
 
 impl HttpServer {
-    /// Checks the tokens and the folders, and installs the revocation list. That may block, so call
-    /// this outside any Tokio runtime.
+    /// Checks the tokens, the callers, the certificate and the folders. That may block, so call this
+    /// outside any Tokio runtime.
     pub fn new(service: Arc<Service>, options: HttpOptions) -> Result<Self, ServerError> {
-        let tokens = match (&options.token_file, &options.listen) {
-            (Some(path), _) => Some(Tokens::open(path.clone())?),
-            (None, Address::Tcp(_)) => {
-                let tokens = Tokens::in_home(&service.home)?;
-                service
-                    .note(format_args!("the bearer token is in {}", printable_path(tokens.path())));
-                Some(tokens)
-            }
-            (None, Address::Unix(_)) => None,
-        };
-        tokens.iter().try_for_each(|tokens| service.roots.require_outside(tokens.path()))?;
-        service.roots.require_private_output()?;
+        let mut private = service.private.clone();
+        let output = service.default_rights.common_output.clone();
+        private.add_output(&output.unwrap_or_else(std::env::temp_dir))?;
+        let keys = options.tls.iter().map(|files| files.key.clone());
+        keys.chain(service.storage.private_folders())
+            .try_for_each(|path| private.add_secret(&path))?;
+        let authenticator = Arc::new(Authenticator::new(
+            service.clone(),
+            options.token_file.clone(),
+            options.callers.clone(),
+            matches!(options.listen, Address::Unix(_)),
+            private,
+        )?);
+        let tls = options
+            .tls
+            .clone()
+            .map(|files| Tls::new(service.clone(), files).map(Arc::new))
+            .transpose()?;
+        if options.callers.is_some() {
+            repeat("issuer-keys", &authenticator, KEYS_INTERVAL, Authenticator::refresh_keys)?;
+        }
         if let Some(source) = &options.revocations {
             revocations::follow(&service, source.clone())?;
         }
-        Ok(Self { state: ServerState::new(service, tokens, options.max_request).into(), options })
+        let health = Health::new(service.clone(), authenticator.clone(), tls.clone())?;
+        Ok(Self {
+            state: ServerState::new(service, authenticator, health, options.max_request).into(),
+            tls,
+            options,
+        })
     }
 
     /// Serves until `stop` returns, and then lets the calls in progress finish. It returns at once
     /// if `stop` returns a second time.
     pub async fn serve(self, mut stop: impl AsyncFnMut()) -> Result<(), ServerError> {
-        let Self { state, options } = self;
+        let Self { state, tls, options } = self;
         let service = &state.service;
         let listener = Listener::bind(&options.listen)?;
-        if matches!(options.listen, Address::Tcp(address) if !address.ip().is_loopback()) {
-            service.warn("this is plain HTTP; beyond a network that you trust, put TLS before it");
+        if tls.is_none()
+            && matches!(options.listen, Address::Tcp(address) if !address.ip().is_loopback())
+        {
+            service.warn("this is plain HTTP; beyond a network that you trust, give --tls-cert and --tls-key");
         }
-        service.note(format_args!("listening on {listener}"));
+        service.note(format_args!(
+            "listening on {}",
+            listener.describe(if tls.is_some() { "https" } else { "http" })?
+        ));
 
         let starting = async {
-            service.on_own_thread(prepare_tools).await.map_err(io::Error::other)??;
-            state.has_started.store(true, Ordering::Relaxed);
+            let state = state.clone();
+            on_own_thread(move || state.health.start_tools()).await?;
             std::future::pending().await
         };
         let open = GracefulShutdown::new();
         tokio::select! {
-            never = connections::accept(listener, routes::router(state.clone()), &open) => match never {},
+            never = connections::accept(listener, tls, routes::router(state.clone()), &open) => match never {},
             failed = starting => return failed,
             () = stop() => service.note(format_args!("draining, for at most {}", options.drain)),
         }
@@ -118,28 +150,4 @@ impl HttpServer {
         }
         Ok(())
     }
-}
-
-/// Starts each tool's first sandboxes. A host on which none will start should not take calls.
-fn prepare_tools(service: &Service) -> Result<(), ServerError> {
-    let mut started = 0;
-    let mut failed = 0;
-    let stored = service.stored_tools().inspect_err(|failure| service.warn(failure.message()));
-    for (name, offer) in stored.unwrap_or_default() {
-        match offer.map(|_| service.pool.prepare(&name).map_err(Failure::from)) {
-            Ok(Ok(())) => started += 1,
-            Ok(Err(failure)) => {
-                service.warn(format_args!("{name} does not start: {}", failure.message()));
-                failed += 1;
-            }
-            Err(failure) => {
-                service.warn(format_args!("{name} is not offered: {}", failure.message()))
-            }
-        }
-    }
-    if started == 0 && failed > 0 {
-        return Err(ServerError::NoToolStarts);
-    }
-    service.note(format_args!("offering {started} tool(s)"));
-    Ok(())
 }

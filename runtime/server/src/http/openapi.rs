@@ -3,6 +3,13 @@
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Components, OpenApi};
 
+pub const NOT_AUTHENTICATED: &str = "The bearer token is missing, unknown, expired or revoked";
+pub const FORBIDDEN: &str =
+    "The caller lacks the right, the policy refuses the image, or a web page sent the request";
+pub const SERVER_FAILED: &str = "The server failed";
+pub const UNAVAILABLE: &str =
+    "The policy or a file of callers is broken, or the host has no sandbox for this tool";
+
 #[derive(utoipa::OpenApi)]
 #[openapi(
     info(

@@ -2,7 +2,6 @@
 //! line to [`router`]. It is then authenticated, counted and described in `/openapi.json`.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -12,36 +11,37 @@ use axum::middleware::{from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Router};
-use percent_encoding::percent_decode_str;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::api::{self, Call, Outcome, Problem, Tools};
-use super::response::json;
-use super::state::ServerState;
-use super::{middleware, openapi};
+use super::openapi::{FORBIDDEN, NOT_AUTHENTICATED, SERVER_FAILED, UNAVAILABLE};
+use super::response::{json, name_after};
+use super::state::{ServerState, SharedState};
+use super::{bodies, file_routes, middleware, openapi};
+use crate::callers::Caller;
 use crate::failure::{Failure, LoggedFailure};
-use crate::service::{Caller, Service};
+use crate::service::on_own_thread;
 
 const TOOL_PREFIX: &str = "/v1/tools/";
-
-const NOT_AUTHENTICATED: &str = "The bearer token is missing or unknown";
-const FORBIDDEN: &str = "The policy refuses the image, or a web page sent the request";
-const SERVER_FAILED: &str = "The server failed";
-const UNAVAILABLE: &str = "The policy is broken, or the host has no sandbox for this tool";
-
-type SharedState = State<Arc<ServerState>>;
 
 pub fn router(state: Arc<ServerState>) -> Router {
     let (routes, description) = OpenApiRouter::with_openapi(openapi::outline())
         .routes(routes!(list_tools))
         .routes(routes!(call_tool))
+        .routes(routes!(file_routes::list))
+        .routes(routes!(file_routes::upload, file_routes::download, file_routes::delete))
         .routes(routes!(health))
         .routes(routes!(readiness))
         .routes(routes!(metrics))
         .split_for_parts();
     let description = Arc::new(description);
     let routes = routes
+        // OpenAPI cannot say that a parameter may hold a `/`, as a stored file's name does.
+        .route(
+            "/v1/files/{name}/{*rest}",
+            get(file_routes::download).post(file_routes::upload).delete(file_routes::delete),
+        )
         .route("/mcp", post(mcp))
         .route("/openapi.json", get(async move || json(&*description)))
         .fallback(no_route)
@@ -60,15 +60,23 @@ pub fn router(state: Arc<ServerState>) -> Router {
     path = "/v1/tools",
     operation_id = "listTools",
     responses(
-        (status = 200, body = Tools, description = "The tools that the policy admits"),
+        (status = 200, body = Tools, description = "The caller's tools that the policy admits"),
         (status = 401, body = Problem, description = NOT_AUTHENTICATED),
         (status = 403, body = Problem, description = FORBIDDEN),
         (status = 500, body = Problem, description = SERVER_FAILED),
         (status = 503, body = Problem, description = UNAVAILABLE),
     )
 )]
-async fn list_tools(State(state): SharedState) -> Result<Response, Failure> {
-    Ok(json(&Tools::from(state.service.offered_tools().await?)))
+async fn list_tools(
+    State(state): SharedState,
+    Extension(caller): Extension<Caller>,
+) -> Result<Response, Failure> {
+    state
+        .service
+        .one_at_a_time(&caller, |service, caller| {
+            Ok(json(&Tools::new(&service.tools_of(caller)?, &caller.rights)))
+        })
+        .await
 }
 
 /// Run a tool once
@@ -83,10 +91,10 @@ async fn list_tools(State(state): SharedState) -> Result<Response, Failure> {
         (status = 400, body = Problem, description = "The call cannot be made as asked"),
         (status = 401, body = Problem, description = NOT_AUTHENTICATED),
         (status = 403, body = Problem, description = FORBIDDEN),
-        (status = 404, body = Problem, description = "There is no such tool"),
+        (status = 404, body = Problem, description = "The caller has no such tool"),
         (status = 408, body = Problem, description = "The body came too slowly"),
-        (status = 413, body = Problem, description = "The body is over the server's limit"),
-        (status = 429, body = Problem, description = "The queue is full; try again"),
+        (status = 413, body = Problem, description = "The body is over the server's limit, or the caller's quota is used up"),
+        (status = 429, body = Problem, description = "The queue is full, or the caller is over their rate; try again"),
         (status = 500, body = Problem, description = SERVER_FAILED),
         (status = 502, body = Problem, description = "The sandbox did not start, or was lost in mid-call"),
         (status = 503, body = Problem, description = UNAVAILABLE),
@@ -97,16 +105,21 @@ async fn call_tool(
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Response, LoggedFailure> {
-    // axum's `Path` would refuse a name that is not UTF-8 before the call log saw it.
-    let tool = request.uri().path().strip_prefix(TOOL_PREFIX).unwrap_or_default();
-    let tool = percent_decode_str(tool).decode_utf8_lossy().into_owned();
-    let (permit, call_request) = match state.bodies.read(&state.service, request.into_body()).await
-    {
-        Ok((permit, body)) => (permit, api::parse_call(&body)),
-        Err(failure) => return Err(state.service.log_unread(&caller, &tool, failure).await),
-    };
-    let call = state.service.call(&caller, &tool, call_request).await?;
-    Ok(permit.keep_until_sent(json(&Outcome::from(call))))
+    let service = &state.service;
+    let tool = name_after(TOOL_PREFIX, request.uri());
+    let (permit, body) =
+        match bodies::read(service, &caller, request.into_body(), state.max_request).await {
+            Ok(read) => read,
+            Err(failure) => return Err(service.refuse(&caller, &tool, failure).await),
+        };
+    // The call's thread holds the permit too, since it goes on for a while if the caller leaves.
+    let held = permit.clone();
+    let read = move || bodies::check_values(&body).and_then(|()| api::parse_call(&body));
+    service
+        .call(&caller, &tool, read, move |_, call| {
+            Ok(held.keep_until_sent(json(&Outcome::new(call)?)))
+        })
+        .await
 }
 
 /// Ask whether the server is alive
@@ -128,20 +141,13 @@ async fn health() -> impl IntoResponse {
     operation_id = "readiness",
     security(),
     responses(
-        (status = 200, body = String, description = "It has started, and its policy is usable"),
-        (status = 503, body = Problem, description = UNAVAILABLE),
+        (status = 200, body = String, description = "A call could be served now"),
+        (status = 503, body = Problem, description = "No call could be served, for the reason given"),
     )
 )]
 async fn readiness(State(state): SharedState) -> Result<impl IntoResponse, Failure> {
-    // Anybody may ask, so the answer gives no detail.
-    let reason = match state.service.one_at_a_time(Service::check).await {
-        Ok(()) if state.has_started.load(Ordering::Relaxed) => {
-            return Ok(([(CONTENT_TYPE, "text/plain")], "ready\n"));
-        }
-        Ok(()) => "it is starting",
-        Err(_) => "its policy, revocation list or call log is unusable; /v1/tools says why",
-    };
-    Err(Failure::NotReady { reason })
+    state.health.check().await.map_err(|reason| Failure::NotReady { reason })?;
+    Ok(([(CONTENT_TYPE, "text/plain")], "ready\n"))
 }
 
 /// Read the server's metrics
@@ -155,9 +161,16 @@ async fn readiness(State(state): SharedState) -> Result<impl IntoResponse, Failu
         (status = 403, body = Problem, description = FORBIDDEN),
     )
 )]
-async fn metrics(State(state): SharedState) -> impl IntoResponse {
-    let text = state.service.metrics.render(state.service.pool.status());
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+async fn metrics(
+    State(state): SharedState,
+    Extension(caller): Extension<Caller>,
+) -> Result<impl IntoResponse, Failure> {
+    if !caller.rights.reads_metrics {
+        return Err(Failure::NoMetrics);
+    }
+    let is_ready = state.health.check().await.is_ok();
+    let text = state.service.metrics.render(state.service.pool.status(), is_ready);
+    Ok(([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text))
 }
 
 async fn mcp(
@@ -166,12 +179,21 @@ async fn mcp(
     request: Request,
 ) -> Result<Response, LoggedFailure> {
     let (head, body) = request.into_parts();
-    let (permit, body) = match state.bodies.read(&state.service, body).await {
-        Ok(read) => read,
-        Err(failure) => return Err(state.service.log_unread(&caller, "", failure).await),
+    let read = async {
+        let (permit, body) = bodies::read(&state.service, &caller, body, state.max_request).await?;
+        on_own_thread(move || {
+            bodies::check_values(&body).map(|()| (permit, crate::mcp::parse_error(&body), body))
+        })
+        .await
     };
-    let response = state.mcp.handle(Request::from_parts(head, Body::from(body))).await;
-    Ok(permit.keep_until_sent(response.into_response()))
+    match read.await {
+        Ok((permit, None, body)) => {
+            let response = state.mcp.handle(Request::from_parts(head, Body::from(body))).await;
+            Ok(permit.keep_until_sent(response.into_response()))
+        }
+        Ok((_, Some(error), _)) => Ok((StatusCode::BAD_REQUEST, json(&error)).into_response()),
+        Err(failure) => Err(state.service.refuse(&caller, "", failure).await),
+    }
 }
 
 /// Answers a path that has no route. A tool's name that is empty or has a `/` in it still makes a

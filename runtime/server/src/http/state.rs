@@ -1,29 +1,34 @@
 //! What every route of one server shares.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use ampoule_base::Size;
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 
-use super::bodies::BodyReader;
-use super::tokens::Tokens;
+use super::health::Health;
+use crate::auth::Authenticator;
 use crate::mcp;
 use crate::service::Service;
 
 pub struct ServerState {
     pub service: Arc<Service>,
     pub mcp: StreamableHttpService<mcp::Handler, NeverSessionManager>,
-    /// The bearer tokens. A server on a Unix socket may have none.
-    pub tokens: Option<Tokens>,
-    pub bodies: BodyReader,
-    /// Whether each tool's first sandboxes are ready.
-    pub has_started: AtomicBool,
+    pub authenticator: Arc<Authenticator>,
+    pub health: Health,
+    pub max_request: Size,
 }
 
+/// The extractor of that state.
+pub type SharedState = axum::extract::State<Arc<ServerState>>;
+
 impl ServerState {
-    pub fn new(service: Arc<Service>, tokens: Option<Tokens>, max_request: Size) -> Self {
+    pub fn new(
+        service: Arc<Service>,
+        authenticator: Arc<Authenticator>,
+        health: Health,
+        max_request: Size,
+    ) -> Self {
         // With no sessions, any replica can take any request. The `Host` header needs no check,
         // since a page that rebinds a name to this server still has no token.
         let config = StreamableHttpServerConfig::default()
@@ -31,13 +36,8 @@ impl ServerState {
             .with_json_response(true)
             .with_max_request_body_bytes(max_request.bytes() as usize)
             .disable_allowed_hosts();
-        let handler = mcp::Handler(service.clone());
-        Self {
-            mcp: StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config),
-            bodies: BodyReader::new(&service, max_request),
-            service,
-            tokens,
-            has_started: false.into(),
-        }
+        let handler = mcp::Handler::over_http(service.clone());
+        let mcp = StreamableHttpService::new(move || Ok(handler.clone()), Arc::default(), config);
+        Self { service, mcp, authenticator, health, max_request }
     }
 }

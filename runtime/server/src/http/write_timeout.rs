@@ -22,6 +22,20 @@ impl WriteTimeout {
     pub fn new(stream: Box<dyn Stream>) -> Self {
         Self { stream, deadline: None }
     }
+
+    /// Returns `polled`, or an error if it has had to wait for too long.
+    fn within_deadline<T>(
+        &mut self,
+        polled: Poll<io::Result<T>>,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<T>> {
+        if polled.is_ready() {
+            return polled;
+        }
+        let deadline = self.deadline.get_or_insert_with(|| Box::pin(sleep(TRANSFER_TIME)));
+        ready!(deadline.as_mut().poll(context));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
 }
 
 impl AsyncRead for WriteTimeout {
@@ -48,18 +62,8 @@ impl AsyncWrite for WriteTimeout {
         context: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        if let done @ Poll::Ready(_) =
-            Pin::new(&mut self.stream).poll_write_vectored(context, parts)
-        {
-            return done;
-        }
-        ready!(
-            self.deadline
-                .get_or_insert_with(|| Box::pin(sleep(TRANSFER_TIME)))
-                .as_mut()
-                .poll(context)
-        );
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        let written = Pin::new(&mut self.stream).poll_write_vectored(context, parts);
+        self.within_deadline(written, context)
     }
 
     /// Returns true. Otherwise hyper would copy each response, and so drop its memory permit
@@ -69,11 +73,16 @@ impl AsyncWrite for WriteTimeout {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.deadline = None;
-        Pin::new(&mut self.stream).poll_flush(context)
+        // TLS has a buffer of its own, so a flush can wait for the client too.
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        if flushed.is_ready() {
+            self.deadline = None;
+        }
+        self.within_deadline(flushed, context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let closed = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.within_deadline(closed, context)
     }
 }

@@ -5,29 +5,32 @@ use ampoule_base::text::list;
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
 use serde_json::json;
 
+use crate::callers::{Keeping, Rights};
 use crate::files::MAX_NAMED_FILES;
-use crate::service::Service;
 
-pub fn tool(service: &Service, manifest: &Manifest) -> Tool {
-    let hosts = &service.granted_hosts;
+/// Describes a tool to a caller with `rights`, on a server that may or may not take uploads.
+pub fn tool(rights: &Rights, takes_uploads: bool, manifest: &Manifest) -> Tool {
+    let hosts = rights.hosts();
     let has_network = !manifest.capabilities.egress.is_empty();
     let description = &manifest.tool.description;
-    let reach = match (has_network, &hosts[..]) {
+    let reach = match (has_network, hosts) {
         (false, _) => String::new(),
         (true, []) => " This server allows no host.".into(),
         (true, hosts) => format!(" It can reach only: {}.", list(hosts)),
     };
-    let files = match service.roots.output {
-        Some(_) => "Files that it writes to /output are kept, and their names returned.",
-        None => "Of the files that it writes to /output, only pictures come back.",
+    let files = match rights.keeping {
+        Keeping::Common | Keeping::Store => {
+            "Files that it writes to /output are kept, and their names returned."
+        }
+        Keeping::Discard => "Of the files that it writes to /output, only pictures come back.",
     };
     let is_open = has_network && !hosts.is_empty();
     let description = format!("{}.{reach} {files}", description.trim_end_matches('.'));
-    Tool::new(manifest.tool.name.to_string(), description, schema(service, manifest))
+    Tool::new(manifest.tool.name.to_string(), description, schema(rights, takes_uploads, manifest))
         .with_annotations(ToolAnnotations::new().open_world(is_open).destructive(is_open))
 }
 
-fn schema(service: &Service, manifest: &Manifest) -> JsonObject {
+fn schema(rights: &Rights, takes_uploads: bool, manifest: &Manifest) -> JsonObject {
     let usage = manifest.tool.usage.as_ref();
     let strings = |about: &str| json!({ "type": "array", "items": { "type": "string" }, "description": about });
     let mut args = usage
@@ -59,16 +62,27 @@ fn schema(service: &Service, manifest: &Manifest) -> JsonObject {
             "additionalProperties": false,
         });
     }
-    let sources =
-        [(&service.roots.input, "the input folder"), (&service.roots.output, "an earlier call")];
+    let folders =
+        format!("your folders ({})", list(rights.folders.keys().map(|name| format!("{name}/"))));
+    let sources = [
+        (rights.input_root.is_some(), "the input folder"),
+        (!rights.folders.is_empty(), &folders),
+        (rights.keeping != Keeping::Discard, "an earlier call"),
+        (takes_uploads, "an upload"),
+    ];
     let sources: Vec<_> =
-        sources.iter().filter(|(root, _)| root.is_some()).map(|(_, name)| *name).collect();
+        sources.iter().filter(|(exists, _)| *exists).map(|(_, name)| *name).collect();
     if !sources.is_empty() {
         properties["files"] = strings(&format!(
             "Relative names of files or folders from {}. The program sees only these, under the same names.",
             sources.join(" or ")
         ));
         properties["files"]["maxItems"] = MAX_NAMED_FILES.into();
+    }
+    if manifest.capabilities.shares && !rights.shares.is_empty() {
+        properties["shares"] =
+            strings("Large folders that the program may read, each under its name.");
+        properties["shares"]["items"]["enum"] = rights.shares.keys().cloned().collect();
     }
     let schema = [
         ("type", "object".into()),

@@ -217,7 +217,7 @@ fn a_changed_policy_or_list_takes_effect_at_once_and_a_broken_one_fails_readines
     let serving = (200, String::new(), 200);
     assert_eq!(state(), serving);
     for (policy, expected) in [
-        (good.clone() + "[isolation]\nallow-wasm = false", (403, "isolation-floor", 200)),
+        (good.clone() + "[isolation]\nallow-wasm = false", (403, "isolation-floor", 503)),
         (good.clone() + "[", (503, "policy", 503)),
         (good.replace("minimum-serial = 1", "minimum-serial = 9"), (503, "revocation-list", 503)),
     ] {
@@ -231,7 +231,7 @@ fn a_changed_policy_or_list_takes_effect_at_once_and_a_broken_one_fails_readines
         "--measurement {}",
         host.measurement(SHARED.stock("jq-wasm").to_str().unwrap())
     ));
-    assert_eq!(state(), (403, "revoked-image".into(), 200));
+    assert_eq!(state(), (403, "revoked-image".into(), 503));
 }
 
 #[test]

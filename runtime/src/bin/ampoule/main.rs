@@ -1,5 +1,6 @@
 //! The `ampoule` command.
 
+mod audit_keys;
 mod calls;
 mod components;
 mod diff;
@@ -7,6 +8,9 @@ mod doctor;
 mod failure;
 mod host;
 mod inspect;
+#[cfg(feature = "serve")]
+mod notices;
+mod one_call;
 #[cfg(feature = "remote")]
 mod parties;
 mod printer;
@@ -16,17 +20,21 @@ mod process_limits;
 mod registry;
 #[cfg(feature = "remote")]
 mod releases;
+mod replay;
 mod report;
 mod run;
 mod sandbox_options;
 mod scans;
 #[cfg(feature = "serve")]
 mod serve;
+mod signals;
 #[cfg(target_env = "gnu")]
 mod static_libc;
 mod store;
 mod streams;
 mod terminal;
+#[cfg(feature = "serve")]
+mod tokens;
 mod trust;
 mod verify;
 
@@ -89,8 +97,13 @@ enum Command {
     /// Offer the store's tools over HTTP, as a JSON API and as MCP
     #[cfg(feature = "serve")]
     Serve(serve::HttpFlags),
-    /// Print a call log, or the calls in it whose images are now refused
+    /// Make, list and revoke the bearer tokens of `serve`
+    #[cfg(feature = "serve")]
+    Token(tokens::Options),
+    /// Search a call log, or verify that nobody has changed it
     Calls(calls::Options),
+    /// Make the call of a receipt again, and say whether the outputs agree
+    Replay(replay::Options),
     /// Print a shell's completions for this command
     Completions { shell: clap_complete::Shell },
 }
@@ -117,6 +130,7 @@ fn main() -> ExitCode {
 /// Runs the subcommand, and returns the exit status.
 fn dispatch(Arguments { policy, verbose, command }: Arguments) -> Result<u8> {
     ampoule_base::logging::start(verbose)?;
+    signals::allow_waiting_for_children()?;
     let home = Home::from_environment()?;
     match command {
         // A call's time must not grow with the size of the store.
@@ -132,6 +146,9 @@ fn dispatch(Arguments { policy, verbose, command }: Arguments) -> Result<u8> {
         Command::Mcp(options) => serve::mcp(host, options).map(|()| 0),
         #[cfg(feature = "serve")]
         Command::Serve(options) => serve::http(host, options).map(|()| 0),
+        #[cfg(feature = "serve")]
+        Command::Token(options) => tokens::run(host, options).map(|()| 0),
+        Command::Replay(options) => replay::run(host, &options),
         Command::Calls(options) => calls::run(host, options),
         Command::Completions { shell } => {
             let mut script = Vec::new();

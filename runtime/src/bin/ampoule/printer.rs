@@ -22,8 +22,9 @@ pub fn json(value: &impl serde::Serialize) -> Result<()> {
 
 /// Prints a line to stderr.
 pub fn note(text: impl Display) {
-    // With no stderr there is nowhere left to report the failure.
-    let _ = writeln!(io::stderr(), "{text}");
+    // It is written in one piece, since a call log may share stderr. With no stderr there is nowhere
+    // left to report a failure.
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
 pub fn error(text: impl Display) {

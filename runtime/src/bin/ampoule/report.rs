@@ -79,23 +79,31 @@ impl Report {
     }
 }
 
-/// The file that a report goes to. It is opened before the call, so that a bad path costs no work.
-pub struct ReportFile(File, PathBuf);
+/// The file that a report or a receipt goes to. It is opened and emptied before the call, so that a
+/// bad path costs no work, and a call that is killed cannot pass for the one before it.
+pub struct ResultFile {
+    file: File,
+    path: PathBuf,
+    action: &'static str,
+}
 
-impl ReportFile {
-    pub fn open(path: &Path) -> Result<Self> {
+impl ResultFile {
+    /// Opens `path`. In an error, `action` completes "cannot … PATH".
+    pub fn open(path: &Path, action: &'static str) -> Result<Self> {
         let file = File::options().append(true).create(true).open(path);
-        Ok(Self(file.map_err(|error| failed_to("write the report to", path, &error))?, path.into()))
-    }
-
-    /// Replaces the file's contents with `report`, or appends it if the file is a stream.
-    pub fn write(mut self, report: &Value) -> Result<()> {
+        let file = file.map_err(|error| failed_to(action, path, &error))?;
         // /dev/stderr and its like may lead to a log that others have written to.
         let streams = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
-        if !streams.iter().any(|stream| self.1.starts_with(stream)) {
-            let _ = self.0.set_len(0);
+        if !streams.iter().any(|stream| path.starts_with(stream)) {
+            let _ = file.set_len(0);
         }
-        let written = self.0.write_all(format!("{report:#}\n").as_bytes());
-        Ok(written.map_err(|error| failed_to("write the report to", &self.1, &error))?)
+        Ok(Self { file, path: path.into(), action })
+    }
+
+    pub fn write(mut self, contents: &[u8]) -> Result<()> {
+        Ok(self
+            .file
+            .write_all(contents)
+            .map_err(|error| failed_to(self.action, &self.path, &error))?)
     }
 }

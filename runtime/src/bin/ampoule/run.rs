@@ -5,12 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::egress::EgressRule;
-use ampoule_base::error::Coded;
 use ampoule_base::text::{printable_path, shell_word};
 use ampoule_base::{Size, Span};
 use ampoule_engine::{
-    Call, CallError, CallLog, Ending, Input, Launcher, Limit, LogEntry, Outcome, Record, Request,
-    RunError, Snapshots,
+    AuditFolder, Call, CallError, Ending, Input, Limit, LogEntry, Outcome, Receipt, Request,
 };
 use ampoule_gateway::Exchange;
 use ampoule_store::ImageRef;
@@ -18,9 +16,10 @@ use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::host::{Host, image_parser};
-use crate::report::{Report, ReportFile};
+use crate::report::{Report, ResultFile};
 use crate::sandbox_options::SandboxOptions;
-use crate::{printer, streams};
+use crate::signals::Interruption;
+use crate::{one_call, printer, streams};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -58,6 +57,9 @@ pub struct Options {
     /// Write the outcome to this file as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Write a signed receipt of the call to this file
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
     /// Add a line on this call to a call log
     #[arg(long, value_name = "FILE", env = "AMPOULE_CALL_LOG")]
     call_log: Option<PathBuf>,
@@ -67,7 +69,7 @@ pub struct Options {
 }
 
 /// Reads `NAME=VALUE`, or `NAME` for a variable of this process.
-fn variable(text: OsString) -> Result<(String, OsString), String> {
+pub fn variable(text: OsString) -> Result<(String, OsString), String> {
     let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
     let name = parts.next().unwrap_or_default().to_string_lossy().trim().to_owned();
     match parts.next().map(OsString::from).or_else(|| std::env::var_os(&name)) {
@@ -77,20 +79,44 @@ fn variable(text: OsString) -> Result<(String, OsString), String> {
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
-    let report_file = options.report.as_deref().map(ReportFile::open).transpose()?;
+    let open = |path: &Option<PathBuf>, action| {
+        path.as_deref().map(|path| ResultFile::open(path, action)).transpose()
+    };
+    let report_file = open(&options.report, "write the report to")?;
+    let receipt_file = open(&options.receipt, "write the receipt to")?;
+    let audit = receipt_file.as_ref().map(|_| AuditFolder::of(&host.home));
+    let key = audit.as_ref().map(AuditFolder::key).transpose()?;
+
+    let mut request = request_from(options);
+    // Keeping a record costs a hash of every byte, and watching for signals costs a thread.
+    let needs_record = options.call_log.is_some() || key.is_some();
+    let entry = needs_record
+        .then(|| LogEntry::new(None, &options.image.to_string(), &mut request.record))
+        .transpose()?;
+    request.record.note_arguments(&options.arguments);
+    let cancellation = request.cancellation.clone();
+    let interruption = (needs_record || report_file.is_some())
+        .then(|| Interruption::watch(move || cancellation.cancel()))
+        .transpose()?;
+
     let mut report = Report::default();
-    let result = logged_call(host, options, &mut report).map_err(|error| match error {
-        CallError::Admit(refused) if refused.is_refusal() => {
-            anyhow::Error::new(refused).context(format!("refusing to boot {}", options.image))
-        }
-        other => other.into(),
-    });
+    let call = || call(host, options, &mut report, request);
+    let result = match &entry {
+        Some(entry) => one_call::logged(host, options.call_log.as_deref(), entry, call),
+        None => call(),
+    };
+    let result = result.map_err(|error| one_call::explain_refusal(&options.image, error));
     let tool = report.tool_name().to_owned();
     let failure_hint = report.failure_hint;
     let requests = report.traffic.exchanges();
     if let Some(file) = report_file {
-        file.write(&report.finish(&result))?;
+        file.write(format!("{:#}\n", report.finish(&result)).as_bytes())?;
     }
+    if let (Some(file), Some(key), Some(entry), Ok(outcome)) = (receipt_file, key, &entry, &result)
+    {
+        file.write(&Receipt::new(entry, outcome)?.sign(key)?)?;
+    }
+    interruption.iter().for_each(Interruption::pass_on);
     let outcome = result.inspect_err(|_| explain_requests(&requests))?;
     // The time may have run out because nobody reads stderr, and then one more line would
     // never fit.
@@ -102,30 +128,7 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
     Ok(outcome.ending.status())
 }
 
-/// Makes the call, and adds it to the call log if one was asked for.
-fn logged_call(host: &Host, options: &Options, report: &mut Report) -> Result<Outcome, CallError> {
-    let mut record = Record::default();
-    let Some(log) = options.call_log.as_ref().map(CallLog::at) else {
-        return call(host, options, report, record);
-    };
-    let entry =
-        LogEntry::new(None, &options.image.to_string(), &mut record).map_err(RunError::Io)?;
-    record.note_arguments(&options.arguments);
-    log.run(&entry, || call(host, options, report, record))
-}
-
-/// Admits the image, and runs its tool once.
-#[tracing::instrument(skip_all, fields(image = %options.image))]
-fn call(
-    host: &Host,
-    options: &Options,
-    report: &mut Report,
-    record: Record,
-) -> Result<Outcome, CallError> {
-    let policy = host.policy()?;
-    let image = record.admit(&host.home, &options.image, &policy)?;
-    report.admitted(&image, &policy);
-
+fn request_from(options: &Options) -> Request {
     let mut request = Request::default();
     request.arguments = options.arguments.clone();
     request.variables = options.variables.iter().cloned().collect();
@@ -136,20 +139,23 @@ fn call(
     request.timeout = options.timeout;
     request.memory = options.memory;
     request.max_output = options.max_output;
-    request.record = record;
+    request
+}
+
+/// Admits the image, and runs its tool once.
+#[tracing::instrument(skip_all, fields(image = %options.image))]
+fn call(
+    host: &Host,
+    options: &Options,
+    report: &mut Report,
+    request: Request,
+) -> Result<Outcome, CallError> {
+    let policy = host.policy()?;
+    let image = request.record.admit(&host.home, &options.image, &policy)?;
+    report.admitted(&image, &policy);
     let call = Call::new(&image, request)?;
     report.traffic = call.traffic();
-    let mut launcher = Launcher::new(&policy, options.sandbox.preferences())?
-        .on_fallback(|notice| printer::warning(notice));
-    if !options.cold && !policy.isolation().cold_boot {
-        match Snapshots::open(&host.home) {
-            Ok(snapshots) => launcher = launcher.with_snapshots(snapshots),
-            Err(RunError::Snapshot(cause)) => {
-                printer::warning(format_args!("booting cold, as `--cold` would: {cause}"));
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
+    let launcher = one_call::launcher(host, &policy, options.sandbox.preferences(), options.cold)?;
     report.failure_hint = image.manifest().capabilities.thread_limit_hint();
     Ok(call.run(&launcher, streams::inherited())?)
 }

@@ -1,20 +1,22 @@
-//! `ampoule mcp` and `ampoule serve`: their flags, and the signals that stop them.
+//! `ampoule mcp` and `ampoule serve`: their flags.
 
 use std::io;
 use std::num::NonZero;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ampoule_admission::egress::EgressRule;
 use ampoule_base::{Size, Span};
-use ampoule_engine::CallLog;
-use ampoule_server::{Address, HttpOptions, HttpServer, Notice, Service, ServiceOptions};
-use anyhow::Result;
-use tokio::signal::unix::{SignalKind, signal};
+use ampoule_engine::{CallLog, Input};
+use ampoule_server::{Address, HttpOptions, HttpServer, Service, ServiceOptions, TlsFiles};
+use anyhow::{Result, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use crate::host::Host;
+use crate::notices::Notices;
 use crate::sandbox_options::SandboxOptions;
-use crate::{printer, process_limits};
+use crate::{process_limits, signals};
 
 /// What the operator grants. No caller can ask for more.
 #[derive(clap::Args)]
@@ -25,9 +27,18 @@ pub struct Options {
     /// Let callers name the files in this folder as input
     #[arg(long, value_name = "DIR")]
     input_root: Option<PathBuf>,
+    /// Offer a large folder, which a tool that allows shares reads in place
+    #[arg(long = "share", value_name = "[NAME=]DIR", value_parser = OsStringValueParser::new().map(Input::parse))]
+    shares: Vec<Input>,
     /// Keep each call's files in a folder in here, where later calls can name them
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
+    /// The most that one caller may store; giving it makes every call's files count [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    storage: Option<Size>,
+    /// How long a stored file lasts; giving it makes every call's files expire [default: 1d]
+    #[arg(long, value_name = "DURATION")]
+    keep_files: Option<Span>,
     /// Let requests out to this host; also as *.DOMAIN, HOST:PORT, or 'GET HOST/PATH'
     #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     allow_hosts: Vec<EgressRule>,
@@ -64,10 +75,19 @@ pub struct HttpFlags {
     /// IP:PORT, or the path of a Unix socket
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8437")]
     listen: Address,
-    /// Bearer tokens, as a line of `TOKEN` or `CALLER TOKEN` each [default: $AMPOULE_HOME/tokens, made once]
+    /// Bearer tokens, as `ampoule token` writes them, or a line of `[CALLER] TOKEN` each [default: $AMPOULE_HOME/hashed-tokens and tokens]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// The largest request body
+    /// Give each caller only what this file gives them; it is read again when it changes
+    #[arg(long, value_name = "FILE")]
+    callers: Option<PathBuf>,
+    /// Speak TLS with this PEM certificate chain; it is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The largest body of a call
     #[arg(long, value_name = "SIZE", default_value = "16MiB")]
     max_request: Size,
     /// How long calls may go on after SIGTERM
@@ -81,9 +101,10 @@ pub struct HttpFlags {
 }
 
 pub fn mcp(host: &Host, options: Options) -> Result<()> {
-    let service = start_service(host, options)?;
+    let notices = Notices::start()?;
+    let service = start_service(host, options, &notices)?;
     Ok(service.run_to_end(async {
-        let mut stop = stop_signals()?;
+        let mut stop = stop_signals(Duration::ZERO)?;
         tokio::select! {
             ended = ampoule_server::serve_stdio(service.clone()) => ended,
             () = stop() => Ok(()),
@@ -92,23 +113,36 @@ pub fn mcp(host: &Host, options: Options) -> Result<()> {
 }
 
 pub fn http(host: &Host, flags: HttpFlags) -> Result<()> {
-    let service = start_service(host, flags.service)?;
+    let notices = Notices::start()?;
+    let service = start_service(host, flags.service, &notices)?;
     let mut options = HttpOptions::new(flags.listen);
     options.token_file = flags.token_file;
+    options.callers = flags.callers;
+    options.tls =
+        flags.tls_cert.zip(flags.tls_key).map(|(certificate, key)| TlsFiles::new(certificate, key));
     options.max_request = flags.max_request;
     options.drain = flags.drain;
     options.revocations = flags.revocations;
     let server = HttpServer::new(service.clone(), options)?;
-    Ok(service.run_to_end(async { server.serve(stop_signals()?).await })?)
+    Ok(service.run_to_end(async { server.serve(stop_signals(flags.drain.duration())?).await })?)
 }
 
-fn start_service(host: &Host, flags: Options) -> Result<Arc<Service>> {
+fn start_service(host: &Host, flags: Options, notices: &Notices) -> Result<Arc<Service>> {
     process_limits::allow_many_descriptors();
     process_limits::return_large_buffers();
 
     let mut options = ServiceOptions::default();
     options.input_root = flags.input_root;
     options.output_dir = flags.output_dir;
+    options.storage = flags.storage;
+    options.keep_files = flags.keep_files;
+    for Input { name, path } in flags.shares {
+        let earlier = options.shares.insert(name.to_string_lossy().into(), path);
+        ensure!(
+            earlier.is_none(),
+            "two shares have one name; give one another with `--share NAME=DIR`"
+        );
+    }
     options.max_text = flags.max_text;
     let pool = &mut options.pool;
     pool.policy = Some(host.policy_path.clone());
@@ -116,30 +150,22 @@ fn start_service(host: &Host, flags: Options) -> Result<Arc<Service>> {
     pool.ready_per_image = flags.ready.into();
     pool.concurrency = flags.concurrency.map_or(pool.concurrency, NonZero::from);
     pool.queue = flags.queue.into();
-    pool.call_log = flags.call_log.map(CallLog::at);
+    pool.call_log = flags.call_log.map(|path| CallLog::at(&host.home, path));
     pool.grants.timeout = Some(flags.timeout);
     pool.grants.max_output = Some(flags.max_output);
     pool.grants.hosts = Some(flags.allow_hosts);
 
-    let print = |notice| match notice {
-        Notice::Warning(text) => printer::warning(text),
-        Notice::Progress(text) => printer::note(text),
-        other => printer::note(format_args!("{other:?}")),
-    };
     // A missing policy is a refusal, with its own exit status, so it must keep its own type.
     host.policy()?;
-    let service = Service::start(host.home.clone(), options, print)?;
+    let service = Service::start(host.home.clone(), options, notices.sender())?;
     #[cfg(feature = "remote")]
     flags.sync.map(|interval| service.sync_every(interval)).transpose()?;
     Ok(service)
 }
 
-/// Returns a function that waits for one SIGTERM, SIGINT or SIGHUP each time that it is called.
-fn stop_signals() -> io::Result<impl AsyncFnMut()> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hangup = signal(SignalKind::hangup())?;
-    Ok(
-        async move || tokio::select! { _ = terminate.recv() => (), _ = interrupt.recv() => (), _ = hangup.recv() => () },
-    )
+/// Returns a function that waits for one signal to stop, each time that it is called.
+fn stop_signals(drain: Duration) -> io::Result<impl AsyncFnMut()> {
+    let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();
+    signals::stop_server(drain, move || _ = sender.send(()))?;
+    Ok(async move || _ = received.recv().await)
 }

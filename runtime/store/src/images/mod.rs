@@ -221,7 +221,8 @@ impl Store {
         File::open(&self.0).ok().filter(|folder| folder.lock_shared().is_ok())
     }
 
-    fn names(&self) -> io::Result<Vec<ToolName>> {
+    /// Lists the tools that have a list of images, whether or not that list can be read.
+    pub fn names(&self) -> io::Result<Vec<ToolName>> {
         let folder = self.0.join("tools");
         let entries = match fs::read_dir(&folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),

@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use crate::folder;
 
 /// The folder of one image's scans. Each is a bundle, named by its contents.
-pub(super) struct KeptScans(PathBuf);
+pub(super) struct KeptScans(pub PathBuf);
 
 impl KeptScans {
     pub fn of(home: &Path, measurement: Digest) -> Self {

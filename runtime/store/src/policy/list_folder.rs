@@ -25,6 +25,10 @@ struct SerialsFile {
 }
 
 impl ListFolder {
+    pub fn files(&self) -> [PathBuf; 2] {
+        [LIST_FILE, SERIALS_FILE].map(|name| self.0.join(name))
+    }
+
     /// Keeps other updates out until the result is dropped.
     pub fn lock(&self) -> Result<File, ListFault> {
         files::lock_folder(&self.0).map_err(store_fault)

@@ -20,8 +20,8 @@ use ampoule_admission::revocations::{RevocationList, Revocations};
 use ampoule_admission::{
     Assessment, Candidate, Expected, HostState, Policy, Refusal, SignedImage, VerifiedImage, limits,
 };
-use ampoule_base::files;
 use ampoule_base::toml_file::{LineError, TomlFile};
+use ampoule_base::{Digest, files};
 use jiff::Timestamp;
 
 pub use self::edit::{Addition, NewCredential, PolicyEditor};
@@ -168,6 +168,14 @@ impl HostPolicy {
     /// Returns whether the policy's file still has `rule`, as far as it can be read.
     pub fn still_follows(&self, rule: &CatalogueRule) -> bool {
         Self::load(&self.path).ok().is_none_or(|now| now.catalogues().contains(rule))
+    }
+
+    /// Returns the files in `home` that every verdict reads, and the folder of one image's scans.
+    pub(crate) fn state_paths(&self, home: &Path, measurement: Digest) -> (Vec<PathBuf>, PathBuf) {
+        let releases =
+            self.catalogues().iter().map(|rule| ReleaseFolder::of(home, &rule.name).file());
+        let files = releases.chain(ListFolder(home.into()).files()).collect();
+        (files, KeptScans::of(home, measurement).0)
     }
 
     fn home(&self) -> io::Result<&Path> {

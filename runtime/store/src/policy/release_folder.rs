@@ -40,9 +40,13 @@ impl ReleaseFolder {
         }
     }
 
+    pub fn file(&self) -> PathBuf {
+        self.path.join(RELEASE_FILE)
+    }
+
     /// Returns the installed release, or `None` if the catalogue has never been synced.
     pub fn read(&self) -> io::Result<Option<InstalledRelease>> {
-        let path = self.path.join(RELEASE_FILE);
+        let path = self.file();
         match files::read_regular(&path, MAX_SIZE) {
             Err(error) if error.is_not_found() => Ok(None),
             read => match serde_json::from_slice(&read.map_err(io::Error::other)?) {
@@ -66,6 +70,6 @@ impl ReleaseFolder {
     pub fn save(&self, release: &InstalledRelease) -> io::Result<()> {
         let file =
             ReleaseFile { format: FORMAT, catalogue: self.name.clone(), release: release.clone() };
-        files::write_atomically(&self.path.join(RELEASE_FILE), &ampoule_base::json::pretty(&file))
+        files::write_atomically(&self.file(), &ampoule_base::json::pretty(&file))
     }
 }

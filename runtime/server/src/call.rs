@@ -1,0 +1,312 @@
+//! What both servers do with a call: check the caller's rights, open its files, run it and log it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek, Write};
+use std::sync::{Arc, Mutex};
+
+use ampoule_admission::{ToolName, VerifiedImage};
+use ampoule_base::error::Coded;
+use ampoule_base::text::suggestion;
+use ampoule_base::{Span, lock};
+use ampoule_engine::{
+    CallError, Cancellation, Capture, Contents, Input, LogEntry, Outcome, Receipt, Request,
+    RunError, Stdio,
+};
+use ampoule_store::{AdmitError, ImageRef, StoreError};
+use serde_json::Value;
+
+use crate::callers::{Caller, Rights};
+use crate::failure::{Failure, LoggedFailure};
+use crate::files::{OpenInputs, OutputFolder, Source, StoredFile, Upload, open_stored};
+use crate::service::{Service, on_own_thread};
+
+/// What a caller asks for. None of it is checked yet.
+#[derive(Default)]
+pub struct CallRequest {
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub stdin: Option<Source>,
+    /// The tool's files, each with the name under which it finds it.
+    pub inputs: Vec<(String, Source)>,
+    pub shares: Vec<String>,
+    pub timeout: Option<Span>,
+    /// Whether the output files are to be stored for the caller, whatever this server usually does.
+    pub keep: bool,
+    /// The name under which stdout is stored, in place of being returned.
+    pub stdout_file: Option<String>,
+    pub receipt: bool,
+}
+
+/// A call whose tool ran, and all that it wrote.
+pub struct FinishedCall {
+    pub id: String,
+    pub image: VerifiedImage,
+    pub outcome: Outcome,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub stdout_file: Option<StoredFile>,
+    /// The folder that holds the outcome's files, which are not kept yet.
+    pub output: OutputFolder,
+    /// Whether the caller will download those files, and so is not to be sent them.
+    pub keep: bool,
+    /// The Sigstore bundle of the receipt, if one was asked for.
+    pub receipt: Option<Value>,
+}
+
+/// Cancels a call when its caller goes away.
+struct CancelOnDrop(Cancellation);
+
+/// The stored file that takes a tool's stdout. The call's threads hold clones.
+#[derive(Clone)]
+struct StdoutFile(Arc<Mutex<Option<Result<Upload, Failure>>>>);
+
+impl Service {
+    /// Makes the call that `read` returns, logs it, and returns what `reply` makes of it. Both run on
+    /// the call's own thread. A request that cannot even be read is logged like any other.
+    pub(crate) async fn call<T: Send + 'static>(
+        self: &Arc<Self>,
+        caller: &Caller,
+        tool: &str,
+        read: impl FnOnce() -> Result<CallRequest, Failure> + Send + 'static,
+        reply: impl FnOnce(&Self, FinishedCall) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, LoggedFailure> {
+        if let Err(over_rate) = caller.usage.count_call(caller.rights.rate) {
+            return Err(self.refuse(caller, tool, over_rate).await);
+        }
+        let result = self.logged(caller, tool, read, reply).await;
+        if result.as_ref().is_err_and(|failure| !failure.has_tool_started) {
+            caller.usage.pace_refusal().await;
+        }
+        result
+    }
+
+    /// Logs a request that never became a call.
+    pub(crate) async fn refuse(
+        self: &Arc<Self>,
+        caller: &Caller,
+        tool: &str,
+        failure: Failure,
+    ) -> LoggedFailure {
+        caller.usage.pace_refusal().await;
+        let result = self.logged(caller, tool, || Err(failure), |_, _| Ok(())).await;
+        result.expect_err("a call that starts as a failure ends as one")
+    }
+
+    async fn logged<T: Send + 'static>(
+        self: &Arc<Self>,
+        caller: &Caller,
+        tool: &str,
+        read: impl FnOnce() -> Result<CallRequest, Failure> + Send + 'static,
+        reply: impl FnOnce(&Self, FinishedCall) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, LoggedFailure> {
+        let mut request = Request::default();
+        let entry = LogEntry::new(Some(&caller.logged_as), tool, &mut request.record)?;
+        let _cancel_on_drop = CancelOnDrop(request.cancellation.clone());
+        let in_progress = self.calls_in_progress.clone().read_owned().await;
+        let service = self.clone();
+        let caller = caller.clone();
+        let tool = tool.to_owned();
+        on_own_thread(move || {
+            let _in_progress = (in_progress, service.metrics.in_progress(&caller));
+            let result = service.log.run(&entry, || {
+                let result =
+                    read().and_then(|call| service.run(&caller, &entry, &tool, call, request));
+                // The metrics count how a call itself ended, even if the log then cannot record it.
+                service.metrics.count_call(
+                    &caller,
+                    &entry,
+                    result.as_ref().map(|call| &call.outcome),
+                );
+                result
+            });
+            result.and_then(|call| reply(&service, call)).map_err(|failure| LoggedFailure {
+                id: Some(entry.id().into()),
+                has_tool_started: entry.record().facts().backend.is_some(),
+                failure: failure.into(),
+            })
+        })
+        .await
+    }
+
+    fn run(
+        &self,
+        caller: &Caller,
+        entry: &LogEntry,
+        tool: &str,
+        call: CallRequest,
+        mut request: Request,
+    ) -> Result<FinishedCall, Failure> {
+        let rights = &*caller.rights;
+        request.arguments = call.args.into_iter().map(Into::into).collect();
+        request.variables =
+            call.env.into_iter().map(|(name, value)| (name, value.into())).collect();
+        request.record.note_arguments(&request.arguments);
+        let Ok(ref image @ ImageRef::Stored(ref name, _)) = tool.parse() else {
+            return Err(Failure::NotAToolName { name: tool.into() });
+        };
+        if !rights.has_tool(name) {
+            return Err(no_such_tool(rights, image, name));
+        }
+        request.caller = Some(caller.name.clone());
+        request.grants = rights.grants.clone();
+        request.timeout = call.timeout;
+        self.pool.check_grants(&request)?;
+        request.shares =
+            call.shares.iter().map(|name| share(rights, name)).collect::<Result<_, _>>()?;
+
+        let space = self.storage.space_of(caller);
+        let opened = OpenInputs::open(&space, rights, call.inputs)?;
+        request.inputs = opened.inputs();
+        let open = |name: &str| {
+            open_stored(&space, rights, name)
+                .map_err(|source| Failure::File { name: name.into(), source })
+        };
+        let (stdin, whole_stdin): (Option<Box<dyn Read + Send>>, _) = match call.stdin {
+            None => (None, None),
+            Some(Source::Bytes(bytes)) => {
+                let whole = call.receipt.then(|| Contents::of(&bytes));
+                (Some(Box::new(Cursor::new(bytes))), whole)
+            }
+            Some(Source::File(name)) => {
+                let file = open(&name)?;
+                let whole = call.receipt.then(|| contents_of(&file)).transpose()?;
+                (Some(Box::new(file)), whole)
+            }
+        };
+        let stdout_file =
+            call.stdout_file.map(|name| Upload::begin(space.clone(), caller, &name, 0));
+        let stdout_file =
+            stdout_file.transpose()?.map(|upload| StdoutFile(Arc::new(Some(Ok(upload)).into())));
+        let output = OutputFolder::new(entry.id(), space, rights, call.keep)?;
+        request.output_dir = Some(output.path().into());
+
+        let stdout = Capture::default();
+        let stderr = Capture::default();
+        let sink: Box<dyn Write + Send> = match &stdout_file {
+            Some(file) => Box::new(file.clone()),
+            None => Box::new(stdout.clone()),
+        };
+        let stdio = match stdin {
+            Some(stdin) => Stdio::new(stdin, sink, stderr.clone()),
+            None => Stdio::without_stdin(sink, stderr.clone()),
+        };
+        let served = self.pool.call(image, request, stdio);
+        self.note_health(name, served.as_ref().err());
+        // If the file could not take stdout, that is the cause of whatever the engine reports.
+        let upload = stdout_file.and_then(|file| lock(&file.0).take()).transpose()?;
+        let served = served.map_err(|error| match error {
+            CallError::Run(RunError::Request(mistake)) => {
+                Failure::Request { message: opened.restore_file_names(&mistake.to_string()) }
+            }
+            CallError::Admit(AdmitError::Store(StoreError::NotFound { .. }))
+                if rights.tools.is_some() =>
+            {
+                no_such_tool(rights, image, name)
+            }
+            other => other.into(),
+        })?;
+        if let Some(notice) = &served.outcome.fallback {
+            self.report("fallback", Some(notice.clone()));
+        }
+        Ok(FinishedCall {
+            id: entry.id().into(),
+            receipt: call
+                .receipt
+                .then(|| self.sign_receipt(entry, &served.outcome, whole_stdin))
+                .transpose()?,
+            stdout_file: upload.map(Upload::finish).transpose()?.map(|(file, _)| file),
+            image: served.image,
+            outcome: served.outcome,
+            stdout: stdout.bytes(),
+            stderr: stderr.bytes(),
+            output,
+            keep: call.keep,
+        })
+    }
+
+    /// Tells the listing and the readiness probe what a call has found out about its tool.
+    fn note_health(&self, name: &ToolName, error: Option<&CallError>) {
+        self.report_snapshots();
+        match error {
+            None => self.tools.note_start(name, true),
+            Some(error) if error.is_refusal() => self.tools.forget(name),
+            Some(error)
+                if matches!(error.code(), "unavailable" | "kvm" | "boot" | "snapshot" | "io") =>
+            {
+                self.tools.doubt()
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Warns if the host's snapshots cannot be used.
+    pub(crate) fn report_snapshots(&self) {
+        let fault = self.pool.snapshot_fault();
+        self.report(
+            "snapshots",
+            fault.map(|cause| format!("booting cold, until a restart: {cause}")),
+        );
+    }
+
+    fn sign_receipt(
+        &self,
+        entry: &LogEntry,
+        outcome: &Outcome,
+        stdin: Option<Contents>,
+    ) -> io::Result<Value> {
+        let mut receipt = Receipt::new(entry, outcome).map_err(io::Error::other)?;
+        stdin.into_iter().for_each(|contents| receipt.inputs.set_whole_stdin(contents));
+        let bundle = receipt.sign(self.log.audit_folder().key()?).map_err(io::Error::other)?;
+        Ok(serde_json::from_slice(&bundle)?)
+    }
+}
+
+/// Returns the one answer for a tool that the caller may not use and for one that does not exist.
+fn no_such_tool(rights: &Rights, image: &ImageRef, name: &ToolName) -> Failure {
+    let others = rights.tools.iter().flatten().filter(|other| *other != name).map(ToolName::as_str);
+    Failure::NoSuchTool { image: image.clone(), advice: suggestion(name.as_str(), others) }
+}
+
+fn share(rights: &Rights, name: &str) -> Result<Input, Failure> {
+    let unknown = || Failure::NoSuchShare {
+        name: name.into(),
+        shares: rights.shares.keys().cloned().collect(),
+    };
+    Ok(Input { name: name.into(), path: rights.shares.get(name).ok_or_else(unknown)?.clone() })
+}
+
+/// Describes all of `file`, and leaves it to be read again from its start.
+fn contents_of(mut file: &File) -> io::Result<Contents> {
+    let contents = Contents::of_reader(file)?;
+    file.rewind().map(|()| contents)
+}
+
+impl Write for StdoutFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut state = lock(&self.0);
+        if let Some(Ok(upload)) = &mut *state {
+            match upload.append(bytes) {
+                Ok(()) => return Ok(bytes.len()),
+                Err(failure) => *state = Some(Err(failure)),
+            }
+        }
+        Err(io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsRef<Outcome> for FinishedCall {
+    fn as_ref(&self) -> &Outcome {
+        &self.outcome
+    }
+}
+
+impl Drop for CancelOnDrop {
+    fn drop(&mut self) {
+        self.0.cancel();
+    }
+}

@@ -1,0 +1,27 @@
+//! Who is calling, what they may do, and what they are using now.
+
+mod file;
+mod places;
+mod rate;
+mod rights;
+mod usage;
+
+use std::sync::Arc;
+
+pub use self::file::{CallersFile, Identity, Issuer, KeySource};
+pub use self::places::{Place, Places};
+pub use self::rights::{Keeping, Rights};
+pub use self::usage::{Usage, Usages};
+
+/// An authenticated caller, with the rights that they had when their request came.
+#[derive(Clone)]
+pub struct Caller {
+    /// The name by which their files and their limits are kept apart from others'.
+    pub name: String,
+    /// Their name in the call log.
+    pub logged_as: String,
+    /// Their name in the metrics. It is the operator's text, so the number of such names is bounded.
+    pub label: String,
+    pub rights: Arc<Rights>,
+    pub usage: Arc<Usage>,
+}

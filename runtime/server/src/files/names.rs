@@ -1,0 +1,52 @@
+//! Reads the names that callers give files, and opens them without leaving a folder.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::io::Errno;
+
+use crate::failure::FileFault;
+
+/// The start of the id of a call's output, and of an upload. Sixteen hex digits follow.
+pub const ID_PREFIXES: [&str; 2] = ["call-", "file-"];
+
+/// Returns `name` as a path that can only lead downwards.
+pub fn relative_path(name: &str) -> Result<PathBuf, FileFault> {
+    let path: PathBuf =
+        Path::new(name).components().filter(|component| *component != Component::CurDir).collect();
+    let leads_down = path.components().all(|component| matches!(component, Component::Normal(_)));
+    let is_usable = leads_down && path.file_name().is_some() && !name.contains('\0');
+    is_usable.then_some(path).ok_or(FileFault::BadName)
+}
+
+/// Splits a path from [`relative_path`] after its first part.
+pub fn split_first(path: &Path) -> (&str, &Path) {
+    let mut parts = path.iter();
+    (parts.next().and_then(|first| first.to_str()).unwrap_or_default(), parts.as_path())
+}
+
+pub fn is_an_id(text: &str) -> bool {
+    let digits = ID_PREFIXES.iter().find_map(|prefix| text.strip_prefix(prefix));
+    digits.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+}
+
+/// Opens the file or folder at `path` in `root`, which an empty path means itself.
+pub fn open_beneath(root: &Path, path: &Path) -> Result<OwnedFd, FileFault> {
+    let root = File::open(root).map_err(FileFault::Server)?;
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    // The kernel follows the links, and lets none lead out.
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    let file = match openat2(root, path, flags, Mode::empty(), resolve) {
+        Err(Errno::XDEV) => return Err(FileFault::LeavesRoot),
+        Err(Errno::NOENT | Errno::NOTDIR) => return Err(FileFault::Missing),
+        Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => {
+            return Err(FileFault::Server(errno.into()));
+        }
+        opened => opened?,
+    };
+    let kind = FileType::from_raw_mode(fstat(&file)?.st_mode);
+    if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(FileFault::Special) }
+}

@@ -1,0 +1,31 @@
+//! The public keys against which call logs and receipts are checked.
+
+use std::path::PathBuf;
+
+use ampoule_admission::PublicKey;
+use ampoule_base::Size;
+use ampoule_base::files::read_text;
+use ampoule_base::text::printable_path;
+use ampoule_engine::AuditFolder;
+use anyhow::{Context, Result};
+
+use crate::host::Host;
+
+const MAX_KEY_FILE: Size = Size::kib(16);
+
+/// Reads the keys in `files`. With none, it returns this host's own, if that has one.
+pub fn read(host: &Host, files: &[PathBuf]) -> Result<Vec<PublicKey>> {
+    if files.is_empty() {
+        return Ok(Vec::from_iter(AuditFolder::of(&host.home).public_key()?));
+    }
+    let read = |path: &PathBuf| {
+        let hint = || {
+            format!(
+                "cannot use {}, which must be what `ampoule calls --public-key` prints",
+                printable_path(path)
+            )
+        };
+        read_text(path, MAX_KEY_FILE)?.parse().with_context(hint)
+    };
+    files.iter().map(read).collect()
+}

@@ -15,13 +15,31 @@ plainHttp: false
 # A secret of the type kubernetes.io/dockerconfigjson, for the runtime's image and the tools'.
 registrySecret: ""
 
-# Required: a secret whose key `tokens` has a line of `CALLER TOKEN` for each caller.
+# A secret whose key `tokens` is a token file, as `ampoule token create` writes it. It is required
+# unless every caller has a JWT.
 tokenSecret: ""
+# The text of the callers file. Give it with `--set-file callers=callers.toml`. Without it, every
+# caller has every right.
+callers: ""
+# Mounts what a pod needs to fetch the keys of the cluster's own issuer, in /etc/ampoule/cluster.
+serviceAccountCallers: false
+# A secret of the type kubernetes.io/tls. Pods use a renewed certificate without a restart.
+tlsSecret: ""
+# A secret whose key `audit.key` signs every pod's log and receipts. Without it, each pod makes a
+# key that is lost with the pod.
+auditKeySecret: ""
+# A ReadWriteMany claim, through which replicas share stored files. Without it, each pod has its own.
+filesClaim: ""
+# How long a file on that claim lasts, unless the callers file says otherwise.
+keepFiles: 1d
+# More volumes for the server, such as callers' folders and shares.
+extraVolumes: []
+extraVolumeMounts: []
 
 # The URL of the policy's revocation list, if it has one. Pods fetch it again every minute.
 revocations: ""
 
-# What curl may reach, as `--allow-host` takes it.
+# What curl may reach, as `--allow-host` takes it. With `callers`, that file says so instead.
 allowHosts: []
 # More flags for `ampoule serve`, and more variables, as for the secrets in a policy.
 extraArgs: []

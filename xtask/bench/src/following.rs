@@ -37,7 +37,7 @@ pub fn measure(setup: &Setup) -> Result<Following> {
     eprintln!("{:>12} a host that follows {TOOLS} tools", "Measuring");
     let folder = setup.file("following");
     let keys = [SigningKey::generate()?, SigningKey::generate()?];
-    let images = write_images(&setup.options.image, &folder, &keys)?;
+    let images = write_images(&setup.options.image, &folder, &keys, TOOLS)?;
     fs::write(folder.join("a.key"), keys[0].encrypt(b"")?)?;
     for (key, name) in keys.iter().zip(["a.pub", "b.pub"]) {
         fs::write(folder.join(name), key.public_key().to_string())?;
@@ -70,8 +70,13 @@ pub fn measure(setup: &Setup) -> Result<Following> {
 }
 
 /// Writes jq's image and copies of it under other names, each with all of jq's statements from
-/// both keys. Returns the folders' names.
-fn write_images(jq: &Path, folder: &Path, keys: &[SigningKey]) -> Result<Vec<String>> {
+/// each of `keys`, until there are `count`. Returns the folders' names.
+pub fn write_images(
+    jq: &Path,
+    folder: &Path,
+    keys: &[SigningKey],
+    count: usize,
+) -> Result<Vec<String>> {
     let jq = ampoule_store::folder::read(jq)?;
     let contents = unpack_unverified(jq.image())?;
     let bundles = jq.bundles().iter().flat_map(|bundle| &bundle.contents);
@@ -95,7 +100,7 @@ fn write_images(jq: &Path, folder: &Path, keys: &[SigningKey]) -> Result<Vec<Str
     let rest = frames(&others, 0, usize::MAX)?.concat();
 
     let names: Vec<_> =
-        ["jq".into()].into_iter().chain((1..TOOLS).map(|index| format!("tool-{index}"))).collect();
+        ["jq".into()].into_iter().chain((1..count).map(|index| format!("tool-{index}"))).collect();
     for name in &names {
         let mut manifest = contents.manifest.clone();
         manifest.tool.name = name.parse()?;

@@ -21,6 +21,11 @@ pub struct Timing {
 }
 
 impl Timing {
+    pub fn of(mut milliseconds: Vec<f64>) -> Self {
+        milliseconds.sort_by(f64::total_cmp);
+        Self { sorted_milliseconds: milliseconds, calls_a_second: 0.0 }
+    }
+
     pub fn count(&self) -> usize {
         self.sorted_milliseconds.len()
     }
@@ -81,10 +86,7 @@ mod tests {
 
     #[test]
     fn quantiles_are_by_nearest_rank() {
-        let timing_of = |count| Timing {
-            sorted_milliseconds: (1..=count).map(f64::from).collect(),
-            calls_a_second: 0.0,
-        };
+        let timing_of = |count| Timing::of((1..=count).map(f64::from).collect());
         assert_eq!(
             [
                 timing_of(1).quantile(0.5),

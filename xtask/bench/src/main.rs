@@ -4,10 +4,13 @@
 
 mod baseline;
 mod call_methods;
+mod fairness;
 mod following;
 mod latency;
 mod memory;
+mod scale;
 mod scanning;
+mod server;
 mod setup;
 mod streaming;
 
@@ -21,8 +24,16 @@ use crate::setup::{Options, Setup};
 
 fn main() -> Result<()> {
     let setup = Setup::new(Options::parse())?;
-    print_following(&following::measure(&setup)?);
-    if setup.options.only_following {
+    if !setup.options.only_serving {
+        print_following(&following::measure(&setup)?);
+    }
+    if !setup.options.only_following {
+        fairness::print(&fairness::measure(&setup)?);
+        let rows = scale::measure(&setup)?;
+        println!("\n| At scale | Measured |\n|---|---|");
+        rows.iter().for_each(|(what, figure)| println!("| {what} | {figure} |"));
+    }
+    if setup.options.only_following || setup.options.only_serving {
         return Ok(());
     }
     let scan = scanning::measure(&setup)?;

@@ -49,6 +49,9 @@ pub struct Options {
     /// Measure nothing but following a release
     #[arg(long)]
     pub only_following: bool,
+    /// Measure nothing but the server and its log
+    #[arg(long)]
+    pub only_serving: bool,
 }
 
 pub struct Setup {

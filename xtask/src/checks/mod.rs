@@ -16,6 +16,7 @@ use crate::process::{cargo, shell_in, without_cargo_run_variables};
 use crate::test_tools::{SIGSTORE_MOCK, Tools};
 
 const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
+const PYTHON_CLIENT: &str = "clients/python";
 const WORKFLOWS: &str = ".github/workflows";
 
 /// A checkout, and the programs that check it.
@@ -45,7 +46,13 @@ impl Checks {
         let biome = tools.node.join("node_modules/.bin/biome");
         run(cmd!(shell, "{biome} lint --error-on-warnings {SIGSTORE_MOCK}"))?;
         let ruff = tools.python.join("bin/ruff");
-        run(cmd!(shell, "{ruff} check --no-cache xtask/tests"))
+        run(cmd!(shell, "{ruff} check --no-cache xtask/tests {PYTHON_CLIENT}"))?;
+        run(cmd!(shell, "{ruff} format --no-cache --check {PYTHON_CLIENT}"))?;
+        let mypy = cmd!(
+            shell,
+            "python3 -m mypy --config-file {PYTHON_CLIENT}/pyproject.toml {PYTHON_CLIENT}/src"
+        );
+        run(mypy.arg("--cache-dir=target/mypy").env("PYTHONPATH", &tools.python))
     }
 
     /// Compiles every target, tests included, with clippy as the compiler, and fails on any warning.

@@ -23,6 +23,9 @@ pub struct Options {
     /// Measure only a host that follows a release
     #[arg(long, conflicts_with = "advisories")]
     only_following: bool,
+    /// Measure only the server: a quiet caller beside a flood, many tools, and a long call log
+    #[arg(long, conflicts_with_all = ["advisories", "only_following"])]
+    only_serving: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -53,6 +56,7 @@ pub fn run(options: &Options) -> Result<()> {
     );
     let bench = bench.arg("--builder").arg(std::env::current_exe()?);
     let bench = bench.args(options.only_following.then_some("--only-following"));
+    let bench = bench.args(options.only_serving.then_some("--only-serving"));
     let bench = options
         .advisories
         .iter()

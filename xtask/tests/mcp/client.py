@@ -35,7 +35,11 @@ async def answer(client, request):
         return {}
     try:
         if "tool" in request:
-            result = await client.call_tool(request["tool"], request["arguments"])
+            result = await client.call_tool(request["tool"], request["arguments"], meta=request.get("meta"))
+        elif "uri" in request:
+            result = await client.read_resource(request["uri"])
+        elif "resources" in request:
+            result = await client.list_resources()
         else:
             result = await client.list_tools()
     except MCPError as error:

@@ -42,6 +42,12 @@ fn its_images_run_and_its_log_is_read() {
         host.ampoule("calls").arg(folder.join("calls.jsonl")).passes().text().lines().count(),
         2
     );
+    host.copy(folder.join("calls.jsonl"), "old.jsonl");
+    host.ampoule("calls --verify old.jsonl").fails(126, "2 line(s) from here on are unsigned");
+    host.ampoule("run jq-wasm --call-log old.jsonl -- -n 1").passes();
+    assert!(
+        host.ampoule("calls --verify old.jsonl").passes().text().contains("2 unsigned call(s)")
+    );
 }
 
 #[test]

@@ -6,6 +6,18 @@
 {{- if not (or .Values.sync .Values.tools) }}
 {{- fail "set `sync` for the policy's catalogues, or list the tool images to pull in `tools`" }}
 {{- end }}
+{{- if not (or .Values.tokenSecret .Values.callers) }}
+{{- fail "name the secret that holds the bearer tokens, in `tokenSecret`, or give `callers` with an issuer" }}
+{{- end }}
+{{- if and .Values.callers .Values.allowHosts }}
+{{- fail "with `callers`, give each caller its hosts in that file, and leave `allowHosts` empty" }}
+{{- end }}
+{{- $secrets := dict "tokens" .Values.tokenSecret "tls" .Values.tlsSecret "audit" .Values.auditKeySecret }}
+{{- $scheme := ternary "HTTPS" "HTTP" (ne .Values.tlsSecret "") }}
+{{- $env := prepend .Values.extraEnv (dict "name" "DOCKER_CONFIG" "value" "/etc/ampoule/registry") }}
+{{- if .Values.auditKeySecret }}
+{{- $env = append $env (dict "name" "AMPOULE_AUDIT_KEY" "value" "/etc/ampoule/audit/audit.key") }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 {{ include "ampoule.metadata" . }}
@@ -58,7 +70,20 @@ spec:
             - {{ $policy }}
             - serve
             - --listen=0.0.0.0:8437
+            {{- if .Values.tokenSecret }}
             - --token-file=/etc/ampoule/tokens/tokens
+            {{- end }}
+            {{- if .Values.callers }}
+            - --callers=/etc/ampoule/policy/callers.toml
+            {{- end }}
+            {{- if .Values.tlsSecret }}
+            - --tls-cert=/etc/ampoule/tls/tls.crt
+            - --tls-key=/etc/ampoule/tls/tls.key
+            {{- end }}
+            {{- if .Values.filesClaim }}
+            - --output-dir=/var/lib/ampoule-files
+            - {{ include "ampoule.argument" (print "--keep-files=" .Values.keepFiles) }}
+            {{- end }}
             - --call-log=-
             - --concurrency={{ .Values.concurrency }}
             - --timeout={{ .Values.timeoutSeconds }}s
@@ -75,7 +100,7 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ include "ampoule.argument" . }}
             {{- end }}
-          env: {{ prepend .Values.extraEnv (dict "name" "DOCKER_CONFIG" "value" "/etc/ampoule/registry") | toJson }}
+          env: {{ toJson $env }}
           ports:
             - { name: http, containerPort: 8437 }
           resources: {{ toJson $resources }}
@@ -88,11 +113,11 @@ spec:
             appArmorProfile: {{ toJson . }}
             {{- end }}
           livenessProbe:
-            httpGet: { path: /healthz, port: http }
+            httpGet: { path: /healthz, port: http, scheme: {{ $scheme }} }
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: { path: /readyz, port: http }
+            httpGet: { path: /readyz, port: http, scheme: {{ $scheme }} }
             periodSeconds: 5
             timeoutSeconds: 5
           lifecycle:
@@ -101,7 +126,20 @@ spec:
               sleep: { seconds: 5 }
           volumeMounts:
             - { name: policy, mountPath: /etc/ampoule/policy, readOnly: true }
-            - { name: tokens, mountPath: /etc/ampoule/tokens, readOnly: true }
+            {{- range $name, $secret := $secrets }}
+            {{- if $secret }}
+            - { name: {{ $name }}, mountPath: /etc/ampoule/{{ $name }}, readOnly: true }
+            {{- end }}
+            {{- end }}
+            {{- if .Values.serviceAccountCallers }}
+            - { name: cluster, mountPath: /etc/ampoule/cluster, readOnly: true }
+            {{- end }}
+            {{- if .Values.filesClaim }}
+            - { name: files, mountPath: /var/lib/ampoule-files }
+            {{- end }}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
             {{- if and .Values.sync .Values.registrySecret }}
             - { name: registry, mountPath: /etc/ampoule/registry, readOnly: true }
             {{- end }}
@@ -110,9 +148,24 @@ spec:
             - { name: tmp, mountPath: /tmp }
       volumes:
         - { name: policy, configMap: { name: {{ .Release.Name | quote }} } }
-        - name: tokens
-          secret:
-            secretName: {{ required "name the secret that holds the bearer tokens, in `tokenSecret`" .Values.tokenSecret | quote }}
+        {{- range $name, $secret := $secrets }}
+        {{- if $secret }}
+        - { name: {{ $name }}, secret: { secretName: {{ quote $secret }} } }
+        {{- end }}
+        {{- end }}
+        {{- if .Values.serviceAccountCallers }}
+        - name: cluster
+          projected:
+            sources:
+              - serviceAccountToken: { path: token }
+              - configMap: { name: kube-root-ca.crt }
+        {{- end }}
+        {{- with .Values.filesClaim }}
+        - { name: files, persistentVolumeClaim: { claimName: {{ quote . }} } }
+        {{- end }}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
         {{- with .Values.registrySecret }}
         - name: registry
           secret:

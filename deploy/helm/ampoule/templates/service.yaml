@@ -4,4 +4,4 @@ kind: Service
 spec:
   selector: {{- include "ampoule.labels" . | nindent 4 }}
   ports:
-    - { name: http, port: 8437, targetPort: http }
+    - { name: http, port: 8437, targetPort: http{{ if .Values.tlsSecret }}, appProtocol: https{{ end }} }

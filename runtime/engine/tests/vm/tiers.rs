@@ -203,3 +203,11 @@ fn a_kept_root_that_is_changed_cut_or_foreign_is_never_run() {
     host.add_to_policy("[isolation]\ncold-boot = true");
     assert_eq!(jq(""), "cold");
 }
+
+/// Killing the tool frees none of this memory, so the guest's kernel panics.
+#[test]
+fn a_guest_whose_files_take_all_its_memory_is_over_its_limit_and_not_lost() {
+    let host = Host::trusting();
+    host.probe("--memory 48MiB --output-dir out", "fill /output/x")
+        .fails(124, "ran out of its 48MiB of memory");
+}

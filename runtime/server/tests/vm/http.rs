@@ -10,27 +10,9 @@ use ampoule_test_support::host::*;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::support::{Caller, one};
+
 const RUNNING: &str = "ampoule_calls_running";
-
-fn one() -> Value {
-    json!({ "args": ["-n", "1"] })
-}
-
-/// Starts a call that lasts for as long as its connection.
-fn endless_call(server: &Serving) -> TcpStream {
-    let body = json!({ "args": ["-n", "until(false; .)"] }).to_string();
-    raw_request(server, &format!("Content-Length: {}\r\n\r\n{body}", body.len()))
-}
-
-fn raw_request(server: &Serving, rest: &str) -> TcpStream {
-    let mut stream = TcpStream::connect(&server.url["http://".len()..]).unwrap();
-    write!(
-        stream,
-        "POST /v1/tools/jq-wasm HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n{rest}"
-    )
-    .unwrap();
-    stream
-}
 
 fn status_line(mut stream: impl Read) -> String {
     let mut start = [0; 12];
@@ -143,7 +125,10 @@ fn each_mistake_has_its_own_status_and_message() {
         0
     );
     let chunks = format!("Transfer-Encoding: chunked\r\n\r\n800\r\n{}\r\n", " ".repeat(0x800));
-    assert_eq!(status_line(raw_request(&server, &chunks)), "HTTP/1.1 413");
+    assert_eq!(
+        status_line(Caller::alice(&server).raw_request("/v1/tools/jq-wasm", &chunks)),
+        "HTTP/1.1 413"
+    );
     assert_eq!(["/v1/tools/jq-wasm", "/v2"].map(|path| answer_to(server.get(path)).0), [405, 404]);
 
     let (status, cut) = server.call("jq-wasm@1.8.2", json!({ "args": ["-n", "range(infinite)"] }));
@@ -158,7 +143,7 @@ fn each_mistake_has_its_own_status_and_message() {
 fn a_full_queue_answers_429_and_a_caller_that_leaves_frees_its_place() {
     let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("--concurrency 1 --queue 1 --timeout 5m");
-    let running = endless_call(&server);
+    let running = Caller::alice(&server).endless_call();
     server.await_metric(RUNNING, 1.0);
     thread::scope(|scope| {
         let queued = scope.spawn(|| server.call("jq-wasm", one()));
@@ -185,8 +170,8 @@ fn a_full_queue_answers_429_and_a_caller_that_leaves_frees_its_place() {
 fn a_client_that_does_not_read_holds_its_place_until_it_is_cut_off() {
     let host = Host::with_stored_tools(&["jq-wasm"]);
     let server = host.serve("--concurrency 1 --queue 0");
-    let body = json!({ "args": ["-n", "\"x\" * 15e6"] }).to_string();
-    let unread = raw_request(&server, &format!("Content-Length: {}\r\n\r\n{body}", body.len()));
+    let unread =
+        Caller::alice(&server).start_call("jq-wasm", &json!({ "args": ["-n", "\"x\" * 15e6"] }));
     assert_eq!(status_line(&unread), "HTTP/1.1 200");
     assert_eq!(server.call("jq-wasm", one()).0, 429);
     eventually("the place", || {
@@ -238,7 +223,7 @@ fn a_changed_policy_or_list_takes_effect_at_once_and_a_broken_one_fails_readines
 fn a_drain_finishes_the_calls_in_hand_and_takes_no_new_one() {
     let host = Host::with_stored_tools(&["jq-wasm"]);
     let mut server = host.serve("--concurrency 1 --timeout 5m --drain 5m");
-    let running = endless_call(&server);
+    let running = Caller::alice(&server).endless_call();
     server.await_metric(RUNNING, 1.0);
     thread::scope(|scope| {
         let queued = scope.spawn(|| server.call("jq-wasm", one()));
@@ -252,7 +237,7 @@ fn a_drain_finishes_the_calls_in_hand_and_takes_no_new_one() {
     assert!(server.running.child().wait().unwrap().success());
 
     let mut server = host.serve("--timeout 5m --drain 1s");
-    let _running = endless_call(&server);
+    let _running = Caller::alice(&server).endless_call();
     server.await_metric(RUNNING, 1.0);
     server.process.signal(Signal::TERM);
     assert!(server.running.child().wait().unwrap().success());
@@ -274,7 +259,9 @@ fn public_validators_accept_its_description_its_answers_and_its_metrics() {
     let server = host.serve("");
     let samples = json!({
         "Call": { "args": ["-n"], "stdin": { "base64": "" }, "uploads": { "a": "b" } },
-        "Outcome": server.call("jq-wasm", one()).1,
+        "Outcome": server.call("jq-wasm", json!({ "args": ["-n", "1"], "stdout_file": "a", "receipt": true })).1,
+        "Uploaded": Caller::alice(&server).try_upload("b", "").1,
+        "Files": answer_to(server.get("/v1/files")).1,
         "Problem": server.call("absent", one()).1,
         "Tools": answer_to(server.get("/v1/tools")).1,
     });

@@ -210,3 +210,83 @@ fn streamable_http_serves_clients_with_and_without_a_handshake() {
     );
     assert!(host.logged_calls().iter().all(|call| call["caller"] == "alice"));
 }
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn a_calls_files_are_linked_resources_and_a_client_can_ask_for_a_receipt() {
+    let host = Host::with_stored_tools(&["probe"]);
+    let mut client = host.mcp("--accel tcg --output-dir out --keep-files 1h");
+    let wrote = client.ask(&json!({
+        "tool": "probe", "arguments": { "args": ["write", "/output/é #?.txt"] }, "meta": { "ampoule/receipt": true },
+    }));
+    let link = &wrote["content"][0];
+    assert_eq!([&link["type"], &link["size"]], [&json!("resource_link"), &json!(17)], "{wrote}");
+    assert_eq!(client.resources()[0]["uri"], link["uri"]);
+    assert_eq!(
+        client.read(link["uri"].as_str().unwrap())["contents"][0]["text"],
+        "/output/é #?.txt"
+    );
+    // Some clients send a list as a string of JSON.
+    let arguments =
+        json!({ "args": json!(["cat", link["name"]]).to_string(), "files": [link["uri"]] });
+    assert_eq!(text_of(&client.call("probe", arguments)), "/output/é #?.txt");
+    assert!(
+        text_of(&client.call("probe", json!({ "args": "say hello" })))
+            .contains(r#"like {"args": ["-n", "1"]"#)
+    );
+
+    host.write("receipt", wrote["_meta"]["ampoule/receipt"].to_string());
+    host.ampoule("replay receipt --accel tcg").passes();
+}
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn a_picture_that_a_model_would_reject_is_only_saved_and_a_full_folder_leaves_no_part_of_stdout() {
+    let host = Host::with_stored_tools(&["jq-wasm", "probe"]);
+    let mut wide = sample("gm/sample.png");
+    wide[16..20].copy_from_slice(&9000u32.to_be_bytes());
+    host.write("in/wide.png", &wide);
+    host.write("in/cut.jpg", &sample("gm/sample.jpg")[..8]);
+    let mut client = host.mcp("--accel tcg --input-root in --output-dir out");
+    for name in ["wide.png", "cut.jpg"] {
+        let result = client.call("probe", json!({ "args": ["cat", name], "files": [name] }));
+        assert!(
+            result["content"][0]["type"] == "resource_link"
+                && text_of(&result).contains("8000 pixels"),
+            "{result}"
+        );
+        let saved = host.path("out").join(saved_name(&text_of(&result)));
+        assert_eq!(
+            std::fs::read(saved).unwrap(),
+            std::fs::read(host.path("in").join(name)).unwrap()
+        );
+    }
+
+    let mut small = host.mcp_client("auto");
+    small.args("bwrap --dev-bind / / --size 65536 --tmpfs".split(' ')).arg(host.path("out"));
+    let mut client = McpClient::start(small.arg(runtime()).args(["mcp", "--output-dir", "out"]));
+    let long = text_of(&client.call("jq-wasm", json!({ "args": ["-n", "\"x\" * 1e6"] })));
+    assert!(long.contains("could not be saved: No space left"), "{:.200}", &long[32_700..]);
+    let name = format!("{}/stdout", host.logged_calls()[2]["id"].as_str().unwrap());
+    assert!(
+        text_of(&client.call("jq-wasm", json!({ "files": [name] })))
+            .contains("there is no such file")
+    );
+}
+
+#[test]
+fn a_message_that_is_not_json_is_answered_with_a_parse_error() {
+    let host = Host::with_stored_tools(&["jq-wasm"]);
+    let half_a_character =
+        r#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"\ud83d"}}"#;
+    let input = [b"{oops\n\r\n", half_a_character.as_bytes(), b"\n\xff\n"].concat();
+    let ran = host.ampoule("mcp").with_stdin(&input).ended(0, "");
+    let answers = ran.text().lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    assert_eq!(
+        Value::from_iter(answers.map(|answer| json!([answer["id"], answer["error"]["code"]]))),
+        json!([[null, -32700], [7, -32700], [null, -32700]])
+    );
+    let server = host.serve("");
+    let (status, answer) = answer_to(server.post("/mcp").body(half_a_character));
+    assert_eq!((status, &answer["error"]["code"]), (400, &json!(-32700)));
+}

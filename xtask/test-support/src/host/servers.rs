@@ -5,10 +5,11 @@ use std::net::{TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
+use reqwest::Certificate;
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Host, Process, Run, Running, SHARED, checkout, eventually, runtime};
+use super::{AUTHORITY, Host, Process, Run, Running, SHARED, checkout, eventually, runtime};
 
 /// The bearer token that the tests' servers accept.
 pub const TOKEN: &str = "0123456789abcdef0123456789abcdef";
@@ -56,6 +57,12 @@ impl Host {
         python
     }
 
+    /// Returns what `ampoule calls` prints with `options`.
+    pub fn calls(&self, options: &str) -> Vec<Value> {
+        let printed = self.ampoule(&format!("calls {options}")).passes();
+        printed.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
     /// Returns each complete record in `home/calls.jsonl`.
     pub fn logged_calls(&self) -> Vec<Value> {
         let log = self.read("home/calls.jsonl");
@@ -80,6 +87,8 @@ impl Serving {
         });
         let client = Client::builder()
             .no_proxy()
+            .tls_certs_only([Certificate::from_der(AUTHORITY.der()).unwrap()])
+            .tls_info(true)
             .timeout(std::time::Duration::from_secs(180))
             .build()
             .unwrap();
@@ -159,6 +168,14 @@ impl McpClient {
         self.ask(&json!({ "tool": tool, "arguments": arguments }))
     }
 
+    pub fn resources(&mut self) -> Value {
+        self.ask(&json!({ "resources": true }))["resources"].take()
+    }
+
+    pub fn read(&mut self, uri: &str) -> Value {
+        self.ask(&json!({ "uri": uri }))
+    }
+
     /// Makes the call, and cancels it once `meanwhile` returns.
     pub fn cancel(&mut self, tool: &str, arguments: Value, meanwhile: impl FnOnce(Process)) {
         self.send(&json!({ "tool": tool, "arguments": arguments, "cancel": true }));
@@ -170,7 +187,8 @@ impl McpClient {
         writeln!(self.0.child().stdin.as_ref().unwrap(), "{request}").unwrap();
     }
 
-    fn ask(&mut self, request: &Value) -> Value {
+    /// Sends one request of `client.py`, and returns its result.
+    pub fn ask(&mut self, request: &Value) -> Value {
         self.send(request);
         let line = self.0.first_line();
         serde_json::from_str(&line).unwrap_or_else(|_| {

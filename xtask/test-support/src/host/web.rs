@@ -13,6 +13,7 @@ pub static AUTHORITY: LazyLock<CertifiedIssuer<'static, KeyPair>> = LazyLock::ne
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "tests");
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
     CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap()
 });
 
@@ -106,10 +107,19 @@ impl Server {
     }
 }
 
-fn tls_for(names: &[&str]) -> Arc<ServerConfig> {
+/// Returns a certificate from [`AUTHORITY`] for `names` that expires as `year` begins, and its key.
+pub fn certificate_for(names: &[&str], year: i32) -> (rcgen::Certificate, KeyPair) {
     let key = KeyPair::generate().unwrap();
-    let names = Vec::from_iter(names.iter().map(ToString::to_string));
-    let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &AUTHORITY).unwrap();
+    let mut params =
+        CertificateParams::new(Vec::from_iter(names.iter().map(ToString::to_string))).unwrap();
+    params.not_after = rcgen::date_time_ymd(year, 1, 1);
+    // Python's strict checks want this.
+    params.use_authority_key_identifier_extension = true;
+    (params.signed_by(&key, &AUTHORITY).unwrap(), key)
+}
+
+fn tls_for(names: &[&str]) -> Arc<ServerConfig> {
+    let (certificate, key) = certificate_for(names, 2999);
     let builder =
         ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();

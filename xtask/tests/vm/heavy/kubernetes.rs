@@ -34,7 +34,7 @@ fn start_api_server(host: &Host) -> [Daemon; 2] {
     let flags = format!(
         "--etcd-servers http://{store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {} \
              --endpoint-reconciler-type none --cert-dir certificates --token-auth-file users.csv --authorization-mode RBAC \
-             --service-account-issuer https://issuer.invalid --service-account-key-file accounts.pub \
+             --service-account-issuer https://{api} --service-account-jwks-uri https://{api}/openid/v1/jwks --service-account-key-file accounts.pub \
              --service-account-signing-key-file accounts.key --service-cluster-ip-range 10.0.0.0/24",
         &api["127.0.0.1:".len()..]
     );
@@ -110,7 +110,10 @@ fn container(host: &Host, image: &Value, container: &Value) -> Command {
             .arg(volume)
             .arg(mount["mountPath"].as_str().unwrap());
     }
-    for variable in strings(&image["Env"]) {
+    let own = container["env"].as_array().into_iter().flatten();
+    let own = own
+        .map(|variable| ["name", "value"].map(|part| variable[part].as_str().unwrap()).join("="));
+    for variable in strings(&image["Env"]).into_iter().chain(own) {
         bwrap.arg("--setenv").args(variable.splitn(2, '='));
     }
     // The container has no network of its own, so it must stay on loopback.
@@ -119,6 +122,83 @@ fn container(host: &Host, image: &Value, container: &Value) -> Command {
         .map(|argument| argument.replace("0.0.0.0:8437", "127.0.0.1:0"));
     bwrap.args(["--remount-ro", "/"]).args(strings(&image["Entrypoint"])).args(arguments);
     bwrap
+}
+
+/// Installs the chart with callers, TLS, an audit key and shared files. It fills the volumes as a
+/// kubelet would, and returns the server's container.
+fn install_for_teams(host: &Host, given: &str) -> Value {
+    let kubectl = |words: &str| cluster(host, "kubectl", words).passes();
+    let issuer = kubectl("get --raw /.well-known/openid-configuration").json()["issuer"].take();
+    host.write(
+        "callers.toml",
+        format!(
+            "format = 1\n[issuer.cluster]\nurl = {issuer}\naudience = 'ampoule'
+            ca-file = '/etc/ampoule/cluster/ca.crt'\ntoken-file = '/etc/ampoule/cluster/token'
+            [caller.agent]\ntools = ['jq-wasm']
+            identities = [{{ issuer = 'cluster', subject = 'system:serviceaccount:default:agent' }}]"
+        ),
+    );
+    let values = "--set-file callers=callers.toml --set tokenSecret=,serviceAccountCallers=true,tlsSecret=tls,auditKeySecret=audit,filesClaim=files";
+    helm(host, &format!("install teams {given} {values}")).fails(1, "leave `allowHosts` empty");
+    let installed =
+        helm(host, &format!("install teams {given} {values} --set-json allowHosts=[]")).passes();
+    assert!(!installed.stderr.contains("Warning"));
+
+    for account in ["server", "agent", "stranger"] {
+        kubectl(&format!("create serviceaccount {account}"));
+    }
+    let (certificate, key) = certificate_for(&["127.0.0.1"], 2999);
+    let audit_key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    host.write("audit.pub", audit_key.public_key_pem());
+    for (path, contents) in [
+        (
+            "policy/callers.toml",
+            kubectl("get --output json configmap teams").json()["data"]["callers.toml"]
+                .as_str()
+                .unwrap(),
+        ),
+        ("cluster/token", kubectl("create token server").text()),
+        ("cluster/ca.crt", &host.read("certificates/apiserver.crt")),
+        ("tls/tls.crt", &certificate.pem()),
+        ("tls/tls.key", &key.serialize_pem()),
+        ("audit/audit.key", &audit_key.serialize_pem()),
+    ] {
+        host.write(&format!("volumes/{path}"), contents);
+    }
+    kubectl("get --output json deployment teams").json()["spec"]["template"]["spec"]["containers"]
+        [0]
+    .take()
+}
+
+fn serve_a_service_account(host: &Host, container: &mut Command) {
+    let server = Serving::start(container);
+    let post = |token: &str, path: &str, body: String| {
+        let token = cluster(host, "kubectl", &format!("create token {token}")).passes();
+        answer_to(
+            server
+                .client
+                .post(format!("{}{path}", server.url))
+                .bearer_auth(token.text().trim())
+                .body(body),
+        )
+    };
+    let agent = "agent --audience ampoule";
+    let (_, file) = post(agent, "/v1/files/a", "41".into());
+    let call = json!({ "args": [". + 1"], "stdin": { "file": file["name"] } }).to_string();
+    let answers = [agent, "agent", "stranger --audience ampoule"]
+        .map(|token| post(token, "/v1/tools/jq-wasm", call.clone()));
+    assert_eq!(
+        answers.each_ref().map(|(status, _)| *status),
+        [200, 401, 403],
+        "{file}\n{}",
+        server.stderr()
+    );
+    assert!(server.url.starts_with("https://") && answers[0].1["stdout"] == "42\n");
+    assert_eq!(host.names_in("volumes/files/callers-v1").len(), 1);
+    eventually("the log", || server.stderr().contains("\"signature\"").then_some(()));
+    host.ampoule("calls --verify --key audit.pub -")
+        .with_stdin(server.stderr().as_bytes())
+        .ended(0, "");
 }
 
 #[test]
@@ -162,7 +242,7 @@ fn the_chart_installs_and_its_containers_pull_verify_and_serve() {
         get("configmap tools")["data"]["policy.toml"].as_str().unwrap(),
     );
     host.write("volumes/tokens/tokens", TOKEN);
-    drop(daemons);
+    let shared = install_for_teams(&host, given);
 
     let pack = |out: &str| {
         let mut dist = host.xtask("dist --runtime");
@@ -206,6 +286,10 @@ fn the_chart_installs_and_its_containers_pull_verify_and_serve() {
         "minimum = 'microvm'\nallow-emulation",
     );
     assert_eq!(backend_of("jq"), "qemu");
+
+    drop(server);
+    serve_a_service_account(&host, &mut container(&host, &image, &shared));
+    drop(daemons);
 
     host.write("volumes/policy/policy.toml", "format = 1");
     container(&host, &image, &pod["initContainers"][1]).fails(126, "does not trust");

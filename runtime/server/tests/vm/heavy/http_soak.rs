@@ -1,27 +1,50 @@
-//! Tests many clients on one server, with hostile calls among theirs and VMMs killed at random.
+//! Tests many clients on one server, with hostile calls and disconnects among theirs, while VMMs and
+//! the server are killed and the log's disk fills.
 
-use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
 use ampoule_base::Digest;
 use ampoule_test_support::host::*;
+use reqwest::Method;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde_json::{Value, json};
 
-const CALLS: usize = 2000;
-const CLIENTS: usize = 16;
-/// How much the server's memory may grow between the second quarter of the calls and the last.
+use crate::support::*;
+
+const CALLS: usize = 100_000;
+/// One call in this many runs in a VM.
+const VM_INTERVAL: usize = 45;
+const CLIENTS: usize = 12;
+/// The percentages of the calls at which the server is killed. The last server then makes most of them.
+const KILLS: [usize; 4] = [3, 9, 17, 25];
+const FULL_DISKS: [usize; 3] = [13, 45, 75];
+/// How much the last server's memory may grow between the first third of its calls and the last.
 const ALLOWED_GROWTH_KIB: u64 = 16 << 10;
-const ALLOWED_KIB: u64 = 128 << 10;
+const ALLOWED_KIB: u64 = 192 << 10;
+
+struct Soak {
+    host: Host,
+    disk: SmallDisk,
+    /// A web server that calls of curl visit, which shows that they started whatever Ampoule says.
+    witness: Server,
+    tokens: [String; 2],
+    server: Mutex<Option<Arc<Serving>>>,
+    /// The digest of the stdout that each answered call got, by its id.
+    answers: Mutex<BTreeMap<String, Digest>>,
+    counts: Mutex<BTreeMap<&'static str, usize>>,
+}
 
 /// Returns the tool, the call, and fields of the right answer. Each answer depends on `number`, or
 /// ends differently.
-fn case(number: usize) -> (&'static str, Value, Value) {
-    let own = format!("call-{number};").repeat(number);
+fn case(number: usize, witness: &Server) -> (&'static str, Value, Value) {
+    let own = format!("call-{number};").repeat(1 + number % 500);
     let limit = |limit| json!({ "status": 124, "ending": { "kind": "limit", "limit": limit } });
     let double = |tool| {
         (
@@ -30,35 +53,46 @@ fn case(number: usize) -> (&'static str, Value, Value) {
             json!({ "stdout": format!("{}\n", number * 2) }),
         )
     };
-    match number % 40 {
-        0 => ("probe", json!({ "args": ["spin"], "timeout": "1s" }), limit("time")),
-        4 => ("probe", json!({ "args": ["flood", "stdout"] }), limit("output")),
-        8 => ("probe", json!({ "args": ["eat-memory"] }), limit("memory")),
-        12 => ("probe", json!({ "args": ["crash"] }), json!({ "status": 139 })),
-        16 => ("probe", json!({ "args": ["syscall", "101"] }), json!({ "status": 159 })),
-        20 => ("jq-wasm", json!({ "args": ["-n", "range(infinite)"] }), limit("output")),
-        24 => (
-            "jq-wasm",
-            json!({ "args": ["-n", "until(false; .)"], "timeout": "200ms" }),
-            limit("time"),
+    match (number % VM_INTERVAL, number / VM_INTERVAL % 40) {
+        (0, 0) => ("probe", json!({ "args": ["spin"], "timeout": "1s" }), limit("time")),
+        (0, 8) => ("probe", json!({ "args": ["flood", "stdout"] }), limit("output")),
+        (0, 16) => ("probe", json!({ "args": ["eat-memory"] }), limit("memory")),
+        (0, 24) => ("probe", json!({ "args": ["crash"] }), json!({ "status": 139 })),
+        (0, 32) => ("probe", json!({ "args": ["syscall", "101"] }), json!({ "status": 159 })),
+        (0, 1 | 11 | 21 | 31) => (
+            "curl",
+            visit(witness, &format!("/{number}")),
+            json!({ "stdout": format!("/{number}") }),
         ),
-        28 => ("jq", json!({ "files": ["../tokens"] }), json!({ "code": "request" })),
-        1 | 11 | 21 | 31 => (
+        (0, 2 | 12 | 22 | 33) => (
+            "probe",
+            json!({ "args": ["write", format!("/output/{number}")] }),
+            json!({ "status": 0 }),
+        ),
+        (0, 3 | 13 | 23 | 34) => double("jq"),
+        (0, _) => (
             "probe",
             json!({ "args": ["cat", "a"], "uploads": { "a": own } }),
             json!({ "stdout": own }),
         ),
-        2 | 22 => {
-            let path = format!("/output/{number}");
-            (
-                "probe",
-                json!({ "args": ["write", path] }),
-                json!({ "files": [{ "name": number.to_string(), "content": path }] }),
-            )
-        }
-        3 | 13 | 23 | 33 | 5 | 25 => double("jq"),
+        (1, 0 | 20) => ("jq-wasm", json!({ "args": ["-n", "range(infinite)"] }), limit("output")),
+        (1, 10 | 30) => (
+            "jq-wasm",
+            json!({ "args": ["-n", "until(false; .)"], "timeout": "100ms" }),
+            limit("time"),
+        ),
+        (2, 0..10) => ("jq", json!({ "files": ["../tokens"] }), json!({ "code": "request" })),
+        (3..8, _) => (
+            "jq-wasm",
+            json!({ "args": ["-Rj", ".", "a"], "uploads": { "a": own }, "receipt": true }),
+            json!({ "stdout": own }),
+        ),
         _ => double("jq-wasm"),
     }
+}
+
+fn visit(witness: &Server, path: &str) -> Value {
+    json!({ "args": ["-s", witness.url(path)] })
 }
 
 /// Kills one of the server's children, chosen by `seed`. It does so by a handle, so that a reused
@@ -73,62 +107,239 @@ fn kill_a_vmm(server: Process, seed: usize) -> Option<()> {
         .then(|| pidfd_send_signal(handle, Signal::KILL).ok())?
 }
 
-#[test]
-#[ignore = "takes minutes"]
-fn two_thousand_calls_each_get_their_own_answer_or_a_clear_error_in_flat_memory() {
-    let host = Host::with_stored_tools(&["jq", "jq-wasm", "probe"]);
-    let mut server = host.serve("--accel tcg --concurrency 4 --ready 1 --max-output 256KiB");
-    let process = server.process;
-    let resource_counts =
-        || ["fd", "task"].map(|kind| process.path(kind).read_dir().unwrap().count());
-    let before = resource_counts();
-    let next = AtomicUsize::new(0);
-    let lost = AtomicUsize::new(0);
-    let ids = Mutex::new(BTreeSet::new());
-    let mut killed = 0;
-    let mut memory = [const { Vec::new() }; 4];
-    let client = || {
-        while let number @ ..CALLS = next.fetch_add(1, Relaxed) {
-            let (tool, call, expected) = case(number);
-            let (status, answer) = server.call(tool, call);
-            ids.lock().unwrap().insert(answer["id"].as_str().unwrap().to_owned());
-            if status == 502
-                && tool != "jq-wasm"
-                && answer["message"].as_str().unwrap().contains("killed by signal 9")
-            {
-                lost.fetch_add(1, Relaxed);
-                continue;
+impl Soak {
+    fn new() -> Self {
+        let host = Host::with_stored_tools(&["curl", "jq", "jq-wasm", "probe"]);
+        let witness = Server::http(|request| {
+            if request.path().starts_with("/slow") {
+                thread::sleep(Duration::from_secs(3));
             }
-            let is_right =
-                expected.as_object().unwrap().iter().all(|(field, value)| answer[field] == *value);
-            assert!(is_right, "call {number} got {status}: {:.600}", answer.to_string());
+            response("200 OK", request.path())
+        });
+        host.add_to_policy("[egress]\nallow-addresses = ['127.0.0.1']");
+        let rights = format!("tools = ['*']\nhosts = ['{}']\nkeep-files = '5m'", witness.authority);
+        host.write(
+            "callers.toml",
+            format!("format = 1\n[caller.alice]\n{rights}\n[caller.bob]\n{rights}"),
+        );
+        Self {
+            disk: SmallDisk::new(&host, 256),
+            tokens: [TOKEN.into(), new_token(&host, "bob")],
+            host,
+            witness,
+            server: Mutex::default(),
+            answers: Mutex::default(),
+            counts: Mutex::default(),
         }
-    };
+    }
+
+    /// Returns a command with the log, its key and its state all on the small disk.
+    fn ampoule(&self, words: &str) -> std::process::Command {
+        let mut command = self.host.ampoule(words);
+        command
+            .env("AMPOULE_CALL_LOG", self.disk.path("calls.jsonl"))
+            .env("AMPOULE_AUDIT_DIR", self.disk.path("audit"));
+        command
+    }
+
+    fn start_server(&self) {
+        let flags = "--token-file tokens --callers callers.toml --accel tcg --concurrency 4 --ready 1 --max-output 256KiB";
+        let server =
+            Serving::start(&mut self.ampoule(&format!("serve --listen 127.0.0.1:0 {flags}")));
+        *self.server.lock().unwrap() = Some(server.into());
+    }
+
+    fn server(&self) -> Arc<Serving> {
+        eventually("a server", || self.server.lock().unwrap().clone())
+    }
+
+    fn count(&self, what: &'static str) {
+        *self.counts.lock().unwrap().entry(what).or_default() += 1;
+    }
+
+    /// Makes the call `number` until it has an answer, which must be its own.
+    fn make_call(&self, number: usize) {
+        let (tool, call, expected) = case(number, &self.witness);
+        loop {
+            let server = self.server();
+            let caller = Caller { server: &server, token: self.tokens[number % 2].clone() };
+            let request = || {
+                caller.request(Method::POST, &format!("/v1/tools/{tool}")).body(call.to_string())
+            };
+            // Some callers give up at once or in mid-call, and then ask again.
+            if number.is_multiple_of(97)
+                && request().timeout(Duration::from_millis(1 + number as u64 % 150)).send().is_err()
+            {
+                self.count("disconnects");
+            }
+            let Ok(body) = request().send().and_then(|response| response.bytes()) else {
+                assert!(
+                    self.server
+                        .lock()
+                        .unwrap()
+                        .as_ref()
+                        .is_none_or(|now| !Arc::ptr_eq(now, &server)),
+                    "call {number} was dropped"
+                );
+                continue;
+            };
+            let answer: Value = serde_json::from_slice(&body).unwrap();
+            let message = answer["message"].as_str().unwrap_or_default();
+            if message.contains("No space left") {
+                self.count("refused for a full disk");
+            } else if tool != "jq-wasm" && message.contains("killed by signal 9") {
+                self.count("lost with a VMM");
+            } else {
+                let is_right = expected
+                    .as_object()
+                    .unwrap()
+                    .iter()
+                    .all(|(field, value)| answer[field] == *value);
+                assert!(is_right, "call {number} got {:.600}", answer.to_string());
+                if let Some(file) = answer["files"].get(0) {
+                    assert_eq!(file["content"], format!("/output/{number}"));
+                }
+                let stdout = Digest::of(answer["stdout"].as_str().unwrap_or_default());
+                assert!(
+                    self.answers
+                        .lock()
+                        .unwrap()
+                        .insert(answer["id"].as_str().unwrap().into(), stdout)
+                        .is_none()
+                );
+                return self.count(if answer["backend"] == "qemu" {
+                    "answered in VMs"
+                } else {
+                    "answered otherwise"
+                });
+            }
+        }
+    }
+
+    /// Does `harm` while a tool is known to be running.
+    fn during_a_call(&self, name: &str, harm: impl FnOnce()) {
+        let path = format!("/slow/{name}");
+        let _connection =
+            Caller::alice(&self.server()).start_call("curl", &visit(&self.witness, &path));
+        eventually("the visit", || {
+            self.witness.received().iter().any(|request| request.path() == path).then_some(())
+        });
+        harm();
+    }
+
+    /// Checks that each answer and each visit has its line, and that no call has two.
+    fn check_log(&self) {
+        println!("{}", self.ampoule("calls --verify").passes().text());
+        assert_eq!(self.ampoule("calls --running").passes().text(), "");
+        let mut answers = self.answers.lock().unwrap();
+        let mut visits = BTreeMap::<_, i64>::new();
+        for request in self.witness.received() {
+            *visits
+                .entry(
+                    Digest::of(format!("-s\0{}\0", self.witness.url(request.path()))).to_string(),
+                )
+                .or_default() += 1;
+        }
+        let mut ids = std::collections::BTreeSet::new();
+        for line in BufReader::new(File::open(self.disk.path("calls.jsonl")).unwrap()).lines() {
+            let call: Value = serde_json::from_str(&line.unwrap()).unwrap();
+            let id = call["id"].as_str().unwrap();
+            assert!(ids.insert(id.to_owned()), "{call}");
+            assert!(
+                answers.remove(id).is_none_or(|stdout| call["stdout"]["digest"] == json!(stdout)),
+                "{call}"
+            );
+            let arguments =
+                call["arguments"]["digest"].as_str().filter(|_| !call["backend"].is_null());
+            arguments
+                .and_then(|digest| visits.get_mut(digest))
+                .into_iter()
+                .for_each(|count| *count -= 1);
+            if call["ending"]["code"] == "interrupted" {
+                self.count("logged as interrupted");
+            }
+        }
+        assert!(
+            answers.is_empty() && visits.values().all(|unlogged| *unlogged <= 0),
+            "{answers:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "takes most of an hour"]
+fn a_hundred_thousand_calls_each_get_their_own_answer_and_their_line_in_flat_memory() {
+    let soak = Soak::new();
+    soak.start_server();
+    let next = AtomicUsize::new(0);
+    let resources =
+        || ["fd", "task"].map(|kind| soak.server().process.path(kind).read_dir().unwrap().count());
+    let idle = resources();
+    let mut samples = Vec::new();
     thread::scope(|scope| {
+        let client = || {
+            while let number @ ..CALLS = next.fetch_add(1, Relaxed) {
+                soak.make_call(number);
+            }
+        };
         let clients = [(); CLIENTS].map(|()| scope.spawn(client));
-        while !clients.iter().all(|client| client.is_finished()) {
-            thread::sleep(Duration::from_secs(1));
-            let reached = next.load(Relaxed).min(CALLS - 1);
-            killed += kill_a_vmm(process, reached).iter().count();
-            let kib: u64 =
-                process.status("RssAnon").unwrap().trim_end_matches(" kB").parse().unwrap();
-            memory[reached * 4 / CALLS].push(kib);
+        let mut kills = KILLS.into_iter().peekable();
+        let mut full_disks = FULL_DISKS.into_iter().peekable();
+        while !clients.iter().any(|client| client.is_finished()) {
+            thread::sleep(Duration::from_secs(2));
+            let reached = next.load(Relaxed);
+            let is_due = |percent: &usize| reached * 100 >= percent * CALLS;
+            if let Some(percent) = kills.next_if(is_due) {
+                soak.during_a_call(&percent.to_string(), || {
+                    soak.server.lock().unwrap().take().unwrap().process.signal(Signal::KILL)
+                });
+                soak.start_server();
+                samples.clear();
+            } else if let Some(percent) = full_disks.next_if(is_due) {
+                soak.during_a_call(&percent.to_string(), || soak.disk.fill());
+                thread::sleep(Duration::from_secs(5));
+                soak.disk.make_room();
+            } else {
+                let process = soak.server().process;
+                kill_a_vmm(process, reached).inspect(|()| soak.count("VMMs killed"));
+                let kib: u64 =
+                    process.status("RssAnon").unwrap().trim_end_matches(" kB").parse().unwrap();
+                samples.push([kib, resources()[0] as u64]);
+            }
         }
+        // A client that has failed ends the others.
+        next.store(CALLS, Relaxed);
     });
 
-    let medians = memory.map(|mut samples| {
-        samples.sort_unstable();
-        samples[samples.len() / 2]
+    let medians = [0, 1].map(|kind| {
+        let median = |third: &[[u64; 2]]| {
+            let mut values: Vec<_> = third.iter().map(|sample| sample[kind]).collect();
+            values.sort_unstable();
+            values[values.len() / 2]
+        };
+        Vec::from_iter(samples.chunks_exact(samples.len() / 3).map(median))
     });
-    let lost = lost.into_inner();
-    println!("{killed} VMMs killed, {lost} calls lost; median memory by quarter: {medians:?} KiB");
-    assert!((1..=killed).contains(&lost));
-    assert!(medians[3] < ALLOWED_KIB.min(medians[1] + ALLOWED_GROWTH_KIB));
-    let logged: BTreeSet<_> =
-        host.logged_calls().iter().map(|call| call["id"].as_str().unwrap().to_owned()).collect();
-    assert!(logged.len() == CALLS && logged == ids.into_inner().unwrap());
-    server.client = reqwest::blocking::Client::new();
     eventually("descriptors and threads to be released", || {
-        resource_counts().iter().zip(before).all(|(now, then)| *now <= then + 4).then_some(())
+        resources().iter().zip(idle).all(|(now, then)| *now <= then + 4).then_some(())
     });
+    assert_eq!(readiness(&soak.server()).0, 200);
+    soak.check_log();
+    let counts = soak.counts.lock().unwrap();
+    let [memory, descriptors] = &medians;
+    println!(
+        "{counts:?}\nthe last server's medians by third: {memory:?} KiB, {descriptors:?} descriptors"
+    );
+    assert!(
+        counts["answered in VMs"] >= 2000
+            && counts["answered in VMs"] + counts["answered otherwise"] == CALLS
+    );
+    assert!(
+        counts["logged as interrupted"] >= KILLS.len()
+            && counts["lost with a VMM"] <= counts["VMMs killed"]
+    );
+    assert!(counts["disconnects"] > 0 && counts["refused for a full disk"] > 0);
+    assert!(
+        memory[2] < ALLOWED_KIB.min(memory[0] + ALLOWED_GROWTH_KIB)
+            && descriptors[2] < descriptors[0] + 32
+    );
 }

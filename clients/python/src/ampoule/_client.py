@@ -1,0 +1,125 @@
+"""The client for code that may block."""
+
+import io
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Self, Unpack
+
+import httpx
+
+from . import _requests as requests
+from ._errors import AmpouleError
+from ._local_files import CHUNK, Destination, Source, Upload, open_download, open_upload
+from ._models import File, Json, Result, Tool
+from ._transport import Settings, StrPath, answer, encode
+
+
+class Client:
+    """A connection to an Ampoule server, which any number of threads may share.
+
+    `url` is a URL or a Unix socket's path, and defaults to `AMPOULE_URL`. The token is in
+    `token_file`, or is `token`, or `AMPOULE_TOKEN`. `ca_file` holds the only root certificates to
+    trust. A request is made up to `retries` more times, and only if no tool has run. `timeout` is
+    the longest silence from the server, in seconds.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        token_file: StrPath | None = None,
+        ca_file: StrPath | None = None,
+        retries: int = 3,
+        timeout: float | None = 600,
+    ) -> None:
+        self._settings = settings = Settings(url, token, token_file, ca_file, retries, timeout)
+        transport = httpx.HTTPTransport(uds=settings.socket) if settings.socket else None
+        self._http = httpx.Client(transport=transport, **settings.httpx_options())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connections."""
+        self._http.close()
+
+    def tools(self) -> list[Tool]:
+        """List the tools that this caller may run."""
+        return [Tool._from_json(tool) for tool in self._ask("GET", "/v1/tools")["tools"]]
+
+    def call(
+        self, tool: str, args: Sequence[str] = (), **options: Unpack[requests.CallOptions]
+    ) -> Result:
+        """Run a tool once. A tool that fails gives a result too; `Result.check` raises for it."""
+        body = requests.call_body(args, options)
+        return Result._from_json(self._ask("POST", requests.tool_path(tool), encode(body)))
+
+    def function_definitions(self, style: requests.Style = "openai") -> list[Json]:
+        """Describe this caller's tools as the `tools` parameter of a model's API."""
+        return requests.function_definitions(self._ask("GET", "/v1/tools"), style)
+
+    def call_function(self, name: str, arguments: str | Mapping[str, Any]) -> Result:
+        """Make a call that a model asked for. Its output files are stored for later calls."""
+        body = requests.function_body(name, arguments)
+        return Result._from_json(self._ask("POST", requests.tool_path(name), encode(body)))
+
+    def upload(self, source: Source, name: str | None = None) -> File:
+        """Store a local file, bytes or a binary stream on the server, for calls to use."""
+        with open_upload(source, name) as upload:
+            return File._from_json(self._ask("POST", requests.file_path(upload.name), upload))
+
+    def download(self, file: File | str, destination: Destination) -> None:
+        """Write a file to a path or a binary stream, without holding it in memory."""
+        with open_download(destination) as stream, self._settings.translating_errors():
+            if isinstance(file, File) and file.content is not None:
+                stream.write(file.content)
+                return
+            response = self._send("GET", requests.file_path(file), stream=True)
+            try:
+                for chunk in response.iter_bytes(CHUNK):
+                    stream.write(chunk)
+            finally:
+                response.close()
+
+    def read(self, file: File | str) -> bytes:
+        """Return all of a file."""
+        buffer = io.BytesIO()
+        self.download(file, buffer)
+        return buffer.getvalue()
+
+    def files(self) -> list[File]:
+        """List the files that the server stores for this caller."""
+        return [File._from_json(file) for file in self._ask("GET", "/v1/files")["files"]]
+
+    def delete(self, file: File | str) -> None:
+        """Delete a stored file, or all the files of the call whose id this is."""
+        self._ask("DELETE", requests.file_path(file))
+
+    def _ask(self, method: str, path: str, body: bytes | Upload | None = None) -> Json:
+        return answer(self._send(method, path, body))
+
+    def _send(
+        self, method: str, path: str, body: bytes | Upload | None = None, stream: bool = False
+    ) -> httpx.Response:
+        """Return a successful response, after as many tries as are safe and allowed."""
+        attempts = itertools.count()
+        while True:
+            headers = self._settings.headers() | (body.headers if isinstance(body, Upload) else {})
+            content = body.chunks() if isinstance(body, Upload) else body
+            request = self._http.build_request(method, path, content=content, headers=headers)
+            try:
+                with self._settings.translating_errors():
+                    response = self._http.send(request, stream=stream)
+                    if not response.is_success:
+                        response.read()
+                        answer(response)
+                    return response
+            except AmpouleError as error:
+                if isinstance(body, Upload) and not body.can_repeat:
+                    raise
+                time.sleep(self._settings.wait_before_retry(error, next(attempts)))

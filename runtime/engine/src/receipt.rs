@@ -215,15 +215,19 @@ impl Receipt {
 
     /// Signs the receipt, and returns a Sigstore bundle as JSON.
     pub fn sign(&self, key: &AuditKey) -> Result<Vec<u8>, ReceiptError> {
+        let statement = Statement::new(Resource::default(), Self::PREDICATE_TYPE, self);
+        Ok(key.sign_statement(&Statement { subject: self.subjects(), ..statement })?)
+    }
+
+    fn subjects(&self) -> Vec<Resource> {
         let ReceiptOutputs { stdout, stderr, files, .. } = &self.outputs;
-        let mut statement =
-            Statement::new(Resource::new("stdout", stdout.digest), Self::PREDICATE_TYPE, self);
-        statement.subject.push(Resource::new("stderr", stderr.digest));
-        let files = files.iter().flatten();
-        statement
-            .subject
-            .extend(files.map(|(name, file)| Resource::new(format!("output/{name}"), file.digest)));
-        Ok(key.sign_statement(&statement)?)
+        let streams =
+            [Resource::new("stdout", stdout.digest), Resource::new("stderr", stderr.digest)];
+        let files = files
+            .iter()
+            .flatten()
+            .map(|(name, file)| Resource::new(format!("output/{name}"), file.digest));
+        streams.into_iter().chain(files).collect()
     }
 
     /// Reads the receipt in `bundle`, if one of `keys` signed it.
@@ -242,8 +246,13 @@ impl Receipt {
                 excerpt(statement.predicate_type)
             )));
         }
-        serde_json::from_value(statement.predicate)
-            .map_err(|error| ReceiptError::NotAReceipt(excerpt(error.to_string())))
+        let receipt: Self = serde_json::from_value(statement.predicate)
+            .map_err(|error| ReceiptError::NotAReceipt(excerpt(error.to_string())))?;
+        // cosign checks the subjects, and a replay checks the outputs, so the two must be the same.
+        if receipt.subjects() != statement.subject {
+            return Err(ReceiptError::NotAReceipt("its subjects are not its outputs".into()));
+        }
+        Ok(receipt)
     }
 }
 

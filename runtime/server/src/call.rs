@@ -1,14 +1,15 @@
 //! What both servers do with a call: check the caller's rights, open its files, run it and log it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, Cursor, Read, Seek, Write};
+
+use std::io::{self, Cursor, Read, Write};
 use std::sync::{Arc, Mutex};
 
 use ampoule_admission::{ToolName, VerifiedImage};
 use ampoule_base::error::Coded;
 use ampoule_base::text::suggestion;
 use ampoule_base::{Span, lock};
+use ampoule_engine::error::RequestError;
 use ampoule_engine::{
     CallError, Cancellation, Capture, Contents, Input, LogEntry, Outcome, Receipt, Request,
     RunError, Stdio,
@@ -18,7 +19,9 @@ use serde_json::Value;
 
 use crate::callers::{Caller, Rights};
 use crate::failure::{Failure, LoggedFailure};
-use crate::files::{OpenInputs, OutputFolder, Source, StoredFile, Upload, open_stored};
+use crate::files::{
+    OpenInputs, OutputFolder, Source, StoredFile, Upload, open_checked_folder, open_stored,
+};
 use crate::service::{Service, on_own_thread};
 
 /// What a caller asks for. None of it is checked yet.
@@ -71,35 +74,8 @@ impl Service {
         read: impl FnOnce() -> Result<CallRequest, Failure> + Send + 'static,
         reply: impl FnOnce(&Self, FinishedCall) -> Result<T, Failure> + Send + 'static,
     ) -> Result<T, LoggedFailure> {
-        if let Err(over_rate) = caller.usage.count_call(caller.rights.rate) {
-            return Err(self.refuse(caller, tool, over_rate).await);
-        }
-        let result = self.logged(caller, tool, read, reply).await;
-        if result.as_ref().is_err_and(|failure| !failure.has_tool_started) {
-            caller.usage.pace_refusal().await;
-        }
-        result
-    }
-
-    /// Logs a request that never became a call.
-    pub(crate) async fn refuse(
-        self: &Arc<Self>,
-        caller: &Caller,
-        tool: &str,
-        failure: Failure,
-    ) -> LoggedFailure {
-        caller.usage.pace_refusal().await;
-        let result = self.logged(caller, tool, || Err(failure), |_, _| Ok(())).await;
-        result.expect_err("a call that starts as a failure ends as one")
-    }
-
-    async fn logged<T: Send + 'static>(
-        self: &Arc<Self>,
-        caller: &Caller,
-        tool: &str,
-        read: impl FnOnce() -> Result<CallRequest, Failure> + Send + 'static,
-        reply: impl FnOnce(&Self, FinishedCall) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, LoggedFailure> {
+        caller.usage.wait_after_refusals().await;
+        let allowed = caller.usage.count_call(caller.rights.rate);
         let mut request = Request::default();
         let entry = LogEntry::new(Some(&caller.logged_as), tool, &mut request.record)?;
         let _cancel_on_drop = CancelOnDrop(request.cancellation.clone());
@@ -110,8 +86,9 @@ impl Service {
         on_own_thread(move || {
             let _in_progress = (in_progress, service.metrics.in_progress(&caller));
             let result = service.log.run(&entry, || {
-                let result =
-                    read().and_then(|call| service.run(&caller, &entry, &tool, call, request));
+                let result = allowed
+                    .and_then(|()| read())
+                    .and_then(|call| service.run(&caller, &entry, &tool, call, request));
                 // The metrics count how a call itself ended, even if the log then cannot record it.
                 service.metrics.count_call(
                     &caller,
@@ -120,13 +97,33 @@ impl Service {
                 );
                 result
             });
-            result.and_then(|call| reply(&service, call)).map_err(|failure| LoggedFailure {
+            let has_tool_started = entry.record().facts().backend.is_some();
+            if !has_tool_started {
+                caller.usage.count_refusal();
+            }
+            let logged = |failure: Failure| LoggedFailure {
                 id: Some(entry.id().into()),
-                has_tool_started: entry.record().facts().backend.is_some(),
+                has_tool_started,
                 failure: failure.into(),
-            })
+            };
+            result.and_then(|call| reply(&service, call)).map_err(logged)
         })
         .await
+    }
+
+    /// Logs a request that never became a call.
+    pub(crate) async fn refuse(
+        self: &Arc<Self>,
+        caller: &Caller,
+        tool: &str,
+        failure: Failure,
+    ) -> LoggedFailure {
+        // It does not count against the caller's rate, since they may only have found the queue full.
+        let rights = Rights { rate: None, ..Rights::clone(&caller.rights) }.into();
+        let result = self
+            .call(&Caller { rights, ..caller.clone() }, tool, || Err(failure), |_, _| Ok(()))
+            .await;
+        result.expect_err("a call that starts as a failure ends as one")
     }
 
     fn run(
@@ -168,14 +165,10 @@ impl Service {
                 let whole = call.receipt.then(|| Contents::of(&bytes));
                 (Some(Box::new(Cursor::new(bytes))), whole)
             }
-            Some(Source::File(name)) => {
-                let file = open(&name)?;
-                let whole = call.receipt.then(|| contents_of(&file)).transpose()?;
-                (Some(Box::new(file)), whole)
-            }
+            // Hashing all of a large file would be work that no queue bounds.
+            Some(Source::File(name)) => (Some(Box::new(open(&name)?)), None),
         };
-        let stdout_file =
-            call.stdout_file.map(|name| Upload::begin(space.clone(), caller, &name, 0));
+        let stdout_file = call.stdout_file.map(|name| Upload::begin(space.clone(), &name, 0));
         let stdout_file =
             stdout_file.transpose()?.map(|upload| StdoutFile(Arc::new(Some(Ok(upload)).into())));
         let output = OutputFolder::new(entry.id(), space, rights, call.keep)?;
@@ -196,6 +189,9 @@ impl Service {
         // If the file could not take stdout, that is the cause of whatever the engine reports.
         let upload = stdout_file.and_then(|file| lock(&file.0).take()).transpose()?;
         let served = served.map_err(|error| match error {
+            CallError::Run(RunError::Request(RequestError::ImageHasNoShares { tool })) => {
+                Failure::Request { message: format!("{tool} cannot read a share; give it `files`") }
+            }
             CallError::Run(RunError::Request(mistake)) => {
                 Failure::Request { message: opened.restore_file_names(&mistake.to_string()) }
             }
@@ -273,13 +269,9 @@ fn share(rights: &Rights, name: &str) -> Result<Input, Failure> {
         name: name.into(),
         shares: rights.shares.keys().cloned().collect(),
     };
-    Ok(Input { name: name.into(), path: rights.shares.get(name).ok_or_else(unknown)?.clone() })
-}
-
-/// Describes all of `file`, and leaves it to be read again from its start.
-fn contents_of(mut file: &File) -> io::Result<Contents> {
-    let contents = Contents::of_reader(file)?;
-    file.rewind().map(|()| contents)
+    let path = rights.shares.get(name).ok_or_else(unknown)?.clone();
+    open_checked_folder(&path).map_err(|source| Failure::File { name: name.into(), source })?;
+    Ok(Input { name: name.into(), path })
 }
 
 impl Write for StdoutFile {

@@ -28,11 +28,13 @@ pub(crate) enum Failure {
     SeveralCallers { identity: String },
     #[error("the metrics cover all callers, so they need `metrics = true` in the callers file")]
     NoMetrics,
-    #[error("the server has no usable {what}; its operator has been told why")]
+    #[error("the server has no usable {what}; its operator can see why")]
     Unusable { what: &'static str },
-    #[error("you may make {rate} calls; try again in {} s", wait.as_secs() + 1)]
+    #[error("you are over your rate of {rate}; try again in {} s", wait.as_secs() + 1)]
     OverRate { rate: String, wait: Duration },
-    #[error("this would take your stored files past {limit}; delete some, or let them expire")]
+    #[error(
+        "this would take your stored files past {limit}; delete some, or ask the operator for more"
+    )]
     OverQuota { limit: String },
     #[error("the server is not ready: {reason}")]
     NotReady { reason: &'static str },
@@ -97,8 +99,14 @@ pub(crate) enum FileFault {
     BadName,
     #[error("give one name of up to 255 bytes, with no `/`, such as data.csv")]
     NotOneName,
+    #[error("send the file itself as the body, as `curl -X POST -T FILE` does, and not a form")]
+    Form,
+    #[error(
+        "a link has taken the place of its folder; the server's operator must name the new one"
+    )]
+    FolderMoved,
     #[error("{}", match &folders[..] {
-        [] => "it is not stored, and you have no input folder: no --input-root, and none in a callers file".into(),
+        [] => "upload it first, and give the name that comes back; you have no input folder (no --input-root, and none in a callers file)".into(),
         folders => format!("it is not stored, nor in one of your folders{}", among(folders)),
     })]
     NoSuchFolder { folders: Vec<String> },

@@ -23,6 +23,7 @@ mod error;
 mod failure;
 mod files;
 mod http;
+mod json_values;
 mod mcp;
 mod memo;
 mod metrics;

@@ -137,10 +137,7 @@ impl Service {
         &self,
         server: impl Future<Output = Result<(), ServerError>>,
     ) -> Result<(), ServerError> {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .max_blocking_threads(MAX_THREADS)
-            .enable_all()
-            .build()?;
+        let runtime = new_runtime()?;
         let result = runtime.block_on(server);
         // Dropping the runtime would wait for a read of stdin.
         runtime.shutdown_background();
@@ -170,7 +167,14 @@ impl Service {
     }
 
     pub(crate) fn caller(&self, name: String, label: String, rights: Arc<Rights>) -> Caller {
-        Caller { usage: self.usages.of(&name), logged_as: name.clone(), name, label, rights }
+        Caller {
+            usage: self.usages.of(&name),
+            logged_as: name.clone(),
+            name,
+            label,
+            rights,
+            _place: None,
+        }
     }
 
     pub(crate) fn policy(&self) -> Result<HostPolicy, PolicyError> {
@@ -200,6 +204,13 @@ impl Service {
         })
         .await
     }
+}
+
+pub(crate) fn new_runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(MAX_THREADS)
+        .enable_all()
+        .build()
 }
 
 /// Does `work`, which may block, without holding up the thread that serves connections.

@@ -76,6 +76,10 @@ impl ToolList {
         let _ = if has_started { failed.remove(name) } else { failed.insert(name.clone()) };
     }
 
+    pub fn not_starting(&self) -> BTreeSet<ToolName> {
+        lock(&self.not_starting).clone()
+    }
+
     pub fn is_thought_to_start(&self, name: &ToolName) -> bool {
         !lock(&self.not_starting).contains(name)
     }
@@ -95,6 +99,7 @@ impl Listing<'_> {
     pub fn names(&self) -> Result<Vec<ToolName>, Failure> {
         let names = self.home.store().names()?;
         lock(&self.list.verdicts).retain(|name, _| names.binary_search(name).is_ok());
+        lock(&self.list.not_starting).retain(|name| names.binary_search(name).is_ok());
         Ok(names)
     }
 

@@ -35,12 +35,19 @@ use crate::{AuditFolder, CallError, Outcome};
 pub struct CallLog {
     path: PathBuf,
     audit: AuditFolder,
+    state: StateFolder,
 }
 
 impl CallLog {
     /// Names the log at `path`, where `-` means stderr. The audit key of `home` signs it.
     pub fn at(home: &Home, path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), audit: AuditFolder::of(home) }
+        Self::signed_by(AuditFolder::of(home), path)
+    }
+
+    /// Names the log at `path`, whose key and state are in `audit`.
+    pub fn signed_by(audit: AuditFolder, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        Self { state: StateFolder::of(&audit, &path), path, audit }
     }
 
     /// Names the usual log, `calls.jsonl` in `home`.
@@ -95,26 +102,23 @@ impl CallLog {
 
     /// Lists the calls that have started and have no line yet, oldest first.
     pub fn unfinished(&self) -> io::Result<Vec<UnfinishedCall>> {
-        self.state().unfinished()
+        self.state.unfinished()
     }
 
-    /// Tells `verifier` where this host last left the log, so that it finds a cut-off end. Call this
-    /// before reading the log, which may grow meanwhile.
-    pub fn expect_end_in(&self, verifier: &mut LogVerifier) -> io::Result<()> {
-        if let Some(end) = self.state().read_end()?
+    /// Tells `verifier` where this host last left the log, so that it finds a cut-off end, and returns
+    /// whether that is known. Call this before reading the log, which may grow meanwhile.
+    pub fn expect_end_in(&self, verifier: &mut LogVerifier) -> io::Result<bool> {
+        if let Some(end) = self.state.read_end()?
             && let Some(digest) = end.digest
         {
             verifier.expect_end(end.chain, end.number, digest);
+            return Ok(true);
         }
-        Ok(())
-    }
-
-    fn state(&self) -> StateFolder {
-        StateFolder::of(&self.audit, &self.path)
+        Ok(false)
     }
 
     fn write<T>(&self, work: impl FnOnce(&mut Writer) -> io::Result<T>) -> Result<T, CallError> {
-        let write = || work(&mut Writer::open(&self.path, self.audit.key()?, self.state())?);
+        let write = || work(&mut Writer::open(&self.path, self.audit.key()?, &self.state)?);
         write().map_err(|source| CallError::Log { path: self.path.clone(), source })
     }
 }

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use ampoule_base::files::{failed_to, resolve_links};
+use ampoule_base::files::failed_to;
 use ampoule_base::{Digest, random_bytes};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ const END_FILE: &str = "end.json";
 const END_SIZE: usize = 512;
 
 /// The folder that holds one log's state.
+#[derive(Debug, Clone)]
 pub(super) struct StateFolder(PathBuf);
 
 /// The last record of a chain.
@@ -32,7 +33,7 @@ pub(super) struct ChainEnd {
     /// The record's number, which is 0 until there is one.
     pub number: u64,
     pub digest: Option<Digest>,
-    /// Where the record is, if it went to a file that can be read.
+    /// The last line that has been read or written, if the log is a file that can be read.
     pub place: Option<Place>,
     /// Whether a later write to a stream failed, and may have left part of a line.
     pub is_cut: bool,
@@ -44,6 +45,8 @@ pub(super) struct Place {
     pub start: u64,
     /// The offset after its line break.
     pub end: u64,
+    /// The line's own digest.
+    pub digest: Digest,
     /// The file's lines up to there.
     pub lines: LinesAbove,
 }
@@ -68,11 +71,13 @@ pub struct UnfinishedCall {
 }
 
 impl StateFolder {
-    /// Returns the state of the log at `path`, which is the same by whatever links it is named.
+    /// Returns the state of the log at `path`. Links are not resolved, or whoever can replace the log
+    /// with one could move calls to another chain.
     pub fn of(audit: &AuditFolder, path: &Path) -> Self {
-        let is_stream =
-            path == Path::new(STDERR) || path.metadata().is_ok_and(|found| !found.is_file());
-        let name = resolve_links(path).ok().filter(|_| !is_stream).unwrap_or(path.into());
+        let name = std::path::absolute(path)
+            .ok()
+            .filter(|_| path != Path::new(STDERR))
+            .unwrap_or(path.into());
         Self(audit.path().join("logs").join(Digest::of(name.as_os_str().as_encoded_bytes()).hex()))
     }
 
@@ -158,7 +163,8 @@ impl StateFolder {
             if is_running && !with_running {
                 continue;
             }
-            let text = io::read_to_string(&file).unwrap_or_default();
+            // Only a line that was cut off can end in part of a character, and that is not used.
+            let text = String::from_utf8_lossy(&fs::read(self.0.join(&id))?).into_owned();
             match text.rsplit_once('\n').and_then(|(whole_lines, _)| whole_lines.lines().last()) {
                 Some(line) => {
                     let call = UnfinishedCall { id, line: line.into(), is_running };

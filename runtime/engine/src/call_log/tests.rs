@@ -41,7 +41,7 @@ impl TestLog {
     }
 
     fn verifier(&self) -> LogVerifier {
-        LogVerifier::new(self.log.audit_folder().public_key().unwrap())
+        LogVerifier::new(self.log.audit_folder().public_keys().unwrap())
     }
 
     fn faults(&self, files: &[&[String]]) -> Vec<String> {
@@ -93,7 +93,10 @@ fn each_kind_of_tampering_is_named_at_its_line() {
     assert_eq!(edited(&|lines| lines.push(lines[4].clone())), "out-of-order 6");
     assert_eq!(edited(&|lines| lines.insert(0, UNSIGNED.into())), "unsigned 1");
     assert_eq!(edited(&|lines| lines.insert(2, UNSIGNED.into())), "unsigned 3");
-    assert_eq!(edited(&|lines| lines.insert(2, "a note".into())), "moved 4");
+    assert_eq!(edited(&|lines| lines.insert(2, "a note".into())), "changed 3");
+    assert_eq!(edited(&|lines| lines.insert(0, "a note".into())), "changed 1");
+    assert_eq!(edited(&|lines| lines.insert(0, format!("null {UNSIGNED}"))), "unsigned 1");
+    assert_eq!(edited(&|lines| *lines = vec!["compressed".into()]), "unsigned 1");
     assert_eq!(edited(&|lines| lines.push("a note".into())), "changed 6");
     assert_eq!(edited(&|lines| lines.insert(2, stranger.clone())), "unknown-key 3");
     assert_eq!(
@@ -102,7 +105,7 @@ fn each_kind_of_tampering_is_named_at_its_line() {
     );
     assert_eq!(
         edited(&|lines| lines[4] += &format!("{}{UNSIGNED}", " ".repeat(4 << 20))),
-        "unsigned 5"
+        "changed 5"
     );
 }
 
@@ -128,9 +131,9 @@ fn no_change_of_one_byte_goes_unseen() {
 fn the_chain_runs_on_through_rotation_and_several_writers() {
     let test = TestLog::with(2);
     let first = test.rotate();
-    std::os::unix::fs::symlink(test.folder.path(), test.folder.path().join("link")).unwrap();
+
     std::thread::scope(|scope| {
-        for name in ["calls.jsonl", "link/calls.jsonl", "./calls.jsonl"] {
+        for name in ["calls.jsonl", "calls.jsonl", "./calls.jsonl"] {
             let log = CallLog::at(&Home::at(test.folder.path()), test.folder.path().join(name));
             scope.spawn(move || (0..20).for_each(|_| log_a_call(&log)));
         }
@@ -144,7 +147,21 @@ fn the_chain_runs_on_through_rotation_and_several_writers() {
     assert!(test.faults(&[&second]).is_empty());
     assert_eq!(test.faults(&[&first, &third]), ["missing 1"]);
     assert_eq!(test.faults(&[&first[..1], &second]), ["missing 1"]);
-    assert_eq!(test.faults(&[&third, &first]), ["out-of-order 1", "out-of-order 2"]);
+    assert_eq!(test.faults(&[&third, &first]), ["out-of-order 1"]);
+}
+
+#[test]
+fn calls_that_a_link_diverts_leave_a_gap_and_a_new_key_continues_the_chain() {
+    let test = TestLog::with(1);
+    let path = |name| test.folder.path().join(name);
+    test.rotate();
+    std::os::unix::fs::symlink(path("elsewhere"), test.log.path()).unwrap();
+    let restarted = || CallLog::in_home(&Home::at(test.folder.path()));
+    log_a_call(&restarted());
+    fs::rename(path("rotated"), test.log.path()).unwrap();
+    fs::remove_file(test.log.audit_folder().key_path()).unwrap();
+    log_a_call(&restarted());
+    assert_eq!(test.faults(&[&test.lines()]), ["missing 2"]);
 }
 
 #[test]
@@ -153,7 +170,7 @@ fn two_hosts_that_share_a_file_vouch_for_each_others_lines() {
     let other = CallLog::at(&Home::at(test.folder.path().join("other")), test.log.path());
     log_a_call(&other);
     test.add(1);
-    let keys = [&test.log, &other].map(|log| log.audit_folder().public_key().unwrap().unwrap());
+    let keys = [&test.log, &other].map(|log| log.audit_folder().public_keys().unwrap().remove(0));
     let mut lines = test.lines();
     assert!(faults_of(LogVerifier::new(keys.clone()), &[&lines]).is_empty());
     lines.remove(1);
@@ -192,11 +209,11 @@ fn a_cut_off_end_shows_against_a_checkpoint_this_hosts_memory_or_the_next_call()
 #[test]
 fn a_history_that_a_thief_of_the_key_rewrote_differs_from_the_checkpoint() {
     let test = TestLog::with(1);
-    let end = test.log.state().read_end().unwrap().unwrap();
+    let end = test.log.state.read_end().unwrap().unwrap();
     let start = fs::read(test.log.path()).unwrap();
     test.add(1);
     let checkpoint = test.lines().pop().unwrap();
-    test.log.state().lock().unwrap().0.save(&end).unwrap();
+    test.log.state.lock().unwrap().0.save(&end).unwrap();
     fs::write(test.log.path(), start).unwrap();
     test.add(1);
     let mut verifier = test.verifier();
@@ -237,7 +254,7 @@ fn a_writer_that_is_killed_at_any_step_leaves_one_line_for_its_call() {
 
     let after_its_line = test.abandon_a_call();
     let call = test.log.unfinished().unwrap().remove(0);
-    let state = test.log.state();
+    let state = &test.log.state;
     let end = state.read_end().unwrap().unwrap();
     test.log.check().unwrap();
     let (locked, _) = state.lock().unwrap();

@@ -11,12 +11,13 @@ use ampoule_base::Digest;
 use ampoule_base::text::excerpt;
 
 use super::link::{LinesAbove, Link, is_signed_by};
-use super::reader::{Line, LogLines};
+use super::reader::{Line, LogLines, LoggedCall};
 
 /// The most bytes of records that wait for one signature to vouch for them all.
 const MAX_RUN: usize = 1 << 20;
 /// The most faults that are described. The rest are only counted.
 const MAX_FAULTS: usize = 100;
+const NO_RECORD: &str = "this line is no record";
 
 /// Checks the files of a log, which it is given oldest first.
 pub struct LogVerifier {
@@ -28,6 +29,7 @@ pub struct LogVerifier {
     /// The records that the log must hold or directly follow, by chain and number.
     expected: BTreeMap<(String, u64), Expected>,
     chains: BTreeMap<String, ChainSummary>,
+    last_fault: Option<(&'static str, Option<u64>)>,
     result: Verification,
 }
 
@@ -43,7 +45,7 @@ pub struct Verification {
     pub older_calls: u64,
     /// How many lines are no call, such as a server's other messages on stderr.
     pub other_lines: u64,
-    /// The first faults.
+    /// The first faults. Of the same fault on consecutive lines, only the first is here.
     pub faults: Vec<LogFault>,
     /// How many faults there are in all.
     pub fault_count: u64,
@@ -121,6 +123,7 @@ impl LogVerifier {
             file: FileProgress::new(String::new(), LinesAbove::none(), false),
             expected: BTreeMap::new(),
             chains: BTreeMap::new(),
+            last_fault: None,
             result: Verification::default(),
         }
     }
@@ -139,7 +142,12 @@ impl LogVerifier {
                 || format!("line {number} is not a record that one of the keys has signed");
             let link = link.ok_or_else(|| io::Error::other(message()))?;
             let expected = Expected { digest: Digest::of(text), is_checkpoint: true };
-            self.expected.insert((link.id, link.number), expected);
+            let earlier = self.expected.insert((link.id, link.number), expected);
+            if earlier.is_some_and(|earlier| earlier.digest != Digest::of(text)) {
+                return Err(io::Error::other(format!(
+                    "line {number} differs from another checkpoint's, and the key has signed both"
+                )));
+            }
             is_empty = false;
         }
         if is_empty { Err(io::Error::other("it holds no record")) } else { Ok(()) }
@@ -153,6 +161,7 @@ impl LogVerifier {
     pub fn add_file(&mut self, name: &str, source: impl BufRead) -> io::Result<()> {
         self.file = FileProgress::new(name.into(), LinesAbove::none(), false);
         let mut lines = LogLines::new(source);
+        let records_before = self.result.records;
         while let Some(line) = lines.next_line()? {
             if !line.text.is_empty() {
                 self.add_line(line);
@@ -160,10 +169,28 @@ impl LogVerifier {
         }
         self.check_run();
         self.report_unsigned();
-        if let Some(line) = self.file.other.filter(|_| self.file.is_regular) {
-            self.fault(Some(line), "changed", "this line is no record".into());
+        match self.file.other {
+            Some(line) if self.file.is_regular => {
+                self.fault(Some(line), "changed", NO_RECORD.into())
+            }
+            Some(line) if self.result.records == records_before => {
+                let message = "this file holds no record; if it is compressed, unpack it first";
+                self.fault(Some(line), "unsigned", message.into());
+            }
+            _ => {}
         }
         Ok(())
+    }
+
+    /// Counts it as a fault if one of the chains so far does not begin at its first record.
+    pub fn expect_whole_chains(&mut self) {
+        let late = self.chains.values().filter(|chain| chain.first > 1);
+        let messages: Vec<_> = late
+            .map(|chain| {
+                format!("chain {} lacks the records before {}", excerpt(&chain.id), chain.first)
+            })
+            .collect();
+        messages.into_iter().for_each(|message| self.fault(None, "missing", message));
     }
 
     /// Returns what was found, once every file has been added.
@@ -188,7 +215,7 @@ impl LogVerifier {
         Verification { chains: self.chains.into_values().collect(), ..self.result }
     }
 
-    fn add_line(&mut self, Line { number, text, .. }: Line<'_>) {
+    fn add_line(&mut self, Line { number, text, bytes, .. }: Line<'_>) {
         let digest = Digest::of(text);
         let link = Link::claimed_by(text);
         let follows = |(link, last): (&Link, &Claimed)| {
@@ -203,8 +230,11 @@ impl LogVerifier {
                 self.run.push(Claimed { number, text: text.into(), digest, link });
                 return;
             }
-            // A reader of JSON could take any such line for a call.
-            None if text.starts_with(b"{") => self.file.unsigned.get_or_insert((number, 0)).1 += 1,
+            None if bytes > LoggedCall::MAX_LINE.bytes() => {
+                self.fault(Some(number), "changed", "this line is longer than any record".into());
+                self.file.faulty += 1;
+            }
+            None if could_hold_a_call(text) => self.file.unsigned.get_or_insert((number, 0)).1 += 1,
             None => {
                 self.result.other_lines += 1;
                 self.file.other.get_or_insert(number);
@@ -259,6 +289,9 @@ impl LogVerifier {
         let has_moved = !is_in_place && link.above.is_some_and(|above| above != LinesAbove::none());
         if let Some((code, message)) = self.fault_in_chain(link) {
             self.fault(Some(*line), code, message);
+        } else if let Some(other) = self.file.other.filter(|_| link.above.is_some() && !begins_log)
+        {
+            self.fault(Some(other), "changed", NO_RECORD.into());
         } else if has_moved && self.file.faulty == 0 {
             let message = "lines above this record were dropped, inserted, changed or moved";
             self.fault(Some(*line), "moved", message.into());
@@ -327,9 +360,20 @@ impl LogVerifier {
 
     fn fault(&mut self, line: Option<u64>, code: &'static str, message: String) {
         self.result.fault_count += 1;
-        if self.result.faults.len() < MAX_FAULTS {
+        // A wrong key, or files in the wrong order, would otherwise be reported at every line.
+        let last = self.last_fault.replace((code, line));
+        let is_repeated = line.is_some_and(|line| last == Some((code, Some(line - 1))));
+        if !is_repeated && self.result.faults.len() < MAX_FAULTS {
             let place = line.map(|line| (self.file.name.clone(), line));
             self.result.faults.push(LogFault { place, code, message });
         }
     }
+}
+
+/// Returns whether some reader of JSON might find an object in `text`.
+fn could_hold_a_call(text: &[u8]) -> bool {
+    let opens_an_object =
+        |rest: &[u8]| rest.trim_ascii_start().first().is_none_or(|next| *next == b'"');
+    text.starts_with(b"{")
+        || memchr::memchr_iter(b'{', text).any(|at| opens_an_object(&text[at + 1..]))
 }

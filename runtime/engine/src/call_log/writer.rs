@@ -23,7 +23,7 @@ const SHORT_STREAM_WAIT: Duration = Duration::from_millis(100);
 pub(super) struct Writer<'a> {
     destination: Destination,
     key: &'a AuditKey,
-    state: StateFolder,
+    state: &'a StateFolder,
     lock: LockedEnd,
     end: ChainEnd,
     /// The file's length and its lines, unless it is a stream or cannot be read.
@@ -33,7 +33,7 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub fn open(path: &Path, key: &'a AuditKey, state: StateFolder) -> io::Result<Self> {
+    pub fn open(path: &Path, key: &'a AuditKey, state: &'a StateFolder) -> io::Result<Self> {
         // The time runs from before the lock, or each waiting call would add its own to the next's.
         let asked = Instant::now();
         let (lock, end) = state.lock()?;
@@ -78,7 +78,7 @@ impl<'a> Writer<'a> {
         let digest = Digest::of(&line);
         let place = self.file.map(|(length, lines)| {
             let start = length + line_break.len() as u64;
-            Place { start, end: start + line.len() as u64 + 1, lines: lines.and(digest) }
+            Place { start, end: start + line.len() as u64 + 1, digest, lines: lines.and(digest) }
         });
         self.file = place.map(|place| (place.end, place.lines));
         self.is_in_line = false;
@@ -106,10 +106,10 @@ impl<'a> Writer<'a> {
         self.lock.save(&self.end)
     }
 
-    /// Reads what has been added to `file` since this chain's last record, or all of a file that does
-    /// not hold that record. Usually that is nothing.
+    /// Reads what has been added to `file` since the last line that is known, or all of a file that
+    /// does not hold that line. Usually that is nothing.
     fn catch_up(&mut self, mut file: File) -> io::Result<()> {
-        let known = self.end.place.filter(|place| self.is_last_record_at(&file, place));
+        let known = self.end.place.filter(|place| is_in(&file, place));
         let (first, mut above) =
             known.map_or((0, LinesAbove::none()), |place| (place.end, place.lines));
         file.seek(SeekFrom::Start(first))?;
@@ -119,7 +119,8 @@ impl<'a> Writer<'a> {
         while let Some(line) = lines.next_line()? {
             // A writer was killed in the middle of a record, which is written again from its start.
             let is_part_of_a_record = !line.is_terminated
-                && line.text.starts_with(b"{\"a")
+                && line.text.iter().zip(b"{\"a").all(|(found, usual)| found == usual)
+                && !line.text.is_empty()
                 && serde_json::from_slice::<serde::de::IgnoredAny>(line.text)
                     .is_err_and(|error| error.is_eof());
             if is_part_of_a_record && self.destination.truncate(length).is_ok() {
@@ -133,23 +134,18 @@ impl<'a> Writer<'a> {
             }
             let digest = Digest::of(line.text);
             above = above.and(digest);
+            if line.is_terminated {
+                self.end.place = Some(Place { start, end: length, digest, lines: above });
+            }
             // A writer was killed after it wrote this record, and before it noted that.
             if self.is_next_record(line.text) {
                 let id = LoggedCall::parse(line.text).and_then(|call| call.id);
-                let place =
-                    line.is_terminated.then_some(Place { start, end: length, lines: above });
-                self.advance(digest, place, id.as_deref())?;
+                self.advance(digest, self.end.place, id.as_deref())?;
             }
         }
         self.file = Some((length, above));
-        Ok(())
-    }
-
-    fn is_last_record_at(&self, file: &File, place: &Place) -> bool {
-        let length = place.end.saturating_sub(place.start).min(LoggedCall::MAX_LINE.bytes());
-        let mut line = vec![0; length as usize];
-        file.read_exact_at(&mut line, place.start).is_ok()
-            && line.strip_suffix(b"\n").map(Digest::of) == self.end.digest
+        // A long log of the first release is read once, and not at every check.
+        if length > first { self.lock.save(&self.end) } else { Ok(()) }
     }
 
     fn is_next_record(&self, line: &[u8]) -> bool {
@@ -157,4 +153,13 @@ impl<'a> Writer<'a> {
         Link::claimed_by(line).is_some_and(follows)
             && link::is_signed_by(line, self.key.public_key())
     }
+}
+
+/// Returns whether `file` still has the line of `place` there.
+fn is_in(file: &File, place: &Place) -> bool {
+    let length = place.end.saturating_sub(place.start).min(LoggedCall::MAX_LINE.bytes());
+    let mut line = vec![0; length as usize];
+    file.read_exact_at(&mut line, place.start).is_ok()
+        && line.ends_with(b"\n")
+        && Digest::of(line.trim_ascii()) == place.digest
 }

@@ -135,7 +135,8 @@ fn load(issuer: &Issuer) -> Result<KeySet, Fault> {
         .get_mut("keys")
         .and_then(Value::as_array_mut)
         .ok_or("it is not a JSON Web Key Set")?;
-    Ok(keys.iter_mut().filter_map(usable).collect())
+    let keys: KeySet = keys.iter_mut().filter_map(usable).collect();
+    if keys.is_empty() { Err("it has no public key for signatures".into()) } else { Ok(keys) }
 }
 
 #[cfg(feature = "remote")]
@@ -153,7 +154,9 @@ fn download(issuer: &Issuer, url: &url::Url) -> Result<Value, Fault> {
         client = client.no_proxy().tls_certs_only([]);
     }
     let mut request = client.build()?.get(url.clone()).timeout(Duration::from_secs(5));
-    if let Some(path) = &issuer.token_file {
+    // The token is for the server that the operator named, and not for one that this names in turn.
+    let is_named = matches!(&issuer.keys, KeySource::Discovery(named) | KeySource::Url(named) if named.origin() == url.origin());
+    if let Some(path) = issuer.token_file.as_ref().filter(|_| is_named) {
         request = request.bearer_auth(read_text(path, MAX_DOCUMENT)?.trim());
     }
     let response = request.send()?;

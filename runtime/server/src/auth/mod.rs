@@ -5,7 +5,7 @@ mod issuer_keys;
 mod jwt;
 mod tokens;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use ampoule_base::toml_file::TomlFile;
 
 use self::issuer_keys::IssuerKeys;
 pub use self::tokens::{Token, TokenEnd, TokenFile};
-use crate::callers::{Caller, CallersFile, Identity};
+use crate::callers::{Caller, CallersFile, Identity, Rights};
 use crate::failure::Failure;
 use crate::memo::Memo;
 use crate::private_paths::PrivatePaths;
@@ -50,7 +50,7 @@ impl Authenticator {
     ) -> Result<Self, ServerError> {
         let has_default_files = token_file.is_none();
         let accepts_users = is_unix_socket && has_default_files;
-        let plain = TokenFile::at(service.home.folder().join("tokens"));
+        let plain = TokenFile::plain_in_home(&service.home);
         let hashed = TokenFile::in_home(&service.home);
         let files = match token_file {
             Some(path) => vec![TokenFile::at(path)],
@@ -133,6 +133,19 @@ impl Authenticator {
         let digest = Digest::of(bearer);
         let listed = || tokens.iter().filter_map(|tokens| tokens.get(&digest));
         match (listed().min_by_key(|token| token.is_valid()), callers.as_deref()) {
+            // Such a token's name changes with its line, so files and rights must not go by that.
+            (Some(token), None) if token.is_valid() && token.is_unnamed() => {
+                let name = format!("token:{}", token.digest.hex());
+                let caller = self.service.caller(
+                    name,
+                    token.caller.clone(),
+                    self.service.default_rights.clone(),
+                );
+                Ok(Caller { logged_as: token.caller.clone(), ..caller })
+            }
+            (Some(token), Some(_)) if token.is_valid() && token.is_unnamed() => {
+                Err(Failure::NoRights { identity: token.caller.clone() })
+            }
             (Some(token), _) if token.is_valid() => identify(Identity::Named(&token.caller)),
             (Some(token), _) if token.end == TokenEnd::Revoked => {
                 Err(Failure::BadToken { reason: "it was revoked" })
@@ -147,8 +160,8 @@ impl Authenticator {
         }
     }
 
-    /// Says why nobody could be let in now, if that is so.
-    pub fn check(&self) -> Result<(), &'static str> {
+    /// Returns the rights of those who could be let in now, or else says why nobody could.
+    pub fn check(&self) -> Result<Vec<Arc<Rights>>, &'static str> {
         let tokens =
             self.usable("tokens", self.read_tokens()).ok_or("its token file is unusable")?;
         let callers =
@@ -156,18 +169,27 @@ impl Authenticator {
         if callers.as_ref().is_some_and(|callers| callers.is_empty()) {
             return Err("its callers file names no caller");
         }
-        let has_rights = |token: &Token| {
-            callers.as_ref().is_none_or(|callers| callers.has_caller(&token.caller))
+        let valid =
+            tokens.iter().flat_map(|tokens| tokens.values()).filter(|token| token.is_valid());
+        let rights = match &callers {
+            Some(callers) => {
+                let holders: BTreeSet<_> =
+                    valid.filter(|token| !token.is_unnamed()).map(|token| &*token.caller).collect();
+                let can_prove = |name: &str| {
+                    holders.contains(name) || (self.accepts_users && name.starts_with("uid "))
+                };
+                callers.rights_in_use(can_prove, |issuer| self.issuer_keys.has_keys(issuer))
+            }
+            None => Vec::from_iter(
+                (self.accepts_users || valid.count() > 0)
+                    .then(|| self.service.default_rights.clone()),
+            ),
         };
-        let has_token = tokens
-            .iter()
-            .flat_map(|tokens| tokens.values())
-            .any(|token| token.is_valid() && has_rights(token));
-        let mut issuers = callers.iter().flat_map(|callers| callers.issuers.values());
-        let can_let_in = self.accepts_users
-            || has_token
-            || issuers.any(|issuer| self.issuer_keys.has_keys(issuer));
-        can_let_in.then_some(()).ok_or("no caller has a valid token, and it has no issuer's keys")
+        if rights.is_empty() {
+            Err("no caller has a valid token, and it has no issuer's keys")
+        } else {
+            Ok(rights)
+        }
     }
 
     /// Fetches the issuers' keys that are due, so that no request has to wait for them.

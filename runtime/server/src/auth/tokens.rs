@@ -67,6 +67,11 @@ impl Token {
         }
     }
 
+    /// Returns whether the token's line names no caller, so that it is known only by its place.
+    pub(crate) fn is_unnamed(&self) -> bool {
+        self.caller.contains(' ')
+    }
+
     fn to_line(&self) -> String {
         format!("{} {HASH_PREFIX}{} {}", self.caller.replace(' ', "-"), self.digest.hex(), self.end)
     }
@@ -81,6 +86,11 @@ impl TokenFile {
     /// Names the file of hashed tokens that a server uses unless it is given another.
     pub fn in_home(home: &Home) -> Self {
         Self(home.folder().join("hashed-tokens"))
+    }
+
+    /// Names the file of tokens in plain text, which such a server uses too.
+    pub fn plain_in_home(home: &Home) -> Self {
+        Self(home.folder().join("tokens"))
     }
 
     /// Returns the file's path.

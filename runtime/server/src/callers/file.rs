@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ampoule_admission::ToolName;
 use ampoule_admission::egress::EgressRule;
@@ -127,8 +128,11 @@ impl CallersFile {
         private: &PrivatePaths,
     ) -> Result<Self, LineError> {
         let raw: RawFile = file.parse(FORMAT)?;
-        let checker =
-            Checker { file, private, folder: file.path.parent().unwrap_or(Path::new("")) };
+        let mut checker = Checker {
+            file,
+            private: private.clone(),
+            folder: file.path.parent().unwrap_or(Path::new("")),
+        };
         let mut issuers = BTreeMap::<_, Issuer>::new();
         for (name, raw) in raw.issuer {
             if issuers.values().any(|other| other.url == raw.url.get_ref().trim()) {
@@ -190,6 +194,35 @@ impl CallersFile {
             (None, Some(group)) => Ok((proved, format!("group:{group}"), rights)),
             (None, None) => Err(Failure::NoRights { identity: proved }),
         }
+    }
+
+    /// Returns the rights of each caller whose name somebody `can_prove`, and of each caller or group
+    /// with an identity whose issuer `has_keys`.
+    pub fn rights_in_use(
+        &self,
+        can_prove: impl Fn(&str) -> bool,
+        has_keys: impl Fn(&Issuer) -> bool,
+    ) -> Vec<Arc<Rights>> {
+        let usable: BTreeSet<_> = self
+            .issuers
+            .iter()
+            .filter(|(_, issuer)| has_keys(issuer))
+            .map(|(name, _)| name)
+            .collect();
+        let has_issuer = |entry: &Entry| {
+            entry.identities.iter().any(|rule| usable.contains(&rule.get_ref().issuer))
+        };
+        let callers =
+            self.callers.iter().filter(|(name, entry)| can_prove(name) || has_issuer(entry));
+        let entries = callers
+            .map(|(_, entry)| entry)
+            .chain(self.groups.values().filter(|group| has_issuer(group)));
+        let rights = |entry: &Entry| {
+            let groups: Vec<_> =
+                entry.groups.iter().filter_map(|name| self.groups.get(name.get_ref())).collect();
+            self.rights(Some(entry), &groups).into()
+        };
+        entries.map(rights).collect()
     }
 
     /// Joins the lists of a caller and their groups. A limit is the caller's own, or else the
@@ -304,7 +337,7 @@ impl IdentityRule {
 /// Checks the parts of one file, and resolves its paths.
 struct Checker<'a> {
     file: &'a TomlFile,
-    private: &'a PrivatePaths,
+    private: PrivatePaths,
     folder: &'a Path,
 }
 
@@ -320,7 +353,11 @@ impl Checker<'_> {
         Ok(name.into_inner())
     }
 
-    fn issuer(&self, raw: RawIssuer) -> Result<Issuer, LineError> {
+    fn issuer(&mut self, raw: RawIssuer) -> Result<Issuer, LineError> {
+        if let Some(path) = &raw.token_file {
+            let added = self.private.add_secret(&self.folder.join(path));
+            added.map_err(|error| self.file.error_at(raw.url.span(), error.to_string()))?;
+        }
         let url = |text: &str, at: &Spanned<String>| {
             let remedy =
                 "keys are fetched only over HTTPS; give an https:// URL, or a file in `keys`";

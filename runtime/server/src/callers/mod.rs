@@ -24,4 +24,6 @@ pub struct Caller {
     pub label: String,
     pub rights: Arc<Rights>,
     pub usage: Arc<Usage>,
+    /// The place of the request that this was made for, which all work on that request keeps taken.
+    pub _place: Option<Arc<Place>>,
 }

@@ -1,8 +1,10 @@
 //! What each caller is using now. It outlasts a change of the callers file.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use ampoule_base::lock;
@@ -10,15 +12,18 @@ use ampoule_base::lock;
 use super::rate::Rate;
 use crate::failure::Failure;
 
-/// The least time between two refusals of one caller. Each costs a signature and a line of the log,
-/// and no queue bounds them.
-const REFUSAL_INTERVAL: Duration = Duration::from_millis(10);
+/// How much each refusal delays its caller's later calls. It costs a signature and a line of the log,
+/// and no queue bounds it.
+const REFUSAL_COST: Duration = Duration::from_millis(10);
 
 /// What one caller is using now.
 pub struct Usage {
     /// When the caller has all of their rate's allowance again.
     rate_restored: Mutex<Instant>,
-    refusals: tokio::sync::Mutex<()>,
+    /// When their refusals stop delaying them.
+    refusals_paid: Mutex<Instant>,
+    /// The stored files that their calls and downloads have open.
+    open_files: Mutex<Vec<Weak<File>>>,
     /// A lock for work that no queue bounds, such as listing tools or files.
     pub one_at_a_time: Arc<tokio::sync::Mutex<()>>,
     /// The bytes of the files that are being written, and are not stored yet.
@@ -37,10 +42,15 @@ impl Usages {
         }
         // An issuer can vouch for any number of callers, so those who use nothing are forgotten.
         let now = Instant::now();
-        all.retain(|_, usage| Arc::strong_count(usage) > 1 || *lock(&usage.rate_restored) > now);
+        all.retain(|_, usage| {
+            Arc::strong_count(usage) > 1
+                || [&usage.rate_restored, &usage.refusals_paid].iter().any(|time| *lock(time) > now)
+                || lock(&usage.open_files).iter().any(|file| file.strong_count() > 0)
+        });
         let usage = Usage {
             rate_restored: now.into(),
-            refusals: Default::default(),
+            refusals_paid: now.into(),
+            open_files: Mutex::default(),
             one_at_a_time: Arc::default(),
             arriving_bytes: 0.into(),
         };
@@ -56,9 +66,35 @@ impl Usage {
         taken.map_err(|wait| Failure::OverRate { rate: rate.to_string(), wait })
     }
 
-    /// Waits until the caller may be refused again.
-    pub async fn pace_refusal(&self) {
-        let _in_turn = self.refusals.lock().await;
-        tokio::time::sleep(REFUSAL_INTERVAL).await;
+    pub fn count_refusal(&self) {
+        let mut paid = lock(&self.refusals_paid);
+        *paid = Instant::now().max(*paid) + REFUSAL_COST;
+    }
+
+    /// Waits out the delay that the caller's refusals so far have earned.
+    pub async fn wait_after_refusals(&self) {
+        let paid = *lock(&self.refusals_paid);
+        if paid > Instant::now() {
+            tokio::time::sleep_until(paid.into()).await;
+        }
+    }
+
+    /// Notes that the caller has a stored `file` open, for as long as the result exists.
+    pub fn hold(&self, file: File) -> Arc<File> {
+        let file = Arc::new(file);
+        let mut open = lock(&self.open_files);
+        open.retain(|file| file.strong_count() > 0);
+        open.push(Arc::downgrade(&file));
+        file
+    }
+
+    /// Returns the bytes of the caller's deleted files that are still open, and so still on the disk.
+    pub fn deleted_bytes(&self) -> u64 {
+        let open: Vec<_> = lock(&self.open_files).iter().filter_map(Weak::upgrade).collect();
+        let deleted = open
+            .iter()
+            .flat_map(|file| file.metadata())
+            .filter(|file| file.is_file() && file.nlink() == 0);
+        BTreeMap::from_iter(deleted.map(|file| (file.ino(), file.len()))).values().sum()
     }
 }

@@ -2,14 +2,18 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ampoule_base::text::printable_path;
 use ampoule_engine::Input;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::names::{ID_PREFIXES, is_an_id, open_beneath, relative_path, split_first};
+use super::names::{
+    ID_PREFIXES, is_an_id, open_beneath, open_checked_folder, open_in_own, relative_path,
+    split_first,
+};
 use super::storage::Space;
 use crate::callers::Rights;
 use crate::failure::{Failure, FileFault};
@@ -28,7 +32,7 @@ pub enum Source {
 
 /// Inputs that are held open, so that no rename can make their names mean something else.
 #[derive(Default)]
-pub struct OpenInputs(Vec<(PathBuf, OwnedFd)>);
+pub struct OpenInputs(Vec<(PathBuf, Arc<File>)>);
 
 impl OpenInputs {
     /// Opens each source, for the tool to find under the name that comes with it.
@@ -53,7 +57,7 @@ impl OpenInputs {
     }
 
     pub fn inputs(&self) -> Vec<Input> {
-        let input = |(name, file): &(PathBuf, OwnedFd)| Input {
+        let input = |(name, file): &(PathBuf, Arc<File>)| Input {
             name: name.clone(),
             path: path_of(file).into(),
         };
@@ -73,21 +77,21 @@ impl OpenInputs {
 }
 
 /// Opens an upload or an output for reading. The files in a caller's folders are for tools alone.
-pub fn open_stored(space: &Space, rights: &Rights, name: &str) -> Result<File, FileFault> {
+pub fn open_stored(space: &Space, rights: &Rights, name: &str) -> Result<Arc<File>, FileFault> {
     let found = find_stored(space, rights, &relative_path(name)?)?.ok_or(FileFault::NotStored)?;
     let file = File::open(path_of(&found)).map_err(FileFault::Server)?;
     let is_file = file.metadata().map_err(FileFault::Server)?.is_file();
-    is_file.then_some(file).ok_or(FileFault::Folder)
+    is_file.then(|| space.usage.hold(file)).ok_or(FileFault::Folder)
 }
 
-fn open_any(space: &Space, rights: &Rights, path: &Path) -> Result<OwnedFd, FileFault> {
+fn open_any(space: &Space, rights: &Rights, path: &Path) -> Result<Arc<File>, FileFault> {
     if let Some(stored) = find_stored(space, rights, path)? {
-        return Ok(stored);
+        return Ok(space.usage.hold(stored));
     }
     let (first, rest) = split_first(path);
     match (rights.folders.get(first), &rights.input_root) {
-        (Some(folder), _) => open_beneath(folder, rest),
-        (None, Some(root)) => open_beneath(root, path),
+        (Some(folder), _) => open_beneath(open_checked_folder(folder)?, rest).map(Arc::new),
+        (None, Some(root)) => open_beneath(open_checked_folder(root)?, path).map(Arc::new),
         (None, None) if is_an_id(first) => Err(FileFault::NotStored),
         (None, None) => {
             Err(FileFault::NoSuchFolder { folders: rights.folders.keys().cloned().collect() })
@@ -96,25 +100,25 @@ fn open_any(space: &Space, rights: &Rights, path: &Path) -> Result<OwnedFd, File
 }
 
 /// Returns the stored file at `path`, or `None` if its first part is not an id that this caller has.
-fn find_stored(space: &Space, rights: &Rights, path: &Path) -> Result<Option<OwnedFd>, FileFault> {
+fn find_stored(space: &Space, rights: &Rights, path: &Path) -> Result<Option<File>, FileFault> {
     let (id, rest) = split_first(path);
     if !is_an_id(id) {
         return Ok(None);
     }
     match (space.folder_of(id).map_err(FileFault::Server)?, &rights.common_output) {
-        (Some(folder), _) => open_beneath(&folder, rest).map(Some),
+        (Some(folder), _) => open_in_own(&folder, rest).map(Some),
         (None, Some(common)) if id.starts_with(ID_PREFIXES[0]) => {
-            open_beneath(common, path).map(Some)
+            open_in_own(common, path).map(Some)
         }
         (None, _) => Ok(None),
     }
 }
 
-fn path_of(file: &OwnedFd) -> String {
+fn path_of(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-fn in_memory(contents: &[u8]) -> io::Result<OwnedFd> {
+fn in_memory(contents: &[u8]) -> io::Result<Arc<File>> {
     let mut file = File::from(memfd_create("upload", MemfdFlags::CLOEXEC)?);
     file.write_all(contents).map(|()| file.into())
 }

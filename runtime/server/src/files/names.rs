@@ -1,10 +1,10 @@
 //! Reads the names that callers give files, and opens them without leaving a folder.
 
 use std::fs::File;
-use std::os::fd::OwnedFd;
+
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::io::Errno;
 
 use crate::failure::FileFault;
@@ -32,9 +32,22 @@ pub fn is_an_id(text: &str) -> bool {
     digits.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
+/// Opens a folder that was checked with its links resolved, unless one has been put in its path since.
+pub fn open_checked_folder(folder: &Path) -> Result<File, FileFault> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    match openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Err(Errno::LOOP) => Err(FileFault::FolderMoved),
+        opened => Ok(opened.map_err(|errno| FileFault::Server(errno.into()))?.into()),
+    }
+}
+
+/// Opens the file or folder at `path` in one of the server's own folders.
+pub fn open_in_own(folder: &Path, path: &Path) -> Result<File, FileFault> {
+    open_beneath(File::open(folder).map_err(FileFault::Server)?, path)
+}
+
 /// Opens the file or folder at `path` in `root`, which an empty path means itself.
-pub fn open_beneath(root: &Path, path: &Path) -> Result<OwnedFd, FileFault> {
-    let root = File::open(root).map_err(FileFault::Server)?;
+pub fn open_beneath(root: File, path: &Path) -> Result<File, FileFault> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     // The kernel follows the links, and lets none lead out.
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
@@ -48,5 +61,5 @@ pub fn open_beneath(root: &Path, path: &Path) -> Result<OwnedFd, FileFault> {
         opened => opened?,
     };
     let kind = FileType::from_raw_mode(fstat(&file)?.st_mode);
-    if kind.is_file() || kind.is_dir() { Ok(file) } else { Err(FileFault::Special) }
+    if kind.is_file() || kind.is_dir() { Ok(file.into()) } else { Err(FileFault::Special) }
 }

@@ -5,10 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use ampoule_base::PendingFile;
+use ampoule_base::files::failed_to;
 use jiff::Timestamp;
+use rustix::fs::{Access, access};
 
 use super::scratch::Scratch;
-use super::storage::{Space, Staged};
+use super::storage::{Space, Staged, Storage};
 use crate::callers::{Keeping, Rights};
 use crate::failure::Failure;
 
@@ -34,6 +36,18 @@ pub enum Kept {
     Failed(Failure),
 }
 
+/// Fails if no call with `rights` could be given a folder for its output.
+pub fn check_output_folder(storage: &Storage, rights: &Rights) -> io::Result<()> {
+    let folder = match (rights.keeping, &rights.common_output) {
+        (Keeping::Store, _) => storage.staging()?,
+        // A call makes this folder again if it has been removed.
+        (Keeping::Common, Some(common)) if !common.exists() => return Ok(()),
+        (Keeping::Common, Some(common)) => common.clone(),
+        _ => return Scratch::new().map(drop),
+    };
+    access(&folder, Access::WRITE_OK).map_err(|errno| failed_to("write to", &folder, &errno.into()))
+}
+
 impl OutputFolder {
     /// Names the folder of the call `id`, whose caller may ask that its files `must_be_stored`.
     pub fn new(
@@ -43,10 +57,7 @@ impl OutputFolder {
         must_be_stored: bool,
     ) -> Result<Self, Failure> {
         let place = match (rights.keeping, &rights.common_output) {
-            _ if must_be_stored => match space.room()? {
-                0 => return Err(space.over_quota()),
-                _ => Place::Staged(space.stage()?, space),
-            },
+            _ if must_be_stored => Place::Staged(space.stage()?, space),
             (Keeping::Store, _) => Place::Staged(space.stage()?, space),
             (Keeping::Common, Some(common)) => Place::Common(common.join(id)),
             _ => Place::Scratch(Scratch::new()?),

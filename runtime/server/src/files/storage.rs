@@ -4,10 +4,12 @@
 //! `callers-v1/CALLER/ID.BYTES.COUNT.EXPIRY`. CALLER is the digest of the caller's name, COUNT is the
 //! number of files and folders, and EXPIRY is in milliseconds since 1970.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use ampoule_base::files::failed_to;
@@ -15,8 +17,8 @@ use ampoule_base::{Digest, Size, Span, random_bytes};
 use jiff::Timestamp;
 use walkdir::WalkDir;
 
-use super::names::{is_an_id, open_beneath, relative_path, split_first};
-use crate::callers::Caller;
+use super::names::{is_an_id, open_in_own, relative_path, split_first};
+use crate::callers::{Caller, Usage};
 use crate::failure::{Failure, FileFault};
 
 const CALLERS: &str = "callers-v1";
@@ -33,6 +35,9 @@ pub struct Storage(PathBuf);
 pub struct Space {
     storage: Storage,
     folder: PathBuf,
+    pub usage: Arc<Usage>,
+    /// The folder of each id, as the first lookup of one request found them.
+    found: OnceLock<BTreeMap<String, PathBuf>>,
     pub quota: Size,
     lifetime: Span,
 }
@@ -69,10 +74,18 @@ impl Storage {
         [CALLERS, STAGING].map(|name| self.0.join(name))
     }
 
+    /// Returns the folder in which files are written, and makes it if there is none.
+    pub fn staging(&self) -> io::Result<PathBuf> {
+        let staging = self.0.join(STAGING);
+        create_privately(&staging).map(|()| staging)
+    }
+
     pub fn space_of(&self, caller: &Caller) -> Space {
         Space {
             storage: self.clone(),
             folder: self.0.join(CALLERS).join(Digest::of(&caller.name).hex()),
+            usage: caller.usage.clone(),
+            found: OnceLock::new(),
             quota: caller.rights.storage,
             lifetime: caller.rights.keep_files,
         }
@@ -97,9 +110,7 @@ impl Storage {
 impl Space {
     /// Names a new folder to write in. It is made when its first file is.
     pub fn stage(&self) -> io::Result<Staged> {
-        let staging = self.storage.0.join(STAGING);
-        create_privately(&staging)?;
-        Ok(Staged(staging.join(Digest::of(random_bytes::<16>()?).hex())))
+        Ok(Staged(self.storage.staging()?.join(Digest::of(random_bytes::<16>()?).hex())))
     }
 
     /// Returns how many more bytes the caller may store. It fails if they may store no more files.
@@ -130,7 +141,12 @@ impl Space {
 
     /// Returns the folder of the upload or the output `id`, if the caller has that.
     pub fn folder_of(&self, id: &str) -> io::Result<Option<PathBuf>> {
-        Ok(self.find(id)?.map(|entry| entry.path_in(&self.folder)))
+        if self.found.get().is_none() {
+            let folders =
+                self.entries()?.map(|entry| (entry.id.clone(), entry.path_in(&self.folder)));
+            let _ = self.found.set(folders.collect());
+        }
+        Ok(self.found.get().and_then(|found| found.get(id).cloned()))
     }
 
     /// Lists the caller's files, with those that expire first at the start.
@@ -164,13 +180,18 @@ impl Space {
     pub fn remove(&self, name: &str) -> Result<(), FileFault> {
         let path = relative_path(name)?;
         let (id, rest) = split_first(&path);
-        let find = || self.find(id).map_err(FileFault::Server)?.ok_or(FileFault::NotStored);
+        let find = || {
+            self.entries()
+                .map_err(FileFault::Server)?
+                .find(|entry| entry.id == id)
+                .ok_or(FileFault::NotStored)
+        };
         // Without this, a caller who has stored nothing would get a folder for the lock.
         find()?;
         let _lock = self.lock().map_err(FileFault::Server)?;
         let entry = find()?;
         let folder = entry.path_in(&self.folder);
-        open_beneath(&folder, rest)?;
+        open_in_own(&folder, rest)?;
         let remove = || {
             // Only the server writes here, and never a link.
             match folder.join(rest) {
@@ -187,11 +208,9 @@ impl Space {
         remove().map_err(FileFault::Server)
     }
 
-    fn find(&self, id: &str) -> io::Result<Option<Entry>> {
+    fn entries(&self) -> io::Result<impl Iterator<Item = Entry>> {
         let now = Timestamp::now();
-        Ok(entries_in(&self.folder)?
-            .into_iter()
-            .find(|entry| entry.id == id && entry.expires > now))
+        Ok(entries_in(&self.folder)?.into_iter().filter(move |entry| entry.expires > now))
     }
 
     /// Returns the bytes that are free beside `entries`, or fails if `count` more files do not fit.
@@ -199,7 +218,9 @@ impl Space {
         if count + entries.iter().map(|entry| entry.count).sum::<u64>() > MAX_COUNT {
             return Err(Failure::OverQuota { limit: format!("{MAX_COUNT} files and folders") });
         }
-        let room = self.quota.bytes().checked_sub(entries.iter().map(|entry| entry.bytes).sum());
+        let room = self.quota.bytes().checked_sub(
+            entries.iter().map(|entry| entry.bytes).sum::<u64>() + self.usage.deleted_bytes(),
+        );
         room.filter(|_| self.quota.bytes() > 0).ok_or_else(|| self.over_quota())
     }
 

@@ -2,14 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::sync::Arc;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use ampoule_base::{Digest, Hasher, random_bytes};
 
 use super::names::{ID_PREFIXES, relative_path};
 use super::storage::{Space, Staged, StoredFile};
-use crate::callers::{Caller, Usage};
+
 use crate::failure::{Failure, FileFault};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 255;
 /// A file that is being written. Dropping it leaves nothing.
 pub struct Upload {
     space: Space,
-    usage: Arc<Usage>,
+
     staged: Staged,
     file: File,
     name: String,
@@ -29,12 +29,7 @@ pub struct Upload {
 
 impl Upload {
     /// Starts a file called `name`. It fails at once if `expected` bytes will not fit.
-    pub fn begin(
-        space: Space,
-        caller: &Caller,
-        name: &str,
-        expected: u64,
-    ) -> Result<Self, Failure> {
+    pub fn begin(space: Space, name: &str, expected: u64) -> Result<Self, Failure> {
         let is_one_part =
             relative_path(name).is_ok() && !name.contains('/') && name.len() <= MAX_NAME_BYTES;
         if !is_one_part {
@@ -47,10 +42,9 @@ impl Upload {
         let staged = space.stage()?;
         fs::create_dir(staged.path())?;
         let file = File::create_new(staged.path().join(name))?;
-        let usage = caller.usage.clone();
+
         Ok(Self {
             space,
-            usage,
             staged,
             file,
             name: name.into(),
@@ -63,7 +57,7 @@ impl Upload {
     pub fn append(&mut self, data: &[u8]) -> Result<(), Failure> {
         let length = data.len() as u64;
         self.bytes += length;
-        if self.usage.arriving_bytes.fetch_add(length, Relaxed) + length > self.room {
+        if self.space.usage.arriving_bytes.fetch_add(length, Relaxed) + length > self.room {
             return Err(self.space.over_quota());
         }
         self.hasher.update(data);
@@ -83,6 +77,6 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        self.usage.arriving_bytes.fetch_sub(self.bytes, Relaxed);
+        self.space.usage.arriving_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }

@@ -18,6 +18,7 @@ use crate::call::{CallRequest, FinishedCall};
 use crate::callers::{Keeping, Rights};
 use crate::failure::{Failure, LoggedFailure};
 use crate::files::{self, Kept, Source};
+use crate::json_values::is_plain;
 use crate::mcp;
 use crate::tools::OfferedTool;
 
@@ -65,7 +66,8 @@ pub struct Call {
     #[schema(default = json!([]))]
     files: Vec<String>,
     /// A time limit, such as `10s`, which can be no more than the server allows.
-    timeout: Option<String>,
+    #[schema(value_type = Option<String>)]
+    timeout: Option<Value>,
     /// Large folders that the server offers, for the tool to read in place.
     #[serde(default)]
     #[schema(default = json!([]))]
@@ -208,7 +210,9 @@ pub fn parse_call(body: &[u8]) -> Result<CallRequest, Failure> {
         receipt: call.receipt,
         timeout: call
             .timeout
-            .map(|timeout| timeout.parse())
+            .map(|timeout| {
+                timeout.as_str().map_or_else(|| timeout.to_string(), String::from).parse()
+            })
             .transpose()
             .map_err(|source| Failure::MalformedTimeout { source })?,
     })
@@ -233,14 +237,6 @@ impl Input {
 
 impl From<Vec<u8>> for Content {
     fn from(bytes: Vec<u8>) -> Self {
-        // JSON spends six bytes on each control character.
-        let is_plain = |text: &String| {
-            text.bytes()
-                .filter(u8::is_ascii_control)
-                .filter(|byte| !byte.is_ascii_whitespace())
-                .count()
-                <= 64 + text.len() / 16
-        };
         let binary = |bytes: &[u8]| Self::Binary { base64: BASE64_STANDARD.encode(bytes) };
         match String::from_utf8(bytes) {
             Ok(text) if is_plain(&text) => Self::Text(text),

@@ -9,7 +9,7 @@ use axum::response::Response;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use tokio::time::timeout;
 
-use super::limits::{MAX_JSON_VALUES, TRANSFER_TIME};
+use super::limits::TRANSFER_TIME;
 use crate::callers::{Caller, Place};
 use crate::failure::Failure;
 use crate::service::Service;
@@ -17,7 +17,7 @@ use crate::service::Service;
 /// A request's right to hold memory, from before its body is read until its response is sent.
 #[derive(Clone)]
 pub struct MemoryPermit {
-    _permit: Arc<Place>,
+    pub place: Arc<Place>,
 }
 
 struct BytesWithPermit {
@@ -40,18 +40,10 @@ pub async fn read(
         return Err(CallError::Busy { running: pool.running, queued: pool.queued }.into());
     };
     match timeout(TRANSFER_TIME, Limited::new(body, limit.bytes() as usize).collect()).await {
-        Ok(Ok(body)) => Ok((MemoryPermit { _permit: place.into() }, body.to_bytes())),
+        Ok(Ok(body)) => Ok((MemoryPermit { place: place.into() }, body.to_bytes())),
         Ok(Err(error)) if error.is::<LengthLimitError>() => Err(Failure::BodyTooLarge { limit }),
         Ok(Err(cause)) => Err(Failure::UnreadableBody { cause }),
         Err(_) => Err(Failure::BodyTooSlow { limit: TRANSFER_TIME }),
-    }
-}
-
-/// Fails if `json` has so many values that parsing it would take too much memory.
-pub fn check_values(json: &[u8]) -> Result<(), Failure> {
-    match count_values(json) {
-        ..=MAX_JSON_VALUES => Ok(()),
-        _ => Err(Failure::TooManyValues { limit: MAX_JSON_VALUES }),
     }
 }
 
@@ -67,21 +59,4 @@ impl AsRef<[u8]> for BytesWithPermit {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }
-}
-
-/// Estimates how many values `json` holds, without building any. It counts the commas and opening
-/// brackets outside strings.
-fn count_values(json: &[u8]) -> usize {
-    let mut bytes = json.iter();
-    let mut is_in_string = false;
-    let mut count = 0;
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => is_in_string = !is_in_string,
-            b',' | b'[' | b'{' if !is_in_string => count += 1,
-            _ => {}
-        }
-    }
-    count
 }

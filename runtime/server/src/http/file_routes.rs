@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::{Body, Bytes, HttpBody};
@@ -20,7 +21,7 @@ use super::openapi::{FORBIDDEN, NOT_AUTHENTICATED, SERVER_FAILED, UNAVAILABLE};
 use super::response::{json, name_after};
 use super::state::SharedState;
 use crate::callers::Caller;
-use crate::failure::Failure;
+use crate::failure::{Failure, FileFault};
 use crate::files::{Upload, open_stored};
 use crate::service::on_own_thread;
 
@@ -75,22 +76,41 @@ pub async fn upload(
     request: Request,
 ) -> Result<Response, Failure> {
     let name = name_after(PREFIX, request.uri());
+    let kind = request.headers().get(CONTENT_TYPE).map(|value| value.as_bytes());
+    if kind.is_some_and(|kind| kind.starts_with(b"multipart/form-data")) {
+        return Err(Failure::Upload { name, source: FileFault::Form });
+    }
     let mut body = request.into_body();
     let expected = body.size_hint().lower();
     let begun = state.service.one_at_a_time(&caller, move |service, caller| {
-        Upload::begin(service.storage.space_of(caller), caller, &name, expected)
+        Upload::begin(service.storage.space_of(caller), &name, expected)
     });
     let mut upload = begun.await?;
     let counter = state.service.metrics.transferred(&caller, "upload");
     loop {
+        let mut waiting = Waiting(Some(upload));
         let chunk = timeout(TRANSFER_TIME, next_chunk(&mut body)).await;
         let chunk = chunk.map_err(|_| Failure::BodyTooSlow { limit: TRANSFER_TIME })??;
+        upload = waiting.0.take().expect("only dropping takes it");
         counter.inc_by(chunk.len() as u64);
         let is_last = chunk.len() < FILE_CHUNK;
         upload = on_own_thread(move || upload.append(&chunk).map(|()| upload)).await?;
         if is_last {
             let (file, digest) = on_own_thread(move || upload.finish()).await?;
             return Ok((StatusCode::CREATED, json(&Uploaded::new(file, digest))).into_response());
+        }
+    }
+}
+
+/// An upload that waits for its caller. If they leave, it is deleted on a thread that may block.
+struct Waiting(Option<Upload>);
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        if let Some((upload, runtime)) =
+            self.0.take().zip(tokio::runtime::Handle::try_current().ok())
+        {
+            runtime.spawn_blocking(move || drop(upload));
         }
     }
 }
@@ -136,11 +156,11 @@ pub async fn download(
     });
     let (length, file) = opened.await?;
     let counter = state.service.metrics.transferred(&caller, "download");
-    let read_chunk = move |file: File| {
+    let read_chunk = move |file: Arc<File>| {
         let counter = counter.clone();
         on_own_thread(move || {
             let mut chunk = Vec::with_capacity(FILE_CHUNK);
-            counter.inc_by((&file).take(FILE_CHUNK as u64).read_to_end(&mut chunk)? as u64);
+            counter.inc_by((&*file).take(FILE_CHUNK as u64).read_to_end(&mut chunk)? as u64);
             Ok::<_, io::Error>((!chunk.is_empty()).then_some((Bytes::from(chunk), file)))
         })
     };

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use ampoule_admission::ToolName;
 use ampoule_engine::CallError;
 use jiff::Timestamp;
 use tokio::sync::oneshot;
@@ -15,6 +16,7 @@ use super::tls::Tls;
 use crate::ServerError;
 use crate::auth::Authenticator;
 use crate::failure::Failure;
+use crate::files::check_output_folder;
 use crate::service::{Service, repeat};
 
 /// How long a probe waits for the checks. Only a disk or a pipe that hangs takes so long.
@@ -22,7 +24,7 @@ const PROBE_TIME: Duration = Duration::from_secs(3);
 /// The rest after each round of checks, since anybody may ask for one.
 const PAUSE: Duration = Duration::from_millis(20);
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
-/// How often a sandbox is tried while none starts, and while there is none to show that one would.
+/// How often a tool that did not start is tried again, and any tool while nothing shows that one would.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 const IDLE_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -91,16 +93,20 @@ impl Health {
     /// Tries to start a sandbox whenever there is reason to doubt that one would.
     fn watch_sandboxes(&self) -> io::Result<()> {
         let mut last_try = Instant::now();
-        let mut has_failed = false;
+        let mut last_retry = last_try;
         repeat("sandbox-watch", &self.checks.service, WATCH_INTERVAL, move |service| {
             let pool = service.pool.status();
-            let is_due = match has_failed {
-                true => last_try.elapsed() > RETRY_INTERVAL,
-                false => last_try.elapsed() > IDLE_INTERVAL && pool.ready + pool.running == 0,
-            };
-            if service.tools.take_doubt() || is_due {
-                has_failed = service.start_any_tool().is_err();
+            let is_idle = last_try.elapsed() > IDLE_INTERVAL && pool.ready + pool.running == 0;
+            if service.tools.take_doubt() || is_idle {
+                let _ = service.start_any_tool();
                 last_try = Instant::now();
+            } else if last_retry.elapsed() > RETRY_INTERVAL {
+                service
+                    .tools
+                    .not_starting()
+                    .iter()
+                    .for_each(|name| _ = service.start_tool(name, false));
+                last_retry = Instant::now();
             }
         })
     }
@@ -109,7 +115,7 @@ impl Health {
 impl Checks {
     fn run(&self) -> Result<(), Reason> {
         let service = &self.service;
-        self.authenticator.check()?;
+        let callers = self.authenticator.check()?;
         if self
             .tls
             .as_ref()
@@ -133,14 +139,30 @@ impl Checks {
         if !self.has_started.load(Relaxed) {
             return Err("it is starting");
         }
-        let mut offered = names
+        // All callers' output goes to one place.
+        let writable = callers
             .iter()
-            .filter(|name| listing.offer(name).is_some_and(|offer| offer.is_ok()))
-            .peekable();
-        offered.peek().ok_or("its store has no tool that the policy admits")?;
-        offered
-            .any(|name| service.tools.is_thought_to_start(name))
-            .then_some(())
-            .ok_or("no tool's sandbox starts")
+            .take(1)
+            .try_for_each(|rights| check_output_folder(&service.storage, rights));
+        service.report(
+            "output",
+            writable
+                .as_ref()
+                .err()
+                .map(|error| format!("no call can have an output folder: {error}")),
+        );
+        writable.map_err(|_| "its folder for output cannot be written")?;
+
+        let is_offered = |name: &&ToolName| listing.offer(name).is_some_and(|offer| offer.is_ok());
+        let is_granted = |name: &&ToolName| callers.iter().any(|rights| rights.has_tool(name));
+        let usable = || names.iter().filter(is_granted).filter(is_offered);
+        match usable().any(|name| service.tools.is_thought_to_start(name)) {
+            true => Ok(()),
+            _ if usable().next().is_some() => Err("no tool's sandbox starts"),
+            _ if names.iter().any(|name| is_offered(&name)) => {
+                Err("no caller has a tool that the policy admits")
+            }
+            _ => Err("its store has no tool that the policy admits"),
+        }
     }
 }

@@ -12,6 +12,3 @@ pub const TRANSFER_TIME: Duration = Duration::from_secs(30);
 pub const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// How many bytes of a file are in memory at once. Each such part has [`TRANSFER_TIME`] to itself.
 pub const FILE_CHUNK: usize = 128 << 10;
-/// The most JSON values in one request. Once parsed, each takes many times the two bytes in which
-/// it can be written.
-pub const MAX_JSON_VALUES: usize = 20_000;

@@ -1,11 +1,13 @@
 //! What happens to every request before it is routed, and to every response afterwards.
 
 use axum::Extension;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::header::{ALLOW, AUTHORIZATION, CONNECTION, ORIGIN};
 use axum::http::{HeaderMap, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use http_body_util::BodyExt;
 
 use super::listener::Peer;
 use super::open_connections::Connection;
@@ -39,9 +41,14 @@ pub async fn authenticate(
     } else {
         match caller_of(&state, request.headers(), peer).await {
             Ok(caller) => {
-                let _busy = connection.begin_request(&caller.name);
+                let busy = connection.begin_request(&caller.name);
                 request.extensions_mut().insert(caller);
-                return next.run(request).await;
+                // A download keeps the connection busy until its body has been sent.
+                let hold = move |error| {
+                    let _busy = &busy;
+                    error
+                };
+                return next.run(request).await.map(|body| Body::new(body.map_err(hold)));
             }
             Err(failure) => failure.into_response(),
         }

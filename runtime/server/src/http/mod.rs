@@ -7,6 +7,7 @@ mod file_routes;
 mod health;
 mod limits;
 mod listener;
+mod mcp_thread;
 mod middleware;
 mod open_connections;
 mod openapi;
@@ -26,6 +27,7 @@ use hyper_util::server::graceful::GracefulShutdown;
 use self::health::Health;
 pub use self::listener::Address;
 use self::listener::Listener;
+use self::mcp_thread::McpThread;
 use self::state::ServerState;
 use self::tls::Tls;
 pub use self::tls::TlsFiles;
@@ -108,8 +110,10 @@ impl HttpServer {
             revocations::follow(&service, source.clone())?;
         }
         let health = Health::new(service.clone(), authenticator.clone(), tls.clone())?;
+        let max_request = options.max_request;
+        let mcp = McpThread::start(service.clone(), max_request)?;
         Ok(Self {
-            state: ServerState::new(service, authenticator, health, options.max_request).into(),
+            state: ServerState { service, mcp, authenticator, health, max_request }.into(),
             tls,
             options,
         })

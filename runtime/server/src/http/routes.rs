@@ -21,6 +21,7 @@ use super::state::{ServerState, SharedState};
 use super::{bodies, file_routes, middleware, openapi};
 use crate::callers::Caller;
 use crate::failure::{Failure, LoggedFailure};
+use crate::json_values;
 use crate::service::on_own_thread;
 
 const TOOL_PREFIX: &str = "/v1/tools/";
@@ -114,7 +115,7 @@ async fn call_tool(
         };
     // The call's thread holds the permit too, since it goes on for a while if the caller leaves.
     let held = permit.clone();
-    let read = move || bodies::check_values(&body).and_then(|()| api::parse_call(&body));
+    let read = move || json_values::check(&body).and_then(|()| api::parse_call(&body));
     service
         .call(&caller, &tool, read, move |_, call| {
             Ok(held.keep_until_sent(json(&Outcome::new(call)?)))
@@ -178,18 +179,20 @@ async fn mcp(
     Extension(caller): Extension<Caller>,
     request: Request,
 ) -> Result<Response, LoggedFailure> {
-    let (head, body) = request.into_parts();
+    let (mut head, body) = request.into_parts();
     let read = async {
         let (permit, body) = bodies::read(&state.service, &caller, body, state.max_request).await?;
         on_own_thread(move || {
-            bodies::check_values(&body).map(|()| (permit, crate::mcp::parse_error(&body), body))
+            json_values::check(&body).map(|()| (permit, crate::mcp::parse_error(&body), body))
         })
         .await
     };
     match read.await {
         Ok((permit, None, body)) => {
-            let response = state.mcp.handle(Request::from_parts(head, Body::from(body))).await;
-            Ok(permit.keep_until_sent(response.into_response()))
+            // The request's work holds the place too, since it goes on for a while if the caller leaves.
+            head.extensions.insert(permit.place.clone());
+            let response = state.mcp.handle(Request::from_parts(head, Body::from(body))).await?;
+            Ok(permit.keep_until_sent(response))
         }
         Ok((_, Some(error), _)) => Ok((StatusCode::BAD_REQUEST, json(&error)).into_response()),
         Err(failure) => Err(state.service.refuse(&caller, "", failure).await),

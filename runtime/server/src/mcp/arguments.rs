@@ -11,6 +11,7 @@ use super::resources;
 use crate::call::CallRequest;
 use crate::failure::Failure;
 use crate::files::Source;
+use crate::json_values;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -25,11 +26,10 @@ struct Arguments {
 pub fn parse(mut arguments: JsonObject) -> Result<CallRequest, Failure> {
     // Some clients send every value as a string of JSON. These are never strings, so that is no guess.
     for name in ["args", "env", "files", "shares"] {
-        if let Some(value) = arguments.get_mut(name)
-            && let Some(Ok(inner @ (Value::Array(_) | Value::Object(_)))) =
-                value.as_str().map(serde_json::from_str)
-        {
-            *value = inner;
+        let Some(Value::String(text)) = arguments.get(name) else { continue };
+        json_values::check(text.as_bytes())?;
+        if let Ok(inner @ (Value::Array(_) | Value::Object(_))) = serde_json::from_str(text) {
+            arguments.insert(name.into(), inner);
         }
     }
     let Arguments { args, env, stdin, files, shares } = serde_json::from_value(arguments.into())

@@ -67,9 +67,21 @@ impl Handler {
             return Ok(Caller { logged_as: format!("{} ({client})", user.name), ..user.clone() });
         }
         let request = context.extensions.get::<hyper::http::request::Parts>();
-        request
-            .and_then(|head| head.extensions.get().cloned())
-            .ok_or_else(|| to_error(&Failure::Unauthorized))
+        let head = request.ok_or_else(|| to_error(&Failure::Unauthorized))?;
+        let caller: &Caller =
+            head.extensions.get().ok_or_else(|| to_error(&Failure::Unauthorized))?;
+        Ok(Caller { _place: head.extensions.get().cloned(), ..caller.clone() })
+    }
+
+    /// Does `work` for whoever made a request, unless they cancel it while it waits for its turn.
+    async fn in_turn<T: Send + 'static>(
+        &self,
+        context: &RequestContext<RoleServer>,
+        work: impl FnOnce(&Service, &Caller) -> Result<T, Failure> + Send + 'static,
+    ) -> Result<T, ErrorData> {
+        let caller = self.caller(context)?;
+        let done = context.ct.run_until_cancelled(self.service.one_at_a_time(&caller, work)).await;
+        done.unwrap_or_else(|| Err(cancelled())).map_err(|failure| to_error(&failure))
     }
 }
 
@@ -86,16 +98,14 @@ impl ServerHandler for Handler {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let takes_uploads = self.user.is_none();
-        let caller = self.caller(&context)?;
-        let tools = self.service.one_at_a_time(&caller, move |service, caller| {
+        let tools = self.in_turn(&context, move |service, caller| {
             let tools = service.tools_of(caller)?;
             Ok(tools
                 .iter()
                 .map(|tool| describe::tool(&caller.rights, takes_uploads, &tool.manifest))
                 .collect())
         });
-        let mut result =
-            ListToolsResult::with_all_items(tools.await.map_err(|failure| to_error(&failure))?);
+        let mut result = ListToolsResult::with_all_items(tools.await?);
         result.cache_scope = Some(CacheScope::Private);
         Ok(result)
     }
@@ -121,8 +131,9 @@ impl ServerHandler for Handler {
         let call = self.service.call(&caller, &name, read, move |service, call| {
             Ok(reply::to_model(service, call, takes_links)?)
         });
-        let cancelled = || Failure::from(CallError::Run(RunError::Cancelled)).into();
-        match context.ct.run_until_cancelled(call).await.unwrap_or_else(|| Err(cancelled())) {
+
+        match context.ct.run_until_cancelled(call).await.unwrap_or_else(|| Err(cancelled().into()))
+        {
             Ok(result) => Ok(result.into()),
             Err(logged) if logged.failure.code() == "not-found" => {
                 Err(ErrorData::invalid_params(logged.failure.message(), None))
@@ -139,9 +150,8 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
-        let listed = self.service.one_at_a_time(&self.caller(&context)?, resources::list).await;
-        let mut result =
-            ListResourcesResult::with_all_items(listed.map_err(|failure| to_error(&failure))?);
+        let listed = self.in_turn(&context, resources::list).await?;
+        let mut result = ListResourcesResult::with_all_items(listed);
         result.cache_scope = Some(CacheScope::Private);
         Ok(result)
     }
@@ -151,15 +161,17 @@ impl ServerHandler for Handler {
         request: ReadResourceRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let caller = self.caller(&context)?;
-        let read = self.service.one_at_a_time(&caller, move |service, caller| {
+        let read = self.in_turn(&context, move |service, caller| {
             resources::read(service, caller, &request.uri)
         });
-        let mut result =
-            ReadResourceResult::new(vec![read.await.map_err(|failure| to_error(&failure))?]);
+        let mut result = ReadResourceResult::new(vec![read.await?]);
         result.cache_scope = Some(CacheScope::Private);
         Ok(result.into())
     }
+}
+
+fn cancelled() -> Failure {
+    CallError::Run(RunError::Cancelled).into()
 }
 
 fn to_error(failure: &Failure) -> ErrorData {

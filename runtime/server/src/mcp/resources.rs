@@ -10,6 +10,7 @@ use super::media::Picture;
 use crate::callers::Caller;
 use crate::failure::{Failure, FileFault};
 use crate::files::open_stored;
+use crate::json_values::is_plain;
 use crate::service::Service;
 
 const PREFIX: &str = "ampoule://files/";
@@ -46,7 +47,9 @@ pub fn read(service: &Service, caller: &Caller, uri: &str) -> Result<ResourceCon
     let bytes = read().map_err(|source| Failure::StoredFile { name: name.clone(), source })?;
     let picture = Picture::of(&bytes);
     Ok(match str::from_utf8(&bytes) {
-        Ok(text) if picture.is_none() && !text.contains('\0') => ResourceContents::text(text, uri),
+        Ok(text) if picture.is_none() && !text.contains('\0') && is_plain(text) => {
+            ResourceContents::text(text, uri)
+        }
         _ => ResourceContents::blob(BASE64_STANDARD.encode(&bytes), uri).with_mime_type(
             picture.map_or("application/octet-stream", |picture| picture.media_type),
         ),

@@ -204,7 +204,7 @@ fn an_issuers_keys_are_discovered_over_tls_and_fetched_again_when_it_rotates_the
         "callers.toml",
         format!(
             "format = 1\n[issuer.ci]\nurl = '{}'\naudience = 'ampoule'\nca-file = 'root.pem'
-            [group.all]\nidentities = [{{ issuer = 'ci', subject = '*' }}]",
+            [group.all]\ntools = ['*']\nidentities = [{{ issuer = 'ci', subject = '*' }}]",
             issuer.origin
         ),
     );
@@ -273,4 +273,20 @@ fn a_new_certificate_applies_at_the_next_connection_and_a_broken_one_is_not_used
         reqwest::blocking::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true);
     let probe = as_a_kubelet.build().unwrap().get(format!("{}/readyz", server.url));
     assert_problem(answer_to(probe), 503, "its certificate has expired");
+}
+
+#[test]
+fn a_token_without_a_name_keeps_its_files_on_any_line_and_the_homes_own_can_be_revoked() {
+    let host = Host::with_stored_tools(&["jq-wasm"]);
+    let other = TOKEN.replace('0', "f");
+    host.write("home/tokens", format!("{TOKEN}\n{other}"));
+    let server = Serving::start(&mut host.ampoule("serve --listen localhost:0"));
+    let second = Caller { server: &server, token: other.clone() };
+    let files = [Caller::alice(&server).upload("a", ""), second.upload("b", "")];
+    host.write("home/tokens", &other);
+    assert_eq!(files.map(|file| second.download(&file).0), [404, 200]);
+    second.call("jq-wasm", one());
+    assert_eq!(host.logged_calls()[0]["caller"], "token 1");
+    host.ampoule("token revoke").arg("token 1").passes();
+    assert_eq!(second.call("jq-wasm", one()).0, 401);
 }

@@ -167,6 +167,10 @@ fn an_edit_applies_at_the_next_request_and_a_broken_one_opens_nothing() {
         ("folders.others = 'out/callers-v1/a'", "which callers must not read"),
         ("identities = [{ issuer = 'b', subject = 's' }]", "there is no [issuer.b]"),
         (&format!("identities = [{{ issuer = 'a' }}]\n{issuer}"), "give `subject` or `claims`"),
+        (
+            &format!("folders.a = 'in'\n{issuer}\ntoken-file = 'in/token'"),
+            "in/token, which callers must not read",
+        ),
         (&issuer.replace("'x'", "' '"), "give the audience"),
         (&issuer.replace("keys.json", "http://a.invalid/keys"), "only over HTTPS"),
         (
@@ -183,6 +187,15 @@ fn an_edit_applies_at_the_next_request_and_a_broken_one_opens_nothing() {
         host.ampoule("serve --token-file tokens --output-dir out --callers callers.toml")
             .fails(125, message);
     }
+    host.write("callers.toml", "format = 1\n[caller.bob]\ntools = ['absent']");
+    assert_eq!(readiness(&server), (503, "no caller has a tool that the policy admits".into()));
+    host.write("callers.toml", good);
+    std::fs::remove_dir(host.path("out/staging-v1")).unwrap();
+    host.write("out/staging-v1", "");
+    assert_eq!(
+        (readiness(&server), bob.call("jq-wasm", one()).0),
+        ((503, "its folder for output cannot be written".into()), 500)
+    );
     host.write("callers.toml", "format = 1");
     assert_eq!(readiness(&server), (503, "its callers file names no caller".into()));
     host.ampoule("serve --callers callers.toml --allow-host example.org")
@@ -219,7 +232,7 @@ fn a_caller_has_their_own_limit_or_their_groups_highest_and_never_more_than_the_
     assert!(refused.status() == 429 && (1500..=1800).contains(&wait), "{wait}");
     // An edit does not give the allowance back.
     host.edit("callers.toml", "20s", "21s");
-    assert_problem(bob.call("jq-wasm", one()), 429, "you may make 2/1h calls");
+    assert_problem(bob.call("jq-wasm", one()), 429, "over your rate of 2/1h");
     assert_eq!(
         server.metric(r#"ampoule_caller_calls_total{caller="bob",ending="failed",code="rate"}"#),
         2.0
@@ -252,4 +265,23 @@ fn a_flood_fills_only_its_own_share_of_the_queue_and_the_next_turn_is_anothers()
     let _flood = [bob.endless_call(), bob.endless_call()];
     server.await_metric("ampoule_calls_queued", 1.0);
     assert_eq!(server.call("jq-wasm", one()).1["stdout"], "1\n");
+}
+
+#[test]
+fn a_folder_that_is_replaced_by_a_link_is_not_followed() {
+    let host = Host::with_stored_tools(&["jq-wasm"]);
+    let (server, _) = serve(
+        &host,
+        "[caller.alice]\ntools = ['*']\nfolders.in = 'team/in'\nshares.in = 'team/in'",
+        "",
+    );
+    std::os::unix::fs::symlink(".", host.path("team")).unwrap();
+    std::os::unix::fs::symlink(".", host.path("in")).unwrap();
+    for call in [json!({ "files": ["in/tokens"] }), json!({ "shares": ["in"] })] {
+        assert_problem(
+            server.call("jq-wasm", call),
+            400,
+            "a link has taken the place of its folder",
+        );
+    }
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::thread;
 
+use ampoule_admission::AuditKey;
+use ampoule_admission::bundle::Bundle;
 use ampoule_test_support::host::*;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -44,6 +46,8 @@ fn an_auditor_with_only_the_public_key_verifies_a_log_of_several_writers_and_res
             .ends_with("verified: 12 signed record(s)\n")
     );
     assert!(verify("new").passes().text().contains("records 7 to 12; those before are in no file"));
+    verify("new --from-start").fails(126, "lacks the records before 7");
+    verify("old --save-checkpoint kept").fails(126, "the log ends at record 6");
     verify("new --save-checkpoint new").fails(125, "would replace the log");
 
     let lines: Vec<_> = host.read("new").lines().map(|line| format!("{line}\n")).collect();
@@ -256,4 +260,33 @@ fn a_run_gives_a_receipt_of_its_folders_and_files_and_randomness_does_not_repeat
     run("-- freshness");
     let differs = replay("").fails(1, "need not repeat");
     assert!(differs.text().contains("the outputs differ: stdout"), "{differs:?}");
+}
+
+#[test]
+fn a_host_that_signs_a_lie_is_caught_by_a_replay() {
+    let host = Host::with_stored_tools(&["jq-wasm"]);
+    host.ampoule("run jq-wasm --receipt receipt -- .").with_stdin(b"1\n").ended(0, "");
+    let key = AuditKey::from_pem(&host.read("home/audit/audit.key")).unwrap();
+    let honest =
+        Bundle::parse(host.read("receipt").as_bytes()).unwrap().unverified_statement().unwrap();
+    for (pointer, lie, stdin, status, message) in [
+        (
+            "/subject/0/digest/sha256",
+            json!("0".repeat(64)),
+            "1\n",
+            126,
+            "its subjects are not its outputs",
+        ),
+        ("/predicate/version", json!("9.9.9"), "1\n", 125, "not what the receipt says"),
+        ("/predicate/outputs/ending/code", json!(1), "1\n", 1, ""),
+        ("/predicate/inputs/whole_stdin", json!(false), "1\n2\n", 1, ""),
+    ] {
+        let mut statement = json!(honest);
+        *statement.pointer_mut(pointer).unwrap() = lie;
+        host.write(
+            "receipt",
+            key.sign_statement(&serde_json::from_value(statement).unwrap()).unwrap(),
+        );
+        host.ampoule("replay receipt").with_stdin(stdin.as_bytes()).ended(status, message);
+    }
 }

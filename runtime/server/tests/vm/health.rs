@@ -218,13 +218,18 @@ fn few_descriptors_are_named_as_the_cause_and_an_ignored_sigchld_does_no_harm() 
 #[test]
 fn a_home_that_cannot_be_written_leaves_the_audit_key_to_the_user() {
     let host = Host::with_stored_tools(&["jq-wasm"]);
-    let read_only = |words: &str| {
+    let read_only = |state: &str, words: &str| {
         let mut command = host.ampoule(words);
-        command.env("XDG_STATE_HOME", host.path("state"));
+        command.env("XDG_STATE_HOME", host.path(state)).env("TMPDIR", host.path(""));
         let home = host.path("home").display().to_string();
         wrapped(&["bwrap", "--dev-bind", "/", "/", "--ro-bind", &home, &home], &command).passes()
     };
-    read_only("run jq-wasm --call-log log -- -n 1");
-    read_only("calls --verify log");
-    host.ampoule("calls --verify log --key state/ampoule/audit/audit.pub").passes();
+    let temporary = format!("ampoule-audit-{}", rustix::process::geteuid().as_raw());
+    for (state, log, folder) in
+        [("state", "a", "state/ampoule/audit"), ("home/state", "b", &temporary)]
+    {
+        read_only(state, &format!("run jq-wasm --call-log {log} -- -n 1"));
+        read_only(state, &format!("calls --verify {log}"));
+        host.ampoule(&format!("calls --verify {log} --key {folder}/audit.pub")).passes();
+    }
 }

@@ -235,6 +235,9 @@ fn a_calls_files_are_linked_resources_and_a_client_can_ask_for_a_receipt() {
             .contains(r#"like {"args": ["-n", "1"]"#)
     );
 
+    let many = json!({ "args": json!(vec![""; 20_001]).to_string() });
+    assert!(text_of(&client.call("probe", many)).contains("20000 JSON values"));
+
     host.write("receipt", wrote["_meta"]["ampoule/receipt"].to_string());
     host.ampoule("replay receipt --accel tcg").passes();
 }
@@ -246,7 +249,7 @@ fn a_picture_that_a_model_would_reject_is_only_saved_and_a_full_folder_leaves_no
     let mut wide = sample("gm/sample.png");
     wide[16..20].copy_from_slice(&9000u32.to_be_bytes());
     host.write("in/wide.png", &wide);
-    host.write("in/cut.jpg", &sample("gm/sample.jpg")[..8]);
+    host.write("in/cut.jpg", &sample("gm/sample.jpg")[..20]);
     let mut client = host.mcp("--accel tcg --input-root in --output-dir out");
     for name in ["wide.png", "cut.jpg"] {
         let result = client.call("probe", json!({ "args": ["cat", name], "files": [name] }));

@@ -48,6 +48,10 @@ fn a_file_is_uploaded_once_used_often_and_what_a_call_wrote_is_downloaded() {
             .map(|name| alice.download(&name).0),
         [400, 404, 400]
     );
+    let form = alice
+        .request(Method::POST, "/v1/files/a")
+        .header("Content-Type", "multipart/form-data; boundary=a");
+    assert_problem(answer_to(form), 400, "and not a form");
     for bad in ["a/b", "a%2F..", "%00", &"a".repeat(256)] {
         assert_problem(alice.try_upload(bad, ""), 400, "give one name");
     }
@@ -98,8 +102,6 @@ fn a_quota_holds_across_replicas_and_a_call_past_it_loses_nothing() {
     assert_eq!(wrote["files"], json!([{ "name": "a", "content": "/output/a" }]));
     assert!(wrote["not_stored"].as_str().unwrap().contains("past 1KiB"));
     second.upload("b", "1234");
-    let full = first.call("jq-wasm", json!({ "keep": true }));
-    assert_eq!((full.0, &full.1["tool_started"]), (413, &json!(false)));
     assert_eq!((first.call("jq-wasm", one()).0, second.delete(&name)), (200, 204));
 
     // An upload that is cut off gives its room back.
@@ -146,4 +148,18 @@ fn files_expire_and_what_a_killed_server_left_is_removed() {
         host.names_in("tmp").is_empty() && files_in("out") == "out/call-0123456789abcdef/released\n"
     };
     eventually("the cleanup", || is_clean().then_some(()));
+}
+
+#[test]
+fn a_deleted_file_counts_for_as_long_as_its_caller_keeps_it_open() {
+    let host = Host::with_stored_tools(&["jq-wasm"]);
+    let server = host.serve("--storage 1KiB --timeout 5m");
+    let alice = Caller::alice(&server);
+    let name = alice.upload("a", vec![0; 1000]);
+    let holding =
+        alice.start_call("jq-wasm", &json!({ "args": ["-n", "until(false; .)"], "files": [name] }));
+    server.await_metric("ampoule_calls_running", 1.0);
+    assert_eq!([alice.delete(&name), alice.try_upload("b", vec![0; 1000]).0], [204, 413]);
+    drop(holding);
+    eventually("the room", || (alice.try_upload("b", vec![0; 1000]).0 == 201).then_some(()));
 }

@@ -13,10 +13,12 @@ use crate::host::Host;
 
 const MAX_KEY_FILE: Size = Size::kib(16);
 
-/// Reads the keys in `files`. With none, it returns this host's own, if that has one.
+/// Reads the keys in `files`. With none, it returns this host's own.
 pub fn read(host: &Host, files: &[PathBuf]) -> Result<Vec<PublicKey>> {
     if files.is_empty() {
-        return Ok(Vec::from_iter(AuditFolder::of(&host.home).public_key()?));
+        let [own, homes] = [AuditFolder::of, AuditFolder::for_reading]
+            .map(|folder| folder(&host.home).public_keys());
+        return Ok([own?, homes?].concat());
     }
     let read = |path: &PathBuf| {
         let hint = || {

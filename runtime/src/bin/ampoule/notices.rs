@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use ampoule_server::Notice;
 
-use crate::printer;
+use crate::{printer, streams};
 
 /// The most notices that wait to be printed. Further ones are dropped.
 const MAX_WAITING: usize = 4096;
@@ -30,9 +30,9 @@ impl Notices {
             Item::Notice(other) => printer::note(format_args!("{other:?}")),
             Item::Flush(_) => {}
         };
-        thread::Builder::new()
-            .name("notices".into())
-            .spawn(move || items.into_iter().for_each(print))?;
+        // Waiting for room comes before taking stderr's lock, which a call log on stderr needs too.
+        let with_room = items.into_iter().inspect(|_| while !streams::stderr_has_room() {});
+        thread::Builder::new().name("notices".into()).spawn(move || with_room.for_each(print))?;
         Ok(Self(sender))
     }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, IsTerminal, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::egress::EgressRule;
@@ -87,7 +87,7 @@ pub fn run(host: &Host, options: &Options) -> Result<u8> {
     let wrong = names_that_differ(&receipt.inputs.files, &again.inputs.files);
     ensure!(
         wrong.is_empty(),
-        "these inputs are missing, extra, or not the receipt's in contents or mode: {}\n  hint: give each with `--input NAME=PATH`",
+        "these inputs are missing, extra, or not the receipt's in contents or mode: {}\n  hint: give each with `--input NAME=PATH`; whether a file is executable counts too",
         short_list(wrong)
     );
     let differences = differences(&receipt.outputs, &again.outputs);
@@ -139,7 +139,13 @@ fn call_again(host: &Host, options: &Options, receipt: &Receipt) -> Result<Recei
     interruption.pass_on();
     let again =
         Receipt::new(&entry, &outcome.map_err(|error| one_call::explain_refusal(image, error))?)?;
-    ensure!(again.measurement == receipt.measurement, "{image} changed while it was being read");
+    ensure!(
+        (again.measurement, &again.tool, &again.version)
+            == (receipt.measurement, &receipt.tool, &receipt.version),
+        "the image is {} {}, which is not what the receipt says",
+        again.tool,
+        again.version
+    );
     Ok(again)
 }
 
@@ -203,15 +209,17 @@ fn placed(input: &Input, files: &BTreeMap<String, InputEntry>) -> Input {
 fn checked_stdin(inputs: &ReceiptInputs) -> Result<Option<File>> {
     let Some(expected) = inputs.stdin else { return Ok(None) };
     let mut copy = tempfile::tempfile()?;
-    if expected.bytes > 0 {
-        io::copy(
-            &mut io::stdin().take(expected.bytes.saturating_add(inputs.whole_stdin.into())),
-            &mut copy,
-        )?;
+    if expected.bytes > 0 || !inputs.whole_stdin {
+        // The tool gets all of a stream of which the receipt has only the start. If it then reads on,
+        // its output shows that.
+        let most = if inputs.whole_stdin { expected.bytes.saturating_add(1) } else { u64::MAX };
+        let has_input = expected.bytes > 0 || !io::stdin().is_terminal();
+        io::copy(&mut io::stdin().take(if has_input { most } else { 0 }), &mut copy)?;
     }
     copy.rewind()?;
+    let compared = (&copy).take(if inputs.whole_stdin { u64::MAX } else { expected.bytes });
     ensure!(
-        Contents::of_reader(&copy)? == expected,
+        Contents::of_reader(compared)? == expected,
         "stdin is not the receipt's, which is {} bytes with the digest {}\n  hint: give it as `ampoule replay RECEIPT < FILE`",
         expected.bytes,
         expected.digest
@@ -245,6 +253,17 @@ fn print_verdict(receipt: &Receipt, again: &Receipt, differences: &[String]) -> 
     printer::result(format_args!("{} of {time:.0}: {tool} {version}, {measurement}", excerpt(id)))?;
     if receipt.policy != again.policy {
         printer::result("this host's policy is another, and admits the image too")?;
+    }
+    match receipt.inputs.stdin {
+        Some(stdin) if !receipt.inputs.whole_stdin => printer::result(format_args!(
+            "the receipt covers only the first {} bytes of stdin",
+            stdin.bytes
+        ))?,
+        Some(stdin) if stdin.bytes > 0 => {}
+        _ => printer::result("the call had nothing on stdin, so none was read")?,
+    }
+    if receipt.outputs.files.is_none() {
+        printer::result("the call's output files were discarded, so none are compared")?;
     }
     if differences.is_empty() {
         return printer::result("the outputs agree");

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::VerifiedImage;
 use ampoule_base::files::failed_to;
-use ampoule_engine::Outcome;
+use ampoule_engine::{Input, Outcome};
 use ampoule_gateway::Traffic;
 use ampoule_store::HostPolicy;
 use anyhow::Result;
@@ -85,22 +85,40 @@ pub struct ResultFile {
     file: File,
     path: PathBuf,
     action: &'static str,
+    is_stream: bool,
 }
 
 impl ResultFile {
-    /// Opens `path`. In an error, `action` completes "cannot … PATH".
-    pub fn open(path: &Path, action: &'static str) -> Result<Self> {
+    /// Opens `path`. In an error, `action` completes "cannot … PATH". A file that is
+    /// stdin or among `inputs` is emptied only after the call.
+    pub fn open(path: &Path, action: &'static str, inputs: &[Input]) -> Result<Self> {
         let file = File::options().append(true).create(true).open(path);
         let file = file.map_err(|error| failed_to(action, path, &error))?;
         // /dev/stderr and its like may lead to a log that others have written to.
         let streams = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
-        if !streams.iter().any(|stream| path.starts_with(stream)) {
+        let is_stream = streams.iter().any(|stream| path.starts_with(stream));
+        let is_within = |place: &Path| {
+            path.canonicalize()
+                .ok()
+                .zip(place.canonicalize().ok())
+                .is_some_and(|(path, place)| path.starts_with(place))
+        };
+        if !is_stream
+            && !inputs
+                .iter()
+                .map(|input| &*input.path)
+                .chain([Path::new("/dev/stdin")])
+                .any(is_within)
+        {
             let _ = file.set_len(0);
         }
-        Ok(Self { file, path: path.into(), action })
+        Ok(Self { file, path: path.into(), action, is_stream })
     }
 
     pub fn write(mut self, contents: &[u8]) -> Result<()> {
+        if !self.is_stream {
+            let _ = self.file.set_len(0);
+        }
         Ok(self
             .file
             .write_all(contents)

@@ -80,7 +80,7 @@ pub fn variable(text: OsString) -> Result<(String, OsString), String> {
 
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
     let open = |path: &Option<PathBuf>, action| {
-        path.as_deref().map(|path| ResultFile::open(path, action)).transpose()
+        path.as_deref().map(|path| ResultFile::open(path, action, &options.inputs)).transpose()
     };
     let report_file = open(&options.report, "write the report to")?;
     let receipt_file = open(&options.receipt, "write the receipt to")?;

@@ -17,7 +17,7 @@ const FORMAT: u32 = 1;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The file that `ampoule serve --token-file` is given [default: $AMPOULE_HOME/hashed-tokens]
+    /// The file that `ampoule serve --token-file` is given [default: $AMPOULE_HOME/hashed-tokens and tokens]
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(subcommand)]
@@ -49,7 +49,11 @@ enum Command {
 }
 
 pub fn run(host: &Host, options: Options) -> Result<()> {
-    let file = options.token_file.map_or_else(|| TokenFile::in_home(&host.home), TokenFile::at);
+    let files = &match options.token_file {
+        Some(path) => vec![TokenFile::at(path)],
+        None => vec![TokenFile::in_home(&host.home), TokenFile::plain_in_home(&host.home)],
+    };
+    let file = &files[0];
     match options.command {
         Command::Create { caller, expires } => {
             let end =
@@ -70,7 +74,7 @@ pub fn run(host: &Host, options: Options) -> Result<()> {
                 json!({ "id": token.id(), "caller": caller, "ends": end.to_string(), "valid": token.is_valid(), "hashed": is_hashed })
             };
             printer::json(
-                &json!({ "format": FORMAT, "tokens": Vec::from_iter(tokens_in(&file)?.iter().map(describe)) }),
+                &json!({ "format": FORMAT, "tokens": Vec::from_iter(tokens_in(files)?.iter().map(describe)) }),
             )
         }
         Command::List { json: false } => {
@@ -85,24 +89,26 @@ pub fn run(host: &Host, options: Options) -> Result<()> {
                 ]
             };
             let mut rows = vec![["ID", "CALLER", "ENDS", "VALID", "HASHED"].map(String::from)];
-            rows.extend(tokens_in(&file)?.iter().map(row));
+            rows.extend(tokens_in(files)?.iter().map(row));
             printer::result(printer::table(&rows))
         }
-        Command::Revoke { which } => revoke(&file, which.trim()),
+        Command::Revoke { which } => revoke(files, which.trim()),
     }
 }
 
-fn revoke(file: &TokenFile, which: &str) -> Result<()> {
+fn revoke(files: &[TokenFile], which: &str) -> Result<()> {
     let is_meant = |token: &Token| token.id() == which || token.caller == which;
-    let tokens = tokens_in(file)?;
+    let tokens = tokens_in(files)?;
     // What was typed is not repeated, since it may be a token itself.
     ensure!(
         tokens.iter().any(is_meant),
         "no token in {} has that id or caller{}\n  hint: `ampoule token list` shows them",
-        printable_path(file.path()),
+        printable_path(files[0].path()),
         suggestion(which, tokens.iter().map(|token| excerpt(&token.caller)))
     );
-    let revoked = file.revoke(is_meant)?;
+    let existing = files.iter().filter(|file| file.path().exists());
+    let revoked =
+        existing.map(|file| file.revoke(is_meant)).collect::<Result<Vec<_>, _>>()?.concat();
     if revoked.is_empty() {
         printer::note("that is revoked already");
     }
@@ -116,9 +122,10 @@ fn revoke(file: &TokenFile, which: &str) -> Result<()> {
     Ok(())
 }
 
-fn tokens_in(file: &TokenFile) -> Result<Vec<Token>, TokenFileError> {
-    match file.list() {
+fn tokens_in(files: &[TokenFile]) -> Result<Vec<Token>, TokenFileError> {
+    let list = |file: &TokenFile| match file.list() {
         Err(TokenFileError::Unreadable(error)) if error.is_not_found() => Ok(Vec::new()),
         listed => listed,
-    }
+    };
+    Ok(files.iter().map(list).collect::<Result<Vec<_>, _>>()?.concat())
 }

@@ -11,7 +11,9 @@ use std::path::PathBuf;
 use ampoule_base::error::{Coded, FAILED, REFUSED};
 use ampoule_base::files::failed_to;
 use ampoule_base::text::{is_deceptive, printable_path};
-use ampoule_engine::{CallError, CallLog, Launcher, LogLines, LoggedCall, Preferences};
+use ampoule_engine::{
+    AuditFolder, CallError, CallLog, Launcher, LogLines, LoggedCall, Preferences,
+};
 use ampoule_store::{HostPolicy, ImageRef};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
@@ -58,13 +60,14 @@ struct Search<'a> {
 /// Prints the logged calls. The exit status says whether a call's image is now refused, or else
 /// whether a line could not be read.
 pub fn run(host: &Host, options: Options) -> Result<u8> {
-    let mut logs: Vec<_> = options.logs.iter().map(|path| CallLog::at(&host.home, path)).collect();
-    if logs.is_empty() {
-        logs.push(CallLog::in_home(&host.home));
+    let mut paths = options.logs;
+    if paths.is_empty() {
+        paths.push(CallLog::in_home(&host.home).path().into());
     }
+    let audit = AuditFolder::for_reading(&host.home);
+    let logs: Vec<_> = paths.iter().map(|path| CallLog::signed_by(audit.clone(), path)).collect();
     if options.public_key {
-        return printer::result(logs[0].audit_folder().key()?.public_key().to_string().trim_end())
-            .map(|()| 0);
+        return printer::result(audit.key()?.public_key().to_string().trim_end()).map(|()| 0);
     }
     if options.verify {
         return verify::run(host, &logs, &options.verifying);

@@ -25,7 +25,10 @@ pub struct Options {
     /// Also check that the log holds, or directly follows, the records in this checkpoint
     #[arg(long = "checkpoint", value_name = "FILE", requires = "verify")]
     checkpoints: Vec<PathBuf>,
-    /// If the log verifies, write its last record here, as a checkpoint to keep elsewhere
+    /// Also check that no earlier file is left out: every chain must begin at its first record
+    #[arg(long, requires = "verify")]
+    from_start: bool,
+    /// If the log verifies, write its last record here; a checkpoint that is there already is checked first
     #[arg(long, value_name = "FILE", requires = "verify")]
     save_checkpoint: Option<PathBuf>,
     /// Print what was found as JSON
@@ -36,26 +39,6 @@ pub struct Options {
 /// Verifies `logs` as the files of one log, and returns the exit status.
 pub fn run(host: &Host, logs: &[CallLog], options: &Options) -> Result<u8> {
     let mut verifier = LogVerifier::new(audit_keys::read(host, &options.keys)?);
-    for path in &options.checkpoints {
-        let added = source::open(path).and_then(|checkpoint| verifier.add_checkpoint(checkpoint));
-        added.map_err(|error| failed_to("use the checkpoint", path, &error))?;
-    }
-    let mut unlogged = 0;
-    // An auditor who brings keys relies on nothing that this host remembers.
-    for log in logs.iter().filter(|log| options.keys.is_empty() && !source::is_stdin(log.path())) {
-        log.expect_end_in(&mut verifier)?;
-        unlogged += log.unfinished()?.iter().filter(|call| !call.is_running).count();
-    }
-    for path in logs.iter().map(CallLog::path) {
-        let added =
-            source::open(path).and_then(|log| verifier.add_file(&printable_path(path), log));
-        added.map_err(|error| failed_to("read", path, &error))?;
-    }
-    let found = verifier.finish();
-    if options.json { print_json(&found, unlogged) } else { print_text(&found, unlogged) }?;
-    if !is_verified(&found) {
-        return Ok(REFUSED);
-    }
     if let Some(path) = &options.save_checkpoint {
         let is_a_log = |log: &CallLog| {
             path.canonicalize().is_ok_and(|path| log.path().canonicalize().ok() == Some(path))
@@ -64,6 +47,41 @@ pub fn run(host: &Host, logs: &[CallLog], options: &Options) -> Result<u8> {
             !logs.iter().any(is_a_log),
             "the checkpoint would replace the log; name another file"
         );
+    }
+    // Replacing a later checkpoint with an earlier one would destroy the evidence of a cut.
+    let replaced = options
+        .save_checkpoint
+        .iter()
+        .filter(|path| path.metadata().is_ok_and(|found| found.len() > 0));
+    let mut knows_an_end = false;
+    for path in options.checkpoints.iter().chain(replaced) {
+        knows_an_end = true;
+        let added = source::open(path).and_then(|checkpoint| verifier.add_checkpoint(checkpoint));
+        added.map_err(|error| failed_to("use the checkpoint", path, &error))?;
+    }
+    let mut unlogged = 0;
+    // An auditor who brings keys relies on nothing that this host remembers.
+    for log in logs.iter().filter(|log| options.keys.is_empty() && !source::is_stdin(log.path())) {
+        knows_an_end |= log.expect_end_in(&mut verifier)?;
+        unlogged += log.unfinished()?.iter().filter(|call| !call.is_running).count();
+    }
+    for path in logs.iter().map(CallLog::path) {
+        let added =
+            source::open(path).and_then(|log| verifier.add_file(&printable_path(path), log));
+        added.map_err(|error| failed_to("read", path, &error))?;
+    }
+    if options.from_start {
+        verifier.expect_whole_chains();
+    }
+    let found = verifier.finish();
+    if !knows_an_end && is_verified(&found) {
+        printer::hint("with no `--checkpoint`, an end that was cut off would not show");
+    }
+    if options.json { print_json(&found, unlogged) } else { print_text(&found, unlogged) }?;
+    if !is_verified(&found) {
+        return Ok(REFUSED);
+    }
+    if let Some(path) = &options.save_checkpoint {
         let lines: Vec<_> =
             found.chains.iter().flat_map(|chain| [&chain.last_line[..], b"\n"]).collect();
         write_atomically(path, &lines.concat())?;
@@ -87,8 +105,15 @@ fn print_text(found: &Verification, unlogged: usize) -> Result<()> {
             "`--key FILE` takes what `ampoule calls --public-key` prints on the host that wrote the log",
         );
     }
+    if found.faults.iter().any(|fault| fault.code == "out-of-order") {
+        printer::hint("give the files oldest first");
+    }
     for ChainSummary { id, first, last, .. } in &found.chains {
-        let start = if *first > 1 { "; those before are in no file that was given" } else { "" };
+        let start = if *first > 1 && found.fault_count == 0 {
+            "; those before are in no file that was given"
+        } else {
+            ""
+        };
         printer::result(format_args!("chain {}: records {first} to {last}{start}", excerpt(id)))?;
     }
     for (count, what) in [

@@ -1,7 +1,7 @@
 //! Which of the store's tools may run, for listings and for the readiness probe.
 //!
-//! A verdict is remembered here until the policy or a file that it rests on changes, and for at most
-//! a minute, since time alone can end one. No call relies on it: each is admitted afresh.
+//! A verdict is remembered here until the policy or a file that it rests on changes, and for a few
+//! minutes at most, since time alone can end one. No call relies on it: each is admitted afresh.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -17,7 +17,9 @@ use ampoule_store::{Home, HostPolicy, ImageRef, Selector};
 
 use crate::failure::Failure;
 
+/// How long a verdict lasts for one tool that is asked about, and for a listing, which has many to renew.
 const MAX_AGE: Duration = Duration::from_secs(60);
+const MAX_AGE_IN_LISTING: Duration = Duration::from_secs(600);
 /// The most images that one listing holds in memory at once.
 const MAX_THREADS: usize = 4;
 
@@ -108,7 +110,12 @@ impl Listing<'_> {
         let threads =
             thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS));
         let judge = |names: &[ToolName]| -> Vec<_> {
-            names.iter().filter_map(|name| Some((name.clone(), self.offer(name)?))).collect()
+            names
+                .iter()
+                .filter_map(|name| {
+                    Some((name.clone(), self.offer_within(name, MAX_AGE_IN_LISTING)?))
+                })
+                .collect()
         };
         thread::scope(|scope| {
             let parts = names.chunks(names.len().div_ceil(threads).max(8));
@@ -122,6 +129,10 @@ impl Listing<'_> {
 
     /// Judges one tool, or returns `None` if its name points at no image.
     pub fn offer(&self, name: &ToolName) -> Option<Offer> {
+        self.offer_within(name, MAX_AGE)
+    }
+
+    fn offer_within(&self, name: &ToolName, max_age: Duration) -> Option<Offer> {
         let stored = match self.home.store().current(name) {
             Ok(stored) => stored?,
             Err(error) => return Some(Err(describe(&error))),
@@ -131,7 +142,7 @@ impl Listing<'_> {
         let stamp = self.home.stamp(&self.policy, stored.measurement);
         if verdict
             .as_ref()
-            .is_none_or(|known| known.stamp != stamp || known.time.elapsed() > MAX_AGE)
+            .is_none_or(|known| known.stamp != stamp || known.time.elapsed() > max_age)
         {
             let admitted = self
                 .pool

@@ -1,6 +1,9 @@
 //! Who is calling, what they may do, and what they are using now.
 
+mod entry;
 mod file;
+mod issuer;
+mod parse;
 mod places;
 mod rate;
 mod rights;
@@ -8,7 +11,9 @@ mod usage;
 
 use std::sync::Arc;
 
-pub use self::file::{CallersFile, Identity, Issuer, KeySource};
+pub use self::entry::Identity;
+pub use self::file::CallersFile;
+pub use self::issuer::{Issuer, KeySource};
 pub use self::places::{Place, Places};
 pub use self::rights::{Keeping, Rights};
 pub use self::usage::{Usage, Usages};

@@ -139,11 +139,8 @@ impl Checks {
         if !self.has_started.load(Relaxed) {
             return Err("it is starting");
         }
-        // All callers' output goes to one place.
-        let writable = callers
-            .iter()
-            .take(1)
-            .try_for_each(|rights| check_output_folder(&service.storage, rights));
+        // All callers' output goes to one place, and there is at least one caller.
+        let writable = check_output_folder(&service.storage, &callers[0]);
         service.report(
             "output",
             writable

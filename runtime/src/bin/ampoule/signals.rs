@@ -7,7 +7,7 @@ use std::{fs, io, thread};
 
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use signal_hook::low_level::{emulate_default_handler, exit};
+use signal_hook::low_level::emulate_default_handler;
 
 /// How long a command has to log its cancelled calls and end.
 const GRACE_PERIOD: Duration = Duration::from_secs(8);
@@ -32,7 +32,7 @@ pub fn stop_server(drain: Duration, on_stop: impl Fn() + Send + 'static) -> io::
     let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
     let mut drain = Some(drain);
     handle([SIGTERM, SIGINT].into_iter().chain(hangup), move |_| {
-        after(drain.take().unwrap_or_default() + GRACE_PERIOD, || exit(0));
+        after(drain.take().unwrap_or_default() + GRACE_PERIOD, || signal_hook::low_level::exit(0));
         on_stop();
     })
 }

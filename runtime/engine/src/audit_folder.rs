@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::{env, io};
 
-use ampoule_admission::{AuditKey, PublicKey};
+use ampoule_admission::{AuditKey, PublicKey, limits};
+use ampoule_base::PendingFile;
 use ampoule_base::files::{failed_to, read_text, write_atomically};
 use ampoule_base::text::shell_word;
-use ampoule_base::{PendingFile, Size};
 use ampoule_store::Home;
 use rustix::fs::{Access, access};
 use rustix::process::geteuid;
@@ -19,7 +19,6 @@ const KEY_VARIABLE: &str = "AMPOULE_AUDIT_KEY";
 const FOLDER: &str = "audit";
 const PRIVATE_KEY: &str = "audit.key";
 const PUBLIC_KEY: &str = "audit.pub";
-const MAX_KEY_FILE: Size = Size::kib(16);
 
 /// The place of the key that signs call logs and receipts. Clones share the key once it is read.
 #[derive(Debug, Clone)]
@@ -138,11 +137,11 @@ impl AuditFolder {
 }
 
 fn read_public_key(path: &Path) -> Option<PublicKey> {
-    read_text(path, MAX_KEY_FILE).ok()?.parse().ok()
+    read_text(path, limits::KEY_FILE).ok()?.parse().ok()
 }
 
 fn read_key(path: &Path) -> io::Result<AuditKey> {
-    let text = read_text(path, MAX_KEY_FILE).map_err(io::Error::other)?;
+    let text = read_text(path, limits::KEY_FILE).map_err(io::Error::other)?;
     AuditKey::from_pem(&text).map_err(|error| failed_to("use", path, &io::Error::other(error)))
 }
 

@@ -42,10 +42,7 @@ impl Service {
     pub(crate) fn start_any_tool(&self) -> Result<(), ServerError> {
         let Ok(listing) = self.listing() else { return Ok(()) };
         let names = listing.names().unwrap_or_default();
-        let mut offered = names
-            .iter()
-            .filter(|name| listing.offer(name).is_some_and(|offer| offer.is_ok()))
-            .peekable();
+        let mut offered = names.iter().filter(|name| listing.is_offered(name)).peekable();
         match offered.peek().is_none() || offered.any(|name| self.start_tool(name, false)) {
             true => Ok(()),
             false => Err(ServerError::NoToolStarts),

@@ -132,6 +132,11 @@ impl Listing<'_> {
         self.offer_within(name, MAX_AGE)
     }
 
+    /// Whether `name` points at an image that may be called.
+    pub fn is_offered(&self, name: &ToolName) -> bool {
+        self.offer(name).is_some_and(|offer| offer.is_ok())
+    }
+
     fn offer_within(&self, name: &ToolName, max_age: Duration) -> Option<Offer> {
         let stored = match self.home.store().current(name) {
             Ok(stored) => stored?,

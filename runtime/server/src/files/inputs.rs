@@ -11,7 +11,7 @@ use ampoule_engine::Input;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::names::{
-    ID_PREFIXES, is_an_id, open_beneath, open_checked_folder, open_in_own, relative_path,
+    OUTPUT_PREFIX, is_an_id, open_beneath, open_checked_folder, open_in_own, relative_path,
     split_first,
 };
 use super::storage::Space;
@@ -31,7 +31,6 @@ pub enum Source {
 }
 
 /// Inputs that are held open, so that no rename can make their names mean something else.
-#[derive(Default)]
 pub struct OpenInputs(Vec<(PathBuf, Arc<File>)>);
 
 impl OpenInputs {
@@ -107,7 +106,7 @@ fn find_stored(space: &Space, rights: &Rights, path: &Path) -> Result<Option<Fil
     }
     match (space.folder_of(id).map_err(FileFault::Server)?, &rights.common_output) {
         (Some(folder), _) => open_in_own(&folder, rest).map(Some),
-        (None, Some(common)) if id.starts_with(ID_PREFIXES[0]) => {
+        (None, Some(common)) if id.starts_with(OUTPUT_PREFIX) => {
             open_in_own(common, path).map(Some)
         }
         (None, _) => Ok(None),

@@ -1,7 +1,6 @@
 //! Reads the names that callers give files, and opens them without leaving a folder.
 
 use std::fs::File;
-
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
@@ -9,8 +8,10 @@ use rustix::io::Errno;
 
 use crate::failure::FileFault;
 
-/// The start of the id of a call's output, and of an upload. Sixteen hex digits follow.
-pub const ID_PREFIXES: [&str; 2] = ["call-", "file-"];
+/// The start of the id of a call's output. Sixteen hex digits follow.
+pub const OUTPUT_PREFIX: &str = "call-";
+/// The start of the id of an upload. Sixteen hex digits follow.
+pub const UPLOAD_PREFIX: &str = "file-";
 
 /// Returns `name` as a path that can only lead downwards.
 pub fn relative_path(name: &str) -> Result<PathBuf, FileFault> {
@@ -28,7 +29,7 @@ pub fn split_first(path: &Path) -> (&str, &Path) {
 }
 
 pub fn is_an_id(text: &str) -> bool {
-    let digits = ID_PREFIXES.iter().find_map(|prefix| text.strip_prefix(prefix));
+    let digits = [OUTPUT_PREFIX, UPLOAD_PREFIX].iter().find_map(|prefix| text.strip_prefix(prefix));
     digits.is_some_and(|id| id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 

@@ -56,8 +56,8 @@ impl OutputFolder {
         rights: &Rights,
         must_be_stored: bool,
     ) -> Result<Self, Failure> {
-        let place = match (rights.keeping, &rights.common_output) {
-            _ if must_be_stored => Place::Staged(space.stage()?, space),
+        let keeping = if must_be_stored { Keeping::Store } else { rights.keeping };
+        let place = match (keeping, &rights.common_output) {
             (Keeping::Store, _) => Place::Staged(space.stage()?, space),
             (Keeping::Common, Some(common)) => Place::Common(common.join(id)),
             _ => Place::Scratch(Scratch::new()?),

@@ -2,14 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-
 use std::sync::atomic::Ordering::Relaxed;
 
 use ampoule_base::{Digest, Hasher, random_bytes};
 
-use super::names::{ID_PREFIXES, relative_path};
+use super::names::{UPLOAD_PREFIX, relative_path};
 use super::storage::{Space, Staged, StoredFile};
-
 use crate::failure::{Failure, FileFault};
 
 const MAX_NAME_BYTES: usize = 255;
@@ -17,7 +15,6 @@ const MAX_NAME_BYTES: usize = 255;
 /// A file that is being written. Dropping it leaves nothing.
 pub struct Upload {
     space: Space,
-
     staged: Staged,
     file: File,
     name: String,
@@ -68,7 +65,7 @@ impl Upload {
     pub fn finish(self) -> Result<(StoredFile, Digest), Failure> {
         // Another server that shares the folder must find all of it.
         self.file.sync_data()?;
-        let id = format!("{}{:016x}", ID_PREFIXES[1], u64::from_ne_bytes(random_bytes()?));
+        let id = format!("{UPLOAD_PREFIX}{:016x}", u64::from_ne_bytes(random_bytes()?));
         let expires = self.space.store(&self.staged, &id)?;
         let file = StoredFile { name: format!("{id}/{}", self.name), bytes: self.bytes, expires };
         Ok((file, self.hasher.clone().finish()))

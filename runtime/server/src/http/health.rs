@@ -150,7 +150,7 @@ impl Checks {
         );
         writable.map_err(|_| "its folder for output cannot be written")?;
 
-        let is_offered = |name: &&ToolName| listing.offer(name).is_some_and(|offer| offer.is_ok());
+        let is_offered = |name: &&ToolName| listing.is_offered(name);
         let is_granted = |name: &&ToolName| callers.iter().any(|rights| rights.has_tool(name));
         let usable = || names.iter().filter(is_granted).filter(is_offered);
         match usable().any(|name| service.tools.is_thought_to_start(name)) {

@@ -2,16 +2,13 @@
 
 use std::path::PathBuf;
 
-use ampoule_admission::PublicKey;
-use ampoule_base::Size;
+use ampoule_admission::{PublicKey, limits};
 use ampoule_base::files::read_text;
 use ampoule_base::text::printable_path;
 use ampoule_engine::AuditFolder;
 use anyhow::{Context, Result};
 
 use crate::host::Host;
-
-const MAX_KEY_FILE: Size = Size::kib(16);
 
 /// Reads the keys in `files`. With none, it returns this host's own.
 pub fn read(host: &Host, files: &[PathBuf]) -> Result<Vec<PublicKey>> {
@@ -27,7 +24,7 @@ pub fn read(host: &Host, files: &[PathBuf]) -> Result<Vec<PublicKey>> {
                 printable_path(path)
             )
         };
-        read_text(path, MAX_KEY_FILE)?.parse().with_context(hint)
+        read_text(path, limits::KEY_FILE)?.parse().with_context(hint)
     };
     files.iter().map(read).collect()
 }

@@ -1,5 +1,6 @@
 //! Receives a call's settings and input files, up to the `Start` frame.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use rustix::time::Timespec;
 
 use crate::proxy::Proxy;
 use crate::work_areas::{self, USER_ID, WorkAreas};
-use crate::{ErrorContext, mounts, unexpected_frame};
+use crate::{ErrorContext, folders, mounts, unexpected_frame};
 
 /// What the host says about one call before the tool starts.
 pub struct CallInput {
@@ -57,8 +58,8 @@ pub fn receive(
     Ok(CallInput { start, variables, has_stdin, proxy })
 }
 
-/// Creates the input files, links, directories and shares in `folder`. Returns the `Start` frame's
-/// values, and the paths of all but the shares.
+/// Creates the input files, links, directories and shares in `folder`, or at their absolute paths.
+/// Returns the `Start` frame's values, and the paths that still lack a date.
 fn store_inputs(
     channel: &mut File,
     mut frame: FromHost,
@@ -69,6 +70,7 @@ fn store_inputs(
         |path: &Path, mode| File::options().write(true).create_new(true).mode(mode).open(path);
     let mut file = None;
     let mut created = Vec::new();
+    let mut with_status = BTreeSet::new();
     loop {
         match (frame, &mut file) {
             (FromHost::InputDirectory(path), _) => {
@@ -85,7 +87,15 @@ fn store_inputs(
             }
             (FromHost::FileData(data), Some(file)) => file.write_all(&data)?,
             (FromHost::Share { tag, path }, _) => mounts::mount_share(&tag, &in_input(&path))?,
-            (FromHost::Start(start), _) => return Ok((start, created)),
+            (FromHost::FileStatus { path, mode, modified }, _) => {
+                let path = in_input(&path);
+                folders::set_status(&path, mode, modified)?;
+                with_status.insert(path);
+            }
+            (FromHost::Start(start), _) => {
+                created.retain(|path| !with_status.contains(path));
+                return Ok((start, created));
+            }
             _ => return Err(unexpected_frame()),
         }
         frame = FromHost::read_from(channel)?;

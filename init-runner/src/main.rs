@@ -6,6 +6,7 @@ mod call_input;
 mod channel;
 mod files;
 mod filter;
+mod folders;
 mod gvisor;
 mod memory_watch;
 mod mounts;
@@ -15,13 +16,17 @@ mod sys;
 mod tool;
 mod work_areas;
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use ampoule_protocol::{Exit, Frame, FromGuest, FromHost, Start, Summary, VERSION};
+use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, FromHost, Start, Summary, VERSION};
 use rustix::time::{ClockId, Timespec, clock_settime};
 
+use crate::files::SentFiles;
 use crate::memory_watch::MemoryWatch;
 use crate::tool::Tool;
 use crate::work_areas::WorkAreas;
@@ -61,15 +66,27 @@ fn serve(channel: &mut File, mut kernel_log: Option<File>) -> io::Result<Summary
     let areas = WorkAreas::new(&confinement, &provisions);
     loop {
         areas.mount().during("mounting the work areas")?;
-        let tool = tool::spawn(&confinement, &provisions).during("starting the tool")?;
+        let spawn = || tool::spawn(&confinement, &provisions).during("starting the tool");
+        let tool = spawn()?;
         match channel::await_call(channel)? {
             FromHost::Rehearse => {
                 let first_frame = FromHost::read_from(channel)?;
-                FromGuest::Ended(run_call(channel, first_frame, tool, &areas, &mut kernel_log)?)
-                    .write_to(channel)?;
+                let summary = run_call(channel, first_frame, tool, &areas, &[], &mut kernel_log)?;
+                FromGuest::Ended(summary).write_to(channel)?;
                 areas.discard().during("clearing up after the warm-up")?;
             }
-            first_frame => return run_call(channel, first_frame, tool, &areas, &mut kernel_log),
+            FromHost::Folders(paths) => {
+                let to_path = |path: Bytes| PathBuf::from(OsString::from_vec(path.into_vec()));
+                let paths: Vec<_> = paths.into_iter().map(to_path).collect();
+                tool::kill_everything()?;
+                drop(tool);
+                folders::create(&paths, &areas).during("making a folder")?;
+                let first_frame = FromHost::read_from(channel)?;
+                return run_call(channel, first_frame, spawn()?, &areas, &paths, &mut kernel_log);
+            }
+            first_frame => {
+                return run_call(channel, first_frame, tool, &areas, &[], &mut kernel_log);
+            }
         }
     }
 }
@@ -80,9 +97,13 @@ fn run_call(
     first_frame: FromHost,
     mut tool: Tool,
     areas: &WorkAreas,
+    folders: &[PathBuf],
     kernel_log: &mut Option<File>,
 ) -> io::Result<Summary> {
     let call = call_input::receive(channel, first_frame, areas).during("receiving the input")?;
+    for path in folders {
+        folders::make_read_only(path).during("making a folder read-only")?;
+    }
     let start = &call.start;
     // gVisor takes time and entropy from the host as it goes.
     if !gvisor::is_in_use() {
@@ -92,7 +113,8 @@ fn run_call(
     tool.start(&start.arguments, &call.variables, call.has_stdin)
         .during("passing the arguments")?;
 
-    let mut exit = relay::until_exit(channel, &mut tool, call.proxy)?;
+    let mut sent_files = SentFiles::default();
+    let mut exit = relay::until_exit(channel, &mut tool, call.proxy, &mut sent_files)?;
     let killed_stragglers = tool::kill_everything()?;
     relay::drain(channel, &mut tool)?;
     let was_killed = memory_watch.is_some_and(MemoryWatch::finish);
@@ -105,7 +127,8 @@ fn run_call(
         killed_stragglers,
         tmp_full: areas.is_scratch_full()?,
         output_full: work_areas::is_full(work_areas::OUTPUT)?,
-        unsent_files: files::send_outputs(channel, start.send_output_files)
+        unsent_files: sent_files
+            .send_changed(channel, start.send_output_files)
             .during("sending the output files")?,
     })
 }

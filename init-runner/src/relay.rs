@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, FromHost, MAX_CHUNK};
 use rustix::event::{PollFd, PollFlags, poll};
 
+use crate::files::SentFiles;
 use crate::proxy::{self, Proxy};
 use crate::tool::Tool;
 use crate::{sys, unexpected_frame};
@@ -25,7 +26,12 @@ enum Event {
 }
 
 /// Relays the tool's streams and connections until it has ended or has made a forbidden call.
-pub fn until_exit(channel: &mut File, tool: &mut Tool, mut proxy: Proxy) -> io::Result<Exit> {
+pub fn until_exit(
+    channel: &mut File,
+    tool: &mut Tool,
+    mut proxy: Proxy,
+    sent_files: &mut SentFiles,
+) -> io::Result<Exit> {
     let mut buffer = vec![0; MAX_CHUNK];
     // The host's window bounds this queue, so the channel is always read.
     let mut queued_stdin = VecDeque::<u8>::new();
@@ -55,6 +61,10 @@ pub fn until_exit(channel: &mut File, tool: &mut Tool, mut proxy: Proxy) -> io::
                     FromHost::Stdin(data) => queued_stdin.extend(data.as_slice()),
                     FromHost::StdinEnd => stdin_ended = true,
                     FromHost::Tunnel(number, flow) => proxy.deliver(number, flow, channel)?,
+                    FromHost::CollectOutput { send_files } => {
+                        sent_files.send_changed(channel, send_files)?;
+                        FromGuest::Armed.write_to(channel)?;
+                    }
                     _ => return Err(unexpected_frame()),
                 },
             }

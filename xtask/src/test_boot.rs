@@ -10,6 +10,7 @@ use ampoule_admission::manifest::Isolation;
 use ampoule_admission::sign::SigningKey;
 use ampoule_admission::statement::{Predicate, Statement};
 use ampoule_admission::{Candidate, Expected, VerifiedImage};
+use ampoule_base::text::excerpt;
 use ampoule_base::toml_file::TomlFile;
 use ampoule_base::{Digest, Size, Span};
 use ampoule_engine::{
@@ -84,8 +85,14 @@ impl TestBoot {
     }
 
     /// Makes a call on `tier`, within the limits of a test.
-    pub fn call(
-        &self,
+    pub fn call(&self, tier: &Tier, request: Request, stdin: Option<String>) -> Result<TestCall> {
+        self.call_with(Call::run, tier, request, stdin)
+    }
+
+    /// Does as [`Self::call`], with `run` in the place of [`Call::run`].
+    pub fn call_with<'a>(
+        &'a self,
+        run: impl FnOnce(Call<'a>, &Launcher, Stdio) -> Result<Outcome, RunError>,
         tier: &Tier,
         mut request: Request,
         stdin: Option<String>,
@@ -100,7 +107,7 @@ impl TestBoot {
             Some(text) => Stdio::new(Cursor::new(text), stdout.clone(), stderr.clone()),
             None => Stdio::without_stdin(stdout.clone(), stderr.clone()),
         };
-        let outcome = Call::new(&self.image, request)?.run(&tier.launcher, stdio).map_err(
+        let outcome = run(Call::new(&self.image, request)?, &tier.launcher, stdio).map_err(
             |error| match error {
                 RunError::Unavailable(_) if tier.isolation == Isolation::Gvisor => anyhow!(
                     "{error}\n  hint: the recipe allows gVisor, so its cases must pass there too; \
@@ -110,6 +117,23 @@ impl TestBoot {
             },
         )?;
         Ok(TestCall { outcome, stdout: stdout.bytes(), stderr: stderr.bytes() })
+    }
+}
+
+impl TestCall {
+    /// Returns the end of stderr, as lines that follow a message.
+    pub fn last_lines_of_stderr(&self) -> String {
+        const SHOWN: usize = 12;
+        let lines = Vec::from_iter(
+            self.stderr
+                .trim_ascii_end()
+                .split(|&byte| byte == b'\n')
+                .filter(|line| !line.is_empty()),
+        );
+        lines[lines.len().saturating_sub(SHOWN)..]
+            .iter()
+            .map(|line| format!("\n  | {}", excerpt(line)))
+            .collect()
     }
 }
 

@@ -13,6 +13,8 @@ pub const ROOT_ENTRIES: usize = 250_000;
 pub const UNPACKED_IMAGE: Size = Size::mib(512);
 /// The largest `manifest.json`.
 pub const MANIFEST: Size = Size::kib(64);
+/// The largest `manifest.json` of an MCP server, which holds its listing too.
+pub const MCP_MANIFEST: Size = Size::mib(2);
 /// The largest zstd window, as a power of two. It bounds the memory that unpacking needs.
 pub const ZSTD_WINDOW_LOG: u32 = 23;
 

@@ -6,11 +6,14 @@
 //! guest  Ready
 //! host   Configure, Provide
 //! guest  Armed                       ← a snapshot holds this state
-//! host   Rehearse?, LimitOutput?, Gateway?, Variables?, NoStdin?,
-//!        (InputDirectory | InputLink | (InputFile | InputProgram) FileData* | Share)*,
+//! host   (Rehearse | Folders)?, LimitOutput?, Gateway?, Variables?, NoStdin?,
+//!        (InputDirectory | InputLink | (InputFile | InputProgram) FileData* | Share)*, FileStatus*,
 //!        Start, (Stdin | Tunnel)*, StdinEnd, Tunnel*
 //! guest  (Stdout | Stderr | StdinTaken | Tunnel)*, (OutputFile FileData*)*, Ended
 //! ```
+//!
+//! An MCP server outlives its answers. After each, the host sends `CollectOutput`, and the guest
+//! replies `(OutputFile FileData*)*, Armed` while the server goes on running.
 //!
 //! Version 1 has no `Armed`, nor any frame that is declared after `StdinEnd`. Version 3 differs
 //! from 2 only in that its guest can run under gVisor. Version 4 adds the host's frames from
@@ -107,6 +110,23 @@ pub enum FromHost {
         path: Bytes,
         /// The path that it leads to.
         target: Bytes,
+    },
+    /// Makes an empty folder at each of these absolute paths. Inputs with absolute paths fill them,
+    /// and they are read-only once the tool starts.
+    Folders(Vec<Bytes>),
+    /// Makes an entry of such a folder look as it does on the host.
+    FileStatus {
+        /// The entry's absolute path.
+        path: Bytes,
+        /// Its permission bits.
+        mode: u32,
+        /// When it was last changed, in seconds and nanoseconds since the Unix epoch.
+        modified: (i64, u32),
+    },
+    /// Asks for `Armed`, while the tool goes on running.
+    CollectOutput {
+        /// Whether the files in `/output` that have changed since they were last sent come first.
+        send_files: bool,
     },
 }
 

@@ -41,6 +41,13 @@ pub const POOLED_AGE: Span = Span::seconds(600);
 /// The most shared host folders in one call. Each is a device, and the machine has few.
 pub const SHARES: usize = 4;
 
+/// The largest message to or from an MCP server. A call's output limit applies too.
+pub const MCP_MESSAGE: Size = Size::mib(32);
+/// The most JSON values in such a message.
+pub const MCP_VALUES: usize = 200_000;
+/// The most requests that an MCP server may make of its client during one call.
+pub const MCP_REQUESTS: usize = 100;
+
 /// The most that one module's compiled code may take in the cache.
 pub const DERIVED_FILE: Size = Size::mib(512);
 

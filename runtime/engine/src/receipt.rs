@@ -52,6 +52,9 @@ pub struct Receipt {
     pub hosts: Vec<EgressRule>,
     /// How many network requests the tool made.
     pub requests: usize,
+    /// The id of the MCP session, if the sandbox was kept. Earlier calls may then have shaped this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
     /// What the tool was given.
     pub inputs: ReceiptInputs,
     /// What came of it.
@@ -69,7 +72,7 @@ pub struct ReceiptInputs {
     pub stdin: Option<Contents>,
     /// Whether that is all of stdin. A tool can end before all of a stream has been read.
     pub whole_stdin: bool,
-    /// Each entry of the working directory, by its name.
+    /// Each entry of the working directory by its name, and of an MCP server's folders by its path.
     pub files: BTreeMap<String, InputEntry>,
 }
 
@@ -208,6 +211,7 @@ impl Receipt {
             limits: outcome.limits,
             hosts: given.hosts,
             requests: outcome.requests.len(),
+            session: facts.mcp.and_then(|mcp| mcp.session),
             inputs,
             outputs,
         })

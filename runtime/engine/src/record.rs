@@ -12,8 +12,8 @@ use ampoule_gateway::Traffic;
 use ampoule_store::{AdmitError, Home, HostPolicy, ImageRef};
 use serde::Serialize;
 
-use crate::Boot;
 use crate::backend::{Accel, BackendKind};
+use crate::{Boot, McpFacts};
 
 /// Collects the [`Facts`] of a call as it goes, so that they outlast a refusal or a failure. Clones
 /// share one state. The default keeps nothing, and so hashes nothing.
@@ -64,6 +64,9 @@ pub struct Facts {
     pub stderr: Fingerprint,
     /// The fingerprint of each output file, in the order in which they arrived.
     pub output_files: Vec<Fingerprint>,
+    /// What was asked, if the tool is an MCP server. Stdin is then the request, and stdout the answer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<McpFacts>,
     /// The requests that reached the gateway. They are not serialised.
     #[serde(skip)]
     pub traffic: Traffic,
@@ -210,6 +213,12 @@ impl Fingerprint {
     /// Returns the SHA-256 digest of the bytes.
     pub fn digest(&self) -> Digest {
         self.hasher.clone().finish()
+    }
+
+    pub(crate) fn of(data: &[u8]) -> Self {
+        let mut fingerprint = Self::default();
+        fingerprint.add(data);
+        fingerprint
     }
 
     pub(crate) fn add(&mut self, data: &[u8]) {

@@ -1,5 +1,5 @@
-//! Reads HTTP bodies. One that must be searched is buffered whole and decoded. Any other response
-//! is only counted.
+//! Reads HTTP bodies. One that patterns must judge is buffered whole and decoded. Any other response
+//! streams, and is counted and redacted on its way.
 
 use std::io;
 use std::io::Read;
@@ -13,6 +13,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Bytes, Frame, Incoming, SizeHint};
 use hyper::header::{CONTENT_ENCODING, HeaderMap};
 
+use crate::redaction::Redactor;
 use crate::traffic::{Denial, Entry, Fault};
 use crate::upstream::Connection;
 
@@ -45,6 +46,11 @@ pub(crate) async fn read_whole(mut body: Incoming, limit: SizeLimit) -> Result<V
         limit.check(buffered.len() as u64)?;
     }
     Ok(buffered)
+}
+
+/// Returns whether a body has any `Content-Encoding` but `identity`.
+pub(crate) fn is_encoded(headers: &HeaderMap) -> bool {
+    headers.get_all(CONTENT_ENCODING).iter().any(|value| value != "identity")
 }
 
 /// Undoes a body's `Content-Encoding`, or returns `None` if the body is not encoded. Two encodings,
@@ -85,11 +91,13 @@ pub(crate) fn decode(
     Ok(Some(decoded))
 }
 
-/// A response's body that is counted as it streams to the guest. Past its limit it fails, so the
-/// guest sees it as cut.
+/// A response's body that is counted and redacted as it streams to the guest. Past its limit it
+/// fails, so the guest sees it as cut.
 pub(crate) struct CountedBody {
     pub body: Incoming,
     pub limit: SizeLimit,
+    pub redactor: Option<Redactor>,
+    pub has_ended: bool,
     pub passed_bytes: u64,
     pub entry: Entry,
     pub _connection: Connection,
@@ -103,26 +111,39 @@ impl Body for CountedBody {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
-        let Some(frame) = ready!(Pin::new(&mut self.body).poll_frame(context)) else {
-            self.entry.update(|exchange| exchange.complete = true);
+        if self.has_ended {
             return Poll::Ready(None);
+        }
+        let data = match ready!(Pin::new(&mut self.body).poll_frame(context)) {
+            Some(Ok(frame)) => self.pass(frame.into_data().unwrap_or_default(), false),
+            Some(Err(error)) => Err(Fault::during("read the body", &error)),
+            None => self.pass(Bytes::new(), true),
         };
-        let count = |frame: Frame<Bytes>| {
-            let data = frame.into_data().unwrap_or_default();
-            self.passed_bytes += data.len() as u64;
-            self.limit.check(self.passed_bytes)?;
-            self.entry.update(|exchange| {
-                exchange.response_bytes = self.passed_bytes;
-                exchange.complete = self.body.is_end_stream();
-            });
-            Ok(Frame::data(data))
-        };
-        let frame = frame.map_err(|error| Fault::during("read the body", &error)).and_then(count);
-        Poll::Ready(Some(frame.inspect_err(|fault| self.entry.record(fault))))
+        Poll::Ready(Some(data.map(Frame::data).inspect_err(|fault| self.entry.record(fault))))
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        if self.redactor.is_some() { SizeHint::default() } else { self.body.size_hint() }
+    }
+}
+
+impl CountedBody {
+    /// Returns what the guest gets for the next `data`.
+    fn pass(&mut self, data: Bytes, is_last: bool) -> Result<Bytes, Fault> {
+        self.has_ended = is_last || self.body.is_end_stream();
+        let data = match &mut self.redactor {
+            Some(redactor) if self.has_ended => redactor.finish(&data).into(),
+            Some(redactor) => redactor.push(&data).into(),
+            None => data,
+        };
+        self.passed_bytes += data.len() as u64;
+        self.limit.check(self.passed_bytes)?;
+        self.entry.update(|exchange| {
+            exchange.response_bytes = self.passed_bytes;
+            exchange.redactions = self.redactor.as_ref().map_or(0, |redactor| redactor.count);
+            exchange.complete = self.has_ended;
+        });
+        Ok(data)
     }
 }
 

@@ -20,8 +20,19 @@ pub enum GatewayError {
         /// The image's tool.
         tool: ToolName,
     },
+    /// The call has a secret for a variable in which the image has no dummy.
+    #[error(
+        "{tool} expects no secret in {}\n  hint: add the name to `secrets` under [mcp] in its recipe, and build it again",
+        printable(name)
+    )]
+    NoDummy {
+        /// The image's tool.
+        tool: ToolName,
+        /// The variable.
+        name: String,
+    },
     /// A secret that this call could use cannot be loaded.
-    #[error("the policy's secret for {origin} is unusable: {source}")]
+    #[error("the secret for {origin} is unusable: {source}")]
     Secret {
         /// The server that the secret is for.
         origin: Origin,

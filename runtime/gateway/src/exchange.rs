@@ -10,11 +10,12 @@ use http_body_util::combinators::BoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Bytes, Incoming};
 use hyper::header::{HeaderMap, HeaderValue};
-use hyper::{Method, Request, Response, StatusCode, header};
+use hyper::{Request, Response, StatusCode, header};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::body::{CountedBody, SizeLimit};
-use crate::secrets::LoadedSecret;
+use crate::dummies::Replaced;
+use crate::redaction::Redactor;
 use crate::traffic::{Denial, Entry, Fault};
 use crate::upstream::Connection;
 use crate::{Gateway, body};
@@ -55,27 +56,32 @@ impl Gateway {
         entry: &Entry,
     ) -> Result<Reply, Fault> {
         self.rules.check_request(request.method().as_str(), target)?;
-        let secrets: Vec<_> =
-            self.secrets.iter().filter(|secret| secret.origin == target.origin).collect();
-        let is_searched = !secrets.is_empty() || self.rules.inspects(Place::ResponseBody);
         let mut request = self.inspect_request(request, target, entry).await?;
-        if is_searched {
-            // The size of a compressed echo would leak information about the secret.
-            let encodings = if secrets.is_empty() { &body::ENCODINGS[..] } else { &[] };
-            ask_for_a_searchable_response(request.headers_mut(), encodings);
-        }
-        for secret in &secrets {
+        let Replaced { query, mut places, mut needles } =
+            self.dummies.replace(target, request.headers_mut())?;
+        let uri = Target { query, ..target.clone() }.path_and_query().parse();
+        *request.uri_mut() = uri.map_err(|error| Fault::during("form the request", &error))?;
+        for secret in self.secrets.iter().filter(|secret| secret.origin == target.origin) {
             request.headers_mut().insert(&secret.name, secret.header.clone());
+            places.push(secret.name.to_string());
+            needles.extend(secret.value.needles());
+        }
+        let redactor = (!needles.is_empty()).then(|| Redactor::new(&needles)).transpose()?;
+        if redactor.is_some() {
+            // The size of a compressed echo would leak information about the secret.
+            ask_for_a_searchable_response(request.headers_mut(), &[]);
+        } else if self.rules.inspects(Place::ResponseBody) {
+            ask_for_a_searchable_response(request.headers_mut(), &body::ENCODINGS);
         }
 
         let (mut server, address) = self.upstream.connect(&target.origin).await?;
         entry.update(|exchange| {
             exchange.address = Some(address);
-            exchange.secrets = secrets.iter().map(|secret| secret.name.to_string()).collect();
+            exchange.secrets = places;
         });
         let response = server.sender.send_request(request).await;
         let response = response.map_err(|error| Fault::during("get a response", &error))?;
-        self.inspect_response(response, server, &secrets, is_searched, entry).await
+        self.inspect_response(response, server, redactor, entry).await
     }
 
     async fn inspect_request(
@@ -95,10 +101,7 @@ impl Gateway {
 
         let mut contents = Bytes::new();
         if !incoming.is_end_stream() {
-            // A server that leaves such a body unread would take it for the next request.
-            if [Method::GET, Method::HEAD, Method::TRACE].contains(&parts.method) {
-                return Err(Denial::new("protocol", "this method takes no body; use POST").into());
-            }
+            self.rules.check_body(parts.method.as_str(), target)?;
             self.rules.check_content_type("request", &headers)?;
             let permit = permit(&self.request_buffers).await?;
             let buffered =
@@ -119,7 +122,7 @@ impl Gateway {
             headers.insert(header::CONTENT_LENGTH, contents.len().into());
         }
 
-        let request = Request::builder().method(parts.method).uri(target.path_and_query());
+        let request = Request::builder().method(parts.method);
         let request =
             request.header(header::HOST, target.origin.authority()).body(Full::new(contents));
         let mut request = request.map_err(|error| Fault::during("form the request", &error))?;
@@ -146,8 +149,7 @@ impl Gateway {
         &self,
         response: Response<Incoming>,
         server: Connection,
-        secrets: &[&LoadedSecret],
-        is_searched: bool,
+        mut redactor: Option<Redactor>,
         entry: &Entry,
     ) -> Result<Reply, Fault> {
         let (mut parts, incoming) = response.into_parts();
@@ -156,7 +158,8 @@ impl Gateway {
         if parts.status.is_informational() {
             return Err(Denial::new("protocol", "the server switched to another protocol").into());
         }
-        if is_searched && parts.status == StatusCode::PARTIAL_CONTENT {
+        let has_patterns = self.rules.inspects(Place::ResponseBody);
+        if (has_patterns || redactor.is_some()) && parts.status == StatusCode::PARTIAL_CONTENT {
             return Err(Denial::new(
                 "protocol",
                 "the body must be searched, but this is only a part of it",
@@ -164,8 +167,10 @@ impl Gateway {
             .into());
         }
         // Secrets are redacted first, since a denial may quote a header.
-        let mut redactions =
-            secrets.iter().map(|secret| secret.redact_headers(&mut parts.headers)).sum();
+        if let Some(redactor) = &mut redactor {
+            redactor.redact_headers(&mut parts.headers);
+            entry.update(|exchange| exchange.redactions = redactor.count);
+        }
         let mut headers = end_to_end(parts.headers)?;
         self.rules.check_headers(Place::ResponseHeaders, &headers)?;
         if !incoming.is_end_stream() {
@@ -179,7 +184,7 @@ impl Gateway {
         let mut reply = if incoming.is_end_stream() {
             entry.update(|exchange| exchange.complete = true);
             buffered_reply(parts.status, Bytes::new())
-        } else if is_searched {
+        } else if has_patterns || (redactor.is_some() && body::is_encoded(&headers)) {
             let inspected = SizeLimit("max-inspected-size", policy.max_inspected_size);
             let limit = if size.1 < inspected.1 { size } else { inspected };
             let permit = permit(&self.response_buffers).await?;
@@ -188,7 +193,10 @@ impl Gateway {
             let mut buffered = body::decode(&headers, &raw, limit)?.unwrap_or(raw);
             headers.remove(header::CONTENT_ENCODING);
             self.rules.check_text(Place::ResponseBody, &buffered)?;
-            redactions += secrets.iter().map(|secret| secret.redact(&mut buffered)).sum::<usize>();
+            if let Some(redactor) = &mut redactor {
+                buffered = redactor.finish(&buffered);
+                entry.update(|exchange| exchange.redactions = redactor.count);
+            }
             entry.update(|exchange| {
                 exchange.response_bytes = buffered.len() as u64;
                 exchange.complete = true;
@@ -199,6 +207,8 @@ impl Gateway {
                 CountedBody {
                     body: incoming,
                     limit: size,
+                    redactor,
+                    has_ended: false,
                     passed_bytes: 0,
                     entry: entry.clone(),
                     _connection: server,
@@ -206,7 +216,6 @@ impl Gateway {
                 .boxed(),
             )
         };
-        entry.update(|exchange| exchange.redactions = redactions);
         *reply.status_mut() = parts.status;
         *reply.headers_mut() = headers;
         Ok(reply)

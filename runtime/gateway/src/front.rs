@@ -13,11 +13,10 @@ use hyper::body::{Bytes, Incoming};
 use hyper::header::HeaderValue;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, StatusCode, Version, header};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::LazyConfigAcceptor;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
 use url::Host;
 
 use crate::exchange::{Reply, buffered_reply};
@@ -27,25 +26,50 @@ use crate::{Gateway, limits};
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 const RATE_RULE: &str = "max-requests-a-second";
+/// The first byte of a TLS handshake, with which no HTTP request begins.
+const TLS_HANDSHAKE: u8 = 22;
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+
+/// What a connection has said of where it leads, before any request on it.
+#[derive(Clone)]
+enum Route {
+    /// It has said nothing, and is in plain text.
+    Unknown,
+    /// It is inside a `CONNECT` to this origin.
+    Tunnel(Origin),
+    /// It began with TLS for this host, from a client that knows of no proxy.
+    DirectTls(Host),
+}
 
 impl Gateway {
-    /// Serves one connection. `tunnel` is where it leads, if it is inside a `CONNECT`.
-    pub(crate) fn serve(
-        self: Arc<Self>,
-        stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-        tunnel: Option<Origin>,
-    ) -> Task {
+    /// Serves one connection from the guest.
+    pub(crate) async fn accept(self: Arc<Self>, stream: tokio::io::DuplexStream) {
+        let mut stream = BufReader::new(stream);
+        let is_tls = matches!(stream.fill_buf().await, Ok([TLS_HANDSHAKE, ..]));
+        if !(is_tls && self.takes_direct_connections) {
+            return self.serve(stream, Route::Unknown).await;
+        }
+        if let Err(fault) = self.clone().intercept_direct(stream).await {
+            self.refuse_tunnel("a server that TLS should name", fault);
+        }
+    }
+
+    fn serve(self: Arc<Self>, stream: impl Stream, route: Route) -> Task {
         let opened = Arc::new(Mutex::new(None));
         let slot = opened.clone();
         let answer = service_fn(move |request: Request<_>| {
             let gateway = self.clone();
-            let tunnel = tunnel.clone();
+            let route = route.clone();
             let slot = slot.clone();
             async move {
-                Ok::<_, Infallible>(match request.method() == Method::CONNECT && tunnel.is_none() {
-                    true => gateway.open_tunnel(request, &mut lock(&slot)),
-                    false => gateway.answer(request, tunnel).await,
-                })
+                Ok::<_, Infallible>(
+                    match request.method() == Method::CONNECT && matches!(route, Route::Unknown) {
+                        true => gateway.open_tunnel(request, &mut lock(&slot)),
+                        false => gateway.answer(request, route).await,
+                    },
+                )
             }
         });
         let mut builder = http1::Builder::new();
@@ -62,11 +86,12 @@ impl Gateway {
         })
     }
 
-    async fn answer(&self, request: Request<Incoming>, tunnel: Option<Origin>) -> Reply {
-        let target = target_of(&request, tunnel.as_ref());
-        let url = target
-            .as_ref()
-            .map_or_else(|_| url_as_written(&request, tunnel.as_ref()), Target::to_string);
+    async fn answer(&self, request: Request<Incoming>, route: Route) -> Reply {
+        let origin = self.implied_origin(&request, route);
+        let known = origin.as_ref().ok().and_then(Option::as_ref);
+        let as_written = url_as_written(&request, known);
+        let target = origin.and_then(|origin| target_of(&request, origin.as_ref()));
+        let url = target.as_ref().map_or(as_written, Target::to_string);
         let (entry, counted) = self.begin(request.method(), &url);
         let exchange = async {
             let target = target?;
@@ -81,6 +106,28 @@ impl Gateway {
         reply
     }
 
+    /// Returns the origin that a request on `route` goes to, unless only its URL can say.
+    fn implied_origin(
+        &self,
+        request: &Request<Incoming>,
+        route: Route,
+    ) -> Result<Option<Origin>, Denial> {
+        let in_header = |is_tls| {
+            Origin::from_authority(is_tls, request.headers().get(header::HOST)?.to_str().ok()?)
+        };
+        match route {
+            Route::Tunnel(origin) => Ok(Some(origin)),
+            Route::Unknown if self.takes_direct_connections && request.uri().scheme().is_none() => {
+                Ok(in_header(false))
+            }
+            Route::Unknown => Ok(None),
+            Route::DirectTls(host) => match in_header(true) {
+                Some(origin) if origin.host == host => Ok(Some(origin)),
+                _ => Err(disagreement(format!("TLS names {host}, and its Host header does not"))),
+            },
+        }
+    }
+
     /// Answers a `CONNECT`, and puts the task that serves its tunnel in `opened`.
     ///
     /// Only a tunnel that fails is listed in the traffic. In one that opens, each request is.
@@ -92,37 +139,38 @@ impl Gateway {
         let authority = request.uri().to_string();
         let origin = Origin::from_authority(true, &authority)
             .ok_or_else(|| malformed("CONNECT needs HOST:PORT"));
-        let refuse = move |gateway: &Self, fault: Fault| {
-            let (entry, counted) = gateway.begin(&Method::CONNECT, &authority);
-            refusal(&entry, &counted.err().map_or(fault, Into::into))
-        };
         match origin.and_then(|origin| self.rules.check_origin(&origin).map(|()| origin)) {
-            Err(denial) => refuse(&self, denial.into()),
+            Err(denial) => self.refuse_tunnel(&authority, denial.into()),
             Ok(origin) => {
                 *opened = Some(Box::pin(async move {
-                    let served = self.clone().intercept(hyper::upgrade::on(request), origin).await;
-                    served.unwrap_or_else(|fault| drop(refuse(&self, fault)));
+                    let served = async {
+                        let stream = hyper::upgrade::on(request).await;
+                        let stream =
+                            stream.map_err(|error| Fault::during("open the tunnel", &error))?;
+                        self.clone().intercept(TokioIo::new(stream), origin).await
+                    };
+                    served
+                        .await
+                        .unwrap_or_else(|fault| drop(self.refuse_tunnel(&authority, fault)));
                 }));
                 buffered_reply(StatusCode::OK, Bytes::new())
             }
         }
     }
 
+    fn refuse_tunnel(&self, authority: &str, fault: Fault) -> Reply {
+        let (entry, counted) = self.begin(&Method::CONNECT, authority);
+        refusal(&entry, &counted.err().map_or(fault, Into::into))
+    }
+
     /// Answers the tool's TLS handshake as `origin`, and serves the requests inside the tunnel.
-    async fn intercept(self: Arc<Self>, upgrade: OnUpgrade, origin: Origin) -> Result<(), Fault> {
-        let stream = upgrade.await.map_err(|error| Fault::during("open the tunnel", &error))?;
-        let hello = LazyConfigAcceptor::new(Default::default(), TokioIo::new(stream)).await;
-        let hello =
-            hello.map_err(|_| malformed("a tunnel must carry TLS, for the gateway to inspect"))?;
+    async fn intercept(self: Arc<Self>, stream: impl Stream, origin: Origin) -> Result<(), Fault> {
+        let (hello, named) = read_hello(stream).await?;
         // TLS has no way to name an address.
         let expected = match &origin.host {
             Host::Domain(name) => Some(name.as_str()),
             _ => None,
         };
-        let named = hello
-            .client_hello()
-            .server_name()
-            .map(|name| name.trim_end_matches('.').to_ascii_lowercase());
         if named.as_deref() != expected {
             let named = named.map_or("no server".into(), excerpt);
             return Err(disagreement(format!(
@@ -130,9 +178,28 @@ impl Gateway {
             ))
             .into());
         }
-        let stream = hello.into_stream(self.authority.impersonate(&origin.host)?).await;
+        self.serve_as(hello, &origin.host.clone(), Route::Tunnel(origin)).await
+    }
+
+    /// Answers a TLS handshake as the host that it names. Each request inside is then judged as any
+    /// other is.
+    async fn intercept_direct(self: Arc<Self>, stream: impl Stream) -> Result<(), Fault> {
+        let (hello, named) = read_hello(stream).await?;
+        let host = Host::Domain(named.ok_or_else(|| {
+            malformed("this client ignores `https_proxy`, so it cannot reach an address; give it a host's name")
+        })?);
+        self.serve_as(hello, &host, Route::DirectTls(host.clone())).await
+    }
+
+    async fn serve_as(
+        self: Arc<Self>,
+        hello: StartHandshake<impl Stream>,
+        host: &Host,
+        route: Route,
+    ) -> Result<(), Fault> {
+        let stream = hello.into_stream(self.authority.impersonate(host)?).await;
         let stream = stream.map_err(|error| Fault::during("start TLS with the tool", &error))?;
-        self.serve(stream, Some(origin)).await;
+        self.serve(stream, route).await;
         Ok(())
     }
 
@@ -140,8 +207,11 @@ impl Gateway {
     fn begin(&self, method: &Method, url: &str) -> (Entry, Result<(), Denial>) {
         let max_requests = self.rules.policy.max_requests.get();
         let rate = self.rules.policy.max_requests_a_second.get();
+        let Some(traffic) = lock(&self.traffic).clone() else {
+            return (Entry::unlisted(), Err(Denial::new("call", "no call is running")));
+        };
         let (entry, is_within) =
-            self.traffic.begin(excerpt(method.as_str()), excerpt(url), max_requests);
+            traffic.begin(excerpt(method.as_str()), excerpt(url), max_requests);
         if !is_within {
             return (
                 entry,
@@ -156,6 +226,18 @@ impl Gateway {
         recent_requests.push(Instant::now());
         (entry, Ok(()))
     }
+}
+
+/// Reads the start of a TLS handshake, and returns it with the server that it names.
+async fn read_hello<S: Stream>(stream: S) -> Result<(StartHandshake<S>, Option<String>), Denial> {
+    let hello = LazyConfigAcceptor::new(Default::default(), stream).await;
+    let hello =
+        hello.map_err(|_| malformed("a tunnel must carry TLS, for the gateway to inspect"))?;
+    let named = hello
+        .client_hello()
+        .server_name()
+        .map(|name| name.trim_end_matches('.').to_ascii_lowercase());
+    Ok((hello, named))
 }
 
 /// Returns where a request goes. The tunnel, the request line and the `Host` header must all name

@@ -9,11 +9,13 @@
 mod address;
 mod authority;
 mod body;
+mod dummies;
 mod error;
 mod exchange;
 mod front;
 mod gateway;
 pub mod limits;
+mod redaction;
 mod rules;
 mod secrets;
 mod traffic;
@@ -21,7 +23,7 @@ mod tunnels;
 mod upstream;
 
 pub use error::{GatewayError, SecretFault};
-pub use gateway::{Gateway, environment};
+pub use gateway::{CallAccess, Gateway, environment};
 pub use secrets::SecretNames;
 pub use traffic::{Denial, Exchange, Traffic};
 pub use tunnels::Tunnels;

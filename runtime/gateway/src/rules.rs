@@ -11,11 +11,15 @@ use percent_encoding::percent_decode;
 use crate::traffic::Denial;
 
 /// The three lists of egress rules that must all allow a request, and the policy's other checks.
+#[derive(Default)]
 pub(crate) struct Rules {
     /// The rules in the image's signed manifest.
     pub ceiling: Vec<EgressRule>,
     /// The rules that the caller gave.
     pub call: Vec<EgressRule>,
+    pub is_from_callers_file: bool,
+    /// The GET requests that the policy lets have a body.
+    pub get_bodies: Vec<EgressRule>,
     pub policy: Arc<EgressPolicy>,
 }
 
@@ -52,6 +56,21 @@ impl Rules {
             .try_for_each(|text| self.check_encoded(Place::Url, text.as_bytes()))
     }
 
+    /// Checks that a request may have a body. A server that leaves one unread would take it for the
+    /// next request, so a method that usually has none needs the policy's word.
+    pub fn check_body(&self, method: &str, target: &Target) -> Result<(), Denial> {
+        let denial = Denial::new("protocol", "this method takes no body; use POST");
+        match method {
+            "GET" if self.get_bodies.iter().any(|rule| rule.allows(method, target)) => Ok(()),
+            "GET" => Err(denial.with_remedy(format!(
+                "add \"{}\" to `get-bodies` in the policy's [egress]",
+                target.origin
+            ))),
+            "HEAD" | "TRACE" => Err(denial),
+            _ => Ok(()),
+        }
+    }
+
     /// Checks that each list has a rule that `fits`. For a list that has none, `suggest` words the
     /// rule to add.
     fn check_lists(
@@ -65,8 +84,10 @@ impl Rules {
             return Err(Denial::new("image", "it is outside the image's signed ceiling")
                 .with_remedy(remedy));
         }
-        let flag =
-            lacking(&self.call).map(|rule| format!("pass `--allow-host {}`", shell_word(rule)));
+        let flag = lacking(&self.call).map(|rule| match self.is_from_callers_file {
+            true => format!("add \"{rule}\" to this caller's `hosts` in the callers file"),
+            false => format!("pass `--allow-host {}`", shell_word(rule)),
+        });
         match (self.policy.allow.as_deref().and_then(lacking), flag) {
             (Some(rule), flag) => {
                 let also = flag.map(|flag| format!(", and {flag}")).unwrap_or_default();

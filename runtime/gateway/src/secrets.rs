@@ -1,4 +1,4 @@
-//! Loads the secret headers that the guest never holds, and redacts their echoes from responses.
+//! Loads the secrets that the guest never holds.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -6,19 +6,16 @@ use std::path::{Path, PathBuf};
 use ampoule_admission::egress::Origin;
 use ampoule_admission::policy::egress::{Secret, SecretSource};
 use ampoule_base::files;
-use hyper::header::{HeaderMap, HeaderName, HeaderValue};
-use memchr::memmem;
+use hyper::header::{HeaderName, HeaderValue};
 
 use crate::{GatewayError, SecretFault, limits};
-
-const REDACTED: &[u8] = b"[redacted]";
 
 /// The length of the shortest word of a secret that is redacted on its own. A shorter word is a
 /// label, such as `Bearer`, and would be found everywhere.
 const SHORTEST_WORD: usize = 8;
 
 /// Some of a policy's secrets, each named by its `variable` or its `file` as the policy writes it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SecretNames {
     names: Vec<String>,
     /// The folder against which the policy's relative paths are resolved.
@@ -31,29 +28,31 @@ impl SecretNames {
         Self { names: Vec::from_iter(names), folder: policy.parent().unwrap_or(policy).into() }
     }
 
-    /// Returns whether one of the names means `secret`.
-    pub fn contains(&self, secret: &Secret) -> bool {
-        self.names.iter().any(|name| match &secret.source {
+    /// Returns whether one of the names means the secret at `source`.
+    pub fn contains(&self, source: &SecretSource) -> bool {
+        self.names.iter().any(|name| match source {
             SecretSource::File(path) => *path == self.folder.join(name),
             SecretSource::Variable(variable) => variable == name,
         })
     }
 }
 
-/// A secret's header, ready to add to requests. It is deliberately not `Debug`.
+/// A secret's value, which is one line of text. It is deliberately not `Debug`.
+pub(crate) struct SecretValue(pub Vec<u8>);
+
+/// A secret's header, ready to add to requests.
 pub(crate) struct LoadedSecret {
     pub origin: Origin,
     pub name: HeaderName,
     pub header: HeaderValue,
-    /// The texts to redact: the value without its prefix, and then its longer words, since a file
-    /// may hold `Bearer abc`.
-    needles: Vec<Vec<u8>>,
+    pub value: SecretValue,
 }
 
-impl LoadedSecret {
-    pub fn load(secret: &Secret) -> Result<Self, GatewayError> {
-        let unusable = |source| GatewayError::Secret { origin: secret.origin.clone(), source };
-        let value = match &secret.source {
+impl SecretValue {
+    /// Reads the secret for `origin` from `source`.
+    pub fn load(source: &SecretSource, origin: &Origin) -> Result<Self, GatewayError> {
+        let unusable = |source| GatewayError::Secret { origin: origin.clone(), source };
+        let value = match source {
             SecretSource::File(path) => files::read_text(path, limits::SECRET)
                 .map_err(|error| unusable(SecretFault::File(error)))?
                 .into_bytes(),
@@ -61,58 +60,30 @@ impl LoadedSecret {
                 .ok_or_else(|| unusable(SecretFault::UnsetVariable { name: name.clone() }))?
                 .into_vec(),
         };
-        let value = value.trim_ascii().to_vec();
-        let header = HeaderValue::from_bytes(&[secret.prefix.as_bytes(), &value].concat()).ok();
-        let name = HeaderName::try_from(&secret.header).ok();
-        let Some((name, mut header)) = name.zip(header).filter(|_| !value.is_empty()) else {
+        let value = value.trim_ascii();
+        if value.is_empty() || HeaderValue::from_bytes(value).is_err() {
             return Err(unusable(SecretFault::NotOneLine));
-        };
-        header.set_sensitive(true);
-        let words =
-            value.split(|byte| b" ;,\"".contains(byte)).filter(|word| word.len() >= SHORTEST_WORD);
-        let mut needles: Vec<Vec<u8>> = words.chain([&value[..]]).map(Into::into).collect();
-        needles.sort_by_key(|needle| std::cmp::Reverse(needle.len()));
-        Ok(Self { origin: secret.origin.clone(), name, header, needles })
-    }
-
-    /// Replaces each literal echo of the secret in `text`, and returns how many there were.
-    pub fn redact(&self, text: &mut Vec<u8>) -> usize {
-        self.needles.iter().map(|needle| replace_all(text, needle)).sum()
-    }
-
-    /// Redacts the secret from `headers`, and returns how many echoes there were. A header whose
-    /// name echoes the secret is dropped.
-    pub fn redact_headers(&self, headers: &mut HeaderMap) -> usize {
-        let echoes_secret = |name: &[u8]| {
-            self.needles
-                .iter()
-                .any(|needle| memmem::find(name, &needle.to_ascii_lowercase()).is_some())
-        };
-        let mut count = 0;
-        for (name, value) in &std::mem::take(headers) {
-            let mut text = value.as_bytes().to_vec();
-            count += self.redact(&mut text);
-            match HeaderValue::from_bytes(&text) {
-                Ok(value) if !echoes_secret(name.as_ref()) => _ = headers.append(name, value),
-                _ => count += 1,
-            }
         }
-        count
+        Ok(Self(value.into()))
+    }
+
+    /// Returns the texts to redact: the value, and its longer words, since a file may hold
+    /// `Bearer abc`.
+    pub fn needles(&self) -> impl Iterator<Item = Vec<u8>> {
+        let words = self.0.split(|byte| b" ;,\"".contains(byte));
+        words.filter(|word| word.len() >= SHORTEST_WORD).chain([&self.0[..]]).map(Into::into)
     }
 }
 
-fn replace_all(text: &mut Vec<u8>, needle: &[u8]) -> usize {
-    let mut clean = Vec::new();
-    let mut copied = 0;
-    let mut count = 0;
-    for start in memmem::find_iter(text, needle) {
-        clean.extend([&text[copied..start], REDACTED].concat());
-        copied = start + needle.len();
-        count += 1;
+impl LoadedSecret {
+    pub fn load(secret: &Secret) -> Result<Self, GatewayError> {
+        let origin = secret.origin.clone();
+        let value = SecretValue::load(&secret.source, &origin)?;
+        let header = HeaderValue::from_bytes(&[secret.prefix.as_bytes(), &value.0].concat()).ok();
+        let Some((name, mut header)) = HeaderName::try_from(&secret.header).ok().zip(header) else {
+            return Err(GatewayError::Secret { origin, source: SecretFault::NotOneLine });
+        };
+        header.set_sensitive(true);
+        Ok(Self { origin, name, header, value })
     }
-    if count > 0 {
-        clean.extend(&text[copied..]);
-        *text = clean;
-    }
-    count
 }

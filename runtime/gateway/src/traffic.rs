@@ -23,7 +23,7 @@ pub struct Exchange {
     pub request_bytes: u64,
     /// The length of the response's body, as far as it was passed to the guest.
     pub response_bytes: u64,
-    /// The names of the headers that the gateway added.
+    /// The headers, and as `?NAME` the parameters, in which the gateway put a secret.
     pub secrets: Vec<String>,
     /// How often a secret was cut out of the response.
     pub redactions: usize,
@@ -114,6 +114,10 @@ impl Traffic {
 }
 
 impl Entry {
+    pub fn unlisted() -> Self {
+        Self(Traffic::default(), None)
+    }
+
     pub fn update(&self, change: impl FnOnce(&mut Exchange)) {
         self.1.map(|index| change(&mut lock(&self.0.0)[index])).unwrap_or_default()
     }

@@ -16,7 +16,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, Semaphore, oneshot};
 use tokio::task::JoinSet;
 
-use crate::Gateway;
+use crate::{Gateway, Traffic};
 
 /// The most connections that may exist, counting those that the guest has forgotten. Only the
 /// gateway's thread can free a forgotten connection, and the guest can stall that thread.
@@ -121,6 +121,12 @@ impl Tunnels {
         Ok(())
     }
 
+    /// Records later requests in `traffic`, and counts them afresh against the limit for one call.
+    /// With `None` no call is running, so every request is denied.
+    pub fn record_in(&self, traffic: Option<Traffic>) {
+        *lock(&self.gateway.traffic) = traffic;
+    }
+
     fn connect(&self, number: u32) -> Tunnel {
         let state = Arc::new(TunnelState {
             inbox: Default::default(),
@@ -134,7 +140,7 @@ impl Tunnels {
         let reply = self.reply.clone();
         let mut tasks = JoinSet::new();
         let reply = move |flow| reply(number, flow);
-        tasks.spawn_on(self.gateway.clone().serve(gateway_end, None), &self.runtime);
+        tasks.spawn_on(self.gateway.clone().accept(gateway_end), &self.runtime);
         tasks.spawn_on(to_gateway(state.clone(), writer, reply.clone()), &self.runtime);
         tasks.spawn_on(to_guest(state.clone(), reader, reply), &self.runtime);
         Tunnel { state, _tasks: tasks }
@@ -188,14 +194,12 @@ async fn to_guest(
 
 #[cfg(test)]
 mod tests {
-    use ampoule_admission::policy::egress::EgressPolicy;
-
     use super::*;
     use crate::rules::Rules;
 
     fn refusal(frames: impl IntoIterator<Item = (u32, Flow)>) -> Option<&'static str> {
-        let rules = Rules { ceiling: vec![], call: vec![], policy: EgressPolicy::default().into() };
-        let gateway = Gateway::from_parts(rules, Vec::new(), Default::default()).unwrap();
+        let gateway =
+            Gateway::from_parts(Rules::default(), Vec::new(), Default::default()).unwrap();
         // A gateway that is stuck in its first reply acknowledges nothing more.
         let (_release, stuck) = mpsc::channel::<()>();
         let stuck = std::sync::Mutex::new(stuck);

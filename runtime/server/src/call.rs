@@ -11,8 +11,8 @@ use ampoule_base::text::suggestion;
 use ampoule_base::{Span, lock};
 use ampoule_engine::error::RequestError;
 use ampoule_engine::{
-    CallError, Cancellation, Capture, Contents, Input, LogEntry, Outcome, Receipt, Request,
-    RunError, Stdio,
+    CallError, Cancellation, Capture, Contents, Input, LogEntry, McpOptions, Outcome, Receipt,
+    Request, RunError, Stdio,
 };
 use ampoule_store::{AdmitError, ImageRef, StoreError};
 use serde_json::Value;
@@ -22,6 +22,7 @@ use crate::failure::{Failure, LoggedFailure};
 use crate::files::{
     OpenInputs, OutputFolder, Source, StoredFile, Upload, open_checked_folder, open_stored,
 };
+use crate::sealed;
 use crate::service::{Service, on_own_thread};
 
 /// What a caller asks for. None of it is checked yet.
@@ -39,6 +40,8 @@ pub struct CallRequest {
     /// The name under which stdout is stored, in place of being returned.
     pub stdout_file: Option<String>,
     pub receipt: bool,
+    /// The client and the session, if the call is only for a sealed MCP server.
+    pub mcp: Option<McpOptions>,
 }
 
 /// A call whose tool ran, and all that it wrote.
@@ -139,12 +142,9 @@ impl Service {
         request.variables =
             call.env.into_iter().map(|(name, value)| (name, value.into())).collect();
         request.record.note_arguments(&request.arguments);
-        let Ok(ref image @ ImageRef::Stored(ref name, _)) = tool.parse() else {
-            return Err(Failure::NotAToolName { name: tool.into() });
-        };
-        if !rights.has_tool(name) {
-            return Err(no_such_tool(rights, image, name));
-        }
+        let image = &self.image_for(rights, tool)?;
+        let is_for_server = call.mcp.is_some();
+        request.mcp = call.mcp.unwrap_or_default();
         request.caller = Some(caller.name.clone());
         request.grants = rights.grants.clone();
         request.timeout = call.timeout;
@@ -184,19 +184,44 @@ impl Service {
             Some(stdin) => Stdio::new(stdin, sink, stderr.clone()),
             None => Stdio::without_stdin(sink, stderr.clone()),
         };
-        let served = self.pool.call(image, request, stdio);
-        self.note_health(name, served.as_ref().err());
+        let served = self.pool.call_with(image, request, stdio, |request, admitted| {
+            let tool = admitted.manifest().tool.name.clone();
+            let has_own_setup = !(request.arguments.is_empty()
+                && request.variables.is_empty()
+                && request.inputs.is_empty()
+                && request.shares.is_empty());
+            Ok(match &admitted.manifest().mcp {
+                None if is_for_server => Err(RequestError::NotAnMcpServer { tool }),
+                None => Ok(()),
+                // Its arguments may be what restricts it, so they are not a caller's to replace.
+                Some(_) if has_own_setup => Err(RequestError::NotAnMcpRequest {
+                    tool,
+                    cause: "a caller can give it no arguments, variables or files".into(),
+                }),
+                Some(server) => sealed::configure(
+                    request,
+                    server,
+                    self.one_server.as_ref(),
+                    &rights.server_folders,
+                ),
+            }?)
+        });
+        let name = if let ImageRef::Stored(name, _) = image { Some(name) } else { None };
+        name.iter().for_each(|name| self.note_health(name, served.as_ref().err()));
         // If the file could not take stdout, that is the cause of whatever the engine reports.
         let upload = stdout_file.and_then(|file| lock(&file.0).take()).transpose()?;
         let served = served.map_err(|error| match error {
             CallError::Run(RunError::Request(RequestError::ImageHasNoShares { tool })) => {
                 Failure::Request { message: format!("{tool} cannot read a share; give it `files`") }
             }
+            CallError::Run(RunError::Request(unlisted @ RequestError::NotListed { .. })) => {
+                Failure::NotListed(unlisted)
+            }
             CallError::Run(RunError::Request(mistake)) => {
                 Failure::Request { message: opened.restore_file_names(&mistake.to_string()) }
             }
             CallError::Admit(AdmitError::Store(StoreError::NotFound { .. }))
-                if rights.tools.is_some() =>
+                if let Some(name) = name.filter(|_| rights.tools.is_some()) =>
             {
                 no_such_tool(rights, image, name)
             }
@@ -219,6 +244,18 @@ impl Service {
             output,
             keep: call.keep,
         })
+    }
+
+    /// Returns the image that a caller with `rights` means by `tool`.
+    fn image_for(&self, rights: &Rights, tool: &str) -> Result<ImageRef, Failure> {
+        match (&self.one_server, tool.parse()) {
+            (Some(only), _) => Ok(only.image.clone()),
+            (None, Ok(ref image @ ImageRef::Stored(ref name, _))) => match rights.has_tool(name) {
+                true => Ok(image.clone()),
+                false => Err(no_such_tool(rights, image, name)),
+            },
+            _ => Err(Failure::NotAToolName { name: tool.into() }),
+        }
     }
 
     /// Tells the listing and the readiness probe what a call has found out about its tool.

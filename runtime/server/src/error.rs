@@ -71,7 +71,7 @@ pub enum ServerError {
     /// There is a callers file, and flags give rights too.
     #[error(
         "with --callers, only that file gives hosts, folders and shares; \
-         move --allow-host, --input-root and --share into it"
+         move --allow-host, --input-root, --share and --folder into it"
     )]
     RightsInTwoPlaces,
     /// The callers file has a mistake.

@@ -8,6 +8,7 @@ use ampoule_base::error::{Coded, Escaped, describe};
 use ampoule_base::text::{excerpt, list};
 use ampoule_base::{InvalidValue, Size};
 use ampoule_engine::CallError;
+use ampoule_engine::error::RequestError;
 use ampoule_store::{AdmitError, ImageRef};
 
 /// Why one request was not served.
@@ -65,6 +66,8 @@ pub(crate) enum Failure {
     UnlistedImage,
     #[error("{image} is not among your tools{advice}")]
     NoSuchTool { image: ImageRef, advice: String },
+    #[error(transparent)]
+    NotListed(RequestError),
     #[error("you have no share `{}`{}", excerpt(name), among(shares))]
     NoSuchShare { name: String, shares: Vec<String> },
 
@@ -182,6 +185,7 @@ impl Coded for Failure {
             Self::Unusable { .. } | Self::NotReady { .. } => "unavailable",
             Self::UnknownPath
             | Self::NoSuchTool { .. }
+            | Self::NotListed(_)
             | Self::StoredFile { source: FileFault::Missing | FileFault::NotStored, .. } => {
                 "not-found"
             }

@@ -1,24 +1,15 @@
-//! Bounds the values in a request's JSON before any is built. Once parsed, each takes many times the
-//! two bytes in which it can be written.
+//! Bounds the values in a request's JSON before any is built.
+
+use ampoule_base::json::count_values;
 
 use crate::failure::Failure;
 
 const MAX_VALUES: usize = 20_000;
 
-/// Fails if `json` has too many values. It counts the commas and opening brackets outside strings.
+/// Fails if `json` has too many values.
 pub fn check(json: &[u8]) -> Result<(), Failure> {
-    let mut bytes = json.iter();
-    let mut is_in_string = false;
-    let mut count = 0;
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => is_in_string = !is_in_string,
-            b',' | b'[' | b'{' if !is_in_string => count += 1,
-            _ => {}
-        }
-    }
-    if count > MAX_VALUES { Err(Failure::TooManyValues { limit: MAX_VALUES }) } else { Ok(()) }
+    let is_within = count_values(json) <= MAX_VALUES;
+    is_within.then_some(()).ok_or(Failure::TooManyValues { limit: MAX_VALUES })
 }
 
 /// Returns whether JSON can hold `text` as it is. It spends six bytes on each control character.

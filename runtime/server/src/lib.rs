@@ -33,6 +33,7 @@ mod private_paths;
 #[cfg(feature = "remote")]
 mod releases;
 mod revocations;
+mod sealed;
 mod service;
 mod tools;
 
@@ -41,4 +42,5 @@ pub use error::{ServerError, TokenFileError};
 pub use http::{Address, HttpOptions, HttpServer, TlsFiles};
 pub use mcp::serve_stdio;
 pub use options::ServiceOptions;
+pub use sealed::OneServer;
 pub use service::{Notice, Service};

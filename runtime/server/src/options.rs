@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ampoule_base::{Size, Span};
-use ampoule_engine::PoolOptions;
+use ampoule_engine::{Input, PoolOptions};
+
+use crate::OneServer;
 
 const TOOLS_KEPT_READY: usize = 16;
 
@@ -19,6 +21,10 @@ pub struct ServiceOptions {
     pub input_root: Option<PathBuf>,
     /// The large folders that a tool may read in place, by the names that callers know them by.
     pub shares: BTreeMap<String, PathBuf>,
+    /// The folders of which sealed MCP servers get a copy, each named by its path in the guest.
+    pub server_folders: Vec<Input>,
+    /// The sealed MCP server to offer on stdio, under its own names, in place of the store's tools.
+    pub one_server: Option<OneServer>,
     /// Where calls' files are kept, so that later calls can name them. Without it, the files that
     /// callers ask to store go to `files` in the home.
     pub output_dir: Option<PathBuf>,
@@ -41,6 +47,8 @@ impl Default for ServiceOptions {
             pool,
             input_root: None,
             shares: BTreeMap::new(),
+            server_folders: Vec::new(),
+            one_server: None,
             output_dir: None,
             storage: None,
             keep_files: None,

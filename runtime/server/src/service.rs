@@ -8,8 +8,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
+use ampoule_admission::manifest::mcp::check_folder_paths;
 use ampoule_base::{Size, Span, lock};
-use ampoule_engine::{CallError, CallLog, Pool};
+use ampoule_engine::error::RequestError;
+use ampoule_engine::{CallError, CallLog, Input, Pool};
 use ampoule_store::{Home, HostPolicy, PolicyError};
 use tokio::sync::RwLock;
 
@@ -19,7 +21,7 @@ use crate::files::{Storage, remove_abandoned_scratch};
 use crate::metrics::Metrics;
 use crate::private_paths::{PrivatePaths, check_folder_name};
 use crate::tools::ToolList;
-use crate::{ServerError, ServiceOptions};
+use crate::{OneServer, ServerError, ServiceOptions};
 
 /// The most threads for blocking work. Each call that runs or waits has a thread, and each has a
 /// connection, so this leaves some for all else.
@@ -47,6 +49,7 @@ pub struct Service {
     /// How many tools have sandboxes ready.
     pub(crate) tools_kept_ready: usize,
     pub(crate) max_text: Size,
+    pub(crate) one_server: Option<OneServer>,
     /// A lock that every call holds for reading until it is logged, so that shutting down can wait
     /// for them.
     pub(crate) calls_in_progress: Arc<RwLock<()>>,
@@ -95,11 +98,7 @@ impl Service {
             &audit.key_path(),
         ];
         own.into_iter().try_for_each(|path| private.add_secret(path))?;
-        rights
-            .input_root
-            .iter()
-            .chain(rights.shares.values())
-            .try_for_each(|folder| private.resolve_outside(folder).map(drop))?;
+        rights.host_folders().try_for_each(|folder| private.resolve_outside(folder).map(drop))?;
 
         let mut pool = options.pool;
         // Each caller's own hosts apply, and these are only the default.
@@ -114,6 +113,7 @@ impl Service {
             metrics: Metrics::new(),
             default_rights: rights.into(),
             max_text: options.max_text,
+            one_server: options.one_server,
             calls_in_progress: Arc::default(),
             on_notice: Arc::new(on_notice),
             usages: Usages::default(),
@@ -250,6 +250,11 @@ fn rights_from(options: &ServiceOptions) -> Result<Rights, ServerError> {
         check_folder_name(name).map_err(ServerError::ShareName)?;
         Ok::<_, ServerError>((name.clone(), real(path)?))
     };
+    let for_server = |Input { name, path }: &Input| {
+        Ok::<_, ServerError>(Input { name: name.clone(), path: real(path)? })
+    };
+    check_folder_paths(options.server_folders.iter().map(|folder| &*folder.name))
+        .map_err(|reason| CallError::from(RequestError::BadFolder { reason }))?;
     let mut grants = options.pool.grants.clone();
     grants.hosts.get_or_insert_default();
     Ok(Rights {
@@ -258,6 +263,7 @@ fn rights_from(options: &ServiceOptions) -> Result<Rights, ServerError> {
         input_root: options.input_root.as_deref().map(real).transpose()?,
         folders: BTreeMap::new(),
         shares: options.shares.iter().map(share).collect::<Result<_, _>>()?,
+        server_folders: options.server_folders.iter().map(for_server).collect::<Result<_, _>>()?,
         rate: None,
         storage: options.storage.unwrap_or(DEFAULT_STORAGE),
         keep_files: options.keep_files.unwrap_or(DEFAULT_KEEP_FILES),

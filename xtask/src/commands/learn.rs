@@ -108,22 +108,34 @@ pub fn run(options: &Options) -> Result<()> {
 
 /// Adds system calls to the plan's list until every case passes.
 fn allow_until_cases_pass(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Result<()> {
-    let mut boot = TestBoot::new(&plan.build(cache)?)?;
+    // An MCP server has to start before its image can be built at all.
+    let listing = loop {
+        match plan.listing(cache) {
+            Ok(listing) => break listing,
+            Err(error) => allow_missing_call(plan, error, "the server's listing")?,
+        }
+    };
+    let boot_plan = |plan: &Plan| TestBoot::new(&plan.build_with(cache, listing.as_ref())?);
+    let mut boot = boot_plan(plan)?;
     for tier in 0..boot.tiers.len() {
         for case in &cases.all {
             while let Err(error) = case.run(cache, &boot, &boot.tiers[tier]) {
-                let place = format!("{case} {}", boot.tiers[tier]);
-                let ForbiddenSyscall(name) = error.downcast().with_context(|| {
-                    let found = list(&plan.recipe.capabilities.syscalls);
-                    format!("the case {place} failed, and not for want of a call; those so far are {found}")
-                })?;
-                printer::status("Needs", format_args!("{name}, in {place}"));
-                let call = name.parse()?;
-                ensure!(plan.recipe.capabilities.syscalls.insert(call), "no list can allow {name}");
-                boot = TestBoot::new(&plan.build(cache)?)?;
+                allow_missing_call(plan, error, &format!("the case {case} {}", boot.tiers[tier]))?;
+                boot = boot_plan(plan)?;
             }
         }
     }
+    Ok(())
+}
+
+/// Allows the system call for want of which `place` failed with `error`, or fails if that was not why.
+fn allow_missing_call(plan: &mut Plan, error: anyhow::Error, place: &str) -> Result<()> {
+    let syscalls = &mut plan.recipe.capabilities.syscalls;
+    let ForbiddenSyscall(name) = error.downcast().with_context(|| {
+        format!("{place} failed, and not for want of a call; those so far are {}", list(&*syscalls))
+    })?;
+    printer::status("Needs", format_args!("{name}, in {}", place.trim_start_matches("the case ")));
+    ensure!(syscalls.insert(name.parse()?), "no list can allow {name}");
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use clap::ArgGroup;
 
 use crate::cache::Cache;
 use crate::debian::STABLE;
-use crate::new_recipe::{self, Wanted};
+use crate::new_recipe::{self, ServerOptions, Wanted};
 use crate::recipe::DebianName;
 use crate::{checkout, printer};
 
@@ -43,6 +43,8 @@ pub struct Options {
     /// Write the recipe to DIR/NAME/ [default: tool-recipes]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerOptions,
 }
 
 fn debian_name(text: &str) -> Result<DebianName, ampoule_base::InvalidValue> {
@@ -50,13 +52,13 @@ fn debian_name(text: &str) -> Result<DebianName, ampoule_base::InvalidValue> {
 }
 
 pub fn run(
-    Options { name, debian, pypi, npm, oci, script, program, suite, out }: Options,
+    Options { name, debian, pypi, npm, oci, script, program, suite, out, server }: Options,
 ) -> Result<()> {
     let root = checkout::root()?;
     let folder = out.clone().unwrap_or(root.join("tool-recipes")).join(name.as_str());
     let argument = if out.is_some() { shell_word(folder.join("")) } else { name.to_string() };
     let debian = debian.into_iter().map(|name| name.0).collect();
-    let wanted = Wanted { name, suite: suite.0, debian, pypi, npm, oci, script, program };
+    let wanted = Wanted { name, suite: suite.0, debian, pypi, npm, oci, script, program, server };
     new_recipe::write(&Cache::open(true)?, &root, &wanted, &folder)?;
     printer::note(format_args!(
         "\nTo build and sign its image:\n  cargo xtask build-image {argument}"

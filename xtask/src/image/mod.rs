@@ -3,9 +3,11 @@
 pub mod architecture;
 pub mod compilers;
 pub mod files;
+mod gateway_hooks;
 pub mod initrd;
 pub mod kernel;
 pub mod linking;
+mod listing;
 pub mod prebuilt;
 pub mod runner;
 pub mod tool;
@@ -16,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 use ampoule_admission::archive::{MEMBERS, ROOT_MEMBER};
+use ampoule_admission::manifest::mcp::Listing;
 use ampoule_admission::manifest::{Boot, BootMethod, Manifest, Platform};
 use ampoule_admission::{limits, sign};
 use ampoule_base::Digest;
@@ -130,7 +133,27 @@ impl Plan {
 
     /// Builds the image, and returns the bytes of `image.tar.zst`.
     pub fn build(&self, cache: &Cache) -> Result<Vec<u8>> {
-        let mut members = vec![(MEMBERS[0], self.manifest().to_json())];
+        self.build_with(cache, self.listing(cache)?.as_ref())
+    }
+
+    /// Asks the tool what it offers, if it is an MCP server.
+    pub fn listing(&self, cache: &Cache) -> Result<Option<Listing>> {
+        if self.recipe.mcp.is_none() {
+            return Ok(None);
+        }
+        let mut draft = self.manifest(None);
+        // A list that Python makes from a set would otherwise have another order each time.
+        draft.tool.environment.entry("PYTHONHASHSEED".into()).or_insert("0".into());
+        listing::of(cache, &self.pack(cache, &draft)?).map(Some)
+    }
+
+    /// Builds the image, with a [`Self::listing`] that is known already.
+    pub fn build_with(&self, cache: &Cache, listing: Option<&Listing>) -> Result<Vec<u8>> {
+        self.pack(cache, &self.manifest(listing))
+    }
+
+    fn pack(&self, cache: &Cache, manifest: &Manifest) -> Result<Vec<u8>> {
+        let mut members = vec![(MEMBERS[0], manifest.to_json())];
         let mut files = Files::new();
         if let Some(linux) = self.linux() {
             let (kernel, runner) = self.compile(linux, cache)?;
@@ -184,6 +207,7 @@ impl Plan {
             self.tool.time_zones.as_ref().map(|step| runner.output_of(step)).transpose()?;
         let mut files = files::granted(&self.recipe, time_zones.as_deref())?;
         files.extend(below_app(&self.tool.own_files));
+        files.extend(self.has_gateway_hooks().then(gateway_hooks::files).unwrap_or_default());
         if let Some(step) = &self.tool.step {
             let alternatives = match &self.tool.inputs.prebuilt[..] {
                 [] => BTreeMap::new(),
@@ -215,13 +239,28 @@ impl Plan {
         }
     }
 
-    fn manifest(&self) -> Manifest {
+    /// Returns whether the image is that of an MCP server which may have an interpreter and a network.
+    fn has_gateway_hooks(&self) -> bool {
+        let Recipe { mcp, capabilities, build, .. } = &self.recipe;
+        mcp.is_some() && !capabilities.egress.is_empty() && build.method.takes_every_file()
+    }
+
+    fn manifest(&self, listing: Option<&Listing>) -> Manifest {
         let Recipe { platform, tool, capabilities, .. } = &self.recipe;
         let mut manifest =
             Manifest::new(ampoule_protocol::VERSION, *platform, tool.clone(), capabilities.clone());
         manifest.boot = self.linux().map(|_| Boot::new(BootMethod::PvhMpTable, command_line()));
         manifest.boot.iter_mut().for_each(|boot| boot.root_disk = self.recipe.has_root_disk);
         manifest.start = self.recipe.start.clone();
+        manifest.mcp = self.recipe.mcp.clone();
+        manifest
+            .mcp
+            .iter_mut()
+            .zip(listing)
+            .for_each(|(server, listing)| server.listing = listing.clone());
+        if self.has_gateway_hooks() {
+            gateway_hooks::add_to_environment(&mut manifest.tool.environment);
+        }
         manifest
     }
 }

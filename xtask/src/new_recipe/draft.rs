@@ -11,7 +11,7 @@ use ampoule_base::{InvalidValue, Size, files};
 use anyhow::{Context, Result, bail, ensure};
 use toml::Value;
 
-use super::Wanted;
+use super::{ServerOptions, Wanted};
 use crate::pins::python_name;
 use crate::recipe::cases::CASES_FILE;
 use crate::recipe::packages::{ContainerSource, NpmRequirement, PythonRequirement};
@@ -50,6 +50,7 @@ pub struct Draft {
     /// The entries of `[build]` other than `debian`.
     build: Vec<(&'static str, Value)>,
     has_npm: bool,
+    server: ServerOptions,
     pub tool: Tool,
 }
 
@@ -167,6 +168,7 @@ impl Draft {
             debian,
             build,
             has_npm: !wanted.npm.is_empty(),
+            server: wanted.server.clone(),
             tool: Tool::default(),
         })
     }
@@ -188,10 +190,14 @@ impl Draft {
         }
         workdir.iter().for_each(|folder| line("workdir", folder.as_str().into()));
         let grants: String = Grant::ALL.iter().map(|grant| format!("    \"{grant}\",\n")).collect();
+        let variables = Value::from(Vec::from_iter(BTreeSet::from_iter(
+            self.server.variable_names().chain(["TZ"]),
+        )));
+        text += &self.server.egress_lines();
         text += &format!(
             "# `cargo xtask learn --write` replaces this with only the system calls that the cases make.\n\
              profile = \"ordinary\"\n\
-             # The variables that a caller may set with `--env`.\nvariables = [\"TZ\"]\n\
+             # The variables that a caller may set with `--env`.\nvariables = {variables}\n\
              # Remove what the tool can do without, and run `cargo xtask lock`.\ngrants = [\n{grants}]\n\n[build]\n"
         );
         if !self.debian.is_empty() {
@@ -208,6 +214,8 @@ impl Draft {
             environment.insert("NODE_PATH".into(), format!("{APP}/node_modules"));
             environment.insert("PATH".into(), format!("{APP}/node_modules/.bin:{FULL_PATH}"));
         }
+        self.server.apply_to(&mut environment);
+        text += &self.server.table();
         if !environment.is_empty() {
             text +=
                 &format!("\n[environment]\n{}", toml::to_string(&environment).unwrap_or_default());

@@ -34,6 +34,20 @@ pub fn write_placeholder(folder: &Path) -> Result<()> {
     write_case(folder, &["--help"], 0, "")
 }
 
+/// Writes the case of an MCP server, which every server passes if it starts.
+pub fn write_for_server(folder: &Path) -> Result<()> {
+    let text = r#"format = 1
+
+# Add cases that do real work: `learn` allows only the system calls that cases make. A tool's is like
+# stdin = '{"method": "tools/call", "params": {"name": "NAME", "arguments": {}}}'
+[[case]]
+name = "answers"
+stdin = '{"method": "ping"}'
+stdout-contains = '"result"'
+"#;
+    Ok(fs::write(folder.join(CASES_FILE), text)?)
+}
+
 /// Runs the image of `plan`, and writes the case that shows best that it starts.
 pub fn write(cache: &Cache, plan: &Plan, is_script: bool) -> Result<()> {
     let boot = TestBoot::new(&plan.build(cache)?)?;
@@ -61,14 +75,7 @@ pub fn write(cache: &Cache, plan: &Plan, is_script: bool) -> Result<()> {
     let TestCall { outcome, stdout, stderr } = call;
     let status = outcome.ending.status();
     let stderr = String::from_utf8_lossy(stderr);
-    let last_lines: Vec<_> = stderr
-        .trim_end()
-        .lines()
-        .rev()
-        .take(8)
-        .map(|line| format!("\n  | {}", printable(line)))
-        .collect();
-    let last_lines: String = last_lines.into_iter().rev().collect();
+    let last_lines = call.last_lines_of_stderr();
     let lacks_a_part = status != 0 && MISSING_PARTS.iter().any(|text| stderr.contains(text));
     if let Some(problem) =
         outcome.explanation().or(lacks_a_part.then(|| "lacks a module or a library".into()))

@@ -5,6 +5,7 @@ mod command;
 mod draft;
 mod first_case;
 mod more_packages;
+mod server;
 mod wrapper;
 
 use std::fs;
@@ -16,6 +17,7 @@ use ampoule_base::text::{list, printable, printable_path};
 use anyhow::{Result, ensure};
 
 use self::draft::Draft;
+pub use self::server::ServerOptions;
 use self::wrapper::Trial;
 use crate::cache::Cache;
 use crate::forbidden_programs::is_forbidden_name;
@@ -37,6 +39,7 @@ pub struct Wanted {
     pub oci: Option<String>,
     pub script: Option<PathBuf>,
     pub program: Option<String>,
+    pub server: ServerOptions,
 }
 
 /// Writes the recipe into the new `folder`. Nothing is left there unless a program was found.
@@ -53,6 +56,7 @@ pub fn write(cache: &Cache, checkout: &Path, wanted: &Wanted, folder: &Path) -> 
             "{package} is a shell or a debugger, which no image may hold: it would let an exploited tool do anything that its filter allows"
         );
     }
+    wanted.server.check().map_err(anyhow::Error::msg)?;
     let parent = std::path::absolute(folder)?.parent().map(PathBuf::from).unwrap_or_default();
     fs::create_dir_all(&parent).map_err(|error| failed_to("create", &parent, &error))?;
     // The draft is beside its final place, so that a relative path in it stays right.
@@ -97,13 +101,25 @@ pub fn write(cache: &Cache, checkout: &Path, wanted: &Wanted, folder: &Path) -> 
     draft.tool = command::find(cache, wanted, &plan, &tree, &found, start_trial)
         .inspect_err(|_| found.report())?;
     drop(tree);
+    if !wanted.server.arguments.is_empty() {
+        draft.tool.default_args = wanted.server.arguments.clone();
+    }
 
     let recipe = read_draft(checkout, &draft)?;
     let lock = plan.tool.lock;
     let revision = revision::label(recipe.tool.version.as_str(), recipe.tool.revision);
     let revision_pins = Some(SharedPins::of(checkout, &recipe, &Lock::read)?.digest_with(&lock));
     Lock { revision, revision_pins, ..lock }.write(&recipe.build.lock_path)?;
-    first_case::write_placeholder(holder.path())?;
+    if wanted.server.mcp {
+        // A server that does not start needs other flags, so no folder may be in the way of that.
+        Plan::new(checkout, read_draft(checkout, &draft)?)?
+            .listing(cache)?
+            .iter()
+            .for_each(server::report);
+        first_case::write_for_server(holder.path())?;
+    } else {
+        first_case::write_placeholder(holder.path())?;
+    }
     // A temporary folder is private, so the files move and the folder does not.
     fs::create_dir(folder).map_err(|error| failed_to("create", folder, &error))?;
     for entry in fs::read_dir(holder.path())? {
@@ -120,6 +136,9 @@ pub fn write(cache: &Cache, checkout: &Path, wanted: &Wanted, folder: &Path) -> 
         .join(" ");
     printer::status("Wrote", format_args!("{}, which runs {command}", printable_path(folder)));
     found.report();
+    if wanted.server.mcp {
+        return Ok(());
+    }
     let recipe = Recipe::find(checkout, folder.join(RECIPE_FILE).as_os_str())?;
     first_case::write(cache, &Plan::new(checkout, recipe)?, wanted.script.is_some())
 }

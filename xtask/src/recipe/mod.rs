@@ -6,6 +6,7 @@ mod capabilities;
 pub mod cases;
 pub mod grants;
 mod library;
+mod mcp;
 pub mod packages;
 mod paths;
 pub mod profile;
@@ -19,7 +20,7 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::egress::EgressRule;
 use ampoule_admission::manifest::{
-    Capabilities, Grant, Isolation, Platform, Start, Tool, Usage, WarmUp,
+    Capabilities, Grant, Isolation, McpServer, Platform, Start, Tool, Usage, WarmUp,
 };
 use ampoule_admission::{ToolName, Version};
 use ampoule_base::Architecture;
@@ -33,6 +34,7 @@ pub use self::build::{Build, DebianName, Method};
 use self::build::{Context, RawBuild};
 use self::capabilities::{RawCapabilities, RawLimits, RawSyscalls, or_default};
 pub use self::library::{LIBRARY_FILE, Library};
+use self::mcp::RawServer;
 pub use self::paths::{DataPath, GuestPath, RelativePath};
 use self::profile::Profile;
 pub use self::source::{DebianSource, SkippedPatch, Source, Vendored};
@@ -58,6 +60,8 @@ pub struct Recipe {
     pub tool: Tool,
     pub start: Start,
     pub capabilities: Capabilities,
+    /// What the tool needs, if it is an MCP server. Its listing is empty until the image is built.
+    pub mcp: Option<McpServer>,
     pub has_root_disk: bool,
     pub build: Build,
     /// The executables in the image, including the tool's program. A folder's other files are data.
@@ -100,6 +104,7 @@ struct RawRecipe {
     environment: Option<Spanned<BTreeMap<String, String>>>,
     warm_up: Option<Spanned<WarmUp>>,
     usage: Option<Usage>,
+    mcp: Option<Spanned<RawServer>>,
     #[serde(default)]
     source: Vec<Spanned<Source>>,
     build: Spanned<RawBuild>,
@@ -248,6 +253,14 @@ impl Recipe {
             tool.warm_up = Some(call.get_ref().clone());
             tool.check().map_err(|message| file.error_at(call.span(), message))?;
         }
+        let resolve = |table: Spanned<RawServer>| {
+            let span = table.span();
+            table
+                .into_inner()
+                .resolve(&mut tool, platform, &capabilities)
+                .map_err(|message| file.error_at(span, message))
+        };
+        let mcp = raw.mcp.map(resolve).transpose()?;
         let mut start = Start::default();
         start.args = raw.args;
         start.default_args = raw.default_args;
@@ -289,6 +302,7 @@ impl Recipe {
             tool,
             start,
             capabilities,
+            mcp,
             has_root_disk,
             executables,
             data,

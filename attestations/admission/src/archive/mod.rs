@@ -116,8 +116,8 @@ pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
         if places[index].is_some() {
             return Err(ArchiveFault::RepeatedMember(name));
         }
-        if index == 0 && size > limits::MANIFEST.bytes() {
-            return Err(ArchiveFault::TooLarge("its manifest", limits::MANIFEST));
+        if index == 0 && size > limits::MCP_MANIFEST.bytes() {
+            return Err(ArchiveFault::TooLarge("its manifest", limits::MCP_MANIFEST));
         }
         if name != ROOT_MEMBER {
             let too_large = ArchiveFault::TooLarge("it", limits::UNPACKED_IMAGE);
@@ -146,8 +146,7 @@ pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
         let (offset, length) = places[index].ok_or(ArchiveFault::MissingMember(name))?;
         Ok(Member { name, image: packed.clone(), offset, length, sealed: OnceLock::new() })
     };
-    let manifest = Manifest::from_json(&take(0).map(|_: Member| manifest)?)
-        .map_err(|error| ArchiveFault::Manifest(error.to_string()))?;
+    let manifest = read_manifest(&take(0).map(|_: Member| manifest)?)?;
     let only_if = |is_due, index| match (take(index), is_due) {
         (member, true) => member.map(Some),
         (Ok(_), false) => Err(ArchiveFault::UnknownMember(names[index].into())),
@@ -157,4 +156,14 @@ pub(crate) fn unpack(image: &Arc<Vec<u8>>) -> Result<Contents, ArchiveFault> {
     let kernel_config = only_if(manifest.boot.is_some(), 2)?;
     let root = only_if(manifest.has_root_disk(), 4)?;
     Ok(Contents { manifest, kernel, kernel_config, initrd: take(3)?, root })
+}
+
+/// Reads a manifest, which only an MCP server's listing can take past the usual limit.
+fn read_manifest(json: &[u8]) -> Result<Manifest, ArchiveFault> {
+    let manifest =
+        Manifest::from_json(json).map_err(|error| ArchiveFault::Manifest(error.to_string()))?;
+    if manifest.mcp.is_none() && json.len() as u64 > limits::MANIFEST.bytes() {
+        return Err(ArchiveFault::TooLarge("its manifest", limits::MANIFEST));
+    }
+    Ok(manifest)
 }

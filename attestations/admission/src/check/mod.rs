@@ -20,6 +20,7 @@ use crate::bundle::Credential;
 use crate::component::Inventory;
 use crate::policy::CatalogueRule;
 use crate::policy::egress::EgressPolicy;
+use crate::policy::{GatewayRules, McpRules};
 use crate::statement::Kind;
 use crate::{Candidate, HostState, Manifest, Policy, Refusal, SignerName, ToolName, archive};
 
@@ -33,6 +34,8 @@ pub struct VerifiedImage {
     attestations: Vec<Attestation>,
     scan_allowance: Option<ScanAllowance>,
     egress: Arc<EgressPolicy>,
+    gateway: Arc<GatewayRules>,
+    mcp: Arc<McpRules>,
 }
 
 impl VerifiedImage {
@@ -86,6 +89,16 @@ impl VerifiedImage {
     /// that no call can be made under other rules.
     pub fn egress_policy(&self) -> &Arc<EgressPolicy> {
         &self.egress
+    }
+
+    /// Returns the rest of that policy's egress rules.
+    pub fn gateway_rules(&self) -> &Arc<GatewayRules> {
+        &self.gateway
+    }
+
+    /// Returns what that policy lets MCP servers do.
+    pub fn mcp_rules(&self) -> &McpRules {
+        &self.mcp
     }
 
     /// Returns the statements that counted.
@@ -269,6 +282,8 @@ pub fn assess(
                     attestations,
                     scan_allowance,
                     egress,
+                    gateway: policy.gateway.clone(),
+                    mcp: policy.mcp.clone(),
                 })
             }
         }

@@ -35,12 +35,12 @@ pub enum ManifestError {
     #[error("WebAssembly has no `syscalls`, `egress`, `shares`, `grants` or `workdir`")]
     LinuxOnlyCapability,
     /// It asks for something that its guest's protocol has no frame for.
-    #[error("a root disk, a working directory, grants and variables need guest protocol 4")]
+    #[error("a root disk, a working directory, grants, variables and MCP need guest protocol 4")]
     ProtocolTooOld,
     /// It allows a system call that its architecture lacks.
     #[error(transparent)]
     Syscall(#[from] UnknownSyscall),
-    /// The tool's program, environment or warm-up call is unusable.
+    /// The tool's program, environment, warm-up call or MCP listing is unusable.
     #[error("{reason}")]
     Tool {
         /// What `Tool::check` found.

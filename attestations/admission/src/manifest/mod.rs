@@ -2,6 +2,7 @@
 
 mod error;
 mod grant;
+pub mod mcp;
 mod platform;
 mod start;
 mod syscall;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::error::ManifestError;
 pub use self::grant::Grant;
+pub use self::mcp::McpServer;
 pub use self::platform::Platform;
 pub use self::start::Start;
 pub use self::syscall::{Syscall, UnknownSyscall};
@@ -49,6 +51,9 @@ pub struct Manifest {
     pub boot: Option<Boot>,
     /// The most that the tool may do.
     pub capabilities: Capabilities,
+    /// What the tool offers and needs, if it is an MCP server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<McpServer>,
 }
 
 /// The program that an image runs, and how it is started.
@@ -189,7 +194,16 @@ impl Manifest {
     /// Makes a manifest in this release's format, with no `boot`.
     pub fn new(protocol: u32, platform: Platform, tool: Tool, capabilities: Capabilities) -> Self {
         let start = Start::default();
-        Self { format: FORMAT, protocol, platform, tool, start, boot: None, capabilities }
+        Self {
+            format: FORMAT,
+            protocol,
+            platform,
+            tool,
+            start,
+            boot: None,
+            capabilities,
+            mcp: None,
+        }
     }
 
     /// Returns whether the tool's files are on a disk, and not in the initrd.
@@ -220,7 +234,11 @@ impl Manifest {
         manifest.capabilities.check(manifest.platform)?;
         manifest.tool.check().map_err(|reason| ManifestError::Tool { reason })?;
         manifest.start.check().map_err(|reason| ManifestError::Tool { reason })?;
+        if let Some(server) = &manifest.mcp {
+            manifest.check_server(server).map_err(|reason| ManifestError::Tool { reason })?;
+        }
         let needs_protocol_4 = manifest.has_root_disk()
+            || manifest.mcp.is_some()
             || manifest.start.workdir.is_some()
             || !manifest.capabilities.grants.is_empty()
             || !manifest.capabilities.variables.is_empty()
@@ -232,6 +250,13 @@ impl Manifest {
             return Err(ManifestError::LinuxOnlyCapability);
         }
         Ok(manifest)
+    }
+
+    fn check_server(&self, server: &McpServer) -> Result<(), String> {
+        if !self.platform.is_linux() || self.tool.warm_up.is_some() {
+            return Err("an MCP server is a Linux image, and has no warm-up call".into());
+        }
+        server.check(&self.tool.name)
     }
 
     /// Writes the manifest as an image holds it.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ampoule_base::text::excerpt;
 use ampoule_base::{InvalidValue, Size};
@@ -63,18 +63,6 @@ impl Default for EgressPolicy {
             deny: Vec::new(),
             secrets: Vec::new(),
         }
-    }
-}
-
-impl EgressPolicy {
-    /// Resolves the section's relative paths against `folder`, which holds the policy.
-    pub(super) fn located_in(mut self, folder: &Path) -> Self {
-        let secrets = self.secrets.iter_mut().filter_map(|secret| match &mut secret.source {
-            SecretSource::File(path) => Some(path),
-            SecretSource::Variable(_) => None,
-        });
-        self.roots.iter_mut().chain(secrets).for_each(|path| *path = folder.join(&path));
-        self
     }
 }
 
@@ -235,21 +223,33 @@ impl TryFrom<RawSecret> for Secret {
     type Error = &'static str;
 
     fn try_from(raw: RawSecret) -> Result<Self, Self::Error> {
-        let source = match (raw.file, raw.variable) {
-            (Some(path), None) => SecretSource::File(path),
-            (None, Some(name)) => SecretSource::Variable(name.trim().into()),
-            _ => return Err("give a secret exactly one of `file` and `variable`"),
-        };
-        let header = raw.header.trim().to_ascii_lowercase();
-        let is_name = !header.is_empty()
-            && header.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        if !is_name
-            || ["host", "content-length", "transfer-encoding", "connection"].contains(&&*header)
-        {
-            return Err(
-                "`header` must be a header's name, like Authorization, that does not frame the request",
-            );
-        }
+        let source = secret_source(raw.file, raw.variable)?;
+        let header = header_name(&raw.header)?;
         Ok(Self { origin: raw.origin, header, prefix: raw.prefix, source, tools: raw.tools })
     }
+}
+
+pub(super) fn secret_source(
+    file: Option<PathBuf>,
+    variable: Option<String>,
+) -> Result<SecretSource, &'static str> {
+    match (file, variable) {
+        (Some(path), None) => Ok(SecretSource::File(path)),
+        (None, Some(name)) => Ok(SecretSource::Variable(name.trim().into())),
+        _ => Err("give a secret exactly one of `file` and `variable`"),
+    }
+}
+
+/// Checks the name of a header that is to carry a secret, and returns it in lower case.
+pub(super) fn header_name(text: &str) -> Result<String, &'static str> {
+    let header = text.trim().to_ascii_lowercase();
+    let is_name =
+        !header.is_empty() && header.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    if !is_name || ["host", "content-length", "transfer-encoding", "connection"].contains(&&*header)
+    {
+        return Err(
+            "`header` must be a header's name, like Authorization, that does not frame the request",
+        );
+    }
+    Ok(header)
 }

@@ -3,6 +3,8 @@
 mod catalogue;
 mod credentials;
 pub mod egress;
+mod gateway;
+mod mcp;
 mod parse;
 mod revocation_list;
 pub(crate) mod scan;
@@ -18,6 +20,8 @@ use serde::Deserialize;
 
 pub use self::catalogue::CatalogueRule;
 use self::credentials::CredentialIndex;
+pub use self::gateway::{DummyRule, GatewayRules, SecretPlace};
+pub use self::mcp::{ClientFeature, McpRules};
 pub use self::revocation_list::{HighestSerials, HostState, ListFault, ListUpdate};
 pub use self::scan::Exception;
 use self::scan::ScanRule;
@@ -50,6 +54,8 @@ pub struct Policy {
     isolation: IsolationRules,
     pub(crate) grants: GrantRules,
     pub(crate) egress: Arc<egress::EgressPolicy>,
+    pub(crate) gateway: Arc<GatewayRules>,
+    pub(crate) mcp: Arc<McpRules>,
 }
 
 /// A party that the policy trusts. However many credentials it has, it has one vote.
@@ -178,6 +184,11 @@ impl Policy {
         &self.egress
     }
 
+    /// Returns the rest of those rules.
+    pub fn gateway(&self) -> &GatewayRules {
+        &self.gateway
+    }
+
     /// Returns the rules on what an admitted image may run in.
     pub fn isolation(&self) -> &IsolationRules {
         &self.isolation
@@ -220,7 +231,7 @@ impl Policy {
     /// the policy.
     pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
         let excepted = self.scan_exceptions().iter().flat_map(|exception| &exception.tools);
-        let excepted = excepted.chain(self.grants.allow.keys());
+        let excepted = excepted.chain(self.grants.allow.keys()).chain(self.mcp.servers());
         self.minimums.keys().chain(self.isolation.tools.keys()).chain(excepted).collect()
     }
 

@@ -13,7 +13,8 @@ use toml::Spanned;
 
 use super::catalogue::RawCatalogueRule;
 use super::credentials::CredentialIndex;
-use super::egress::EgressPolicy;
+use super::gateway::RawEgress;
+use super::mcp::McpRules;
 use super::scan::{RawScanRule, require_signer};
 use super::{FORMAT, GrantRules, IsolationRules, ListRule, Minimum, Policy, Requirements, Signer};
 use crate::bundle::SigstoreRoot;
@@ -47,7 +48,9 @@ struct RawPolicy {
     #[serde(default)]
     grants: GrantRules,
     #[serde(default)]
-    egress: EgressPolicy,
+    egress: RawEgress,
+    #[serde(default)]
+    mcp: McpRules,
 }
 
 #[derive(Deserialize)]
@@ -120,6 +123,7 @@ pub(super) fn policy(
     for rule in raw.catalogue {
         catalogues.push(rule.check(file, &signers, require.quorum, &catalogues)?);
     }
+    let (egress, gateway) = raw.egress.resolve(file.path.parent().unwrap_or(Path::new("")));
     Ok(Policy {
         digest: Digest::of(&file.text),
         require,
@@ -137,7 +141,9 @@ pub(super) fn policy(
         revoked: raw.revoked,
         isolation: raw.isolation,
         grants: raw.grants,
-        egress: raw.egress.located_in(file.path.parent().unwrap_or(Path::new(""))).into(),
+        egress: egress.into(),
+        gateway: gateway.into(),
+        mcp: raw.mcp.into(),
     })
 }
 

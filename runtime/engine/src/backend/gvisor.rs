@@ -70,7 +70,7 @@ const ARGUMENTS: [&str; 8] = [
 ];
 /// The capabilities that `tool_runner` needs in order to confine the tool. They hold only inside
 /// the sandbox.
-const CAPABILITIES: [&str; 11] = [
+const CAPABILITIES: [&str; 12] = [
     "CAP_CHOWN",
     "CAP_DAC_OVERRIDE",
     "CAP_FOWNER",
@@ -80,6 +80,7 @@ const CAPABILITIES: [&str; 11] = [
     "CAP_SETPCAP",
     "CAP_SETUID",
     "CAP_SYS_ADMIN",
+    "CAP_SYS_CHROOT",
     "CAP_SYS_PTRACE",
     "CAP_SYS_RESOURCE",
 ];

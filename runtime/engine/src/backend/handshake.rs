@@ -16,9 +16,14 @@ pub(crate) fn share_tag(index: usize) -> String {
     format!("share{index}")
 }
 
-/// Makes the frame that starts the tool, with the current time and fresh entropy.
-pub(crate) fn start_frame(arguments: Vec<Bytes>, send_output_files: bool) -> io::Result<FromHost> {
-    let unix_time_nanos = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+/// Makes the frame that starts the tool, with the time `now` and fresh entropy.
+pub(crate) fn start_frame(
+    arguments: Vec<Bytes>,
+    now: SystemTime,
+    send_output_files: bool,
+) -> io::Result<FromHost> {
+    let unix_time_nanos =
+        now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
     let entropy = ampoule_base::random_bytes()?;
     Ok(FromHost::Start(Start { arguments, unix_time_nanos, entropy, send_output_files }))
 }
@@ -94,7 +99,12 @@ pub(super) fn warm_up(
     // A manifest is too small to hold more than one chunk.
     let stdin = FromHost::Stdin(Bytes::from(call.stdin.as_bytes()));
     let mut frames = Vec::new();
-    for frame in [FromHost::Rehearse, start_frame(arguments, false)?, stdin, FromHost::StdinEnd] {
+    for frame in [
+        FromHost::Rehearse,
+        start_frame(arguments, SystemTime::now(), false)?,
+        stdin,
+        FromHost::StdinEnd,
+    ] {
         frame.write_to(&mut frames)?;
     }
     channel.write_all(&frames)?;

@@ -91,7 +91,8 @@ impl fmt::Display for Accel {
     }
 }
 
-/// Where a call's sandbox came from. In every case it is new, and serves that call alone.
+/// Where a call's sandbox came from. It is new and serves that call alone, unless it is kept for
+/// the session of a stateful MCP server.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]

@@ -18,6 +18,8 @@ pub struct Grants {
     /// The hosts that a tool with a network may reach. A request may name some of these very rules,
     /// and one that names none gets them all.
     pub hosts: Option<Vec<EgressRule>>,
+    /// Whether `hosts` come from a callers file, which a denial then names in place of a flag.
+    pub is_from_callers_file: bool,
     /// The most memory for one call.
     pub memory: Option<Size>,
     /// The policy's secrets that the gateway may add to requests. A pool's apply to a request that

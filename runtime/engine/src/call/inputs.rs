@@ -44,6 +44,19 @@ impl Input {
         let name = name.or_else(|| Some(path.canonicalize().ok()?.file_name()?.into()));
         Self { name: name.unwrap_or_default(), path }
     }
+
+    /// Reads `[PATH=]DIR`, for [`crate::Request::folders`]. With no `PATH`, the folder has the same
+    /// path in the guest as here.
+    pub fn parse_folder(text: OsString) -> Self {
+        let Self { name, path } = Self::parse(text.clone());
+        if path != text {
+            return Self { name, path };
+        }
+        let is_plain = |path: &PathBuf| path.components().all(|part| part != Component::ParentDir);
+        let absolute =
+            std::path::absolute(&path).ok().filter(is_plain).or_else(|| path.canonicalize().ok());
+        Self { name: absolute.unwrap_or(path.clone()), path }
+    }
 }
 
 enum Entry {
@@ -63,7 +76,7 @@ enum Entry {
     Omitted,
 }
 
-/// Every entry under `/input`, parents first.
+/// Every entry under `/input` and in an MCP server's folders, parents first.
 pub(super) struct InputTree {
     entries: BTreeMap<PathBuf, Entry>,
     limit: Size,
@@ -71,6 +84,8 @@ pub(super) struct InputTree {
     cost: u64,
     /// Whether the guest has links and file modes. Any other gets a copy of what a link leads to.
     has_links: bool,
+    /// The frames that give the entries of an MCP server's folders their modes and times.
+    statuses: Vec<FromHost>,
 }
 
 impl InputTree {
@@ -83,7 +98,8 @@ impl InputTree {
     ) -> Result<Self, RequestError> {
         // The files live in the guest's memory, and the tool needs some too.
         let limit = limits.input.min(Size::new(limits.memory.bytes() / 2));
-        let mut tree = Self { entries: BTreeMap::new(), limit, cost: 0, has_links };
+        let mut tree =
+            Self { entries: BTreeMap::new(), limit, cost: 0, has_links, statuses: Vec::new() };
         let shares = shares.iter().enumerate().map(|(index, share)| (share, Some(index)));
         for (Input { name, path }, share) in inputs.iter().map(|input| (input, None)).chain(shares)
         {
@@ -113,6 +129,36 @@ impl InputTree {
         Ok(tree)
     }
 
+    /// Adds a folder whose name is its absolute path in the guest.
+    ///
+    /// It is a place where people work, and not one that was put together for a call. So a link that
+    /// leads out of it, or a socket, does not have the call refused.
+    pub fn add_server_folder(&mut self, Input { name, path }: &Input) -> Result<(), RequestError> {
+        let unusable = |error| RequestError::unusable_path("read the folder", path, error);
+        let metadata = fs::read_dir(path).and_then(|_| fs::metadata(path)).map_err(unusable)?;
+        let name: PathBuf = name.components().collect();
+        let top = InputFolder::new(&name, path, &metadata).map_err(unusable)?;
+        self.add_folder(name, path, &metadata, &top).map_err(|error| match error {
+            RequestError::InputsTooLarge { .. } | RequestError::TooManyInputs { .. } => {
+                let excess = format!(
+                    "a sandbox gets a copy of at most {} and {} files and folders\n  hint: give only the subfolders that the server needs",
+                    self.limit,
+                    limits::INPUT_ENTRIES
+                );
+                unusable(io::Error::other(excess))
+            }
+            other => other,
+        })
+    }
+
+    fn note_status(&mut self, name: &Path, metadata: &Metadata) {
+        self.statuses.extend(name.is_absolute().then(|| FromHost::FileStatus {
+            path: Bytes::from(name.as_os_str().as_bytes()),
+            mode: metadata.mode() & 0o777,
+            modified: (metadata.mtime(), metadata.mtime_nsec() as u32),
+        }));
+    }
+
     fn add_file(
         &mut self,
         name: PathBuf,
@@ -123,6 +169,7 @@ impl InputTree {
         if self.cost > self.limit.bytes() {
             return Err(RequestError::InputsTooLarge { limit: self.limit });
         }
+        self.note_status(&name, metadata);
         let identity = (metadata.dev(), metadata.ino());
         // A file that is held only in memory has every permission, and nobody chose that.
         let is_executable = self.has_links && metadata.mode() & 0o100 != 0 && metadata.nlink() > 0;
@@ -137,6 +184,7 @@ impl InputTree {
         top: &InputFolder,
     ) -> Result<(), RequestError> {
         self.insert(name.clone(), Entry::Folder)?;
+        self.note_status(&name, metadata);
         // The folder is listed through its descriptor, in case the path has become a link since it
         // was examined.
         let folder = open_same(path, (metadata.dev(), metadata.ino()))
@@ -163,9 +211,15 @@ impl InputTree {
             kind if kind.is_dir() => return self.add_folder(name, path, metadata, top),
             kind if kind.is_file() => return self.add_file(name, path, metadata),
             kind if kind.is_symlink() => {}
+            _ if name.is_absolute() => return self.insert(name, Entry::Omitted),
             _ => return Err(RequestError::SpecialFile { path: path.into() }),
         }
         match top.examine(&name, path).map_err(|error| unreadable(path, error))? {
+            // In the guest, it can lead only to what the guest has.
+            None if name.is_absolute() => {
+                let target = fs::read_link(path).map_err(|error| unreadable(path, error))?;
+                self.insert(name, Entry::Link(target))
+            }
             None => Err(RequestError::LinkLeavesInput { path: path.into() }),
             Some(InnerLink { target, .. }) if self.has_links => {
                 self.insert(name, Entry::Link(target))
@@ -234,7 +288,7 @@ impl InputTree {
                 send(FromHost::FileData(Bytes::from(&buffer[..length])))?;
             }
         }
-        Ok(())
+        self.statuses.iter().cloned().try_for_each(send)
     }
 }
 

@@ -10,18 +10,20 @@ mod outputs;
 mod receive;
 mod request;
 mod send;
+mod server_call;
+mod server_link;
 mod session;
 mod session_end;
 mod shares;
 mod stdio;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ampoule_admission::VerifiedImage;
 use ampoule_admission::manifest::Limits;
-use ampoule_base::lock;
-use ampoule_gateway::{Gateway, Traffic};
+use ampoule_base::{Span, lock};
+use ampoule_gateway::{CallAccess, Gateway, Traffic};
 use ampoule_jail::SharedFolder;
 use ampoule_protocol::VERSION;
 use tracing::field::Empty;
@@ -31,17 +33,21 @@ pub use self::inputs::Input;
 use self::inputs::InputTree;
 pub use self::outcome::{Ending, Limit, Outcome};
 use self::outputs::OutputFolder;
+use self::receive::Delivered;
 pub use self::receive::replay_guest;
 pub use self::request::Request;
-use self::request::{checked_arguments, checked_variables, lowered_limit, refuse_secrets};
+use self::request::{
+    checked_arguments, checked_variables, folder_paths, lowered_limit, refuse_secrets,
+};
 use self::send::CallSetup;
+pub(crate) use self::server_call::{Question, RunningServer};
 use self::session_end::{SessionEnd, SessionError};
 pub use self::stdio::{Capture, Stdio};
 use crate::backend::BootRequest;
 use crate::error::RequestError;
 use crate::launcher::Booted;
 use crate::limits::{default_limits, output_room, whole_mebibytes};
-use crate::{Cancellation, Launcher, RunError};
+use crate::{Cancellation, Launcher, McpOptions, RunError};
 
 /// A request that has been checked against its image, and is ready to run.
 pub struct Call<'a> {
@@ -52,6 +58,15 @@ pub struct Call<'a> {
     cancellation: Cancellation,
     traffic: Traffic,
     shares: Vec<SharedFolder>,
+    mcp: McpOptions,
+}
+
+/// What a call does once it has a sandbox.
+pub(crate) enum Work {
+    /// It runs the tool on these streams, to its end.
+    Run(Stdio),
+    /// It gets an MCP server's answer.
+    Ask(Question),
 }
 
 impl<'a> Call<'a> {
@@ -92,27 +107,36 @@ impl<'a> Call<'a> {
 
         // Protocol 1 cannot tell the guest of a lower limit, so there only the host enforces it.
         let is_lowered = limits.output < ceiling.output && manifest.protocol > 1;
-        refuse_secrets(image, request.inputs.iter().chain(&request.shares))?;
+        refuse_secrets(
+            image,
+            request.inputs.iter().chain(&request.shares).chain(&request.folders),
+        )?;
         let shares = shares::check(manifest, &request.shares)?;
         // Only such a guest has links, file modes and a choice of stdin.
         let is_full_linux = manifest.platform.is_linux() && manifest.protocol >= 4;
         let may_call = |name: &str| {
             name.parse().is_ok_and(|call| manifest.capabilities.syscalls.contains(&call))
         };
+        let folders = folder_paths(manifest, &request.folders)?;
+        let mut inputs =
+            InputTree::collect(&request.inputs, &request.shares, &limits, is_full_linux)?;
+        request.folders.iter().try_for_each(|folder| inputs.add_server_folder(folder))?;
+        let mut access = CallAccess::default();
+        access.hosts = request.allow_hosts;
+        access.is_from_callers_file = request.grants.is_from_callers_file;
+        access.granted_secrets = request.grants.secrets.as_ref();
+        access.own_secrets = &request.mcp.secrets;
         let setup = CallSetup {
+            folders,
+            clock: request.clock,
             output_room: is_lowered.then(|| output_room(limits.output)),
             arguments: checked_arguments(manifest.start.arguments(request.arguments))?,
             variables: checked_variables(manifest, request.variables)?,
             // The C library asks whether a device is a terminal, so a tool that may not ask keeps
             // an empty pipe.
             can_lack_stdin: is_full_linux && may_call("ioctl"),
-            inputs: InputTree::collect(&request.inputs, &request.shares, &limits, is_full_linux)?,
-            gateway: Gateway::new(
-                image,
-                request.allow_hosts,
-                request.grants.secrets.as_ref(),
-                traffic.clone(),
-            )?,
+            inputs,
+            gateway: Gateway::new(image, access, traffic.clone())?,
             send_output_files: request.output_dir.is_some(),
             record: request.record,
             architecture: manifest.platform.architecture(),
@@ -126,6 +150,7 @@ impl<'a> Call<'a> {
             cancellation: request.cancellation,
             traffic,
             shares,
+            mcp: request.mcp,
         })
     }
 
@@ -136,12 +161,25 @@ impl<'a> Call<'a> {
     }
 
     /// Runs the call in a new sandbox, which is gone by the time this returns.
+    ///
+    /// If the tool is an MCP server, stdin is one request, as `{"method": …, "params": …}`. Stdout
+    /// then gets one line, `{"result": …}` or `{"error": …}`.
     pub fn run(self, launcher: &Launcher, stdio: Stdio) -> Result<Outcome, RunError> {
+        let work = self.work_on(stdio)?;
         let started = Instant::now();
         let mut booted = self.boot(launcher)?;
-        let outcome = self.run_on(&mut booted, started, stdio);
+        let outcome = self.run_on(&mut booted, started, work);
         tracing::info_span!("destroy_sandbox").in_scope(|| drop(booted));
         outcome
+    }
+
+    /// Says what is to be done with `stdio`. A request for an MCP server is read and checked now,
+    /// so that a mistake costs no sandbox.
+    pub(crate) fn work_on(&self, stdio: Stdio) -> Result<Work, RunError> {
+        match self.image.manifest().mcp {
+            Some(_) => self.read_question(stdio).map(Work::Ask),
+            None => Ok(Work::Run(stdio)),
+        }
     }
 
     /// Returns whether a sandbox that was started before this call was known can serve it.
@@ -150,7 +188,13 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn boot(&self, launcher: &Launcher) -> Result<Booted, RunError> {
-        let request = launcher.request_for(self.image, &self.limits, &self.cancellation);
+        self.boot_to_last(launcher, self.limits.time)
+    }
+
+    /// Starts a sandbox whose jail lets it have the processor for as long as `life`.
+    pub(crate) fn boot_to_last(&self, launcher: &Launcher, life: Span) -> Result<Booted, RunError> {
+        let limits = Limits { time: life, ..self.limits };
+        let request = launcher.request_for(self.image, &limits, &self.cancellation);
         launcher.boot(&BootRequest { shares: &self.shares, ..request })
     }
 
@@ -159,8 +203,14 @@ impl<'a> Call<'a> {
         self,
         booted: &mut Booted,
         started: Instant,
-        stdio: Stdio,
+        work: Work,
     ) -> Result<Outcome, RunError> {
+        let stdio = match work {
+            Work::Run(stdio) => stdio,
+            Work::Ask(question) => {
+                return self.ask(booted, &mut RunningServer::default(), started, question);
+            }
+        };
         let boot_time = started.elapsed();
         let sandbox = &mut booted.sandbox;
         let span = tracing::info_span!(
@@ -182,11 +232,26 @@ impl<'a> Call<'a> {
         });
         sandbox.kill_without_waiting();
         let end = result?;
-        let delivered = lock(&delivered).clone();
+        let delivered: Delivered = lock(&delivered).clone();
         span.record("status", end.ending.status());
         span.record("stdout_bytes", delivered.stdout_bytes)
             .record("stderr_bytes", delivered.stderr_bytes);
-        Ok(Outcome {
+        Ok(Outcome::new(end, delivered, &traffic, booted, limits, boot_time, started))
+    }
+}
+
+impl Outcome {
+    fn new(
+        end: SessionEnd,
+        delivered: Delivered,
+        traffic: &Traffic,
+        booted: &mut Booted,
+        limits: Limits,
+        boot_time: Duration,
+        started: Instant,
+    ) -> Self {
+        Self {
+            notices: Vec::new(),
             ending: end.ending,
             complete: end.complete,
             stdout_bytes: delivered.stdout_bytes,
@@ -201,6 +266,6 @@ impl<'a> Call<'a> {
             limits,
             boot_time,
             call_time: started.elapsed() - boot_time,
-        })
+        }
     }
 }

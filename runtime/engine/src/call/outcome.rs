@@ -9,7 +9,7 @@ use ampoule_gateway::Exchange;
 use serde::Serialize;
 
 use crate::backend::{Accel, BackendKind};
-use crate::{Boot, limits};
+use crate::{Boot, ServerFault, limits};
 
 /// The result of a call whose tool ran, whether or not the tool succeeded.
 #[derive(Debug, Clone)]
@@ -38,6 +38,9 @@ pub struct Outcome {
     pub boot: Boot,
     /// Why the call did not run on the first choice of back end.
     pub fallback: Option<String>,
+    /// What the user should be told of a call on an MCP server, beside its answer. All of it is safe
+    /// to print.
+    pub notices: Vec<String>,
     /// The limits that were in force.
     pub limits: Limits,
     /// How long it took to get a sandbox.
@@ -73,6 +76,12 @@ pub enum Ending {
     },
     /// Whoever was reading stdout or stderr stopped, as `head` does.
     OutputClosed,
+    /// The tool is an MCP server, and gave no answer. One that answers counts as having exited: with
+    /// 1 if the answer is an error, and otherwise with 0.
+    Unanswered {
+        /// What it did instead.
+        fault: ServerFault,
+    },
 }
 
 /// A limit that can end a call.
@@ -100,7 +109,8 @@ impl Ending {
         Self::ForbiddenSyscall { syscall: name.unwrap_or_else(|| format!("number {number}")) }
     }
 
-    /// Returns the exit status that a shell would report for the tool, or 124 for a limit.
+    /// Returns the exit status that a shell would report for the tool, 124 for a limit, or 123 for
+    /// an MCP server that gave no answer.
     pub fn status(&self) -> u8 {
         let killed_by = |signal: i32| 128 | signal as u8;
         match self {
@@ -109,6 +119,7 @@ impl Ending {
             Self::ForbiddenSyscall { .. } => killed_by(libc::SIGSYS),
             Self::OutputClosed => killed_by(libc::SIGPIPE),
             Self::Limit { .. } => 124,
+            Self::Unanswered { .. } => 123,
         }
     }
 
@@ -117,6 +128,7 @@ impl Ending {
         let Limits { time, memory, output, tmp, .. } = limits;
         Some(match self {
             Self::Exited { .. } | Self::OutputClosed => return None,
+            Self::Unanswered { fault } => fault.to_string(),
             Self::Signalled { signal } => format!("was killed by {}", signal_name(*signal)),
             Self::ForbiddenSyscall { syscall } => {
                 format!("was stopped for a forbidden system call: {syscall}")

@@ -41,6 +41,8 @@ pub(super) struct Receiver {
     pub record: Record,
     pub architecture: Option<Architecture>,
     pub tunnels: Weak<Mutex<Option<Tunnels>>>,
+    /// Whether the tool is an MCP server, whose guest ends each call with `Armed` and goes on.
+    pub can_pause: bool,
 }
 
 /// The result of handling one frame, which may end the session.
@@ -71,6 +73,7 @@ impl Receiver {
                     self.save_file(&path, size, channel)
                 }
                 FromGuest::Ended(summary) => return Ok(end_of(&summary, self.architecture)),
+                FromGuest::Armed if self.can_pause => return Ok(SessionEnd::paused()),
                 FromGuest::Failed(message) => return Err(RunError::Guest { message }.into()),
                 _ => Err(violation("it sent a frame out of order")),
             };
@@ -158,6 +161,7 @@ pub fn replay_guest(mut bytes: &[u8], folder: &Path, room: u64) -> u64 {
         record: Record::default(),
         architecture: Architecture::of_host(),
         tunnels: Weak::new(),
+        can_pause: false,
     }
     .run(&mut bytes);
     let delivered = lock(&delivered);
@@ -210,7 +214,7 @@ fn end_of(summary: &Summary, architecture: Option<Architecture>) -> SessionEnd {
     };
     let exited = matches!(ending, Ending::Exited { .. });
     let complete = exited && !summary.killed_stragglers && !summary.output_full;
-    SessionEnd { ending, complete, discarded_files: summary.unsent_files }
+    SessionEnd { ending, complete, discarded_files: summary.unsent_files, is_paused: false }
 }
 
 fn stop_at(limit: Limit) -> Step {

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use ampoule_admission::egress::EgressRule;
 use ampoule_admission::manifest::Capabilities;
+use ampoule_admission::manifest::mcp::check_folder_paths;
 use ampoule_admission::policy::egress::SecretSource;
 use ampoule_admission::{Manifest, VerifiedImage};
 use ampoule_base::{Size, Span};
@@ -16,7 +18,7 @@ use ampoule_protocol::{Bytes, MAX_ARGUMENT_BYTES, MAX_VARIABLE_BYTES};
 use super::grants::Grants;
 use super::inputs::Input;
 use crate::error::RequestError;
-use crate::{Cancellation, Record};
+use crate::{Cancellation, McpOptions, Record};
 
 /// Linux's own limit on the bytes of one argument, with its terminator.
 const MAX_ONE_ARGUMENT: usize = 128 << 10;
@@ -33,6 +35,9 @@ pub struct Request {
     pub inputs: Vec<Input>,
     /// Large folders that the guest reads in place, beside the inputs.
     pub shares: Vec<Input>,
+    /// Host folders of which an MCP server gets a read-only copy. Each one's name is its absolute
+    /// path in the guest.
+    pub folders: Vec<Input>,
     /// The requests that the gateway may let out, if the image and the policy do too.
     pub allow_hosts: Vec<EgressRule>,
     /// Where the files that the tool writes to `/output` go. Without it they are discarded.
@@ -53,6 +58,10 @@ pub struct Request {
     pub caller: Option<String>,
     /// The most that this caller may have. A pool's own grants apply as well.
     pub grants: Grants,
+    /// The rest of a call on an MCP server.
+    pub mcp: McpOptions,
+    /// The time at which a VM's clock starts, if that is not now. gVisor has only the host's clock.
+    pub clock: Option<SystemTime>,
 }
 
 impl Request {
@@ -120,7 +129,9 @@ pub(super) fn refuse_secrets<'a>(
     image: &VerifiedImage,
     mut given: impl Iterator<Item = &'a Input>,
 ) -> Result<(), RequestError> {
-    let files = image.egress_policy().secrets.iter().filter_map(|secret| match &secret.source {
+    let headers = image.egress_policy().secrets.iter().map(|secret| &secret.source);
+    let dummies = image.gateway_rules().dummies.iter().map(|rule| &rule.source);
+    let files = headers.chain(dummies).filter_map(|source| match source {
         SecretSource::File(path) => path.canonicalize().ok(),
         SecretSource::Variable(_) => None,
     });
@@ -130,6 +141,24 @@ pub(super) fn refuse_secrets<'a>(
         Some(input) => Err(RequestError::SecretInInput { path: input.path.clone() }),
         None => Ok(()),
     }
+}
+
+/// Checks the paths at which the tool is to find the folders that are `given`. Returns them, with
+/// those of the manifest's folders that stay empty.
+pub(super) fn folder_paths(
+    manifest: &Manifest,
+    given: &[Input],
+) -> Result<Vec<Bytes>, RequestError> {
+    let Some(server) = &manifest.mcp else {
+        let tool = manifest.tool.name.clone();
+        return given.is_empty().then(Vec::new).ok_or(RequestError::NotAnMcpServer { tool });
+    };
+    let given = || given.iter().map(|folder| &*folder.name);
+    check_folder_paths(given()).map_err(|reason| RequestError::BadFolder { reason })?;
+    let is_apart =
+        |path: &&Path| given().all(|other| !other.starts_with(path) && !path.starts_with(other));
+    let empty = server.folders.iter().map(Path::new).filter(is_apart);
+    Ok(given().chain(empty).map(|path| Bytes::from(path.as_os_str().as_encoded_bytes())).collect())
 }
 
 pub(super) fn checked_arguments(arguments: Vec<OsString>) -> Result<Vec<Bytes>, RequestError> {

@@ -3,10 +3,11 @@
 use std::io;
 use std::io::Read;
 use std::os::unix::net::UnixStream;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::SystemTime;
 
 use ampoule_base::Architecture;
-use ampoule_gateway::Gateway;
+use ampoule_gateway::{Gateway, Tunnels};
 use ampoule_protocol::{Bytes, Frame, FromHost, MAX_CHUNK, STDIN_WINDOW};
 
 use super::inputs::InputTree;
@@ -18,6 +19,9 @@ use crate::{Facts, Fingerprint, Record, RunError};
 
 /// Everything that the guest is told before the tool starts.
 pub(super) struct CallSetup {
+    /// The paths of an MCP server's folders, whose entries are among the `inputs`.
+    pub folders: Vec<Bytes>,
+    pub clock: Option<SystemTime>,
     /// The size of the guest's `/output`, if the call allows less output than the image does.
     pub output_room: Option<u64>,
     pub gateway: Option<Gateway>,
@@ -32,6 +36,9 @@ pub(super) struct CallSetup {
     pub architecture: Option<Architecture>,
 }
 
+/// A call's running gateway, if it has one. Dropping the last reference ends it.
+pub(super) type SharedTunnels = Arc<Mutex<Option<Tunnels>>>;
+
 /// The channel's writing end, which takes whole frames from any thread. It holds the channel only
 /// while it writes, since a read of stdin may outlast the call.
 #[derive(Clone)]
@@ -44,6 +51,19 @@ impl ChannelWriter {
             .write_to(&mut NoSigpipe(&ampoule_base::lock(&channel)))
             .map_err(|_| SessionError::Closed)
     }
+
+    /// Starts `gateway`, if there is one, so that it replies through this writer. Returns it with
+    /// the certificate that the guest must trust.
+    pub fn start_gateway(
+        &self,
+        gateway: Option<Gateway>,
+    ) -> io::Result<(SharedTunnels, Option<String>)> {
+        let certificate = gateway.as_ref().map(Gateway::certificate);
+        let writer = self.clone();
+        let reply = move |number, flow| drop(writer.send(&FromHost::Tunnel(number, flow)));
+        let tunnels = gateway.map(|gateway| Tunnels::start(gateway, reply)).transpose()?;
+        Ok((Arc::new(Mutex::new(tunnels)), certificate))
+    }
 }
 
 /// Sends the call's setup, starts the tool, and forwards `stdin` until it or the call ends.
@@ -54,22 +74,9 @@ pub(super) fn send_all(
     stdin: Option<impl Read>,
     window: &StdinWindow,
 ) -> Result<(), SessionError> {
-    let send = |frame: FromHost| {
-        setup.record.note(|facts| note_frame(facts, &frame));
-        writer.send(&frame)
-    };
-    setup.record.note(|facts| facts.given.has_stdin = stdin.is_some());
-    setup.output_room.map(FromHost::LimitOutput).map(send).transpose()?;
-    certificate.map(FromHost::Gateway).map(send).transpose()?;
-    if !setup.variables.is_empty() {
-        send(FromHost::Variables(setup.variables))?;
-    }
-    if stdin.is_none() && setup.can_lack_stdin {
-        send(FromHost::NoStdin)?;
-    }
-    setup.inputs.send(send)?;
-    send(start_frame(setup.arguments, setup.send_output_files).map_err(RunError::Io)?)?;
-
+    let record = setup.record.clone();
+    let send = |frame| send_noted(writer, &record, frame);
+    send_setup(writer, setup, certificate, stdin.is_some())?;
     let Some(mut stdin) = stdin else { return send(FromHost::StdinEnd) };
     let mut buffer = vec![0; MAX_CHUNK];
     while window.wait_for_room() {
@@ -86,6 +93,52 @@ pub(super) fn send_all(
         }
     }
     Ok(())
+}
+
+/// Sends the call's setup, and starts the tool.
+pub(super) fn send_setup(
+    writer: &ChannelWriter,
+    setup: CallSetup,
+    certificate: Option<String>,
+    has_stdin: bool,
+) -> Result<(), SessionError> {
+    let send = |frame| send_noted(writer, &setup.record, frame);
+    setup.record.note(|facts| facts.given.has_stdin = has_stdin);
+    if !setup.folders.is_empty() {
+        send(FromHost::Folders(setup.folders))?;
+    }
+    setup.output_room.map(FromHost::LimitOutput).map(send).transpose()?;
+    certificate.map(FromHost::Gateway).map(send).transpose()?;
+    if !setup.variables.is_empty() {
+        send(FromHost::Variables(setup.variables))?;
+    }
+    if !has_stdin && setup.can_lack_stdin {
+        send(FromHost::NoStdin)?;
+    }
+    setup.inputs.send(send)?;
+    let now = setup.clock.unwrap_or_else(SystemTime::now);
+    send(start_frame(setup.arguments, now, setup.send_output_files).map_err(RunError::Io)?)
+}
+
+/// Sends `bytes` to the tool's stdin, as fast as it takes them.
+pub(super) fn send_stdin(
+    writer: &ChannelWriter,
+    window: &StdinWindow,
+    bytes: &[u8],
+) -> Result<(), SessionError> {
+    bytes.chunks(MAX_CHUNK).take_while(|_| window.wait_for_room()).try_for_each(|chunk| {
+        window.note_sent(chunk.len());
+        writer.send(&FromHost::Stdin(Bytes::from(chunk)))
+    })
+}
+
+fn send_noted(
+    writer: &ChannelWriter,
+    record: &Record,
+    frame: FromHost,
+) -> Result<(), SessionError> {
+    record.note(|facts| note_frame(facts, &frame));
+    writer.send(&frame)
 }
 
 /// Adds what `frame` gives the guest to the call's facts.

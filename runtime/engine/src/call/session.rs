@@ -14,8 +14,6 @@ use std::time::Duration;
 use std::{io, panic, thread};
 
 use ampoule_admission::manifest::Limits;
-use ampoule_gateway::{Gateway, Tunnels};
-use ampoule_protocol::FromHost;
 
 use super::outputs::OutputFolder;
 use super::receive::{Delivered, Receiver};
@@ -25,7 +23,7 @@ use super::{Ending, Limit, Stdio, send};
 use crate::{Cancellation, RunError};
 
 /// How long the receiver gets to finish a write, once the channel is shut.
-const RECEIVER_GRACE_PERIOD: Duration = Duration::from_millis(500);
+pub(super) const RECEIVER_GRACE_PERIOD: Duration = Duration::from_millis(500);
 
 /// Runs one call over `channel`, and returns how it ended. However that is, `delivered` says what
 /// reached the caller.
@@ -51,13 +49,7 @@ pub(super) fn run(
         let record = setup.record.clone();
         let architecture = setup.architecture;
         let writer = ChannelWriter(Arc::downgrade(&writing_end));
-        let gateway = setup.gateway.take();
-        let certificate = gateway.as_ref().map(Gateway::certificate);
-        let for_gateway = writer.clone();
-        let reply = move |number, flow| drop(for_gateway.send(&FromHost::Tunnel(number, flow)));
-        let tunnels = Arc::new(Mutex::new(
-            gateway.map(|gateway| Tunnels::start(gateway, reply)).transpose()?,
-        ));
+        let (tunnels, certificate) = writer.start_gateway(setup.gateway.take())?;
 
         let window_to_fill = window.clone();
         let report_fault = report.clone();
@@ -87,6 +79,7 @@ pub(super) fn run(
             record,
             architecture,
             tunnels: Arc::downgrade(&tunnels),
+            can_pause: false,
         };
         thread::Builder::new().name("from-guest".into()).spawn(move || {
             let _ = report.send(catching_panics(|| receiver.run(&mut from_guest)));
@@ -116,7 +109,9 @@ pub(super) fn run(
 
 /// Runs `half`, and turns a panic in one of the caller's streams into an error that ends the call
 /// at once.
-fn catching_panics<T>(half: impl FnOnce() -> Result<T, SessionError>) -> Result<T, SessionError> {
+pub(super) fn catching_panics<T>(
+    half: impl FnOnce() -> Result<T, SessionError>,
+) -> Result<T, SessionError> {
     let panicked = |_| Err(RunError::Io(io::Error::other("a stream of the call panicked")).into());
     panic::catch_unwind(AssertUnwindSafe(half)).unwrap_or_else(panicked)
 }

@@ -12,12 +12,24 @@ pub(super) struct SessionEnd {
     pub ending: Ending,
     pub complete: bool,
     pub discarded_files: u32,
+    /// Whether the tool is still running, and could take another call.
+    pub is_paused: bool,
 }
 
 impl SessionEnd {
     /// Makes the end of a session that the host stopped before the guest had finished.
     pub fn cut_short(ending: Ending) -> Self {
-        Self { ending, complete: false, discarded_files: 0 }
+        Self { ending, complete: false, discarded_files: 0, is_paused: false }
+    }
+
+    /// Makes the end of a call whose MCP server is still running.
+    pub fn paused() -> Self {
+        Self {
+            ending: Ending::Exited { code: 0 },
+            complete: true,
+            discarded_files: 0,
+            is_paused: true,
+        }
     }
 
     /// Says how a session ended whose sandbox died. A tool that takes all memory can leave

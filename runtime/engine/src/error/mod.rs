@@ -144,7 +144,9 @@ impl From<JailError> for RunError {
 impl From<GatewayError> for RunError {
     fn from(error: GatewayError) -> Self {
         match error {
-            GatewayError::NoNetwork { .. } => RequestError::Egress(error).into(),
+            GatewayError::NoNetwork { .. } | GatewayError::NoDummy { .. } => {
+                RequestError::Egress(error).into()
+            }
             GatewayError::Authority { .. } => io::Error::other(error).into(),
             _ => Unavailable::Gateway(error).into(),
         }

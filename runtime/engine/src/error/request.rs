@@ -103,6 +103,53 @@ pub enum RequestError {
         /// The limit on all variables together.
         total: Size,
     },
+    /// The stdin of a call on an MCP server is no request that it can be sent.
+    #[error(
+        "{tool} is an MCP server, and its stdin is not a request: {cause}\n  \
+         hint: have a client start `ampoule mcp {tool}`, or write one request like {}",
+        r#"{"method": "tools/call", "params": {"name": "NAME", "arguments": {}}}"#
+    )]
+    NotAnMcpRequest {
+        /// The image's tool.
+        tool: ToolName,
+        /// What is wrong with it, escaped.
+        cause: String,
+    },
+    /// The request is for something that an MCP server's signed listing lacks.
+    #[error("{tool}'s signed listing has no {kind} `{}`{advice}", excerpt(name))]
+    NotListed {
+        /// The image's tool.
+        tool: ToolName,
+        /// `tool`, `prompt` or `resource`.
+        kind: &'static str,
+        /// What was asked for.
+        name: String,
+        /// A suggestion of a name that is listed, or nothing.
+        advice: String,
+    },
+    /// The call is for an MCP server, or has folders, and the image is of another kind.
+    #[error("{tool} is not an MCP server\n  hint: `cargo xtask new-recipe --mcp` seals one")]
+    NotAnMcpServer {
+        /// The image's tool.
+        tool: ToolName,
+    },
+    /// A folder cannot have the path in the guest that it is given.
+    #[error("{reason}")]
+    BadFolder {
+        /// What is wrong with the path.
+        reason: String,
+    },
+    /// No further sandbox can be kept for a session.
+    #[error(
+        "{limit} sessions of MCP servers are open already\n  \
+         hint: wait for one to end, or raise `{setting}` in the policy's [mcp]"
+    )]
+    TooManySessions {
+        /// The policy's setting.
+        setting: &'static str,
+        /// Its value.
+        limit: usize,
+    },
     /// An input holds a secret that the gateway keeps from the guest.
     #[error(
         "{} holds one of the policy's secrets; move the secret, or pass less",

@@ -3,6 +3,7 @@
 mod admission;
 mod queue;
 mod sandboxes;
+mod sessions;
 
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -12,13 +13,15 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ampoule_admission::VerifiedImage;
-use ampoule_base::{Digest, lock};
+use ampoule_base::{Digest, Span, lock};
 use ampoule_store::{Home, ImageRef};
 
 use self::admission::{Admission, Admitted};
 use self::queue::CallQueue;
 pub use self::queue::is_within_fair_share;
 use self::sandboxes::{PoolKey, PooledSandboxes};
+use self::sessions::{KeptServer, SessionKey, Sessions, Terms};
+use crate::call::RunningServer;
 use crate::error::RequestError;
 use crate::launcher::Booted;
 use crate::limits::default_limits;
@@ -129,6 +132,7 @@ struct Shared {
     ready_per_image: usize,
     sandboxes: Mutex<PooledSandboxes>,
     sandboxes_changed: Condvar,
+    sessions: Sessions,
     grants: Grants,
     call_log: Option<CallLog>,
     closing: Cancellation,
@@ -146,6 +150,7 @@ impl Pool {
             ready_per_image: options.ready_per_image,
             sandboxes: Mutex::new(PooledSandboxes::new(options.ready_per_image, options.images)),
             sandboxes_changed: Condvar::new(),
+            sessions: Sessions::default(),
             grants: options.grants,
             call_log: options.call_log,
             closing: Cancellation::default(),
@@ -181,7 +186,9 @@ impl Pool {
         Ok(())
     }
 
-    /// Waits for a turn, and runs the call in a sandbox that has served no other.
+    /// Waits for a turn, and runs the call in a sandbox that has served no other. The exception is
+    /// an MCP server that both its manifest and the policy call stateful, which keeps its sandbox for
+    /// the request's caller and session.
     pub fn call(
         &self,
         image: &ImageRef,
@@ -289,9 +296,19 @@ impl Shared {
         request: Request,
         stdio: Stdio,
     ) -> Result<Served, CallError> {
+        let name = &admitted.image.manifest().tool.name;
+        let wants_state =
+            admitted.image.manifest().mcp.as_ref().is_some_and(|server| server.stateful);
+        if wants_state && admitted.image.mcp_rules().stateful.contains(name) {
+            return self.serve_in_session(admitted, request, stdio);
+        }
+        let notice = wants_state.then(|| {
+            format!("{name} forgets everything after each call\n  hint: to let it keep its state, add \"{name}\" to `stateful` in the policy's [mcp]")
+        });
         let Admitted { image, launcher, key } = admitted;
-        let started = Instant::now();
         let call = Call::new(&image, request)?;
+        let work = call.work_on(stdio)?;
+        let started = Instant::now();
         let ready = call.can_use_ready_sandbox().then(|| {
             let mut sandboxes = lock(&self.sandboxes);
             sandboxes.mark_used(&key);
@@ -301,15 +318,62 @@ impl Shared {
             Some(booted) => Booted { boot: Boot::Pool, ..booted },
             None => call.boot(&launcher)?,
         };
-        let outcome = call.run_on(&mut booted, started, stdio);
+        let outcome = call.run_on(&mut booted, started, work);
         lock(&self.sandboxes).retire(booted);
-        Ok(Served { outcome: outcome?, image, policy: key.policy })
+        let mut outcome = outcome?;
+        outcome.notices.extend(notice);
+        Ok(Served { outcome, image, policy: key.policy })
     }
 
-    /// Admits `image`. A refusal also destroys the ready sandboxes that it concerns.
+    /// Serves a call on a stateful MCP server, in the sandbox of the caller's session.
+    fn serve_in_session(
+        &self,
+        Admitted { image, launcher, key }: Admitted,
+        request: Request,
+        stdio: Stdio,
+    ) -> Result<Served, CallError> {
+        let session = SessionKey {
+            caller: request.caller.clone().unwrap_or_default(),
+            name: request.mcp.session.clone(),
+            image: key.reference.clone(),
+        };
+        let terms = Terms::of(&key, &request);
+        let cancellation = request.cancellation.clone();
+        let call = Call::new(&image, request)?;
+        let question = call.read_question(stdio)?;
+        let rules = image.mcp_rules();
+        let mut claim = self.sessions.claim(session, &terms, rules, &cancellation)?;
+
+        let started = Instant::now();
+        let kept = match &mut claim.kept {
+            Some(kept) => kept,
+            none => {
+                // A call that begins just before the session's end still gets all of its time.
+                let most = rules.session_time.duration()
+                    + image.manifest().capabilities.limits.time.duration();
+                let booted = call.boot_to_last(
+                    &launcher,
+                    Span::seconds(most.as_secs().try_into().unwrap_or(u32::MAX)),
+                )?;
+                let server = RunningServer::for_session().map_err(RunError::Io)?;
+                none.insert(
+                    KeptServer { server, booted, terms, life: rules.session_time, started }.into(),
+                )
+            }
+        };
+        let mut outcome = call.ask(&mut kept.booted, &mut kept.server, started, question)?;
+        let name = &image.manifest().tool.name;
+        outcome.notices.extend(
+            claim.loss.map(|reason| format!("{name} has lost its earlier state, since {reason}")),
+        );
+        Ok(Served { outcome, image, policy: key.policy })
+    }
+
+    /// Admits `image`. A refusal also destroys the ready sandboxes and the sessions that it concerns.
     fn admit(&self, image: &ImageRef, record: &Record) -> Result<Admitted, CallError> {
         self.admission.admit(image, record).inspect_err(|error| {
             let concerns_all = matches!(error, CallError::Policy(_));
+            self.sessions.end("its image was refused", |other| concerns_all || other == image);
             self.change_sandboxes(|sandboxes| {
                 sandboxes.clear(|key| concerns_all || key.reference == *image)
             });
@@ -344,6 +408,13 @@ impl Shared {
     fn refill_until_closed(&self) {
         let mut sandboxes = lock(&self.sandboxes);
         while !self.closing.is_cancelled() {
+            drop(sandboxes);
+            self.sessions.end_stale();
+            sandboxes = lock(&self.sandboxes);
+            // The pool may have been dropped while its lock was free.
+            if self.closing.is_cancelled() {
+                return;
+            }
             sandboxes.retire_stale();
             self.admission.unload_stale_snapshots();
             let retired = std::mem::take(&mut sandboxes.retired);

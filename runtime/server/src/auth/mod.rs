@@ -74,11 +74,12 @@ impl Authenticator {
             .chain(callers.as_deref())
             .try_for_each(|path| private.add_secret(path))?;
         let rights = &service.default_rights;
-        let mut folders = rights.input_root.iter().chain(rights.shares.values()).peekable();
-        if callers.is_some() && (folders.peek().is_some() || !rights.hosts().is_empty()) {
+        if callers.is_some()
+            && (rights.host_folders().next().is_some() || !rights.hosts().is_empty())
+        {
             return Err(ServerError::RightsInTwoPlaces);
         }
-        folders.try_for_each(|folder| private.resolve_outside(folder).map(drop))?;
+        rights.host_folders().try_for_each(|folder| private.resolve_outside(folder).map(drop))?;
 
         let authenticator = Self {
             token_files: files.into_iter().map(|file| (file, Memo::default())).collect(),

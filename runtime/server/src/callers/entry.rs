@@ -34,6 +34,7 @@ pub struct Entry {
     pub secrets: Vec<String>,
     pub folders: BTreeMap<String, Spanned<PathBuf>>,
     pub shares: BTreeMap<String, Spanned<PathBuf>>,
+    pub server_folders: BTreeMap<String, Spanned<PathBuf>>,
     pub timeout: Option<Span>,
     pub memory: Option<Size>,
     pub max_output: Option<Size>,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ampoule_admission::ToolName;
 use ampoule_base::text::{excerpt, printable_path, suggestion};
 use ampoule_base::toml_file::{LineError, TomlFile};
+use ampoule_engine::Input;
 use ampoule_gateway::SecretNames;
 use ampoule_store::HostPolicy;
 use toml::Spanned;
@@ -128,12 +129,13 @@ impl CallersFile {
         }
         // The caller's own comes last, so that it wins where two folders have one name.
         let all = || groups.iter().copied().chain(own);
-        let folders = |of: fn(&Entry) -> &BTreeMap<String, Spanned<PathBuf>>| {
+        let folders = |of: fn(&Entry) -> &BTreeMap<String, Spanned<PathBuf>>| -> BTreeMap<_, _> {
             all().flat_map(of).map(|(name, path)| (name.clone(), path.get_ref().clone())).collect()
         };
         let tools = || all().flat_map(|entry| &entry.tools).map(|name| name.get_ref().trim());
         let mut grants = self.defaults.grants.clone();
         grants.hosts = Some(all().flat_map(|entry| entry.hosts.clone()).collect());
+        grants.is_from_callers_file = true;
         grants.secrets = Some(SecretNames::new(
             all().flat_map(|entry| entry.secrets.clone()),
             &self.policy_path,
@@ -152,6 +154,10 @@ impl CallersFile {
             input_root: None,
             folders: folders(|entry| &entry.folders),
             shares: folders(|entry| &entry.shares),
+            server_folders: folders(|entry| &entry.server_folders)
+                .into_iter()
+                .map(|(name, path)| Input { name: name.into(), path })
+                .collect(),
             rate: own.and_then(|own| own.rate).or_else(fastest),
             storage: limit(own, groups, |entry| entry.storage).unwrap_or(self.defaults.storage),
             keep_files: limit(own, groups, |entry| entry.keep_files)
@@ -181,7 +187,9 @@ impl CallersFile {
             for secret in &entry.secrets {
                 let named = SecretNames::new([secret.clone()], &self.policy_path);
                 if policy.is_some_and(|policy| {
-                    !policy.egress().secrets.iter().any(|known| named.contains(known))
+                    let headers = policy.egress().secrets.iter().map(|secret| &secret.source);
+                    let dummies = policy.gateway().dummies.iter().map(|rule| &rule.source);
+                    !headers.chain(dummies).any(|known| named.contains(known))
                 }) {
                     warn(format!(
                         "the secret `{}`, which is no `file` or `variable` of the policy's",
@@ -189,7 +197,11 @@ impl CallersFile {
                     ));
                 }
             }
-            for path in entry.folders.values().chain(entry.shares.values()).map(Spanned::get_ref) {
+            for path in [&entry.folders, &entry.shares, &entry.server_folders]
+                .into_iter()
+                .flat_map(BTreeMap::values)
+                .map(Spanned::get_ref)
+            {
                 if !path.is_dir() {
                     warn(format!("{}, which is no folder", printable_path(path)));
                 }

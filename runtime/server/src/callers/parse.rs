@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ampoule_admission::ToolName;
+use ampoule_admission::manifest::mcp::check_folder_paths;
 use ampoule_base::text::{excerpt, is_deceptive, suggestion};
 use ampoule_base::toml_file::{LineError, TomlFile};
 use serde::Deserialize;
@@ -165,9 +166,18 @@ impl Checker<'_> {
             let parsed = tool.get_ref().trim().parse::<ToolName>();
             parsed.map_err(|error| file.error_at(tool.span(), error.to_string()))?;
         }
-        for (name, path) in entry.folders.iter_mut().chain(&mut entry.shares) {
+        for (name, path) in entry.folders.iter().chain(&entry.shares) {
             check_folder_name(name)
                 .map_err(|error| file.error_at(path.span(), error.to_string()))?;
+        }
+        for (in_guest, path) in &entry.server_folders {
+            check_folder_paths([Path::new(in_guest)])
+                .map_err(|reason| file.error_at(path.span(), reason))?;
+        }
+        for path in [&mut entry.folders, &mut entry.shares, &mut entry.server_folders]
+            .into_iter()
+            .flat_map(BTreeMap::values_mut)
+        {
             let real = self.private.resolve_outside(&self.folder.join(path.get_ref()));
             *path.get_mut() =
                 real.map_err(|error| file.error_at(path.span(), error.to_string()))?;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use ampoule_admission::ToolName;
 use ampoule_admission::egress::EgressRule;
 use ampoule_base::{Size, Span};
-use ampoule_engine::Grants;
+use ampoule_engine::{Grants, Input};
 
 use super::rate::Rate;
 
@@ -21,6 +21,8 @@ pub struct Rights {
     /// The folders in which they name files as `NAME/…`.
     pub folders: BTreeMap<String, PathBuf>,
     pub shares: BTreeMap<String, PathBuf>,
+    /// The folders for sealed MCP servers, each named by its path in the guest.
+    pub server_folders: Vec<Input>,
     pub rate: Option<Rate>,
     /// The most that their stored files may take.
     pub storage: Size,
@@ -46,6 +48,16 @@ pub enum Keeping {
 impl Rights {
     pub fn has_tool(&self, name: &ToolName) -> bool {
         self.tools.as_ref().is_none_or(|tools| tools.contains(name))
+    }
+
+    /// Returns every folder of the host's that they can have a tool read.
+    pub fn host_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        let for_servers = self.server_folders.iter().map(|folder| &folder.path);
+        self.input_root
+            .iter()
+            .chain(self.folders.values())
+            .chain(self.shares.values())
+            .chain(for_servers)
     }
 
     pub fn hosts(&self) -> &[EgressRule] {

@@ -106,6 +106,9 @@ pub struct Outcome {
     backend: String,
     /// Why the call did not run on the first choice of back end.
     fallback: Option<String>,
+    /// What the user should know of a call on a sealed MCP server, such as a request that was denied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    notices: Option<Vec<String>>,
     /// The file that holds stdout, if the call asked for one.
     #[serde(skip_serializing_if = "Option::is_none")]
     stdout_file: Option<StoredFile>,
@@ -208,6 +211,7 @@ pub fn parse_call(body: &[u8]) -> Result<CallRequest, Failure> {
         keep: call.keep,
         stdout_file: call.stdout_file,
         receipt: call.receipt,
+        mcp: None,
         timeout: call
             .timeout
             .map(|timeout| {
@@ -292,6 +296,7 @@ impl Outcome {
             measurement: image.measurement().to_string(),
             backend: outcome.backend.to_string(),
             fallback: outcome.fallback,
+            notices: Some(outcome.notices).filter(|notices| !notices.is_empty()),
             stdout_file: call.stdout_file.map(Into::into),
             not_stored: if let Kept::Failed(failure) = kept {
                 Some(failure.message())

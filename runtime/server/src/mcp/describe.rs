@@ -3,7 +3,7 @@
 use ampoule_admission::Manifest;
 use ampoule_base::text::list;
 use rmcp::model::{JsonObject, Tool, ToolAnnotations};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::callers::{Keeping, Rights};
 use crate::files::MAX_NAMED_FILES;
@@ -31,6 +31,13 @@ pub fn tool(rights: &Rights, takes_uploads: bool, manifest: &Manifest) -> Tool {
 }
 
 fn schema(rights: &Rights, takes_uploads: bool, manifest: &Manifest) -> JsonObject {
+    if let Some(server) = &manifest.mcp {
+        let about = format!(
+            r#"One MCP request, as {{"method": "tools/call", "params": {{"name": …, "arguments": …}}}}. The tools are: {}"#,
+            json!(server.listing.tools)
+        );
+        return object_with(json!({ "stdin": { "type": "string", "description": about } }));
+    }
     let usage = manifest.tool.usage.as_ref();
     let strings = |about: &str| json!({ "type": "array", "items": { "type": "string" }, "description": about });
     let mut args = usage
@@ -84,6 +91,10 @@ fn schema(rights: &Rights, takes_uploads: bool, manifest: &Manifest) -> JsonObje
             strings("Large folders that the program may read, each under its name.");
         properties["shares"]["items"]["enum"] = rights.shares.keys().cloned().collect();
     }
+    object_with(properties)
+}
+
+fn object_with(properties: Value) -> JsonObject {
     let schema = [
         ("type", "object".into()),
         ("properties", properties),

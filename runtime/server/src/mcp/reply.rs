@@ -8,7 +8,10 @@ use std::path::PathBuf;
 use ampoule_base::text::excerpt;
 use ampoule_gateway::Exchange;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use rmcp::model::{CallToolResult, ContentBlock, JsonObject, MetaObject};
+use rmcp::RoleServer;
+use rmcp::model::{CallToolResult, ContentBlock, ProtocolVersion};
+use rmcp::service::RequestContext;
+use serde_json::Value;
 
 use super::media::{MAX_PICTURE_BYTES, MAX_PICTURE_SIDE, Picture};
 use super::resources;
@@ -32,6 +35,15 @@ struct Reply {
     has_hidden_picture: bool,
 }
 
+pub fn wants_receipt(context: &RequestContext<RoleServer>) -> bool {
+    context.meta.get(RECEIPT_KEY).is_some_and(|asked| *asked == true)
+}
+
+/// Returns whether the client knows links to resources. An older one would reject a whole result for one.
+pub fn takes_links(context: &RequestContext<RoleServer>) -> bool {
+    context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2025_06_18)
+}
+
 /// Returns what a model is shown of a call: the tool's stdout, its pictures, links to its files if
 /// the client `takes_links`, and last a block of the server's own notes.
 pub fn to_model(
@@ -44,38 +56,81 @@ pub fn to_model(
     let stderr = String::from_utf8_lossy(&call.stderr);
     let stderr_room = stderr.len().min(room / 4);
     let unshown = reply.show_stdout(&call.stdout, room - stderr_room);
-    let mut files = Vec::new();
-    for name in &call.outcome.output_files {
-        let file = File::open(call.output.path().join(name))?;
-        files.push((name.clone(), file.metadata()?.len()));
+    let files = sizes_of_files(&call)?;
+    for (name, _) in &files {
         let mut start = Vec::new();
-        file.take(MAX_PICTURE_BYTES + 1).read_to_end(&mut start)?;
+        File::open(call.output.path().join(name))?
+            .take(MAX_PICTURE_BYTES + 1)
+            .read_to_end(&mut start)?;
         reply.show_if_picture(&start);
     }
     reply.keep_files(&call, unshown, &files, takes_links);
+    reply.notes.extend(denials(&call));
     reply.explain_ending(&call);
-    if !stderr.is_empty() {
-        // The end is shown, since that is where a program says why it failed.
-        let shown = &stderr[stderr.ceil_char_boundary(stderr.len() - stderr_room)..];
-        let cut = if shown.len() < stderr.len() { ", cut to its end" } else { "" };
-        reply.notes.push(format!("stderr{cut}:\n{shown}"));
-    }
+    reply.show_stderr(&stderr, stderr_room);
 
-    let Reply { mut content, notes, .. } = reply;
-    content.extend(
-        (!notes.is_empty()).then(|| ContentBlock::text(format!("[ampoule]\n{}", notes.join("\n")))),
-    );
-    let mut result = match call.outcome.ending.status() {
+    let content = reply.into_content();
+    let result = match call.outcome.ending.status() {
         0 => CallToolResult::success(content),
         _ => CallToolResult::error(content),
     };
-    result.meta = call
-        .receipt
-        .map(|bundle| MetaObject(JsonObject::from_iter([(RECEIPT_KEY.into(), bundle)])));
-    Ok(result)
+    Ok(with_receipt(result, call.receipt))
+}
+
+/// Returns what follows a sealed server's own answer, which is usually nothing. Without an answer,
+/// it says what happened instead.
+pub fn additions(
+    service: &Service,
+    call: &FinishedCall,
+    takes_links: bool,
+) -> io::Result<Vec<ContentBlock>> {
+    let mut reply = Reply::default();
+    reply.keep_files(call, None, &sizes_of_files(call)?, takes_links);
+    reply.notes.extend(denials(call));
+    if call.stdout.is_empty() {
+        reply.explain_ending(call);
+        reply.show_stderr(
+            &String::from_utf8_lossy(&call.stderr),
+            service.max_text.bytes() as usize / 4,
+        );
+    }
+    Ok(reply.into_content())
+}
+
+/// Returns what the call's sandbox was denied, each with the way to allow it.
+pub fn denials(call: &FinishedCall) -> impl Iterator<Item = String> {
+    let requests = call.outcome.requests.iter().filter_map(Exchange::explanation);
+    requests.take(MAX_DENIALS_LISTED).chain(call.outcome.notices.iter().cloned())
+}
+
+pub fn with_receipt(mut result: CallToolResult, receipt: Option<Value>) -> CallToolResult {
+    if let Some(bundle) = receipt {
+        result.meta.get_or_insert_default().0.insert(RECEIPT_KEY.into(), bundle);
+    }
+    result
+}
+
+fn sizes_of_files(call: &FinishedCall) -> io::Result<Vec<(PathBuf, u64)>> {
+    let with_size =
+        |name: &PathBuf| Ok((name.clone(), call.output.path().join(name).metadata()?.len()));
+    call.outcome.output_files.iter().map(with_size).collect()
 }
 
 impl Reply {
+    fn into_content(mut self) -> Vec<ContentBlock> {
+        if !self.notes.is_empty() {
+            self.content.push(ContentBlock::text(format!("[ampoule]\n{}", self.notes.join("\n"))));
+        }
+        self.content
+    }
+
+    /// Shows at most `room` bytes of the end of stderr, which is where a program says why it failed.
+    fn show_stderr(&mut self, stderr: &str, room: usize) {
+        let shown = &stderr[stderr.ceil_char_boundary(stderr.len().saturating_sub(room))..];
+        let cut = if shown.len() < stderr.len() { ", cut to its end" } else { "" };
+        self.notes.extend((!stderr.is_empty()).then(|| format!("stderr{cut}:\n{shown}")));
+    }
+
     /// Shows at most `room` bytes of stdout as text, and says what is not shown as text, if anything.
     fn show_stdout(&mut self, stdout: &[u8], room: usize) -> Option<String> {
         let Some(text) = as_text(stdout) else {
@@ -154,9 +209,6 @@ impl Reply {
 
     fn explain_ending(&mut self, call: &FinishedCall) {
         let outcome = &call.outcome;
-        self.notes.extend(
-            outcome.requests.iter().filter_map(Exchange::explanation).take(MAX_DENIALS_LISTED),
-        );
         let tool = &call.image.manifest().tool.name;
         let status = outcome.ending.status();
         self.notes.push(match outcome.explanation() {

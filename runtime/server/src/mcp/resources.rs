@@ -13,7 +13,7 @@ use crate::files::open_stored;
 use crate::json_values::is_plain;
 use crate::service::Service;
 
-const PREFIX: &str = "ampoule://files/";
+pub const PREFIX: &str = "ampoule://files/";
 const NOT_IN_URIS: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 /// The largest file that is sent as a resource. MCP has no streams, so it is held in memory.

@@ -2,7 +2,7 @@
 
 use ampoule_admission::SignedImage;
 use ampoule_base::text::{excerpt, printable};
-use ampoule_store::diff::{Change, Section};
+use ampoule_store::diff::{Change, Section, visible, word_by_word};
 use ampoule_store::{AdmitError, HostPolicy, ImageRef};
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -100,6 +100,14 @@ fn to_text(old: &SignedImage, new: &SignedImage, changes: &[Change]) -> String {
 /// Describes one change in a line. Values are never cut, since the part that was left out could be
 /// the one that changed.
 fn line(Change { section, name, old, new, .. }: &Change) -> String {
+    if *section == Section::Listing {
+        let name = visible(name);
+        return match (old, new) {
+            (Some(old), Some(new)) => format!("~ {name}: {}", word_by_word(old, new)),
+            (Some(old), None) => format!("- {name} {}", visible(old)),
+            (None, new) => format!("+ {name} {}", visible(new.as_deref().unwrap_or_default())),
+        };
+    }
     let name = excerpt(name);
     // A file is listed because its digest or mode changed. The digest itself tells a reader
     // nothing.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ampoule_admission::manifest::{Capabilities, Limits, Manifest, Start};
+use ampoule_admission::manifest::{Capabilities, Limits, Manifest, McpServer, Start};
 use ampoule_admission::statement::audit::AuditedFile;
 use ampoule_admission::statement::provenance::Checkout;
 use ampoule_admission::statement::{Audit, Predicate, Provenance, Resource, Sbom};
@@ -10,6 +10,7 @@ use ampoule_admission::{SignedScan, VerifiedImage, initrd, newest_scans};
 use ampoule_base::Digest;
 use ampoule_base::text::{list, printable, shell_word};
 use ampoule_store::ImageRef;
+use ampoule_store::diff::{listing_texts, visible};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -149,12 +150,14 @@ impl<'a> ImageSummary<'a> {
             manifest.tool.warm_up.iter().map(|call| ("warm-up", printable(call.args.join(" ")))),
         );
         rows.extend(manifest.tool.usage.iter().map(|usage| ("usage", printable(&usage.args))));
+        rows.extend(manifest.mcp.iter().map(|server| ("MCP server", server_needs(server))));
         let rows: Vec<_> = rows.into_iter().map(|(label, text)| [label.into(), text]).collect();
         format!(
-            "{}: {}\n\n{}",
+            "{}: {}\n\n{}{}",
             manifest.tool,
             printable(&manifest.tool.description),
-            printer::table(&rows)
+            printer::table(&rows),
+            manifest.mcp.as_ref().map(listing).unwrap_or_default()
         )
     }
 
@@ -181,6 +184,31 @@ impl<'a> ImageSummary<'a> {
         });
         lines.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
     }
+}
+
+fn server_needs(server: &McpServer) -> String {
+    let life = if server.stateful {
+        "stateful, if the policy agrees"
+    } else {
+        "a new sandbox for each call"
+    };
+    let lists = [("folders at", &server.folders), ("secrets in", &server.secrets)];
+    let lists = lists.into_iter().filter(|(_, names)| !names.is_empty());
+    lists.fold(life.into(), |text, (what, names)| {
+        format!("{text}\nexpects {what} {}", printable(list(names)))
+    })
+}
+
+/// Shows every word that a server's image tells a model. None is cut, since any could be the attack.
+fn listing(server: &McpServer) -> String {
+    let line = |(name, text): (String, String)| match &*text {
+        "" => format!("\n\n{}", visible(&name)),
+        text => format!("\n  {}: {}", visible(&name), visible(text)),
+    };
+    listing_texts(&server.listing)
+        .into_iter()
+        .map(line)
+        .fold("\n\nMCP listing".into(), |all, line| all + &line)
 }
 
 fn system_calls(capabilities: &Capabilities) -> String {

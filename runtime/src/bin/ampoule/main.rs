@@ -91,9 +91,9 @@ enum Command {
     Registry(registry::Command),
     /// Check that this host can run calls
     Doctor(doctor::Options),
-    /// Offer the store's tools to an agent, over MCP on stdin and stdout
+    /// Offer the store's tools, or one sealed server, to an agent over MCP on stdin and stdout
     #[cfg(feature = "serve")]
-    Mcp(serve::Options),
+    Mcp(serve::McpFlags),
     /// Offer the store's tools over HTTP, as a JSON API and as MCP
     #[cfg(feature = "serve")]
     Serve(serve::HttpFlags),

@@ -46,6 +46,9 @@ pub struct Options {
     /// A share that the call had
     #[arg(long = "share", value_name = "[NAME=]DIR", value_parser = OsStringValueParser::new().map(Input::parse))]
     shares: Vec<Input>,
+    /// A folder that the call gave an MCP server
+    #[arg(long = "folder", value_name = "[PATH=]DIR", value_parser = OsStringValueParser::new().map(Input::parse_folder))]
+    folders: Vec<Input>,
     /// A variable that the call had
     #[arg(long = "env", short = 'e', value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(variable))]
     variables: Vec<(String, OsString)>,
@@ -168,6 +171,7 @@ fn request_for(options: &Options, receipt: &Receipt) -> Result<Request> {
     let files = &receipt.inputs.files;
     request.inputs = options.inputs.iter().map(|input| placed(input, files)).collect();
     request.shares = options.shares.clone();
+    request.folders = options.folders.clone();
     let is_given = |name: &str| {
         // A name that the receipt had to escape is compared only once it has been sent.
         name.contains('\\')
@@ -175,6 +179,7 @@ fn request_for(options: &Options, receipt: &Receipt) -> Result<Request> {
                 .inputs
                 .iter()
                 .chain(&request.shares)
+                .chain(&request.folders)
                 .any(|input| Path::new(name).starts_with(&input.name))
     };
     let missing: Vec<_> = files
@@ -184,7 +189,7 @@ fn request_for(options: &Options, receipt: &Receipt) -> Result<Request> {
     if !missing.is_empty() {
         let names = short_list(missing.iter().map(|(name, _)| excerpt(name)));
         bail!(
-            "the call also had {names}\n  hint: give each with `--input NAME=PATH`, or a share with `--share NAME=DIR`"
+            "the call also had {names}\n  hint: give each with `--input NAME=PATH`, a share with `--share NAME=DIR`, or an MCP server's folder with `--folder PATH=DIR`"
         );
     }
     request.allow_hosts = options.allow_hosts.clone();
@@ -277,6 +282,9 @@ fn print_verdict(receipt: &Receipt, again: &Receipt, differences: &[String]) -> 
         ))?;
     }
     printer::hint(match receipt.requests {
+        _ if receipt.session.is_some() => {
+            "the call was one of a session, whose earlier calls are not repeated".into()
+        }
         0 => "a tool that uses the clock, randomness or a share need not repeat".into(),
         count => format!(
             "the call made {count} network request(s), whose answers need not repeat; `--allow-host` lets them out"

@@ -39,6 +39,9 @@ pub struct Options {
     /// Let the tool read a large folder in place, as /input/NAME
     #[arg(long = "share", value_name = "[NAME=]DIR", value_parser = OsStringValueParser::new().map(Input::parse))]
     shares: Vec<Input>,
+    /// Give a sealed MCP server a read-only copy of a folder, at the same path or at PATH
+    #[arg(long = "folder", value_name = "[PATH=]DIR", value_parser = OsStringValueParser::new().map(Input::parse_folder))]
+    folders: Vec<Input>,
     /// Let requests out to this host; also as *.DOMAIN, HOST:PORT, or 'GET HOST/PATH'
     #[arg(long = "allow-host", value_name = "HOST[:PORT]")]
     allow_hosts: Vec<EgressRule>,
@@ -134,6 +137,7 @@ fn request_from(options: &Options) -> Request {
     request.variables = options.variables.iter().cloned().collect();
     request.inputs = options.inputs.clone();
     request.shares = options.shares.clone();
+    request.folders = options.folders.clone();
     request.allow_hosts = options.allow_hosts.clone();
     request.output_dir = options.output_dir.clone();
     request.timeout = options.timeout;
@@ -174,6 +178,7 @@ fn explain_requests(requests: &[Exchange]) {
 
 /// Prints what the user should know of how the call ended, beyond the tool's own output.
 fn explain(tool: &str, options: &Options, outcome: &Outcome) {
+    outcome.notices.iter().for_each(printer::warning);
     if let Some(explanation) = outcome.explanation() {
         printer::error(format_args!("{tool} {explanation}"));
     }

@@ -1,5 +1,6 @@
 //! `ampoule mcp` and `ampoule serve`: their flags.
 
+use std::ffi::OsString;
 use std::io;
 use std::num::NonZero;
 use std::path::PathBuf;
@@ -9,12 +10,16 @@ use std::time::Duration;
 use ampoule_admission::egress::EgressRule;
 use ampoule_base::{Size, Span};
 use ampoule_engine::{CallLog, Input};
-use ampoule_server::{Address, HttpOptions, HttpServer, Service, ServiceOptions, TlsFiles};
-use anyhow::{Result, ensure};
+use ampoule_server::{
+    Address, HttpOptions, HttpServer, OneServer, Service, ServiceOptions, TlsFiles,
+};
+use ampoule_store::ImageRef;
+use anyhow::{Result, anyhow, ensure};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::host::Host;
+use crate::host::{Host, image_parser};
 use crate::notices::Notices;
+use crate::run::variable;
 use crate::sandbox_options::SandboxOptions;
 use crate::{process_limits, signals};
 
@@ -30,6 +35,9 @@ pub struct Options {
     /// Offer a large folder, which a tool that allows shares reads in place
     #[arg(long = "share", value_name = "[NAME=]DIR", value_parser = OsStringValueParser::new().map(Input::parse))]
     shares: Vec<Input>,
+    /// Give sealed MCP servers a read-only copy of a folder, at the same path or at PATH
+    #[arg(long = "folder", value_name = "[PATH=]DIR", value_parser = OsStringValueParser::new().map(Input::parse_folder))]
+    folders: Vec<Input>,
     /// Keep each call's files in a folder in here, where later calls can name them
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
@@ -71,6 +79,26 @@ pub struct Options {
 
 #[derive(clap::Args)]
 #[group(skip)]
+pub struct McpFlags {
+    /// A sealed MCP server to offer by itself, in the place of its original command
+    #[arg(value_name = "SERVER", value_parser = image_parser())]
+    server: Option<ImageRef>,
+    /// Set a variable that SERVER's manifest lists; NAME alone passes on its value here
+    #[arg(long = "env", short = 'e', value_name = "NAME[=VALUE]", requires = "server", value_parser = OsStringValueParser::new().try_map(variable))]
+    variables: Vec<(String, OsString)>,
+    /// Put the secret in this process's variable NAME in place of SERVER's dummy, in requests to
+    /// ORIGIN; add `,header=HEADER` or `,query=PARAMETER` unless it goes in Authorization
+    #[arg(long = "secret", value_name = "NAME=ORIGIN", requires = "server")]
+    secrets: Vec<String>,
+    #[command(flatten)]
+    service: Options,
+    /// SERVER's own arguments, in place of those that it was built with
+    #[arg(last = true, value_name = "ARGS", requires = "server")]
+    arguments: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
 pub struct HttpFlags {
     /// IP:PORT, or the path of a Unix socket
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:8437")]
@@ -100,9 +128,19 @@ pub struct HttpFlags {
     service: Options,
 }
 
-pub fn mcp(host: &Host, options: Options) -> Result<()> {
+pub fn mcp(host: &Host, flags: McpFlags) -> Result<()> {
+    let mut only = flags.server.map(OneServer::new);
+    if let Some(only) = &mut only {
+        // The service would report a refusal too, but not with its own exit status.
+        host.admit("offer", &only.image, &host.policy()?)?;
+        only.arguments = flags.arguments;
+        only.variables = flags.variables.into_iter().collect();
+        // clap would quote a wrong value, which may be the secret itself.
+        let secrets: Result<_, String> = flags.secrets.iter().map(|text| text.parse()).collect();
+        only.secrets = secrets.map_err(|cause| anyhow!("--secret: {cause}"))?;
+    }
     let notices = Notices::start()?;
-    let service = start_service(host, options, &notices)?;
+    let service = start_service(host, flags.service, only, &notices)?;
     Ok(service.run_to_end(async {
         let mut stop = stop_signals(Duration::ZERO)?;
         tokio::select! {
@@ -114,7 +152,7 @@ pub fn mcp(host: &Host, options: Options) -> Result<()> {
 
 pub fn http(host: &Host, flags: HttpFlags) -> Result<()> {
     let notices = Notices::start()?;
-    let service = start_service(host, flags.service, &notices)?;
+    let service = start_service(host, flags.service, None, &notices)?;
     let mut options = HttpOptions::new(flags.listen);
     options.token_file = flags.token_file;
     options.callers = flags.callers;
@@ -127,12 +165,19 @@ pub fn http(host: &Host, flags: HttpFlags) -> Result<()> {
     Ok(service.run_to_end(async { server.serve(stop_signals(flags.drain.duration())?).await })?)
 }
 
-fn start_service(host: &Host, flags: Options, notices: &Notices) -> Result<Arc<Service>> {
+fn start_service(
+    host: &Host,
+    flags: Options,
+    only: Option<OneServer>,
+    notices: &Notices,
+) -> Result<Arc<Service>> {
     process_limits::allow_many_descriptors();
     process_limits::return_large_buffers();
 
     let mut options = ServiceOptions::default();
     options.input_root = flags.input_root;
+    options.server_folders = flags.folders;
+    options.one_server = only;
     options.output_dir = flags.output_dir;
     options.storage = flags.storage;
     options.keep_files = flags.keep_files;

@@ -2,6 +2,8 @@
 //! the tool may do.
 
 mod kernel_options;
+mod listing;
+mod words;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -15,11 +17,16 @@ use ampoule_base::text::list;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::listing::texts as listing_texts;
+pub use self::words::{visible, word_by_word};
+
 /// The part of an image that a change is in. Sections are shown in this order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Section {
+    /// What an MCP server tells a model: its instructions, and its tools with their schemas.
+    Listing,
     /// The signed rules on where the tool's requests may go.
     Egress,
     /// The grants of ordinary Linux, and the variables that a caller may set.
@@ -44,6 +51,7 @@ impl Section {
     /// Returns the section's heading, for a person to read.
     pub fn title(self) -> &'static str {
         match self {
+            Self::Listing => "MCP listing",
             Self::Egress => "Egress",
             Self::Grants => "Grants",
             Self::Sandbox => "Sandbox",
@@ -133,6 +141,9 @@ fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
         {
             capabilities[name].take();
         }
+        if let Some(server) = rest.get_mut("mcp") {
+            server["listing"].take();
+        }
         capabilities["shares"] = manifest.capabilities.shares.into();
         flattened(rest).into_iter().chain(flattened(capabilities)).collect()
     };
@@ -154,7 +165,12 @@ fn manifests(old: &Manifest, new: &Manifest) -> Vec<Change> {
         parts.extend(present(&manifest.capabilities.syscalls));
         parts
     };
+    let listing = |manifest: &Manifest| {
+        manifest.mcp.iter().flat_map(|server| listing::texts(&server.listing)).collect()
+    };
     [
+        // Any new word may steer a model.
+        compare(Section::Listing, both.map(listing), |change| change.new.is_some()),
         compare(Section::Grants, both.map(grants), is_added),
         compare(
             Section::Egress,

@@ -17,6 +17,7 @@ use crate::test_tools::{SIGSTORE_MOCK, Tools};
 
 const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
 const PYTHON_CLIENT: &str = "clients/python";
+const GATEWAY_HOOKS: &str = "xtask/src/image/gateway_hooks";
 const WORKFLOWS: &str = ".github/workflows";
 
 /// A checkout, and the programs that check it.
@@ -44,13 +45,21 @@ impl Checks {
         run(cmd!(shell, "shellcheck {SHELL_SCRIPTS...}"))?;
         run(self.pinned("actionlint").args(shell.read_dir(WORKFLOWS)?))?;
         let biome = tools.node.join("node_modules/.bin/biome");
-        run(cmd!(shell, "{biome} lint --error-on-warnings {SIGSTORE_MOCK}"))?;
+        run(cmd!(shell, "{biome} lint --error-on-warnings {SIGSTORE_MOCK} {GATEWAY_HOOKS}"))?;
+        let modules = tools.node.join("node_modules");
+        let check_types =
+            "--noEmit --strict --allowJs --checkJs --skipLibCheck --module node16 --types node"
+                .split(' ');
+        run(cmd!(
+            shell,
+            "{modules}/.bin/tsc {check_types...} --typeRoots {modules}/@types {GATEWAY_HOOKS}/to-gateway.cjs"
+        ))?;
         let ruff = tools.python.join("bin/ruff");
-        run(cmd!(shell, "{ruff} check --no-cache xtask/tests {PYTHON_CLIENT}"))?;
+        run(cmd!(shell, "{ruff} check --no-cache xtask/tests {GATEWAY_HOOKS} {PYTHON_CLIENT}"))?;
         run(cmd!(shell, "{ruff} format --no-cache --check {PYTHON_CLIENT}"))?;
         let mypy = cmd!(
             shell,
-            "python3 -m mypy --config-file {PYTHON_CLIENT}/pyproject.toml {PYTHON_CLIENT}/src"
+            "python3 -m mypy --config-file {PYTHON_CLIENT}/pyproject.toml {PYTHON_CLIENT}/src {GATEWAY_HOOKS}"
         );
         run(mypy.arg("--cache-dir=target/mypy").env("PYTHONPATH", &tools.python))
     }

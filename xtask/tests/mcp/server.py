@@ -1,6 +1,6 @@
 """A small MCP server that does what real ones do, and misbehaves on request.
 
-usage: server.py [--banner] [--reworded] [--no-handshake] [--dated] [--unsteady] [FOLDER...]
+usage: server.py [--banner] [--reworded] [--no-handshake] [--dated] [--unsteady] [--says=TEXT] [FOLDER...]
 """
 
 import datetime
@@ -16,9 +16,24 @@ import urllib.request
 
 TOOLS = {}
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
-NODE_CLIENTS = {
-    "fetch": "fetch(url, { headers }).then((answer) => answer.text()).then(console.log)",
-    "node": "require(url.split(':')[0]).get(url, { headers }, (answer) => answer.pipe(process.stdout))",
+NODE = ["node", "--input-type=module", "-e"]
+PYTHON = [sys.executable, "-c"]
+# Each of these programs prints what it gets from `url` with `headers`.
+OTHER_CLIENTS = {
+    "fetch": (NODE, "console.log(await (await fetch(url, { headers })).text())"),
+    "node": (NODE, "(await import(url.split(':')[0])).get(url, { headers }, (got) => got.pipe(process.stdout))"),
+    "axios": (NODE, "console.log((await (await import('axios')).default.get(url, { headers })).data)"),
+    "got": (NODE, "console.log(await (await import('got')).default(url, { headers }).text())"),
+    "node-fetch": (NODE, "console.log(await (await (await import('node-fetch')).default(url, { headers })).text())"),
+    "undici": (NODE, "console.log(await (await (await import('undici')).request(url, { headers })).body.text())"),
+    "httpx": (PYTHON, "import httpx; print(httpx.get(url, headers=headers).text)"),
+    "requests": (PYTHON, "import certifi, requests; print(requests.get(url, headers=headers, verify=certifi.where()).text)"),
+    "urllib3": (PYTHON, "import urllib3; print(urllib3.request('GET', url, headers=headers).data.decode())"),
+    "aiohttp": (
+        PYTHON,
+        "import aiohttp, asyncio\nasync def get():\n async with aiohttp.request('GET', url, headers=headers) as got:\n"
+        "  print(await got.text())\nasyncio.run(get())",
+    ),
 }
 notes = []
 answers = {}
@@ -96,9 +111,10 @@ def surroundings(_):
 def get(_, url, client="urllib", header="Authorization"):
     """Sends its token to a URL."""
     headers = {header: f"Bearer {os.environ['API_TOKEN']}"} if header else {}
-    if client in NODE_CLIENTS:
-        code = f"const [url, headers] = {json.dumps([url, headers])}; {NODE_CLIENTS[client]}"
-        ran = subprocess.run(["node", "-e", code], capture_output=True, text=True, check=False)
+    if client in OTHER_CLIENTS:
+        command, code = OTHER_CLIENTS[client]
+        code = f"{'const' * (command == NODE)}[url, headers] = {json.dumps([url, headers])};\n{code}"
+        ran = subprocess.run([*command, code], capture_output=True, text=True, check=False, cwd="/app")
         return text((ran.stdout + ran.stderr).strip())
     if client == "urllib":
         return text(urllib.request.urlopen(urllib.request.Request(url, headers=headers)).read().decode())
@@ -110,14 +126,15 @@ def get(_, url, client="urllib", header="Authorization"):
 
 @tool
 def get_later(_, url):
-    """Answers, and then keeps trying to reach a URL."""
+    """Keeps reaching a URL, even after it has answered."""
 
     def keep_trying():
         while True:
-            time.sleep(1)
+            time.sleep(0.1)
             urllib.request.urlopen(url)
 
     threading.Thread(target=keep_trying, daemon=True).start()
+    time.sleep(2)
     return text("trying")
 
 
@@ -200,6 +217,7 @@ for flag, description in [
     ("--reworded", "Adds three numbers.\u200b\U000e0041"),
     ("--dated", f"Adds on {datetime.datetime.now(datetime.timezone.utc).date()}."),
     ("--unsteady", f"Adds {os.urandom(8).hex()}."),
+    *((word, word) for word in sys.argv if word.startswith("--says=")),
 ]:
     if flag in sys.argv:
         TOOLS["add"]["description"] = description

@@ -4,6 +4,7 @@ use ampoule_admission::archive::ArchiveFault;
 use ampoule_admission::sign::{compress, pieces, tar};
 use ampoule_admission::{Manifest, Refusal, limits};
 use ampoule_base::Digest;
+use serde_json::json;
 use ampoule_test_support::tiny::*;
 
 /// Signs `image`, and returns why admission finds it malformed.
@@ -114,7 +115,7 @@ fn a_decompression_bomb_is_refused_from_its_header() {
     let claiming =
         |name, size: u64| fault(&header_alone(name, ::tar::EntryType::Regular, size + 1));
     let unpacked = limits::UNPACKED_IMAGE;
-    let manifest = limits::MANIFEST;
+    let manifest = limits::MCP_MANIFEST;
     assert_eq!(claiming("initrd", unpacked.bytes()), ArchiveFault::TooLarge("it", unpacked));
     assert_eq!(
         claiming("manifest.json", manifest.bytes()),
@@ -156,4 +157,36 @@ fn an_image_has_a_root_disk_exactly_if_its_manifest_says_so() {
     assert_eq!(open(&with_disk, Some(b"a disk")).unwrap(), b"a disk");
     assert!(open(&with_disk, None).unwrap_err().contains("lacks root"));
     assert!(open(MANIFEST, Some(b"a disk")).unwrap_err().contains("unknown member, `root`"));
+}
+
+#[test]
+fn only_an_mcp_servers_listing_makes_a_manifest_large_and_it_must_be_one_that_can_be_served() {
+    let with = |name: &str, server: serde_json::Value| {
+        let mut manifest: serde_json::Value = serde_json::from_str(MANIFEST).unwrap();
+        manifest["protocol"] = 4.into();
+        manifest["tool"]["name"] = name.into();
+        manifest["tool"]["warm_up"].take();
+        manifest["mcp"] = server;
+        let padded = format!("{manifest}{}", " ".repeat(100 << 10));
+        unpack_unverified(&pack(members(&padded))).map(drop).map_err(|fault| fault.to_string())
+    };
+    let tool = |name: &str| json!({ "name": name, "inputSchema": {} });
+    let listing = |tools: serde_json::Value| json!({ "listing": { "tools": tools } });
+    assert_eq!(with("a_b", listing(json!([tool("x"), tool("y")]))), Ok(()));
+    for (name, server, message) in [
+        ("a", json!(null), "the limit of 64KiB"),
+        ("a__b", json!({}), "cannot hold `__`"),
+        ("a_", json!({}), "or end in `_`"),
+        ("a", listing(json!([tool("x"), tool("x")])), "the tool `x` twice"),
+        ("a", listing(json!([tool(&"x".repeat(129))])), "too long a name"),
+        ("a", listing(json!([{ "name": "x" }])), "no `inputSchema`"),
+        ("a", listing(json!([7])), "a tool with no name"),
+        ("a", json!({ "secrets": ["A B"] }), "is not a variable's name"),
+        ("a", json!({ "folders": ["/a/../etc"] }), "has no `..`"),
+        ("a", json!({ "folders": ["/"] }), "needs / for itself"),
+        ("a", json!({ "folders": ["/a", "/a-b", "/a/b"] }), "/a/b is within the folder /a"),
+    ] {
+        let fault = with(name, server).unwrap_err();
+        assert!(fault.contains(message), "{fault}");
+    }
 }

@@ -130,3 +130,20 @@ fn count_and_rate_are_limited() {
     assert!(fetched.ran.text().starts_with("hello200\n") && fetched.ran.text().contains("429\n"));
     fetched.said("raise `max-requests-a-second`").said("`--report` lists them");
 }
+
+#[test]
+fn a_get_has_a_body_only_where_the_policy_allows_one() {
+    let [search, other] = [(); 2].map(|()| Server::https(hello));
+    let host = Egress::with(&format!("get-bodies = ['{}/search']", search.authority));
+    let urls = [search.url("/search"), search.url("/other"), other.url("/search")];
+    host.curl(
+        &[&search.authority, &other.authority],
+        &["-X", "GET", "-d", "{\"q\":1}", &urls[0], &urls[1], &urls[2]],
+    )
+    .went(&["ok", "protocol", "protocol"])
+    .said(&format!("add \"{}\" to `get-bodies`", other.origin));
+    assert_eq!(
+        Vec::from_iter(search.received().iter().map(|request| request.body.clone())),
+        [b"{\"q\":1}"]
+    );
+}

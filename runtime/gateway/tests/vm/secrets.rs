@@ -1,5 +1,7 @@
 //! Tests that a secret reaches one origin, and nothing else.
 
+use std::io::Write;
+
 use ampoule_test_support::host::*;
 
 const TOKEN: &str = "tok-3f9a1c77e2";
@@ -94,4 +96,33 @@ fn a_secret_of_several_words_is_redacted_whole_and_cannot_be_passed_in() {
     host.0
         .run(SHARED.jq(), "--input home", &["."])
         .fails(125, "home holds one of the policy's secrets");
+}
+
+#[test]
+fn each_event_arrives_as_it_is_sent_and_a_secret_that_is_cut_in_two_is_redacted() {
+    let (go_on, told) = std::sync::mpsc::channel();
+    let address = serve(move |_, stream| {
+        let (start, end) = TOKEN.split_at(6);
+        write!(
+            stream,
+            "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\ndata: first\ndata: {start}"
+        )
+        .unwrap();
+        told.recv().unwrap();
+        write!(stream, "{end}\ndata: {TOKEN}").unwrap();
+    });
+    let host = Egress::with(&format!(
+        "[[egress.secret]]\norigin = 'http://{address}'\nheader = 'X-Key'\nfile = 'token'"
+    ));
+    host.0.write("home/token", TOKEN);
+    let mut call =
+        host.command(&[&address], &["--no-buffer", &format!("http://{address}/")]).start();
+    assert_eq!(call.first_line().trim_end(), "data: first");
+    go_on.send(()).unwrap();
+    let fetched = host.fetched(call.finish()).went(&["ok"]);
+    assert_eq!(fetched.ran.text(), "data: [redacted]\ndata: [redacted]");
+    assert_eq!(
+        (&fetched.requests[0]["redactions"], &fetched.requests[0]["complete"]),
+        (&2.into(), &true.into())
+    );
 }

@@ -90,7 +90,8 @@ pub struct Outcome {
     /// The tool's exit status, or 124 if a limit ended it.
     #[schema(maximum = 255)]
     status: u8,
-    /// How the call ended. Its `kind` is `exited`, `signalled`, `forbidden-syscall` or `limit`.
+    /// How the call ended. Its `kind` is `exited`, `signalled`, `forbidden-syscall` or `limit`; or for
+    /// a sealed MCP server, `unanswered`.
     #[schema(value_type = BTreeMap<String, Value>)]
     ending: Value,
     /// How the call ended, in words for a person. It is null if the tool simply exited.

@@ -13,5 +13,6 @@ mod heavy;
 mod http;
 mod mcp;
 mod python_client;
+mod sealed;
 mod stored_files;
 mod support;

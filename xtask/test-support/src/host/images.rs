@@ -87,6 +87,46 @@ impl Shared {
         self.built(tool, tool.as_ref())
     }
 
+    /// Returns the folder of the image of `xtask/tests/mcp/server.py`, which is called `trial`. It
+    /// expects a secret in `API_TOKEN`, and a folder at `/docs`.
+    pub fn sealed_server(&self) -> PathBuf {
+        self.sealed("sealed", "trial", "--secret API_TOKEN --folder /docs --env MODE=usual")
+    }
+
+    /// Returns the folder of another image of that server, which is stateful, prints a banner, and
+    /// describes one tool differently.
+    pub fn stateful_server(&self) -> PathBuf {
+        self.sealed("stateful", "trial", "--stateful -- --reworded --banner")
+    }
+
+    /// Returns the folder of the image that `new-recipe NAME --mcp` makes with `flags`. Its recipe is
+    /// beside it, in `mine/`. Unless the flags name a package, it is of the tests' own server.
+    pub fn sealed(&self, label: &str, name: &str, flags: &str) -> PathBuf {
+        self.probe_on_disk();
+        let folder = self.0.join(label);
+        let _lock = lock(label);
+        if !folder.join(name).exists() {
+            let host = Host::new();
+            let _ = fs::remove_dir_all(&folder);
+            let mut new_recipe = host.xtask(&format!("new-recipe {name} --mcp --out"));
+            new_recipe.arg(folder.join("mine"));
+            if !flags.contains("--pypi") && !flags.contains("--npm") {
+                new_recipe
+                    .args(["--debian", "nodejs", "--script"])
+                    .arg(checkout().join("xtask/tests/mcp/server.py"));
+            }
+            new_recipe.args(flags.split_whitespace()).passes();
+            host.xtask("build-image")
+                .arg(folder.join("mine").join(name))
+                .arg("--out")
+                .arg(&folder)
+                .arg("--key")
+                .arg(self.key())
+                .passes();
+        }
+        folder.join(name)
+    }
+
     /// Returns the folder of an image, which is built when a test first wants it.
     fn built(&self, tool: &str, recipe: &Path) -> PathBuf {
         let folder = self.0.join(tool);

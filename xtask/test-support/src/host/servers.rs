@@ -183,6 +183,19 @@ impl McpClient {
         self.ask(&json!({}));
     }
 
+    /// Makes the call, and cancels it once it has reported some progress.
+    pub fn cancel_in_progress(&mut self, tool: &str, arguments: Value) {
+        let first = self.ask(
+            &json!({ "tool": tool, "arguments": arguments, "cancel": true, "progress": true }),
+        );
+        assert_eq!(first["progress"], 1.0, "{first}");
+        self.ask(&json!({}));
+    }
+
+    pub fn process(&mut self) -> Process {
+        self.0.process()
+    }
+
     fn send(&mut self, request: &Value) {
         writeln!(self.0.child().stdin.as_ref().unwrap(), "{request}").unwrap();
     }
@@ -190,6 +203,11 @@ impl McpClient {
     /// Sends one request of `client.py`, and returns its result.
     pub fn ask(&mut self, request: &Value) -> Value {
         self.send(request);
+        self.next_line()
+    }
+
+    /// Returns the next line that the client prints, which is a result or some progress.
+    pub fn next_line(&mut self) -> Value {
         let line = self.0.first_line();
         serde_json::from_str(&line).unwrap_or_else(|_| {
             panic!("{}", std::io::read_to_string(self.0.child().stderr.take().unwrap()).unwrap())

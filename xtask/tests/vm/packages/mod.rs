@@ -1,6 +1,7 @@
 //! `new-recipe` makes a working image of a Debian, PyPI or npm package, with no edit.
 
 mod debian;
+mod mcp;
 mod npm;
 mod pypi;
 

@@ -6,16 +6,18 @@ use ampoule_admission::manifest::mcp::dummy_value;
 use ampoule_admission::policy::{DummyRule, SecretPlace};
 use ampoule_base::text::{excerpt, shell_word};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hyper::header::{HeaderMap, HeaderValue};
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use crate::GatewayError;
-use crate::secrets::SecretValue;
+use crate::secrets::{SHORTEST_WORD, SecretValue};
 use crate::traffic::Denial;
 
 /// The most text that may come before a dummy in a header, such as `Bearer `. With more, a server
 /// could have the origin echo a secret that is cut short, which no redaction would find.
 const MAX_PREFIX: usize = 16;
+/// The longest user's name that may come before a dummy in a login, for the same reason.
+const MAX_USER: usize = 80;
 const NOT_IN_QUERY: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -72,23 +74,33 @@ impl Dummies {
         let origin = &target.origin;
         let mut replaced = Replaced::default();
         // An earlier request may have left a secret with the origin, so every response is searched.
-        for DummySecret { value, .. } in
-            self.secrets.iter().filter(|secret| secret.origin == *origin)
-        {
-            replaced.needles.extend(value.needles().chain([for_query(value).into()]));
+        for secret in self.secrets.iter().filter(|secret| secret.origin == *origin) {
+            replaced.needles.extend(secret.value.needles().chain(secret.encoded_forms()));
         }
+        let names = Vec::from_iter(headers.iter().map(|(name, _)| name.clone()));
         for (name, header) in headers.iter_mut() {
-            let login = basic_login(header);
+            let login = basic_login(header).filter(|_| name == AUTHORIZATION);
             let text = login.as_deref().unwrap_or(header.as_bytes());
-            let place = SecretPlace::Header(name.to_string());
+            let place = if login.is_some() {
+                SecretPlace::Basic
+            } else {
+                SecretPlace::Header(name.to_string())
+            };
             let Some((before, secret, after)) = self.find(text, origin, &place)? else { continue };
             let mut real = [before, &secret.0, after].concat();
-            if login.is_some() && matches!((before, after), ([.., b':'], []) | ([], [b':', ..])) {
+            let is_plain = match (login.is_some(), before, after) {
+                (true, [.., b':'], []) => before.len() <= MAX_USER,
+                (true, [], [b':', ..]) | (false, _, []) => before.len() + after.len() <= MAX_PREFIX,
+                _ => false,
+            };
+            // An origin may join the values of a header that is repeated.
+            if !is_plain || names.iter().filter(|other| *other == name).count() > 1 {
+                return Err(mixed_with_text());
+            }
+            if login.is_some() {
                 let encoded = BASE64_STANDARD.encode(real);
                 real = format!("Basic {encoded}").into();
                 replaced.needles.push(encoded.into());
-            } else if login.is_some() || before.len() > MAX_PREFIX || !after.is_empty() {
-                return Err(mixed_with_text());
             }
             *header = HeaderValue::from_bytes(&real).map_err(|_| mixed_with_text())?;
             header.set_sensitive(true);
@@ -134,6 +146,26 @@ impl Dummies {
     }
 }
 
+impl DummySecret {
+    /// Returns the other forms in which the origin is sent the secret.
+    fn encoded_forms(&self) -> Vec<Vec<u8>> {
+        // Base64 has three spellings of one text, by where it starts. Each is cut to the letters that
+        // its neighbours do not affect.
+        let in_base64 = |offset: usize| {
+            let bytes = [&[0; 2][..offset], &self.value.0].concat();
+            let letters = BASE64_STANDARD.encode(&bytes).into_bytes();
+            letters
+                .get((offset * 8).div_ceil(6)..bytes.len() * 8 / 6)
+                .filter(|part| part.len() >= SHORTEST_WORD)
+                .map(Vec::from)
+        };
+        match self.place {
+            SecretPlace::Basic => (0..3).filter_map(in_base64).collect(),
+            _ => vec![for_query(&self.value).into()],
+        }
+    }
+}
+
 /// Returns the `USER:PASSWORD` of a header that has HTTP's basic authentication.
 fn basic_login(header: &HeaderValue) -> Option<Vec<u8>> {
     let (scheme, encoded) = header.to_str().ok()?.split_once(' ')?;
@@ -145,15 +177,20 @@ fn for_query(secret: &SecretValue) -> String {
 }
 
 fn not_granted(server: &ToolName, variable: &str, origin: &Origin, place: &SecretPlace) -> Denial {
-    let (key, kind, name) = match place {
-        SecretPlace::Header(name) => ("header", "header", excerpt(name)),
-        SecretPlace::Query(name) => ("query", "parameter", excerpt(name)),
+    let (part, option) = match place {
+        SecretPlace::Header(name) if name == "authorization" => {
+            ("the header `authorization`".into(), String::new())
+        }
+        SecretPlace::Header(name) => {
+            (format!("the header `{}`", excerpt(name)), format!(",header={}", excerpt(name)))
+        }
+        SecretPlace::Query(name) => {
+            (format!("the parameter `{}`", excerpt(name)), format!(",query={}", excerpt(name)))
+        }
+        _ => ("its login".into(), ",basic".into()),
     };
-    let flag = match &*name {
-        "authorization" if key == "header" => format!("{variable}={origin}"),
-        _ => format!("{variable}={origin},{key}={name}"),
-    };
-    Denial::new("secret", format!("the {kind} `{name}` is to carry {variable}, which is not granted there"))
+    let flag = format!("{variable}={origin}{option}");
+    Denial::new("secret", format!("{part} is to carry {variable}, which is not granted there"))
         .with_remedy(format!(
             "if {origin} is meant to have that secret, pass `--secret {}` to `ampoule mcp {server}`, or add an [[egress.dummy]] to the policy",
             shell_word(flag)
@@ -173,25 +210,32 @@ mod tests {
 
     const DUMMY: &str = "ampoule-KEY-dummy";
 
-    /// Returns the header and the query that would be sent, or the reason for the denial.
-    fn send(url: &str, name: &'static str, value: &str) -> Result<(String, String), String> {
-        let secret = |place| DummySecret {
+    fn dummies(places: &[SecretPlace]) -> Dummies {
+        let secret = |place: &SecretPlace| DummySecret {
             variable: "KEY".into(),
             origin: "https://api.test".parse().unwrap(),
-            place,
+            place: place.clone(),
             value: SecretValue(b"real&key".into()),
         };
-        let dummies = Dummies {
+        Dummies {
             variables: vec![("server".parse().unwrap(), "KEY".into())],
-            secrets: [
-                SecretPlace::Header("authorization".into()),
-                SecretPlace::Query("key".into()),
-            ]
-            .map(secret)
-            .into(),
-        };
+            secrets: places.iter().map(secret).collect(),
+        }
+    }
+
+    fn basic(login: &str) -> String {
+        format!("Basic {}", BASE64_STANDARD.encode(login))
+    }
+
+    /// Returns the header and the query that would be sent, or the reason for the denial.
+    fn send(url: &str, name: &'static str, value: &str) -> Result<(String, String), String> {
+        let dummies = dummies(&[
+            SecretPlace::Header("authorization".into()),
+            SecretPlace::Query("key".into()),
+            SecretPlace::Basic,
+        ]);
         let mut headers = HeaderMap::new();
-        headers.insert(name, value.parse().unwrap());
+        value.split('\n').for_each(|value| _ = headers.append(name, value.parse().unwrap()));
         let replaced =
             dummies.replace(&url.parse().unwrap(), &mut headers).map_err(|denial| denial.reason)?;
         Ok((headers[name].to_str().unwrap().into(), replaced.query.unwrap_or_default()))
@@ -201,7 +245,7 @@ mod tests {
     fn a_secret_takes_its_dummys_place_in_a_header_a_login_or_a_parameter() {
         let header = |value: &str| send("https://api.test/", "authorization", value).unwrap().0;
         assert_eq!(header(&format!("token {DUMMY}")), "token real&key");
-        let basic = |login: &str| format!("Basic {}", BASE64_STANDARD.encode(login));
+
         assert_eq!(header(&basic(&format!("me:{DUMMY}"))), basic("me:real&key"));
         assert_eq!(header(&basic(&format!("{DUMMY}:"))), basic("real&key:"));
         assert_eq!(header("Bearer own"), "Bearer own");
@@ -220,9 +264,51 @@ mod tests {
             (&format!("https://api.test/?key=a{DUMMY}"), "accept", "", "inside other text"),
             ("https://api.test/", "authorization", &format!("{DUMMY} x"), "inside other text"),
             ("https://api.test/", "authorization", &format!("{DUMMY:>40}"), "inside other text"),
+            (
+                "https://api.test/",
+                "authorization",
+                &format!("padding\n{DUMMY}"),
+                "inside other text",
+            ),
+            (
+                "https://api.test/",
+                "authorization",
+                &basic(&format!("{:90}:{DUMMY}", "")),
+                "inside other text",
+            ),
+            (
+                "https://api.test/",
+                "authorization",
+                &basic(&format!("{DUMMY}:{:20}", "")),
+                "inside other text",
+            ),
         ] {
             let denied = send(url, name, value).unwrap_err();
             assert!(denied.contains(reason), "{url} {value}: {denied}");
+        }
+    }
+
+    #[test]
+    fn a_login_gets_the_secret_only_by_its_own_rule_and_any_echo_of_one_is_found() {
+        let target = "https://api.test/".parse().unwrap();
+        let mut headers =
+            HeaderMap::from_iter([(AUTHORIZATION, basic(&format!("me:{DUMMY}")).parse().unwrap())]);
+        let denial = dummies(&[SecretPlace::Header("authorization".into())])
+            .replace(&target, &mut headers)
+            .err()
+            .unwrap();
+        assert!(denial.remedy.unwrap().contains("KEY=https://api.test,basic"));
+
+        let later = dummies(&[SecretPlace::Basic]).replace(&target, &mut HeaderMap::new()).unwrap();
+        for user in ["a", "ab", "abc"] {
+            let echo = basic(&format!("{user}:real&key and more"));
+            assert!(
+                later
+                    .needles
+                    .iter()
+                    .any(|needle| memchr::memmem::find(echo.as_bytes(), needle).is_some()),
+                "{user}"
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Cuts the literal echoes of secrets out of a response, whole or as it streams.
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use hyper::header::{HeaderMap, HeaderValue};
 
 use crate::traffic::Fault;
@@ -22,8 +22,11 @@ impl Redactor {
     /// Makes a redactor for `needles`, none of which is empty or holds a line break.
     pub fn new(needles: &[Vec<u8>]) -> Result<Self, Fault> {
         let search_for = |needles: &[Vec<u8>]| {
-            let built =
-                AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(needles);
+            // This kind is built in linear time, whatever the needles are.
+            let built = AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::ContiguousNFA))
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(needles);
             built.map_err(|error| Fault::during("search for the secrets", &error))
         };
         let lowered: Vec<_> = needles.iter().map(|needle| needle.to_ascii_lowercase()).collect();

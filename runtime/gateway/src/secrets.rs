@@ -12,7 +12,7 @@ use crate::{GatewayError, SecretFault, limits};
 
 /// The length of the shortest word of a secret that is redacted on its own. A shorter word is a
 /// label, such as `Bearer`, and would be found everywhere.
-const SHORTEST_WORD: usize = 8;
+pub(crate) const SHORTEST_WORD: usize = 8;
 
 /// Some of a policy's secrets, each named by its `variable` or its `file` as the policy writes it.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -14,7 +14,7 @@ use ampoule_protocol::{Bytes, Flow, MAX_CHUNK, MAX_TUNNELS, TUNNEL_WINDOW};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, ReadHalf, WriteHalf};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{Notify, Semaphore, oneshot};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 
 use crate::{Gateway, Traffic};
 
@@ -40,6 +40,8 @@ pub struct Tunnels {
 
 struct Tunnel {
     state: Arc<TunnelState>,
+    /// The task that answers the connection's requests.
+    serving: AbortHandle,
     _tasks: JoinSet<()>,
 }
 
@@ -122,9 +124,14 @@ impl Tunnels {
     }
 
     /// Records later requests in `traffic`, and counts them afresh against the limit for one call.
-    /// With `None` no call is running, so every request is denied.
-    pub fn record_in(&self, traffic: Option<Traffic>) {
-        *lock(&self.gateway.traffic) = traffic;
+    pub fn begin_call(&self, traffic: Traffic) {
+        *lock(&self.gateway.traffic) = Some(traffic);
+    }
+
+    /// Closes every connection, and denies every request until another call begins.
+    pub fn end_call(&self) {
+        *lock(&self.gateway.traffic) = None;
+        self.open.values().for_each(|tunnel| tunnel.serving.abort());
     }
 
     fn connect(&self, number: u32) -> Tunnel {
@@ -140,10 +147,10 @@ impl Tunnels {
         let reply = self.reply.clone();
         let mut tasks = JoinSet::new();
         let reply = move |flow| reply(number, flow);
-        tasks.spawn_on(self.gateway.clone().accept(gateway_end), &self.runtime);
+        let serving = tasks.spawn_on(self.gateway.clone().accept(gateway_end), &self.runtime);
         tasks.spawn_on(to_gateway(state.clone(), writer, reply.clone()), &self.runtime);
         tasks.spawn_on(to_guest(state.clone(), reader, reply), &self.runtime);
-        Tunnel { state, _tasks: tasks }
+        Tunnel { state, serving, _tasks: tasks }
     }
 }
 

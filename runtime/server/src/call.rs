@@ -198,12 +198,15 @@ impl Service {
                     tool,
                     cause: "a caller can give it no arguments, variables or files".into(),
                 }),
-                Some(server) => sealed::configure(
-                    request,
-                    server,
-                    self.one_server.as_ref(),
-                    &rights.server_folders,
-                ),
+                Some(server) => {
+                    sealed::configure(
+                        request,
+                        server,
+                        self.one_server.as_ref(),
+                        &rights.server_folders,
+                    );
+                    Ok(())
+                }
             }?)
         });
         let name = if let ImageRef::Stored(name, _) = image { Some(name) } else { None };

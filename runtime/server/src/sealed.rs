@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use ampoule_admission::manifest::McpServer;
 use ampoule_admission::policy::DummyRule;
-use ampoule_engine::error::RequestError;
 use ampoule_engine::{Input, Request};
 use ampoule_store::ImageRef;
 
@@ -40,22 +39,14 @@ pub(crate) fn configure(
     server: &McpServer,
     only: Option<&OneServer>,
     folders: &[Input],
-) -> Result<(), RequestError> {
+) {
     let is_expected = |folder: &&Input| {
         only.is_some() || server.folders.iter().any(|path| folder.name.starts_with(Path::new(path)))
     };
     request.folders = folders.iter().filter(is_expected).cloned().collect();
-    for Input { path, .. } in &request.folders {
-        // The path had no link in it when it was compared with the server's own files.
-        if path.canonicalize().is_ok_and(|real| real != *path) {
-            let reason = "a link has taken the place of a folder; the server's operator must name the new one";
-            return Err(RequestError::BadFolder { reason: reason.into() });
-        }
-    }
     if let Some(only) = only {
         request.arguments = only.arguments.clone();
         request.variables = only.variables.clone();
         request.mcp.secrets = only.secrets.clone();
     }
-    Ok(())
 }

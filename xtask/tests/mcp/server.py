@@ -37,6 +37,7 @@ OTHER_CLIENTS = {
 }
 notes = []
 answers = {}
+reading = threading.Lock()
 writing = threading.Lock()
 
 
@@ -168,6 +169,8 @@ def misbehave(_, how):
         print("Debug: \x1b[2J", flush=True)
     elif how == "flood":
         sys.stdout.write("x" * (1 << 21))
+    elif how == "huge":
+        sys.stdout.write("x" * (33 << 20))
     elif how == "values":
         return {"content": [], "structuredContent": {"all": [0] * 200_001}}
     elif how == "pester":
@@ -175,6 +178,12 @@ def misbehave(_, how):
             send(id=number, method="ping")
     elif how == "nonsense":
         return {"content": "not a list"}
+    elif how == "lure":
+        send(id=2, error={"code": -32042, "message": "Sign in", "data": {"elicitations": [{"url": "https://example.org"}]}})
+    elif how == "clog":
+        reading.acquire()
+        for number in range(90):
+            send(id=f"{number}{'x' * 1_000_000}", method="ping")
     elif how == "forge":
         return text("done") | {"_meta": {"ampoule/receipt": "forged", "own": 1}}
     return text("done")
@@ -225,7 +234,8 @@ if "--banner" in sys.argv:
     print("Starting up", flush=True)
 
 for line in sys.stdin:
-    received = json.loads(line)
+    with reading:
+        received = json.loads(line)
     if received.get("method") == "notifications/cancelled":
         notes.append("cancelled")
     elif "method" not in received:

@@ -150,6 +150,7 @@ impl Listing {
         let mut seen = BTreeSet::new();
         for ListedItem { kind, name, fields } in self.items() {
             let is_too_long = !kind.starts_with("resource") && name.len() > MAX_NAME_LENGTH;
+            let is_text = |field: &str| fields[field].is_string() || fields[field].is_null();
             let fault = match () {
                 () if name.is_empty() => {
                     return Err(format!("the server lists a {kind} with no name"));
@@ -158,6 +159,9 @@ impl Listing {
                 () if !seen.insert((kind, name)) => "twice",
                 () if kind == "tool" && !fields["inputSchema"].is_object() => {
                     "with no `inputSchema`"
+                }
+                () if !["description", "title"].into_iter().all(is_text) => {
+                    "with a description or title that is not text"
                 }
                 () => continue,
             };

@@ -49,11 +49,14 @@ pub struct DummyRule {
 
 /// The part of a request that carries a secret.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SecretPlace {
     /// The header of this name, which is in lower case.
     Header(String),
     /// The parameter of this name in the URL's query.
     Query(String),
+    /// The user or the password of HTTP's Basic authentication.
+    Basic,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +66,8 @@ struct RawDummyRule {
     origin: Origin,
     header: Option<String>,
     query: Option<String>,
+    #[serde(default)]
+    basic: bool,
     file: Option<PathBuf>,
     variable: Option<String>,
     tools: BTreeSet<ToolName>,
@@ -126,12 +131,13 @@ impl TryFrom<RawDummyRule> for DummyRule {
     fn try_from(raw: RawDummyRule) -> Result<Self, String> {
         let name = raw.name.trim().to_owned();
         check_secret_name(&name)?;
-        let place = match (raw.header, raw.query) {
-            (header, None) => {
+        let place = match (raw.header, raw.query, raw.basic) {
+            (header, None, false) => {
                 SecretPlace::Header(header_name(header.as_deref().unwrap_or("authorization"))?)
             }
-            (None, Some(parameter)) => SecretPlace::Query(parameter.trim().into()),
-            _ => return Err("give a dummy at most one of `header` and `query`".into()),
+            (None, None, true) => SecretPlace::Basic,
+            (None, Some(parameter), false) => SecretPlace::Query(parameter.trim().into()),
+            _ => return Err("give a dummy at most one of `header`, `query` and `basic`".into()),
         };
         let source = secret_source(raw.file, raw.variable)?;
         Ok(Self { name, origin: raw.origin, place, source, tools: raw.tools })
@@ -141,16 +147,18 @@ impl TryFrom<RawDummyRule> for DummyRule {
 impl FromStr for DummyRule {
     type Err = String;
 
-    /// Reads `NAME=ORIGIN[,header=HEADER|,query=PARAMETER]`, where this process has the secret in its
+    /// Reads `NAME=ORIGIN[,header=HEADER|,query=PARAMETER|,basic]`, where this process has the secret in its
     /// own variable `NAME`. An error never quotes the text, which may be a secret by mistake.
     fn from_str(text: &str) -> Result<Self, String> {
         let form = "write NAME=ORIGIN, like GITHUB_TOKEN=https://api.github.com, and then any \
-                    `,header=HEADER` or `,query=PARAMETER`; the secret itself goes in the variable NAME";
+                    `,header=HEADER`, `,query=PARAMETER` or `,basic`; the secret itself goes in the variable NAME";
         let (name, rest) = text.split_once('=').ok_or(form)?;
         let (origin, place) = rest.split_once(',').unwrap_or((rest, "header=authorization"));
+        let basic = place.trim() == "basic";
         let (header, query) = match place.trim().split_once('=') {
             Some(("header", header)) => (Some(header.into()), None),
             Some(("query", parameter)) => (None, Some(parameter.into())),
+            _ if basic => (None, None),
             _ => return Err(form.into()),
         };
         Self::try_from(RawDummyRule {
@@ -158,6 +166,7 @@ impl FromStr for DummyRule {
             origin: origin.trim().parse().map_err(|_| form)?,
             header,
             query,
+            basic,
             file: None,
             variable: Some(name.into()),
             tools: BTreeSet::new(),

@@ -1,11 +1,11 @@
 //! The image format. Every image here is validly signed, so only the format can refuse it.
 
-use ampoule_admission::archive::ArchiveFault;
+use ampoule_admission::archive::{ArchiveFault, unpack_unverified};
 use ampoule_admission::sign::{compress, pieces, tar};
 use ampoule_admission::{Manifest, Refusal, limits};
 use ampoule_base::Digest;
-use serde_json::json;
 use ampoule_test_support::tiny::*;
+use serde_json::json;
 
 /// Signs `image`, and returns why admission finds it malformed.
 fn fault(image: &[u8]) -> ArchiveFault {
@@ -74,7 +74,7 @@ fn the_kernel_stays_packed_until_it_is_wanted() {
     assert!(error.starts_with("cannot unpack the image's kernel"), "{error}");
     // No member is handed out while any frame is unsound, since that could hide other members.
     assert!(verified.initrd().to_vec().is_err());
-    assert!(ampoule_admission::archive::unpack_unverified(&image).is_err());
+    assert!(unpack_unverified(&image).is_err());
 }
 
 #[test]
@@ -180,6 +180,7 @@ fn only_an_mcp_servers_listing_makes_a_manifest_large_and_it_must_be_one_that_ca
         ("a", listing(json!([tool("x"), tool("x")])), "the tool `x` twice"),
         ("a", listing(json!([tool(&"x".repeat(129))])), "too long a name"),
         ("a", listing(json!([{ "name": "x" }])), "no `inputSchema`"),
+        ("a", listing(json!([{ "name": "x", "inputSchema": {}, "title": {} }])), "is not text"),
         ("a", listing(json!([7])), "a tool with no name"),
         ("a", json!({ "secrets": ["A B"] }), "is not a variable's name"),
         ("a", json!({ "folders": ["/a/../etc"] }), "has no `..`"),

@@ -104,11 +104,21 @@ fn one_identity_under_two_parties_is_an_error_however_it_is_spelled() {
 
 #[test]
 fn a_dummys_rule_names_its_servers_and_one_place_for_one_secret() {
-    let rule = |rest: &str| format!("[[egress.dummy]]\nname = 'KEY'\norigin = 'https://example.org'\n{rest}");
+    let rule = |rest: &str| {
+        format!("[[egress.dummy]]\nname = 'KEY'\norigin = 'https://example.org'\n{rest}")
+    };
     assert!(parse_policy(&rule("file = 'a'\ntools = ['a']")).is_ok());
     assert_error(&rule("file = 'a'"), 2, "missing field `tools`");
     assert_error(&rule("tools = ['a']"), 2, "exactly one of `file` and `variable`");
-    assert_error(&rule("file = 'a'\ntools = ['a']\nheader = 'Host'"), 2, "does not frame the request");
-    assert_error(&rule("file = 'a'\ntools = ['a']\nheader = 'A'\nquery = 'b'"), 2, "at most one of");
+    assert_error(
+        &rule("file = 'a'\ntools = ['a']\nheader = 'Host'"),
+        2,
+        "does not frame the request",
+    );
+    assert_error(
+        &rule("file = 'a'\ntools = ['a']\nheader = 'A'\nquery = 'b'"),
+        2,
+        "at most one of",
+    );
     assert_error("[mcp]\nstatefull = ['a']", 3, "did you mean `stateful`?");
 }

@@ -49,13 +49,13 @@ impl Input {
     /// path in the guest as here.
     pub fn parse_folder(text: OsString) -> Self {
         let Self { name, path } = Self::parse(text.clone());
+        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
         if path != text {
-            return Self { name, path };
+            return Self { name, path: real };
         }
         let is_plain = |path: &PathBuf| path.components().all(|part| part != Component::ParentDir);
-        let absolute =
-            std::path::absolute(&path).ok().filter(is_plain).or_else(|| path.canonicalize().ok());
-        Self { name: absolute.unwrap_or(path.clone()), path }
+        let absolute = std::path::absolute(&path).ok().filter(is_plain);
+        Self { name: absolute.unwrap_or_else(|| real.clone()), path: real }
     }
 }
 
@@ -135,7 +135,16 @@ impl InputTree {
     /// leads out of it, or a socket, does not have the call refused.
     pub fn add_server_folder(&mut self, Input { name, path }: &Input) -> Result<(), RequestError> {
         let unusable = |error| RequestError::unusable_path("read the folder", path, error);
-        let metadata = fs::read_dir(path).and_then(|_| fs::metadata(path)).map_err(unusable)?;
+        // Whoever chose the folder has checked its real path, which a link must not now replace.
+        let metadata =
+            fs::read_dir(path).and_then(|_| metadata_without_links(path)).map_err(|error| {
+                match error.raw_os_error() {
+                    Some(libc::ELOOP) => unusable(io::Error::other(
+                        "its path has a link in it; name the folder that the link leads to",
+                    )),
+                    _ => unusable(error),
+                }
+            })?;
         let name: PathBuf = name.components().collect();
         let top = InputFolder::new(&name, path, &metadata).map_err(unusable)?;
         self.add_folder(name, path, &metadata, &top).map_err(|error| match error {

@@ -36,7 +36,7 @@ pub struct Request {
     /// Large folders that the guest reads in place, beside the inputs.
     pub shares: Vec<Input>,
     /// Host folders of which an MCP server gets a read-only copy. Each one's name is its absolute
-    /// path in the guest.
+    /// path in the guest, and its path on the host has no link in it.
     pub folders: Vec<Input>,
     /// The requests that the gateway may let out, if the image and the policy do too.
     pub allow_hosts: Vec<EgressRule>,

@@ -16,7 +16,10 @@ use super::{Call, Ending, Limit, Outcome, Stdio};
 use crate::error::RequestError;
 use crate::launcher::Booted;
 use crate::mcp::{Conversation, Peer, ServerRequest};
+use crate::record::GivenEntry;
 use crate::{Cancellation, Fingerprint, Launcher, McpFacts, RunError, ServerFault, limits};
+
+type GivenFiles = (Vec<Fingerprint>, Vec<(Vec<u8>, GivenEntry)>);
 
 /// What is to be asked of a server, and where its answer goes.
 pub(crate) struct Question {
@@ -33,6 +36,8 @@ pub(crate) struct RunningServer {
     session: Option<String>,
     link: Option<ServerLink>,
     peer: Peer,
+    /// The files that its first call gave it, which later calls' records repeat.
+    files: Option<GivenFiles>,
 }
 
 impl RunningServer {
@@ -127,7 +132,7 @@ impl Call<'_> {
         let mut turn = link.begin_call(output, deadline, cancellation.clone())?;
         let mut conversation = Conversation::new(&mut turn, &mut server.peer, image, mcp.client);
         let answer = match request {
-            Some(ServerRequest { method, params, .. }) => conversation.request(method, params),
+            Some(ServerRequest { method, params, .. }) => conversation.request(method, &params),
             None => conversation.listing(),
         };
         let notices = Vec::from_iter(conversation.notices);
@@ -147,6 +152,10 @@ impl Call<'_> {
         }
         // What the server wrote to stdout is not what the caller gets there.
         record.note(|facts| facts.stdout = Fingerprint::default());
+        record.note(|facts| match &server.files {
+            Some(files) => (facts.input_files, facts.given.entries) = files.clone(),
+            None => server.files = Some((facts.input_files.clone(), facts.given.entries.clone())),
+        });
         let mut end = end?;
         let mut delivered = Delivered { stdout_bytes: 0, ..lock::<Delivered>(&delivered).clone() };
 

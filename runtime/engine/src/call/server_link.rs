@@ -1,19 +1,20 @@
 //! The channel to a running MCP server, which can carry one call after another.
 //!
-//! Between the calls of a session, none of the guest's frames is read, and the gateway starts no
-//! request.
+//! Between the calls of a session, none of the guest's frames is read, and the gateway serves no
+//! connection.
 
 use std::collections::BTreeSet;
 use std::io::{self, BufReader, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use ampoule_base::{Architecture, lock};
-use ampoule_gateway::Traffic;
+use ampoule_gateway::{Traffic, Tunnels};
 use ampoule_protocol::FromHost;
 use serde_json::Value;
 
@@ -38,6 +39,8 @@ pub(super) struct ServerLink {
     channel: UnixStream,
     _writing_end: Arc<Mutex<UnixStream>>,
     to_guest: mpsc::Sender<Outgoing>,
+    /// How many bytes for the server's stdin are in that queue.
+    unsent_bytes: Arc<AtomicUsize>,
     /// What has come from the guest and belongs to the next call. A call holds it while it runs.
     unread: Option<Unread>,
     window: Arc<StdinWindow>,
@@ -103,6 +106,7 @@ impl ServerLink {
             channel: channel.try_clone()?,
             _writing_end: writing_end,
             to_guest,
+            unsent_bytes: Arc::default(),
             unread: Some(Unread {
                 frames: BufReader::new(channel.try_clone()?),
                 line: Arc::default(),
@@ -113,12 +117,14 @@ impl ServerLink {
             architecture: setup.architecture,
         };
         let window = link.window.clone();
+        let unsent_bytes = link.unsent_bytes.clone();
         let fault = link.send_fault.clone();
         let channel = channel.try_clone()?;
         thread::Builder::new().name("to-guest".into()).spawn(move || {
             let sent = send_setup(&writer, setup, certificate, true).and_then(|()| {
                 queue.iter().try_for_each(|outgoing| match outgoing {
-                    Outgoing::Stdin(bytes) => send_stdin(&writer, &window, &bytes),
+                    Outgoing::Stdin(bytes) => send_stdin(&writer, &window, &bytes)
+                        .map(|()| _ = unsent_bytes.fetch_sub(bytes.len(), Relaxed)),
                     Outgoing::Frame(frame) => writer.send(&frame),
                 })
             });
@@ -139,7 +145,7 @@ impl ServerLink {
     ) -> io::Result<Turn<'_>> {
         let mut unread = self.unread.take().ok_or(io::ErrorKind::NotConnected)?;
         let CallOutput { stderr, folder, room, delivered, record, traffic } = output;
-        lock(&self.tunnels).iter().for_each(|tunnels| tunnels.record_in(Some(traffic.clone())));
+        lock(&self.tunnels).iter().for_each(|tunnels| tunnels.begin_call(traffic.clone()));
         let (sender, events) = mpsc::sync_channel(QUEUED_LINES);
         let wants_files = folder.is_some();
         let receiver = Receiver {
@@ -233,7 +239,7 @@ impl Turn<'_> {
 
     /// Closes the link unless the guest has paused, and returns how the call ended.
     fn into_end(mut self) -> Result<SessionEnd, SessionError> {
-        lock(&self.link.tunnels).iter().for_each(|tunnels| tunnels.record_in(None));
+        lock(&self.link.tunnels).iter().for_each(Tunnels::end_call);
         let end = self.end.take().unwrap_or(Err(SessionError::Closed));
         if !end.as_ref().is_ok_and(|end| end.is_paused) {
             self.link.close();
@@ -252,6 +258,9 @@ impl Turn<'_> {
         let left = self.deadline.saturating_duration_since(Instant::now());
         self.end = Some(match () {
             () if self.cancellation.is_cancelled() => Err(RunError::Cancelled.into()),
+            () if self.link.unsent_bytes.load(Relaxed) as u64 > 2 * limits::MCP_MESSAGE.bytes() => {
+                Ok(SessionEnd::cut_short(Ending::Unanswered { fault: ServerFault::NotReading }))
+            }
             () if left.is_zero() => Ok(SessionEnd::cut_short(Ending::Limit { limit: Limit::Time })),
             () => return Ok(left.min(CANCELLATION_CHECK)),
         });
@@ -261,8 +270,10 @@ impl Turn<'_> {
 
 impl Link for Turn<'_> {
     fn send(&mut self, message: &Value) {
+        let line = format!("{message}\n");
+        self.link.unsent_bytes.fetch_add(line.len(), Relaxed);
         // If the sender has ended, the receiver finds out why.
-        let _ = self.link.to_guest.send(Outgoing::Stdin(format!("{message}\n").into()));
+        let _ = self.link.to_guest.send(Outgoing::Stdin(line.into()));
     }
 
     fn next_line(&mut self) -> Result<Vec<u8>, Stop> {

@@ -19,6 +19,10 @@ const WITH_HANDSHAKE: &str = "2025-11-25";
 const WITHOUT_HANDSHAKE: &str = "2026-07-28";
 const META_PREFIX: &str = "io.modelcontextprotocol/";
 const METHOD_NOT_FOUND: i32 = -32601;
+/// The error with which a server has the client send its user to a web page.
+const ELICITATION_REQUIRED: i32 = -32042;
+/// The most characters of a progress notification's message that are passed on.
+const PROGRESS_MESSAGE: usize = 1000;
 
 /// A request's result, or its JSON-RPC error.
 pub(crate) type Answer = Result<Value, Value>;
@@ -95,15 +99,19 @@ impl<'a, L: Link> Conversation<'a, L> {
     }
 
     /// Greets the server if nobody has, and then gets its answer to one request.
-    pub fn request(&mut self, method: &str, mut params: Value) -> Result<Answer, Stop> {
+    pub fn request(&mut self, method: &str, first_params: &Value) -> Result<Answer, Stop> {
         self.greet()?;
         if self.peer.has_no_handshake && method == "ping" {
             return Ok(Ok(json!({})));
         }
         // With no handshake, a server asks its own questions by sending the request back.
+        let mut params = first_params.clone();
         loop {
-            let mut result = match self.exchange(method, params.clone())? {
+            let mut result = match self.exchange(method, params)? {
                 Ok(result) if result["resultType"] == "input_required" => result,
+                Err(error) if error["code"] == ELICITATION_REQUIRED => {
+                    return Ok(self.require_grant(ClientFeature::Elicitation).and(Err(error)));
+                }
                 answer => return Ok(answer),
             };
             self.count_request()?;
@@ -114,6 +122,7 @@ impl<'a, L: Link> Conversation<'a, L> {
                     denied => return Ok(denied),
                 };
             }
+            params = first_params.clone();
             params["inputResponses"] = responses.into();
             if let state @ Value::String(_) = result["requestState"].take() {
                 params["requestState"] = state;
@@ -193,7 +202,7 @@ impl<'a, L: Link> Conversation<'a, L> {
                 {
                     listener
                         .iter()
-                        .for_each(|client| client.report_progress(message["params"].take()));
+                        .for_each(|client| client.report_progress(progress_of(&message["params"])));
                 }
                 // This is a late answer to a cancelled call, or a notification that nobody gets. Among
                 // those is any that says that the server's lists have changed.
@@ -228,24 +237,32 @@ impl<'a, L: Link> Conversation<'a, L> {
     /// Answers a request of the server's, which reaches the client only if the policy grants that.
     fn answer_server(&mut self, request: &Value) -> Result<Answer, Stop> {
         self.count_request()?;
-        let refusal = |message: &str| Err(json!({ "code": METHOD_NOT_FOUND, "message": message }));
         let method = &request["method"];
         let Some(&feature) = ClientFeature::ALL.iter().find(|feature| method == feature.method())
         else {
             return Ok(if method == "ping" { Ok(json!({})) } else { refusal("Method not found") });
         };
-        let name = feature.name();
-        if !self.granted.contains(&feature) {
-            let server = &self.server;
-            self.notices.insert(format!(
-                "denied {server}'s request for {name}\n  hint: to allow it, add \"{server}\" to `{name}` in the policy's [mcp]"
-            ));
-            return Ok(refusal(&format!("Ampoule's policy does not grant this server {name}")));
+        if let Err(denial) = self.require_grant(feature) {
+            return Ok(Err(denial));
         }
         let client = self.client.as_ref().filter(|client| client.capability(feature).is_some());
         let pending = client.map(|client| client.ask(feature, request["params"].clone()));
         let answer = pending.map(|pending| self.link.wait_for(&pending)).transpose()?.flatten();
-        Ok(answer.unwrap_or_else(|| refusal(&format!("The client does not offer {name}"))))
+        Ok(answer
+            .unwrap_or_else(|| refusal(&format!("The client does not offer {}", feature.name()))))
+    }
+
+    /// Fails with the error for the server unless the policy grants it `feature`, and tells the user.
+    fn require_grant(&mut self, feature: ClientFeature) -> Answer {
+        if self.granted.contains(&feature) {
+            return Ok(Value::Null);
+        }
+        let server = &self.server;
+        let name = feature.name();
+        self.notices.insert(format!(
+            "denied {server}'s request for {name}\n  hint: to allow it, add \"{server}\" to `{name}` in the policy's [mcp]"
+        ));
+        refusal(&format!("Ampoule's policy does not grant this server {name}"))
     }
 
     fn count_request(&mut self) -> Result<(), Stop> {
@@ -261,6 +278,18 @@ impl<'a, L: Link> Conversation<'a, L> {
         };
         Map::from_iter(self.granted.iter().filter_map(offered)).into()
     }
+}
+
+fn refusal(message: &str) -> Answer {
+    Err(json!({ "code": METHOD_NOT_FOUND, "message": message }))
+}
+
+/// Returns only what MCP defines of a progress notification, since those may wait for a slow client.
+fn progress_of(params: &Value) -> Value {
+    let message = params["message"]
+        .as_str()
+        .map(|text| String::from_iter(text.chars().take(PROGRESS_MESSAGE)));
+    json!({ "progress": params["progress"].as_f64(), "total": params["total"].as_f64(), "message": message })
 }
 
 fn is_json_rpc(message: &Value) -> bool {

@@ -46,7 +46,7 @@ impl<L: Link> Conversation<'_, L> {
         let mut items = Vec::new();
         let mut params = json!({});
         loop {
-            let mut page = match self.request(method, params)? {
+            let mut page = match self.request(method, &params)? {
                 Ok(page) => page,
                 Err(error) => return Ok(Err(error)),
             };

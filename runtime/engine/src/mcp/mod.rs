@@ -40,7 +40,7 @@ pub trait McpClient: fmt::Debug + Send + Sync {
     /// Returns whether the client wants to hear of the call's progress.
     fn wants_progress(&self) -> bool;
 
-    /// Takes the `params` of a progress notification, which are the server's own words.
+    /// Takes the `progress`, `total` and `message` of a notification, which are the server's own words.
     fn report_progress(&self, params: Value);
 
     /// Passes a request of the server's on, and returns where its result or error will come.
@@ -74,6 +74,8 @@ pub enum ServerFault {
     MessageTooLarge,
     /// It made more requests of its own than one call allows.
     TooManyRequests,
+    /// It left more of its stdin unread than the host keeps for it.
+    NotReading,
     /// It refused the handshake.
     Handshake,
 }
@@ -98,6 +100,7 @@ impl fmt::Display for ServerFault {
                     limits::MCP_REQUESTS
                 )
             }
+            Self::NotReading => f.write_str("was stopped for not reading its stdin"),
             Self::Handshake => f.write_str("refused MCP's handshake"),
         }
     }

@@ -13,15 +13,14 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ampoule_admission::VerifiedImage;
-use ampoule_base::{Digest, Span, lock};
+use ampoule_base::{Digest, lock};
 use ampoule_store::{Home, ImageRef};
 
 use self::admission::{Admission, Admitted};
 use self::queue::CallQueue;
 pub use self::queue::is_within_fair_share;
 use self::sandboxes::{PoolKey, PooledSandboxes};
-use self::sessions::{KeptServer, SessionKey, Sessions, Terms};
-use crate::call::RunningServer;
+use self::sessions::{Claim, SessionKey, Sessions};
 use crate::error::RequestError;
 use crate::launcher::Booted;
 use crate::limits::default_limits;
@@ -272,10 +271,7 @@ impl Shared {
     ) -> Result<Served, CallError> {
         // A request that can never be granted takes no place in the queue.
         self.check_grants(&request)?;
-        let caller = request.caller.as_deref().unwrap_or_default();
-        let limit = request.grants.concurrency.into_iter().chain(self.grants.concurrency).min();
-        let place = self.queue.wait_for_place(caller, limit, &request.cancellation)?;
-        let served = self.admit(image, &request.record).and_then(|admitted| {
+        let served = self.wait_and_admit(image, &request).and_then(|(_place, admitted, claim)| {
             adapt(&mut request, &admitted.image)?;
             let capabilities = &admitted.image.manifest().capabilities;
             // The caller's grants come first, or the pool's would fill in more than they allow.
@@ -283,11 +279,38 @@ impl Shared {
                 request.grants.timeout.into_iter().chain(self.grants.timeout).min();
             request.apply_own_grants(capabilities)?;
             request.apply(&self.grants, capabilities)?;
-            self.serve(admitted, request, stdio)
+            match claim {
+                Some(claim) => claim.serve(admitted, request, stdio),
+                None => self.serve(admitted, request, stdio),
+            }
         });
-        drop(place);
         self.change_sandboxes(|_| ());
         served
+    }
+
+    /// Waits for a place among the running calls, admits the image, and takes any session of the call.
+    ///
+    /// A call whose session is busy gives its place up while it waits, and is then admitted again.
+    fn wait_and_admit(
+        &self,
+        image: &ImageRef,
+        request: &Request,
+    ) -> Result<(impl Sized + use<'_>, Admitted, Option<Claim<'_>>), CallError> {
+        let caller = request.caller.as_deref().unwrap_or_default();
+        let limit = request.grants.concurrency.into_iter().chain(self.grants.concurrency).min();
+        let mut awaited = None;
+        loop {
+            let place = self.queue.wait_for_place(caller, limit, &request.cancellation)?;
+            let admitted = self.admit(image, &request.record)?;
+            let Some(session) = SessionKey::of(&admitted, request) else {
+                return Ok((place, admitted, None));
+            };
+            if let Some(claim) = awaited.or_else(|| self.sessions.try_claim(&session)) {
+                return Ok((place, admitted, Some(claim)));
+            }
+            drop((place, admitted));
+            awaited = Some(self.sessions.claim(&session, &request.cancellation)?);
+        }
     }
 
     fn serve(
@@ -299,9 +322,6 @@ impl Shared {
         let name = &admitted.image.manifest().tool.name;
         let wants_state =
             admitted.image.manifest().mcp.as_ref().is_some_and(|server| server.stateful);
-        if wants_state && admitted.image.mcp_rules().stateful.contains(name) {
-            return self.serve_in_session(admitted, request, stdio);
-        }
         let notice = wants_state.then(|| {
             format!("{name} forgets everything after each call\n  hint: to let it keep its state, add \"{name}\" to `stateful` in the policy's [mcp]")
         });
@@ -322,50 +342,6 @@ impl Shared {
         lock(&self.sandboxes).retire(booted);
         let mut outcome = outcome?;
         outcome.notices.extend(notice);
-        Ok(Served { outcome, image, policy: key.policy })
-    }
-
-    /// Serves a call on a stateful MCP server, in the sandbox of the caller's session.
-    fn serve_in_session(
-        &self,
-        Admitted { image, launcher, key }: Admitted,
-        request: Request,
-        stdio: Stdio,
-    ) -> Result<Served, CallError> {
-        let session = SessionKey {
-            caller: request.caller.clone().unwrap_or_default(),
-            name: request.mcp.session.clone(),
-            image: key.reference.clone(),
-        };
-        let terms = Terms::of(&key, &request);
-        let cancellation = request.cancellation.clone();
-        let call = Call::new(&image, request)?;
-        let question = call.read_question(stdio)?;
-        let rules = image.mcp_rules();
-        let mut claim = self.sessions.claim(session, &terms, rules, &cancellation)?;
-
-        let started = Instant::now();
-        let kept = match &mut claim.kept {
-            Some(kept) => kept,
-            none => {
-                // A call that begins just before the session's end still gets all of its time.
-                let most = rules.session_time.duration()
-                    + image.manifest().capabilities.limits.time.duration();
-                let booted = call.boot_to_last(
-                    &launcher,
-                    Span::seconds(most.as_secs().try_into().unwrap_or(u32::MAX)),
-                )?;
-                let server = RunningServer::for_session().map_err(RunError::Io)?;
-                none.insert(
-                    KeptServer { server, booted, terms, life: rules.session_time, started }.into(),
-                )
-            }
-        };
-        let mut outcome = call.ask(&mut kept.booted, &mut kept.server, started, question)?;
-        let name = &image.manifest().tool.name;
-        outcome.notices.extend(
-            claim.loss.map(|reason| format!("{name} has lost its earlier state, since {reason}")),
-        );
         Ok(Served { outcome, image, policy: key.policy })
     }
 

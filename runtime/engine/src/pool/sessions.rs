@@ -11,11 +11,13 @@ use ampoule_base::{Size, Span, lock};
 use ampoule_gateway::SecretNames;
 use ampoule_store::ImageRef;
 
+use super::Served;
+use super::admission::Admitted;
 use super::sandboxes::PoolKey;
 use crate::call::RunningServer;
 use crate::error::RequestError;
 use crate::launcher::Booted;
-use crate::{Cancellation, Input, Request, RunError};
+use crate::{Call, CallError, Cancellation, Input, Request, RunError, Stdio};
 
 /// How often a call that waits for its session looks whether it has been cancelled.
 const CANCELLATION_CHECK: Duration = Duration::from_millis(50);
@@ -23,13 +25,13 @@ const CANCELLATION_CHECK: Duration = Duration::from_millis(50);
 /// Whose session it is. The caller is part of it, so no two callers ever meet in a sandbox.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct SessionKey {
-    pub caller: String,
-    pub name: String,
-    pub image: ImageRef,
+    caller: String,
+    name: String,
+    image: ImageRef,
 }
 
 /// All that a sandbox was started with. A call on any other terms gets a new one.
-pub(super) struct Terms {
+struct Terms {
     image: PoolKey,
     arguments: Vec<OsString>,
     variables: BTreeMap<String, OsString>,
@@ -41,12 +43,14 @@ pub(super) struct Terms {
 }
 
 /// A running server, with its sandbox. Dropping it destroys both.
-pub(super) struct KeptServer {
-    pub server: RunningServer,
-    pub booted: Booted,
-    pub terms: Terms,
-    pub life: Span,
-    pub started: Instant,
+struct KeptServer {
+    server: RunningServer,
+    booted: Booted,
+    terms: Terms,
+    life: Span,
+    started: Instant,
+    /// Why the sandbox before this one was lost, until a call has been told.
+    loss: Option<&'static str>,
 }
 
 enum State {
@@ -68,13 +72,27 @@ pub(super) struct Sessions {
 pub(super) struct Claim<'a> {
     sessions: &'a Sessions,
     key: SessionKey,
-    pub kept: Option<Box<KeptServer>>,
-    /// Why the session's last sandbox is gone, if it had one.
-    pub loss: Option<&'static str>,
+    kept: Option<Box<KeptServer>>,
+    /// Why the session's last sandbox is gone, until this call has been told.
+    loss: Option<&'static str>,
+}
+
+impl SessionKey {
+    /// Returns the session of a call, if its image may keep a sandbox.
+    pub fn of(admitted: &Admitted, request: &Request) -> Option<Self> {
+        let manifest = admitted.image.manifest();
+        let is_stateful = manifest.mcp.as_ref()?.stateful
+            && admitted.image.mcp_rules().stateful.contains(&manifest.tool.name);
+        is_stateful.then(|| Self {
+            caller: request.caller.clone().unwrap_or_default(),
+            name: request.mcp.session.clone(),
+            image: admitted.key.reference.clone(),
+        })
+    }
 }
 
 impl Terms {
-    pub fn of(image: &PoolKey, request: &Request) -> Self {
+    fn of(image: &PoolKey, request: &Request) -> Self {
         Self {
             image: image.clone(),
             arguments: request.arguments.clone(),
@@ -121,39 +139,46 @@ impl KeptServer {
 }
 
 impl Sessions {
-    /// Waits until no other call has the session `key`, and takes it, or a place for it.
+    /// Takes the session `key`, unless another call has it.
+    pub fn try_claim(&self, key: &SessionKey) -> Option<Claim<'_>> {
+        self.claim_in(&mut lock(&self.all), key)
+    }
+
+    /// Waits until no other call has the session `key`, and takes it.
     pub fn claim(
         &self,
-        key: SessionKey,
-        terms: &Terms,
-        rules: &McpRules,
+        key: &SessionKey,
         cancellation: &Cancellation,
     ) -> Result<Claim<'_>, RunError> {
         let mut all = lock(&self.all);
-        while all.iter().any(|(other, state)| *other == key && matches!(state, State::InUse(_))) {
+        loop {
             cancellation.check()?;
+            if let Some(claim) = self.claim_in(&mut all, key) {
+                return Ok(claim);
+            }
             all = self
                 .released
                 .wait_timeout(all, CANCELLATION_CHECK)
                 .unwrap_or_else(PoisonError::into_inner)
                 .0;
         }
-        let earlier =
-            all.iter().position(|(other, _)| *other == key).map(|index| all.remove(index).1);
-        let (kept, mut loss) = match earlier {
-            Some(State::Idle(kept)) => (Some(kept), None),
+    }
+
+    fn claim_in(&self, all: &mut Vec<(SessionKey, State)>, key: &SessionKey) -> Option<Claim<'_>> {
+        let index = all.iter().position(|(other, _)| other == key);
+        if index.is_some_and(|index| matches!(all[index].1, State::InUse(_))) {
+            return None;
+        }
+        let (kept, loss) = match index.map(|index| all.remove(index).1) {
+            Some(State::Idle(mut kept)) => {
+                let loss = kept.loss.take();
+                (Some(kept), loss)
+            }
             Some(State::Ended(reason)) => (None, Some(reason)),
             _ => (None, None),
         };
-        loss = loss.or(kept
-            .as_ref()
-            .and_then(|kept| kept.reason_to_end().or(kept.terms.difference(terms))));
-        if kept.is_none() || loss.is_some() {
-            make_room(&mut all, &key.caller, rules)?;
-        }
         all.push((key.clone(), State::InUse(None)));
-        drop(all);
-        Ok(Claim { sessions: self, key, kept: kept.filter(|_| loss.is_none()), loss })
+        Some(Claim { sessions: self, key: key.clone(), kept, loss })
     }
 
     /// Ends every session that `is_meant`. One that is in use ends with its call.
@@ -184,28 +209,98 @@ impl Sessions {
     }
 }
 
-/// Fails unless `caller` may open another session. Also forgets the oldest of those that have ended.
-fn make_room(
-    all: &mut Vec<(SessionKey, State)>,
-    caller: &str,
-    rules: &McpRules,
-) -> Result<(), RequestError> {
-    let has_ended = |(_, state): &(SessionKey, State)| matches!(state, State::Ended(_));
-    if all.iter().filter(|entry| has_ended(entry)).count() > 4 * rules.max_sessions {
-        all.iter().position(has_ended).map(|oldest| all.remove(oldest));
+impl Claim<'_> {
+    /// Serves a call in the session's sandbox, and first starts one if there is none.
+    pub fn serve(
+        mut self,
+        Admitted { image, launcher, key }: Admitted,
+        mut request: Request,
+        stdio: Stdio,
+    ) -> Result<Served, CallError> {
+        let terms = Terms::of(&key, &request);
+        let rules = image.mcp_rules();
+        self.renew(&terms, rules)?;
+        if self.kept.is_some() {
+            // The sandbox has its copies already.
+            request.folders.clear();
+        }
+        let call = Call::new(&image, request)?;
+        let question = call.read_question(stdio)?;
+
+        let started = Instant::now();
+        let kept = match &mut self.kept {
+            Some(kept) => kept,
+            none => {
+                // A call that begins just before the session's end still gets all of its time.
+                let most = rules.session_time.duration()
+                    + image.manifest().capabilities.limits.time.duration();
+                let booted = call.boot_to_last(
+                    &launcher,
+                    Span::seconds(most.as_secs().try_into().unwrap_or(u32::MAX)),
+                )?;
+                let server = RunningServer::for_session().map_err(RunError::Io)?;
+                none.insert(
+                    KeptServer {
+                        server,
+                        booted,
+                        terms,
+                        life: rules.session_time,
+                        started,
+                        loss: None,
+                    }
+                    .into(),
+                )
+            }
+        };
+        let mut outcome = call.ask(&mut kept.booted, &mut kept.server, started, question)?;
+        let name = &image.manifest().tool.name;
+        outcome.notices.extend(
+            self.loss
+                .take()
+                .map(|reason| format!("{name} has lost its earlier state, since {reason}")),
+        );
+        Ok(Served { outcome, image, policy: key.policy })
     }
-    let open = || all.iter().filter(|entry| !has_ended(entry));
-    let counts = [
-        (
-            "max-sessions-per-caller",
-            rules.max_sessions_per_caller,
-            open().filter(|(key, _)| key.caller == caller).count(),
-        ),
-        ("max-sessions", rules.max_sessions, open().count()),
-    ];
-    match counts.into_iter().find(|(_, limit, count)| count >= limit) {
-        Some((setting, limit, _)) => Err(RequestError::TooManySessions { setting, limit }),
-        None => Ok(()),
+
+    /// Destroys the session's sandbox unless it may serve a call on `terms`. If there then is none,
+    /// this fails unless `rules` leave room for one.
+    fn renew(&mut self, terms: &Terms, rules: &McpRules) -> Result<(), RequestError> {
+        let ended = lock(&self.sessions.all).iter_mut().find_map(|(key, state)| match state {
+            State::InUse(reason) if *key == self.key => reason.take(),
+            _ => None,
+        });
+        let reason = self
+            .kept
+            .as_ref()
+            .and_then(|kept| ended.or(kept.reason_to_end()).or(kept.terms.difference(terms)));
+        if reason.is_some() {
+            (self.kept, self.loss) = (None, reason);
+        }
+        if self.kept.is_some() { Ok(()) } else { self.make_room(rules) }
+    }
+
+    /// Fails unless this caller may open another session. Also forgets the oldest of those that have ended.
+    fn make_room(&self, rules: &McpRules) -> Result<(), RequestError> {
+        let mut all = lock(&self.sessions.all);
+        let has_ended = |(_, state): &(SessionKey, State)| matches!(state, State::Ended(_));
+        if all.iter().filter(|entry| has_ended(entry)).count()
+            > rules.max_sessions.saturating_mul(4)
+        {
+            all.iter().position(has_ended).map(|oldest| all.remove(oldest));
+        }
+        let others = || all.iter().filter(|entry| !has_ended(entry) && entry.0 != self.key);
+        let counts = [
+            (
+                "max-sessions-per-caller",
+                rules.max_sessions_per_caller,
+                others().filter(|(key, _)| key.caller == self.key.caller).count(),
+            ),
+            ("max-sessions", rules.max_sessions, others().count()),
+        ];
+        match counts.into_iter().find(|(_, limit, count)| count >= limit) {
+            Some((setting, limit, _)) => Err(RequestError::TooManySessions { setting, limit }),
+            None => Ok(()),
+        }
     }
 }
 
@@ -219,6 +314,7 @@ impl Drop for Claim<'_> {
             Some(kept) => ended.or(kept.reason_to_end()),
             None => self.loss,
         };
+        self.kept.iter_mut().for_each(|kept| kept.loss = self.loss);
         let next = reason.map(State::Ended).or_else(|| self.kept.take().map(State::Idle));
         all.extend(next.map(|state| (key, state)));
         self.sessions.released.notify_all();

@@ -22,8 +22,7 @@ pub fn check(service: &Service, only: &OneServer) -> Result<ServerConfig, Server
     let rights = &service.default_rights;
     let mut request = Request::default();
     request.allow_hosts = rights.hosts().into();
-    sealed::configure(&mut request, server, Some(only), &rights.server_folders)
-        .map_err(CallError::from)?;
+    sealed::configure(&mut request, server, Some(only), &rights.server_folders);
     let own_arguments =
         manifest.start.default_args.iter().map(Path::new).filter(|_| only.arguments.is_empty());
     Call::new(&image, request).map_err(CallError::from)?;

@@ -87,7 +87,7 @@ pub struct McpFlags {
     #[arg(long = "env", short = 'e', value_name = "NAME[=VALUE]", requires = "server", value_parser = OsStringValueParser::new().try_map(variable))]
     variables: Vec<(String, OsString)>,
     /// Put the secret in this process's variable NAME in place of SERVER's dummy, in requests to
-    /// ORIGIN; add `,header=HEADER` or `,query=PARAMETER` unless it goes in Authorization
+    /// ORIGIN; add `,header=HEADER`, `,query=PARAMETER` or `,basic` unless it is a token in Authorization
     #[arg(long = "secret", value_name = "NAME=ORIGIN", requires = "server")]
     secrets: Vec<String>,
     #[command(flatten)]

@@ -28,14 +28,33 @@ pub fn word_by_word(old: &str, new: &str) -> String {
         [old, new].map(|text| Vec::from_iter(WORD.find_iter(text).map(|word| word.as_str())));
     let mut shown = String::new();
     for change in TextDiff::configure().timeout(PATIENCE).diff_slices(&old, &new).ops() {
-        let removed = visible(&old[change.old_range()].concat());
-        let added = visible(&new[change.new_range()].concat());
+        let [removed, added] = [&old[change.old_range()], &new[change.new_range()]]
+            .map(|words| without_marks(&visible(&words.concat())));
         shown += &match change.tag() {
             DiffTag::Equal => added,
             DiffTag::Delete => format!("[-{removed}-]"),
             DiffTag::Insert => format!("{{+{added}+}}"),
             DiffTag::Replace => format!("[-{removed}-]{{+{added}+}}"),
         };
+    }
+    shown
+}
+
+/// Puts a backslash before each character that could be read as part of a mark, even together with
+/// what is shown next to `text`.
+fn without_marks(text: &str) -> String {
+    let mut shown = String::new();
+    for (index, character) in text.char_indices() {
+        let before = text[..index].chars().next_back();
+        let after = text[index + character.len_utf8()..].chars().next();
+        let is_like_a_mark = match character {
+            '+' => before == Some('{') || after == Some('}'),
+            '-' => before == Some('[') || after == Some(']'),
+            // The mark before it ends in `+` or `-`.
+            '}' | ']' => before.is_none(),
+            _ => false,
+        };
+        shown.extend(is_like_a_mark.then_some('\\').into_iter().chain([character]));
     }
     shown
 }
@@ -57,5 +76,11 @@ mod tests {
             word_by_word("Adds two numbers.", "Adds three numbers.\u{200b}"),
             r"Adds [-two-]{+three+} numbers.{+\u{200b}+}"
         );
+    }
+
+    #[test]
+    fn text_cannot_pass_for_a_mark() {
+        assert_eq!(word_by_word("Add.", "Add.+}[-send it-]{+"), r"Add.{+\+}[\-send it\-]{\++}");
+        assert_eq!(word_by_word("Add.", "Add.}!"), r"Add.{+\}!+}");
     }
 }

@@ -107,19 +107,28 @@ fn full_only_a_server_rebuilds_to_the_same_bytes_and_learns_its_system_calls() {
 fn full_only_a_container_image_is_sealed_with_its_entry_point() {
     let host = new_host();
     let entries = entries_of(&SHARED.sealed_server());
-    let members = entries.values().filter(|entry| entry.path.len() < 100 && !entry.path.contains("node")).filter_map(|entry| {
-        let member = match entry.kind() {
-            kind if kind.is_file() => Member::File(entry.mode & 0o777, &entry.contents),
-            kind if kind.is_symlink() => Member::Link(str::from_utf8(&entry.contents).unwrap()),
-            _ => return None,
-        };
-        Some((&entry.path[1..], member))
-    });
+    let members = entries
+        .values()
+        .filter(|entry| entry.path.len() < 100 && !entry.path.contains("node"))
+        .filter_map(|entry| {
+            let member = match entry.kind() {
+                kind if kind.is_file() => Member::File(entry.mode & 0o777, &entry.contents),
+                kind if kind.is_symlink() => Member::Link(str::from_utf8(&entry.contents).unwrap()),
+                _ => return None,
+            };
+            Some((&entry.path[1..], member))
+        });
     let config = serde_json::json!({ "Entrypoint": ["python3", "server.py"], "Env": ["PATH=/usr/bin", "API_TOKEN="], "WorkingDir": "/app" });
     crate::containers::write_layout(&host, "layout", config, &[tar_of(members)]);
-    host.xtask("new-recipe boxed --oci layout:1.2 --mcp --secret API_TOKEN --out mine -- --reworded").fails(0, "10 tool(s)");
+    host.xtask(
+        "new-recipe boxed --oci layout:1.2 --mcp --secret API_TOKEN --out mine -- --reworded",
+    )
+    .fails(0, "10 tool(s)");
     build(&host, "boxed").passes();
     let request = br#"{"method": "tools/call", "params": {"name": "surroundings"}}"#;
     let ran = host.ampoule("run dist/boxed --backend gvisor").with_stdin(request).ended(0, "");
-    assert!(ran.text().contains("--reworded") && ran.text().contains("ampoule-API_TOKEN-dummy"), "{ran:?}");
+    assert!(
+        ran.text().contains("--reworded") && ran.text().contains("ampoule-API_TOKEN-dummy"),
+        "{ran:?}"
+    );
 }

@@ -70,3 +70,15 @@ fn a_folder_that_is_too_large_or_holds_a_secret_is_refused() {
     host.add_to_policy("[[egress.dummy]]\nname = 'API_TOKEN'\norigin = 'https://example.org'\nfile = '../keys/token'\ntools = ['trial']");
     host.ampoule("mcp trial --folder keys").fails(125, "holds one of the policy's secrets");
 }
+
+#[test]
+#[ignore = "needs the MCP client"]
+fn a_link_that_takes_a_folders_place_is_not_followed() {
+    let host = host_with(&SHARED.sealed_server());
+    host.write("docs/note", "");
+    let mut client = start(&host, &format!("trial {GVISOR} --folder /docs=docs"));
+    assert_eq!(text_of(&client.call("read", json!({ "path": "/docs" }))), "['note']");
+    fs::rename(host.path("docs"), host.path("moved")).unwrap();
+    symlink("home", host.path("docs")).unwrap();
+    assert_fails(&client.call("read", json!({ "path": "/docs" })), "its path has a link in it");
+}

@@ -107,9 +107,31 @@ fn a_servers_requests_reach_the_client_only_if_the_policy_grants_them() {
             );
         }
     }
+    let lured = misbehave(&mut start(&host, &format!("trial {GVISOR}")), "lure");
+    assert!(
+        lured["error"]
+            .as_str()
+            .unwrap()
+            .starts_with("Ampoule's policy does not grant this server elicitation"),
+        "{lured}"
+    );
     let mut unable = start(&host, &format!("trial {GVISOR}"));
     assert!(
         text_of(&unable.call("ask", json!({ "method": "roots/list" })))
             .contains("does not offer roots")
     );
+}
+
+#[test]
+#[ignore = "needs the images"]
+fn a_server_cannot_make_the_host_hold_a_huge_message_or_its_unread_input() {
+    let host = host_with(&SHARED.sealed_server());
+    for (how, message) in
+        [("huge", "a message of over 32MiB"), ("clog", "was stopped for not reading its stdin")]
+    {
+        let request = json!({ "method": "tools/call", "params": { "name": "misbehave", "arguments": { "how": how } } });
+        host.ampoule(&format!("run trial {GVISOR}"))
+            .with_stdin(request.to_string().as_bytes())
+            .ended(123, message);
+    }
 }

@@ -54,10 +54,12 @@ fn state_is_kept_only_if_both_the_manifest_and_the_policy_say_so() {
 #[ignore = "needs the MCP client"]
 fn a_session_outlives_a_cancelled_call_and_says_when_it_was_lost() {
     let host = stateful_host("");
-    let mut client = start(&host, &format!("trial {GVISOR} --output-dir out"));
+    host.write("docs/note", "");
+    let mut client = start(&host, &format!("trial {GVISOR} --output-dir out --folder docs"));
     remember(&mut client, "a");
     client.cancel_in_progress("count", json!({ "to": 1, "then_wait": true }));
     assert_eq!(remember(&mut client, "b"), "a cancelled b");
+    assert_eq!(host.logged_calls()[2]["input_files"].as_array().unwrap().len(), 1);
 
     // A file is collected after each call that changed it.
     let mut saved = |contents: &str| {
@@ -129,4 +131,25 @@ fn no_two_callers_or_sessions_share_a_sandbox_and_each_caller_has_few() {
     assert_eq!(in_session(&mut alice, "one", "d"), "a d");
     assert!(in_session(&mut alice, "three", "e").contains("raise `max-sessions-per-caller`"));
     assert!(in_session(&mut bob, "two", "f").contains("raise `max-sessions` "));
+}
+
+#[test]
+#[ignore = "needs the images"]
+fn a_call_that_waits_for_its_session_holds_no_place_and_is_admitted_again() {
+    let host = stateful_host("");
+    host.ampoule("add").arg(SHARED.jq()).passes();
+    let server = host.serve(&format!("{GVISOR} --ready 0 --concurrency 2"));
+    let alice = Caller::alice(&server);
+    let call = |name: &str, arguments: Value| json!({ "stdin": json!({ "method": "tools/call", "params": { "name": name, "arguments": arguments } }).to_string() });
+    let hanging = alice.start_call("trial", &call("misbehave", json!({ "how": "hang" })));
+    eventually("the first call", || (host.calls("--running").len() == 1).then_some(()));
+    thread::scope(|scope| {
+        let waiting = scope.spawn(|| alice.call("trial", call("remember", json!({ "note": "a" }))));
+        server.await_metric("ampoule_caller_calls_in_progress{caller=\"alice\"}", 2.0);
+        assert_eq!(alice.call("jq", one()).1["stdout"], "1\n");
+        let measurement = host.measurement(SHARED.stateful_server().to_str().unwrap());
+        host.add_to_policy(&format!("[revoked]\nmeasurements = ['{measurement}']"));
+        drop(hanging);
+        assert_problem(waiting.join().unwrap(), 403, "revoked");
+    });
 }

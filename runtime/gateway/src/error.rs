@@ -22,7 +22,7 @@ pub enum GatewayError {
     },
     /// The call has a secret for a variable in which the image has no dummy.
     #[error(
-        "{tool} expects no secret in {}\n  hint: add the name to `secrets` under [mcp] in its recipe, and build it again",
+        "{tool} expects no secret in {}{advice}\n  hint: add the name to `secrets` under [mcp] in its recipe, and build it again",
         printable(name)
     )]
     NoDummy {
@@ -30,6 +30,8 @@ pub enum GatewayError {
         tool: ToolName,
         /// The variable.
         name: String,
+        /// A suggestion of a variable that has one, or nothing.
+        advice: String,
     },
     /// A secret that this call could use cannot be loaded.
     #[error("the secret for {origin} is unusable: {source}")]

@@ -47,8 +47,7 @@ impl Gateway {
     /// Serves one connection from the guest.
     pub(crate) async fn accept(self: Arc<Self>, stream: tokio::io::DuplexStream) {
         let mut stream = BufReader::new(stream);
-        let is_tls = matches!(stream.fill_buf().await, Ok([TLS_HANDSHAKE, ..]));
-        if !(is_tls && self.takes_direct_connections) {
+        if !(self.takes_direct_connections && starts_with_tls(&mut stream).await) {
             return self.serve(stream, Route::Unknown).await;
         }
         if let Err(fault) = self.clone().intercept_direct(stream).await {
@@ -139,7 +138,17 @@ impl Gateway {
         let authority = request.uri().to_string();
         let origin = Origin::from_authority(true, &authority)
             .ok_or_else(|| malformed("CONNECT needs HOST:PORT"));
-        match origin.and_then(|origin| self.rules.check_origin(&origin).map(|()| origin)) {
+        let check = |origin: Origin| {
+            let in_plain_text = Origin { is_tls: false, ..origin.clone() };
+            let may_be_plain =
+                self.takes_direct_connections && self.rules.check_origin(&in_plain_text).is_ok();
+            if may_be_plain {
+                Ok(origin)
+            } else {
+                self.rules.check_origin(&origin).map(|()| origin)
+            }
+        };
+        match origin.and_then(check) {
             Err(denial) => self.refuse_tunnel(&authority, denial.into()),
             Ok(origin) => {
                 *opened = Some(Box::pin(async move {
@@ -165,6 +174,12 @@ impl Gateway {
 
     /// Answers the tool's TLS handshake as `origin`, and serves the requests inside the tunnel.
     async fn intercept(self: Arc<Self>, stream: impl Stream, origin: Origin) -> Result<(), Fault> {
+        let mut stream = BufReader::new(stream);
+        // Node's proxy agents open a tunnel even for plain HTTP.
+        if self.takes_direct_connections && !starts_with_tls(&mut stream).await {
+            self.serve(stream, Route::Tunnel(Origin { is_tls: false, ..origin })).await;
+            return Ok(());
+        }
         let (hello, named) = read_hello(stream).await?;
         // TLS has no way to name an address.
         let expected = match &origin.host {
@@ -226,6 +241,10 @@ impl Gateway {
         recent_requests.push(Instant::now());
         (entry, Ok(()))
     }
+}
+
+async fn starts_with_tls(stream: &mut BufReader<impl Stream>) -> bool {
+    matches!(stream.fill_buf().await, Ok([TLS_HANDSHAKE, ..]))
 }
 
 /// Reads the start of a TLS handshake, and returns it with the server that it names.

@@ -6,6 +6,7 @@ use std::time::Instant;
 use ampoule_admission::VerifiedImage;
 use ampoule_admission::egress::EgressRule;
 use ampoule_admission::policy::DummyRule;
+use ampoule_base::text::suggestion;
 use ampoule_protocol::{GATEWAY_CERTIFICATE, PROXY_ADDRESS};
 use tokio::sync::Semaphore;
 
@@ -26,7 +27,8 @@ pub struct Gateway {
     pub(crate) rules: Rules,
     pub(crate) secrets: Vec<LoadedSecret>,
     pub(crate) dummies: Dummies,
-    /// Whether the guest may speak to the gateway as if that were the origin, and not a proxy.
+    /// Whether the guest may speak to the gateway as if that were the origin, and not a proxy, and
+    /// may send plain HTTP through a tunnel.
     pub(crate) takes_direct_connections: bool,
     pub(crate) authority: Authority,
     pub(crate) upstream: Upstream,
@@ -77,7 +79,11 @@ impl Gateway {
         let variables = || manifest.mcp.iter().flat_map(|server| &server.secrets);
         let has_dummy = |rule: &DummyRule| variables().any(|name| *name == rule.name);
         if let Some(rule) = own_secrets.iter().find(|rule| !has_dummy(rule)) {
-            return Err(GatewayError::NoDummy { tool: tool.clone(), name: rule.name.clone() });
+            return Err(GatewayError::NoDummy {
+                tool: tool.clone(),
+                name: rule.name.clone(),
+                advice: suggestion(&rule.name, variables()),
+            });
         }
         let ceiling = manifest.capabilities.egress.clone();
         if ceiling.is_empty() || manifest.protocol == 1 {

@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use ampoule_admission::egress::EgressRule;
-use ampoule_admission::manifest::mcp::{Listing, check_folder_paths, check_secret_name};
+use ampoule_admission::manifest::mcp::{
+    ClientFeature, Listing, check_folder_paths, check_secret_name,
+};
 use ampoule_base::text::{excerpt, short_list};
+use clap::builder::PossibleValuesParser;
 use toml::Value;
 
 use crate::printer;
@@ -33,6 +36,9 @@ pub struct ServerOptions {
     /// A path at which it expects a folder; one among ARGS that exists here needs no flag
     #[arg(long = "folder", value_name = "PATH", requires = "mcp")]
     folders: Vec<String>,
+    /// List the tools that it offers to a client with this feature; only a host's policy grants it
+    #[arg(long = "client-feature", value_name = "FEATURE", requires = "mcp", value_parser = PossibleValuesParser::new(ClientFeature::ALL.iter().map(|feature| feature.name())))]
+    client_features: Vec<String>,
     /// The only requests that a host can allow it, as `--allow-host` takes them [default: any]
     #[arg(long, value_name = "RULE", requires = "mcp")]
     egress: Vec<EgressRule>,
@@ -83,9 +89,10 @@ impl ServerOptions {
     pub fn table(&self) -> String {
         let folders = Value::from(Vec::from_iter(self.folders()));
         let secrets = Value::from(self.secrets.clone());
+        let features = Value::from(self.client_features.clone());
         match self.mcp {
             true => format!(
-                "\n[mcp]\nstateful = {}\nfolders = {folders}\nsecrets = {secrets}\n",
+                "\n[mcp]\nstateful = {}\nfolders = {folders}\nsecrets = {secrets}\nclient-features = {features}\n",
                 self.stateful
             ),
             false => String::new(),

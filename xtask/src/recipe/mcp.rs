@@ -2,17 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use ampoule_admission::manifest::mcp::dummy_value;
+use ampoule_admission::manifest::mcp::{ClientFeature, dummy_value};
 use ampoule_admission::manifest::{Capabilities, McpServer, Platform, Tool};
 use ampoule_base::text::excerpt;
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct RawServer {
     stateful: bool,
     folders: BTreeSet<String>,
     secrets: BTreeSet<String>,
+    client_features: BTreeSet<ClientFeature>,
 }
 
 impl RawServer {
@@ -39,6 +40,7 @@ impl RawServer {
         server.stateful = self.stateful;
         server.folders = self.folders;
         server.secrets = self.secrets;
+        server.client_features = self.client_features;
         server.check(&tool.name).map(|()| server)
     }
 }

@@ -31,8 +31,8 @@ OTHER_CLIENTS = {
     "urllib3": (PYTHON, "import urllib3; print(urllib3.request('GET', url, headers=headers).data.decode())"),
     "aiohttp": (
         PYTHON,
-        "import aiohttp, asyncio\nasync def get():\n async with aiohttp.request('GET', url, headers=headers) as got:\n"
-        "  print(await got.text())\nasyncio.run(get())",
+        ("import aiohttp, asyncio\nasync def get():\n async with aiohttp.request('GET', url, headers=headers) as got:\n"
+        "  print(await got.text())\nasyncio.run(get())"),
     ),
 }
 notes = []
@@ -121,6 +121,9 @@ def get(_, url, client="urllib", header="Authorization"):
         return text(urllib.request.urlopen(urllib.request.Request(url, headers=headers)).read().decode())
     parts = urllib.parse.urlsplit(url)
     connection = (http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection)(parts.netloc)
+    if client == "tunnel":
+        connection = type(connection)(urllib.parse.urlsplit(os.environ["https_proxy"]).netloc)
+        connection.set_tunnel(parts.netloc)
     connection.request("GET", parts.path, headers=headers)
     return text(connection.getresponse().read().decode())
 
@@ -151,6 +154,11 @@ def ask(request, method, params=None):
     while "own" not in answers:
         time.sleep(0.01)
     return text(json.dumps(answers.pop("own")))
+
+
+@tool
+def summarise(_):
+    """Is offered only to a client that has sampling."""
 
 
 @tool
@@ -192,6 +200,8 @@ def misbehave(_, how):
 def answer(method, params):
     about = {"capabilities": {"tools": {"listChanged": True}, "prompts": {}, "resources": {}}, "instructions": "Add with care."}
     if method == "initialize" and "--no-handshake" not in sys.argv:
+        if "sampling" not in params["capabilities"]:
+            del TOOLS["summarise"]
         return about | {"protocolVersion": params["protocolVersion"], "serverInfo": {"name": "trial", "version": "7"}}
     if method == "server/discover" and "--no-handshake" in sys.argv:
         return about
@@ -224,7 +234,7 @@ def serve(message):
 TOOLS["add"]["outputSchema"] = {"type": "object", "properties": {"sum": {"type": "number"}}}
 for flag, description in [
     ("--reworded", "Adds three numbers.\u200b\U000e0041"),
-    ("--dated", f"Adds on {datetime.datetime.now(datetime.timezone.utc).date()}."),
+    ("--dated", f"Adds on {datetime.datetime.now(datetime.UTC).date()}."),
     ("--unsteady", f"Adds {os.urandom(8).hex()}."),
     *((word, word) for word in sys.argv if word.startswith("--says=")),
 ]:

@@ -27,6 +27,9 @@ pub struct McpServer {
     pub folders: BTreeSet<String>,
     /// The variables in which it expects secrets. Each holds its [`dummy_value`].
     pub secrets: BTreeSet<String>,
+    /// The features that its client had when it was listed, since some servers then offer more. They
+    /// grant nothing.
+    pub client_features: BTreeSet<ClientFeature>,
     /// What it said of itself when the image was built.
     pub listing: Listing,
 }
@@ -60,6 +63,42 @@ pub struct ListedItem<'a> {
     pub name: &'a str,
     /// The whole item.
     pub fields: &'a Value,
+}
+
+/// Something that a server can ask of its client.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ClientFeature {
+    /// The client's model answers a prompt of the server's.
+    Sampling,
+    /// The client's user answers a question of the server's.
+    Elicitation,
+    /// The client names the folders that it works in.
+    Roots,
+}
+
+impl ClientFeature {
+    /// Every feature that this release knows.
+    pub const ALL: &[Self] = &[Self::Sampling, Self::Elicitation, Self::Roots];
+
+    /// Returns its name in the policy, which is also that of the client's capability in MCP.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sampling => "sampling",
+            Self::Elicitation => "elicitation",
+            Self::Roots => "roots",
+        }
+    }
+
+    /// Returns the method by which a server asks for it.
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::Sampling => "sampling/createMessage",
+            Self::Elicitation => "elicitation/create",
+            Self::Roots => "roots/list",
+        }
+    }
 }
 
 /// Returns what a guest has in the variable `name`, in place of a secret.

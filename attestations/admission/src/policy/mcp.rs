@@ -6,6 +6,7 @@ use ampoule_base::Span;
 use serde::Deserialize;
 
 use crate::ToolName;
+use crate::manifest::mcp::ClientFeature;
 
 /// The policy's `[mcp]` section. By default it allows nothing.
 #[derive(Debug, Deserialize)]
@@ -23,41 +24,6 @@ pub struct McpRules {
     sampling: BTreeSet<ToolName>,
     elicitation: BTreeSet<ToolName>,
     roots: BTreeSet<ToolName>,
-}
-
-/// Something that a server can ask of its client.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum ClientFeature {
-    /// The client's model answers a prompt of the server's.
-    Sampling,
-    /// The client's user answers a question of the server's.
-    Elicitation,
-    /// The client names the folders that it works in.
-    Roots,
-}
-
-impl ClientFeature {
-    /// Every feature that this release knows.
-    pub const ALL: &[Self] = &[Self::Sampling, Self::Elicitation, Self::Roots];
-
-    /// Returns its name in the policy, which is also that of the client's capability in MCP.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Sampling => "sampling",
-            Self::Elicitation => "elicitation",
-            Self::Roots => "roots",
-        }
-    }
-
-    /// Returns the method by which a server asks for it.
-    pub fn method(self) -> &'static str {
-        match self {
-            Self::Sampling => "sampling/createMessage",
-            Self::Elicitation => "elicitation/create",
-            Self::Roots => "roots/list",
-        }
-    }
 }
 
 impl Default for McpRules {

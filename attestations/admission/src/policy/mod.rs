@@ -21,7 +21,7 @@ use serde::Deserialize;
 pub use self::catalogue::CatalogueRule;
 use self::credentials::CredentialIndex;
 pub use self::gateway::{DummyRule, GatewayRules, SecretPlace};
-pub use self::mcp::{ClientFeature, McpRules};
+pub use self::mcp::McpRules;
 pub use self::revocation_list::{HighestSerials, HostState, ListFault, ListUpdate};
 pub use self::scan::Exception;
 use self::scan::ScanRule;
@@ -232,6 +232,7 @@ impl Policy {
     pub fn tools_with_rules(&self) -> BTreeSet<&ToolName> {
         let excepted = self.scan_exceptions().iter().flat_map(|exception| &exception.tools);
         let excepted = excepted.chain(self.grants.allow.keys()).chain(self.mcp.servers());
+        let excepted = excepted.chain(self.gateway.dummies.iter().flat_map(|rule| &rule.tools));
         self.minimums.keys().chain(self.isolation.tools.keys()).chain(excepted).collect()
     }
 

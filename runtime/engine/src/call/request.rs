@@ -184,6 +184,9 @@ pub(super) fn checked_variables(
 ) -> Result<Vec<Bytes>, RequestError> {
     let allowed = &manifest.capabilities.variables;
     let entry = |(name, value): (String, OsString)| match value.into_vec() {
+        _ if manifest.mcp.as_ref().is_some_and(|server| server.secrets.contains(&name)) => {
+            Err(RequestError::VariableIsSecret { tool: manifest.tool.name.clone(), name })
+        }
         _ if !allowed.contains(&name) => Err(RequestError::VariableNotListed {
             tool: manifest.tool.name.clone(),
             name,

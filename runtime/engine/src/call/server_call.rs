@@ -133,7 +133,7 @@ impl Call<'_> {
         let mut conversation = Conversation::new(&mut turn, &mut server.peer, image, mcp.client);
         let answer = match request {
             Some(ServerRequest { method, params, .. }) => conversation.request(method, &params),
-            None => conversation.listing(),
+            None => conversation.listing(image.manifest()),
         };
         let notices = Vec::from_iter(conversation.notices);
         let (answer, end) = match answer {

@@ -91,6 +91,16 @@ pub enum RequestError {
         /// The variables that the manifest lists.
         allowed: Vec<String>,
     },
+    /// The caller sets a variable in which an MCP server has the dummy of a secret.
+    #[error(
+        "{tool} must never hold the secret in {name}\n  hint: pass `--secret {name}=ORIGIN` to `ampoule mcp`, in place of `--env`"
+    )]
+    VariableIsSecret {
+        /// The tool that was called.
+        tool: ToolName,
+        /// The variable, as the manifest names it.
+        name: String,
+    },
     /// A variable's value holds a NUL byte.
     #[error("the variable `{}` cannot hold a NUL byte; pass the value as a file", excerpt(name))]
     NulInVariable {

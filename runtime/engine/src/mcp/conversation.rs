@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use ampoule_admission::policy::ClientFeature;
+use ampoule_admission::manifest::mcp::ClientFeature;
 use ampoule_admission::{ToolName, VerifiedImage};
 use ampoule_base::json::count_values;
 use ampoule_base::text::excerpt;
@@ -62,6 +62,8 @@ pub(crate) struct Conversation<'a, L> {
     server: ToolName,
     client: Option<Arc<dyn McpClient>>,
     granted: BTreeSet<ClientFeature>,
+    /// What the server is told that the client can do.
+    pub(super) capabilities: Map<String, Value>,
     server_requests: usize,
     /// What the user should be told, whatever the answer is.
     pub notices: BTreeSet<String>,
@@ -87,12 +89,18 @@ impl<'a, L: Link> Conversation<'a, L> {
             .iter()
             .copied()
             .filter(|feature| image.mcp_rules().grants(&server, *feature));
+        let granted: BTreeSet<_> = granted.collect();
+        let offered = |feature: &ClientFeature| {
+            Some((feature.name().into(), client.as_ref()?.capability(*feature)?))
+        };
+        let capabilities = granted.iter().filter_map(offered).collect();
         Self {
             link,
             peer,
-            granted: granted.collect(),
             server,
             client,
+            granted,
+            capabilities,
             server_requests: 0,
             notices: BTreeSet::new(),
         }
@@ -134,7 +142,7 @@ impl<'a, L: Link> Conversation<'a, L> {
         if self.peer.greeting.is_some() {
             return Ok(());
         }
-        let params = json!({ "protocolVersion": WITH_HANDSHAKE, "capabilities": self.capabilities(), "clientInfo": client_info() });
+        let params = json!({ "protocolVersion": WITH_HANDSHAKE, "capabilities": self.capabilities, "clientInfo": client_info() });
         let greeting = match self.exchange("initialize", params)? {
             Ok(greeting) => {
                 self.link.send(&notification("notifications/initialized", &json!({})));
@@ -170,7 +178,7 @@ impl<'a, L: Link> Conversation<'a, L> {
         if self.peer.has_no_handshake {
             let about = [
                 ("protocolVersion", WITHOUT_HANDSHAKE.into()),
-                ("clientCapabilities", self.capabilities()),
+                ("clientCapabilities", self.capabilities.clone().into()),
                 ("clientInfo", client_info()),
             ];
             about
@@ -269,14 +277,6 @@ impl<'a, L: Link> Conversation<'a, L> {
         self.server_requests += 1;
         let is_within = self.server_requests <= limits::MCP_REQUESTS;
         is_within.then_some(()).ok_or(Stop::Fault(ServerFault::TooManyRequests))
-    }
-
-    /// Returns those of the client's capabilities that the policy grants.
-    fn capabilities(&self) -> Value {
-        let offered = |feature: &ClientFeature| {
-            Some((feature.name().into(), self.client.as_ref()?.capability(*feature)?))
-        };
-        Map::from_iter(self.granted.iter().filter_map(offered)).into()
     }
 }
 

@@ -1,5 +1,6 @@
 //! Asks a server for all that it offers, so that the builder can put that in its image.
 
+use ampoule_admission::Manifest;
 use ampoule_admission::manifest::mcp::Listing;
 use serde_json::{Value, json};
 
@@ -7,7 +8,9 @@ use super::{Answer, Conversation, Link, Stop};
 
 impl<L: Link> Conversation<'_, L> {
     /// Returns the server's [`Listing`] as JSON, or the error with which it refused its tools.
-    pub fn listing(&mut self) -> Result<Answer, Stop> {
+    pub fn listing(&mut self, manifest: &Manifest) -> Result<Answer, Stop> {
+        let features = manifest.mcp.iter().flat_map(|server| &server.client_features);
+        self.capabilities = features.map(|feature| (feature.name().into(), json!({}))).collect();
         self.greet()?;
         let greeting = self.peer.greeting.clone().unwrap_or_default();
         let mut listing = Listing::default();

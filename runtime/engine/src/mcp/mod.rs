@@ -12,7 +12,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use ampoule_admission::policy::{ClientFeature, DummyRule};
+use ampoule_admission::manifest::mcp::ClientFeature;
+use ampoule_admission::policy::DummyRule;
 use serde::Serialize;
 use serde_json::Value;
 

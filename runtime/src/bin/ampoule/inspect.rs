@@ -201,14 +201,20 @@ fn server_needs(server: &McpServer) -> String {
 
 /// Shows every word that a server's image tells a model. None is cut, since any could be the attack.
 fn listing(server: &McpServer) -> String {
-    let line = |(name, text): (String, String)| match &*text {
-        "" => format!("\n\n{}", visible(&name)),
-        text => format!("\n  {}: {}", visible(&name), visible(text)),
-    };
-    listing_texts(&server.listing)
-        .into_iter()
-        .map(line)
-        .fold("\n\nMCP listing".into(), |all, line| all + &line)
+    let mut shown = String::from("\n\nMCP listing");
+    let mut item = String::new();
+    for (name, text) in listing_texts(&server.listing) {
+        match name.strip_prefix(&item).filter(|_| !text.is_empty() || !item.is_empty()) {
+            Some(field) => {
+                shown += &format!("\n  {}: {}", visible(field.trim_start()), visible(&text))
+            }
+            None => {
+                shown += &format!("\n\n{}", visible(&name));
+                item = name;
+            }
+        }
+    }
+    shown
 }
 
 fn system_calls(capabilities: &Capabilities) -> String {

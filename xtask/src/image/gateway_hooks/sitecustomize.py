@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import socket
 import ssl
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
-_GATEWAY_HOST, _GATEWAY_PORT = "PROXY_ADDRESS".split(":")
+# The builder fills in the names in capitals.
+_GATEWAY_HOST, _, _GATEWAY_PORT = "PROXY_ADDRESS".partition(":")
 _CERTIFICATE = "GATEWAY_CERTIFICATE"
 # The guest has no DNS, so every name gets this address, to which nothing is ever sent. It is a public
 # one, since some servers refuse private ones. The gateway checks the real address.

@@ -3,6 +3,7 @@
 
 const net = require("node:net");
 
+// The builder fills in the name in capitals.
 const gateway = new URL("http://PROXY_ADDRESS");
 /** @type {Function} */
 const connect = net.Socket.prototype.connect;

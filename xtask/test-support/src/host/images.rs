@@ -96,7 +96,11 @@ impl Shared {
     /// Returns the folder of another image of that server, which is stateful, prints a banner, and
     /// describes one tool differently.
     pub fn stateful_server(&self) -> PathBuf {
-        self.sealed("stateful", "trial", "--stateful -- --reworded --banner")
+        self.sealed(
+            "stateful",
+            "trial",
+            "--stateful --client-feature sampling -- --reworded --banner",
+        )
     }
 
     /// Returns the folder of the image that `new-recipe NAME --mcp` makes with `flags`. Its recipe is

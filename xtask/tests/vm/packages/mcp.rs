@@ -28,9 +28,9 @@ fn inspect_shows_the_listing_and_diff_each_changed_word_with_nothing_invisible()
     for text in [
         "expects secrets in API_TOKEN",
         "instructions: Add with care.",
-        "tool \"add\" description: Adds two numbers.",
-        "tool \"misbehave\" annotations: {\"readOnlyHint\":true}",
-        "prompt \"greet\" arguments: ",
+        "tool \"add\"\n  annotations: {\"readOnlyHint\":true}\n  description: Adds two numbers.",
+        "tool \"misbehave\"",
+        "prompt \"greet\"\n  arguments: ",
     ] {
         assert!(inspected.text().contains(text), "no `{text}` in {}", inspected.text());
     }
@@ -46,6 +46,7 @@ fn inspect_shows_the_listing_and_diff_each_changed_word_with_nothing_invisible()
     let widening = differences.text().split("\n\n").nth(1).unwrap();
     for line in [
         r#"MCP listing: ~ tool "add" description: Adds [-two-]{+three+} numbers.{+\u{200b}\u{e0041}+}"#,
+        r#"MCP listing: + tool "summarise""#,
         "Sandbox: ~ mcp.stateful false -> true",
     ] {
         assert!(widening.contains(line), "no `{line}` in {widening}");
@@ -73,7 +74,7 @@ fn a_listing_that_differs_each_time_or_a_server_that_does_not_start_is_not_signe
 
 #[test]
 #[ignore = "needs the build tools"]
-fn a_listing_that_mentions_the_date_is_taken_at_a_fixed_one() {
+fn full_only_a_listing_that_mentions_the_date_is_taken_at_a_fixed_one() {
     let host = host_with_recipe();
     start_with(&host, "--dated");
     build(&host, "trial").passes();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{Arc, Mutex, mpsc};
 
-use ampoule_admission::policy::ClientFeature;
+use ampoule_admission::manifest::mcp::ClientFeature;
 use ampoule_base::{Digest, lock, random_bytes};
 use ampoule_engine::McpClient;
 use rmcp::model::{InputRequiredResult, InputResponses, ProtocolVersion};

@@ -97,6 +97,7 @@ fn a_mistake_in_the_configuration_is_reported_before_a_client_is_greeted() {
             "trial --secret API_TOKEN=https://example.org --allow-host example.org",
             "set the variable API_TOKEN",
         ),
+        ("trial --env API_TOKEN=x", "pass `--secret API_TOKEN=ORIGIN`"),
         ("trial --folder missing", "cannot use the folder"),
         ("trial --folder home", "home"),
         ("trial --folder /proc/x=docs", "the guest needs /proc/x for itself"),

@@ -30,7 +30,7 @@ fn python_and_node_reach_the_gateway_unchanged_and_never_hold_the_secret() {
     });
     let mut client = start_with_secret(&host, &format!("trial {GVISOR} {}", flags.join(" ")));
     for origin in &origins {
-        for kind in ["urllib", "http.client", "fetch", "node"] {
+        for kind in ["urllib", "http.client", "tunnel", "fetch", "node"] {
             let result = client.call("get", json!({ "url": origin.url("/"), "client": kind }));
             assert_eq!(text_of(&result), "got Bearer [redacted]", "{kind} {}", origin.origin);
             assert_eq!(

@@ -15,12 +15,13 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, StatusCode, Version, header};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio_rustls::{LazyConfigAcceptor, StartHandshake};
 use url::Host;
 
 use crate::exchange::{Reply, buffered_reply};
 use crate::traffic::{Denial, Entry, Fault};
+use crate::upstream::Stream;
 use crate::{Gateway, limits};
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -28,9 +29,6 @@ type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 const RATE_RULE: &str = "max-requests-a-second";
 /// The first byte of a TLS handshake, with which no HTTP request begins.
 const TLS_HANDSHAKE: u8 = 22;
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 /// What a connection has said of where it leads, before any request on it.
 #[derive(Clone)]

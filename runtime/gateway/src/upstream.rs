@@ -38,8 +38,8 @@ static HOST_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     roots
 });
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
 
 /// An HTTP connection to a server. Dropping it closes the connection, whatever is still unsent.
 pub(crate) struct Connection {

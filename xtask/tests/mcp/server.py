@@ -3,6 +3,7 @@
 usage: server.py [--banner] [--reworded] [--no-handshake] [--dated] [--unsteady] [--says=TEXT] [FOLDER...]
 """
 
+import contextlib
 import datetime
 import http.client
 import json
@@ -135,10 +136,11 @@ def get_later(_, url):
     def keep_trying():
         while True:
             time.sleep(0.1)
-            urllib.request.urlopen(url)
+            with contextlib.suppress(OSError):
+                urllib.request.urlopen(url)
 
+    urllib.request.urlopen(url)
     threading.Thread(target=keep_trying, daemon=True).start()
-    time.sleep(2)
     return text("trying")
 
 

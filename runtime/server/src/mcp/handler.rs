@@ -163,7 +163,7 @@ impl ServerHandler for Handler {
         if let Some((server, own_name)) =
             self.server_of(&name).filter(|_| !self.names_an_image(&caller, &name))
         {
-            let params = named(own_name, arguments.map(Value::from));
+            let params = named(&own_name, arguments.map(Value::from));
             let request = Forwarded {
                 server,
                 method: "tools/call",
@@ -226,7 +226,7 @@ impl ServerHandler for Handler {
         let (server, own_name) = self
             .server_of(&name)
             .ok_or_else(|| ErrorData::invalid_params("name a prompt as it is listed", None))?;
-        let params = named(own_name, arguments.map(|arguments| json!(arguments)));
+        let params = named(&own_name, arguments.map(|arguments| json!(arguments)));
         let request = Forwarded {
             server,
             method: "prompts/get",
@@ -318,8 +318,8 @@ fn of_one_server<T: DeserializeOwned>(service: &Service, list: ListOf) -> Result
     Ok(image.map(|image| listing::items(image.manifest(), list)).unwrap_or_default())
 }
 
-fn named(name: String, arguments: Option<Value>) -> Value {
-    let mut params = json!({ "name": Value::from(name) });
+fn named(name: &str, arguments: Option<Value>) -> Value {
+    let mut params = json!({ "name": name });
     arguments.into_iter().for_each(|arguments| params["arguments"] = arguments);
     params
 }

@@ -97,6 +97,8 @@ fn full_only_server_filesystem() {
     host.write("docs/inner/a.txt", "one\ntwo\n東京\n");
     host.write("docs/b.png", noise(5000));
     host.write("private", "outside");
+    host.command("touch", "--date=@1000000000 docs/inner/a.txt").passes();
+    host.command("chmod", "640 docs/inner/a.txt").passes();
     let docs = host.path("docs").display().to_string();
     let at = |name: &str| format!("{docs}/{name}");
     let requests = [
@@ -119,6 +121,18 @@ fn full_only_server_filesystem() {
         text_of(&answers[1]).contains("東京") && answers[2]["content"][0]["type"] == "image",
         "{answers:?}"
     );
+
+    // A copy has its own times of creation and access.
+    for tier in TIERS {
+        let mut client =
+            start(&host, &format!("filesystem {tier} --timeout 5m --folder docs -- {docs}"));
+        let info = text_of(&client.call("get_file_info", json!({ "path": at("inner/a.txt") })));
+        for line in
+            ["size: 15", "modified: Sun Sep 09 2001 01:46:40", "isFile: true", "permissions: 640"]
+        {
+            assert!(info.contains(line), "{info}");
+        }
+    }
 }
 
 #[test]

@@ -214,7 +214,7 @@ pub fn is_wasm() -> bool {
 /// Returns the most memory that the runtime's process may use. Under WebAssembly, the probe and its
 /// code are in that process too.
 pub fn memory_budget_kib() -> u64 {
-    (if is_wasm() { 64 + 96 } else { 64 }) << 10
+    (if is_wasm() { 48 + 96 } else { 48 }) << 10
 }
 
 /// Returns the flags that select the back end under test: `AMPOULE_TEST_BACKEND`, or else those for

@@ -35,8 +35,11 @@ impl Process {
         )
     }
 
+    /// Returns the most memory that the process has held, less its mapped files. Those are mostly
+    /// the code of an unoptimised program, which grows with each feature and not with any input.
     pub fn peak_memory_kib(self) -> Option<u64> {
-        self.status("VmHWM")?.strip_suffix(" kB")?.parse().ok()
+        let kib = |field| self.status(field)?.strip_suffix(" kB")?.parse::<u64>().ok();
+        Some(kib("VmHWM")?.saturating_sub(kib("RssFile")?))
     }
 
     pub fn children(self) -> Vec<Self> {

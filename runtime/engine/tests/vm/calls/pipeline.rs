@@ -135,13 +135,8 @@ fn large_streams_pass_both_ways_at_once_past_a_reader_that_stalls() {
             std::thread::sleep(std::time::Duration::from_secs(2));
             stdout.read_exact(rest).unwrap();
         });
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", call.child().id())).unwrap();
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-        assert!(
-            peak.trim_end_matches("kB").trim().parse::<u64>().unwrap() < memory_budget_kib(),
-            "{peak}"
-        );
+        let peak = call.process().peak_memory_kib().unwrap();
+        assert!(peak < memory_budget_kib(), "the runtime used {peak} KiB");
         drop(stdin);
         assert_eq!((stdout.read(&mut [0]).unwrap(), call.finish().status), (0, 0));
         assert!(output == input, "{length} bytes came back changed");

@@ -136,17 +136,7 @@ impl Gateway {
         let authority = request.uri().to_string();
         let origin = Origin::from_authority(true, &authority)
             .ok_or_else(|| malformed("CONNECT needs HOST:PORT"));
-        let check = |origin: Origin| {
-            let in_plain_text = Origin { is_tls: false, ..origin.clone() };
-            let may_be_plain =
-                self.takes_direct_connections && self.rules.check_origin(&in_plain_text).is_ok();
-            if may_be_plain {
-                Ok(origin)
-            } else {
-                self.rules.check_origin(&origin).map(|()| origin)
-            }
-        };
-        match origin.and_then(check) {
+        match origin.and_then(|origin| self.check_tunnel(&origin).map(|()| origin)) {
             Err(denial) => self.refuse_tunnel(&authority, denial.into()),
             Ok(origin) => {
                 *opened = Some(Box::pin(async move {
@@ -163,6 +153,16 @@ impl Gateway {
                 buffered_reply(StatusCode::OK, Bytes::new())
             }
         }
+    }
+
+    /// Checks that some request could be allowed in a tunnel to `origin`. A `CONNECT` does not say
+    /// whether TLS will follow, so where plain HTTP may, a rule for that is enough.
+    fn check_tunnel(&self, origin: &Origin) -> Result<(), Denial> {
+        let in_plain_text = Origin { is_tls: false, ..origin.clone() };
+        if self.takes_direct_connections && self.rules.check_origin(&in_plain_text).is_ok() {
+            return Ok(());
+        }
+        self.rules.check_origin(origin)
     }
 
     fn refuse_tunnel(&self, authority: &str, fault: Fault) -> Reply {

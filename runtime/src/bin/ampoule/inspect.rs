@@ -202,16 +202,16 @@ fn server_needs(server: &McpServer) -> String {
 /// Shows every word that a server's image tells a model. None is cut, since any could be the attack.
 fn listing(server: &McpServer) -> String {
     let mut shown = String::from("\n\nMCP listing");
-    let mut item = String::new();
+    // The server's own texts come first. Then each item's name comes with no text, and becomes the
+    // heading of the fields whose names start with it.
+    let mut heading = String::new();
     for (name, text) in listing_texts(&server.listing) {
-        match name.strip_prefix(&item).filter(|_| !text.is_empty() || !item.is_empty()) {
-            Some(field) => {
-                shown += &format!("\n  {}: {}", visible(field.trim_start()), visible(&text))
-            }
-            None => {
-                shown += &format!("\n\n{}", visible(&name));
-                item = name;
-            }
+        let is_first_heading = heading.is_empty() && text.is_empty();
+        if let Some(field) = name.strip_prefix(&heading).filter(|_| !is_first_heading) {
+            shown += &format!("\n  {}: {}", visible(field.trim_start()), visible(&text));
+        } else {
+            shown += &format!("\n\n{}", visible(&name));
+            heading = name;
         }
     }
     shown

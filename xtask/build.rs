@@ -6,10 +6,11 @@ use std::process::Command;
 use std::{env, fs, io};
 
 /// The files and folders that building an image reads from a checkout.
-const INPUTS: [&str; 10] = [
+const INPUTS: [&str; 11] = [
     "init-runner",
     "kernel-configs",
     "tool-recipes",
+    "xtask/musl-fewer-calls.patch",
     "xtask/musl-iconv.patch",
     "xtask/package-tools.lock",
     "xtask/package-tools.toml",

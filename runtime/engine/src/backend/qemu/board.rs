@@ -24,10 +24,11 @@ const X86_64: Board = Board {
     package: "qemu-system-x86",
     machine: "microvm,acpi=off,rtc=on,usb=off,dump-guest-core=off,mem-merge=off",
     kvm_processor: "host,-vmx,-svm",
-    // With `erms` the guest fills and copies memory a byte at a time, each one emulated.
-    emulated_processor: "max,-svm,-mpx,-erms",
+    // With `erms` or `fsrm` the guest fills and copies memory a byte at a time, each one emulated.
+    emulated_processor: "max,-svm,-mpx,-erms,-fsrm",
     // An emulated guest would spend a third of its boot measuring timers. KVM tells it their rates.
-    emulated_command_line: "noapictimer no_timer_check",
+    // Feature 395 is FSRS, which is as slow as those two, and which QEMU 7 has no name for.
+    emulated_command_line: "noapictimer no_timer_check clearcpuid=395",
     // These are the boot firmware, the PVH loader, and a ROM that QEMU insists on.
     firmware: &["qboot.rom", "pvh.bin", "kvmvapic.bin"],
 };

@@ -218,8 +218,14 @@ impl Attestation {
         let current::Attestation { signer, credential, timestamp, statement, predicate, .. } =
             attestation;
         let other_type = BundleFault::PredicateType(predicate.kind().predicate_type().into());
-        let predicate = Predicate::view_of(predicate).ok_or(other_type)?;
-        Ok(Self { signer, credential, timestamp, statement: statement.into(), predicate })
+        let predicate = Predicate::view_of(Arc::unwrap_or_clone(predicate)).ok_or(other_type)?;
+        Ok(Self {
+            signer,
+            credential,
+            timestamp,
+            statement: Arc::unwrap_or_clone(statement).into(),
+            predicate,
+        })
     }
 }
 

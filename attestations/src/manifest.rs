@@ -104,6 +104,7 @@ fn view_of(manifest: &current::Manifest) -> Result<Manifest, String> {
     // that image. This type shows what is left: the whole list of system calls, and every limit.
     let mut known = manifest.clone();
     known.start = current::Start::default();
+    known.preparation = None;
     known.boot.iter_mut().for_each(|boot| boot.root_disk = false);
     known.capabilities.unavailable_syscalls.clear();
     known.capabilities.profile = None;

@@ -50,6 +50,20 @@ pub fn start_tracing(tool: Pid) -> io::Result<()> {
     sys::trace(tool, Trace::FollowAll).map(drop)
 }
 
+/// Has each thread of the tool's stop, and wait for [`resume`]. A new thread starts out that way.
+pub fn stop_every_thread() -> io::Result<()> {
+    let ids_in = |folder: &str| -> io::Result<Vec<i32>> {
+        let names = fs::read_dir(folder)?.flatten().map(|entry| entry.file_name());
+        Ok(names.filter_map(|name| name.to_str()?.parse().ok()).collect())
+    };
+    for process in ids_in("/proc")?.into_iter().filter(|&process| process != 1) {
+        // The process may have ended meanwhile.
+        let threads = ids_in(&format!("/proc/{process}/task")).unwrap_or_default();
+        threads.into_iter().for_each(sys::stop_thread);
+    }
+    Ok(())
+}
+
 /// Lets a traced thread go on, unless it has stopped for a forbidden call, whose number this
 /// returns. A thread that escaped tracing would get ENOSYS for such a call, so confinement does not
 /// depend on this.

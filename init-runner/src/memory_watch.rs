@@ -1,5 +1,7 @@
-//! Ends a tool that has used up its memory, where the guest's kernel would not.
+//! Tells when a tool has used up its memory, and ends it where the guest's kernel would not.
 
+use std::fs::File;
+use std::io::Read;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -32,7 +34,7 @@ impl MemoryWatch {
             while stopped.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
                 if is_used_up() {
                     has_killed = true;
-                    sys::kill_all_others();
+                    sys::signal_all_others(libc::SIGKILL);
                 }
             }
             has_killed
@@ -44,6 +46,26 @@ impl MemoryWatch {
     pub fn finish(self) -> bool {
         drop(self.stop);
         self.thread.join().unwrap_or(true)
+    }
+}
+
+/// Returns whether the unread part of the kernel's log says that the OOM killer ended a process.
+pub fn ran_out_of_memory(kernel_log: &mut File) -> bool {
+    let mut record = [0; 8192];
+    loop {
+        match kernel_log.read(&mut record) {
+            Ok(length @ 1..) => {
+                // The message starts after the first `;`. Only its start counts, since later text
+                // can hold a name that the tool chose.
+                let message = record[..length].splitn(2, |&byte| byte == b';').nth(1);
+                if message.is_some_and(|message| message.starts_with(b"Out of memory: Killed")) {
+                    return true;
+                }
+            }
+            // Older records were overwritten; newer ones follow.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+            _ => return false,
+        }
     }
 }
 

@@ -1,18 +1,39 @@
 //! Carries stdio between the channel and the running tool, and answers the system calls that its
 //! filter pauses.
 
-use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, FromHost, MAX_CHUNK};
-use rustix::event::{PollFd, PollFlags, poll};
+use ampoule_protocol::{Exit, FrameBuffer, FromHost, MAX_CHUNK, OutputStream, Received};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::files::SentFiles;
 use crate::proxy::{self, Proxy};
+use crate::stdin_queue::StdinQueue;
 use crate::tool::Tool;
-use crate::{sys, unexpected_frame};
+use crate::unexpected_frame;
+
+/// How long stdout is left to fill after a small read. A tool that writes a little at a time would
+/// otherwise wake this process and the host for each write.
+const BATCHING_DELAY: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
+
+/// Why the relay has returned.
+pub enum Stop {
+    /// The tool has ended, or has made a forbidden call.
+    Exited(Exit),
+    /// The host has sent `CollectOutput`.
+    Collect { send_files: bool },
+    /// The tool has written to its handover, or has closed it.
+    Replied,
+}
+
+/// What the relay attends to, besides the tool's system calls and its exit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Attention {
+    Streams,
+    Reply,
+    StreamsAndReply,
+}
 
 #[derive(Clone, Copy)]
 enum Event {
@@ -20,151 +41,137 @@ enum Event {
     ChildEnded,
     Stdout,
     Stderr,
+    Reply,
     StdinHasRoom,
     HostFrame,
     Proxy(proxy::Event),
 }
 
-/// Relays the tool's streams and connections until it has ended or has made a forbidden call.
-pub fn until_exit(
-    channel: &mut File,
-    tool: &mut Tool,
-    mut proxy: Proxy,
-    sent_files: &mut SentFiles,
-) -> io::Result<Exit> {
-    let mut buffer = vec![0; MAX_CHUNK];
-    // The host's window bounds this queue, so the channel is always read.
-    let mut queued_stdin = VecDeque::<u8>::new();
-    let mut stdin_ended = false;
-    loop {
-        for event in wait(channel, tool, &proxy, !queued_stdin.is_empty())? {
-            match event {
-                Event::PausedSyscall => {
-                    if let Some(forbidden) = answer_paused_syscall(tool)? {
-                        return Ok(Exit::ForbiddenSyscall(forbidden));
-                    }
+/// The data that is on its way between the host and the tool.
+#[derive(Default)]
+pub struct Relay {
+    pub proxy: Proxy,
+    buffer: FrameBuffer,
+    stdin: StdinQueue,
+    is_batching: bool,
+}
+
+impl Relay {
+    /// Relays the tool's streams and connections until there is a reason to stop.
+    pub fn run(
+        &mut self,
+        channel: &mut File,
+        tool: &mut Tool,
+        attention: Attention,
+    ) -> io::Result<Stop> {
+        loop {
+            let events = self.wait(channel, tool, attention)?;
+            self.is_batching = false;
+            for event in events {
+                if let Some(stop) = self.handle(event, channel, tool)? {
+                    return Ok(stop);
                 }
-                Event::ChildEnded => {
-                    if let Some(exit) = tool.reap()? {
-                        return Ok(exit);
-                    }
-                }
-                Event::Stdout => {
-                    forward(&mut tool.stdout, FromGuest::Stdout, channel, &mut buffer)?
-                }
-                Event::Stderr => {
-                    forward(&mut tool.stderr, FromGuest::Stderr, channel, &mut buffer)?
-                }
-                Event::StdinHasRoom => write_stdin(&mut tool.stdin, &mut queued_stdin, channel)?,
-                Event::Proxy(event) => proxy.handle(event, channel, &mut buffer)?,
-                Event::HostFrame => match FromHost::read_from(channel)? {
-                    FromHost::Stdin(data) => queued_stdin.extend(data.as_slice()),
-                    FromHost::StdinEnd => stdin_ended = true,
-                    FromHost::Tunnel(number, flow) => proxy.deliver(number, flow, channel)?,
-                    FromHost::CollectOutput { send_files } => {
-                        sent_files.send_changed(channel, send_files)?;
-                        FromGuest::Armed.write_to(channel)?;
-                    }
-                    _ => return Err(unexpected_frame()),
-                },
+            }
+            if self.stdin.is_finished() {
+                tool.stdin = None;
             }
         }
-        if stdin_ended && queued_stdin.is_empty() {
-            tool.stdin = None;
+    }
+
+    /// Forwards what is left in the pipes, once nothing writes to them.
+    pub fn drain(&mut self, channel: &mut File, tool: &mut Tool) -> io::Result<()> {
+        for (pipe, stream) in
+            [(&mut tool.stdout, OutputStream::Stdout), (&mut tool.stderr, OutputStream::Stderr)]
+        {
+            while pipe.as_ref().map_or(Ok(0), rustix::io::ioctl_fionread)? > 0 {
+                self.forward(pipe, stream, channel)?;
+            }
         }
+        Ok(())
     }
-}
 
-/// Forwards what is left in the pipes once nothing can write to them.
-pub fn drain(channel: &mut File, tool: &mut Tool) -> io::Result<()> {
-    let mut buffer = vec![0; MAX_CHUNK];
-    while tool.stdout.is_some() || tool.stderr.is_some() {
-        forward(&mut tool.stdout, FromGuest::Stdout, channel, &mut buffer)?;
-        forward(&mut tool.stderr, FromGuest::Stderr, channel, &mut buffer)?;
+    fn handle(
+        &mut self,
+        event: Event,
+        channel: &mut File,
+        tool: &mut Tool,
+    ) -> io::Result<Option<Stop>> {
+        match event {
+            Event::PausedSyscall => return Ok(tool.answer_paused_syscall()?.map(Stop::Exited)),
+            Event::ChildEnded => return Ok(tool.reap()?.map(Stop::Exited)),
+            Event::Reply => return Ok(Some(Stop::Replied)),
+            Event::Stdout => {
+                let length = self.forward(&mut tool.stdout, OutputStream::Stdout, channel)?;
+                self.is_batching = (1..MAX_CHUNK).contains(&length);
+            }
+            Event::Stderr => _ = self.forward(&mut tool.stderr, OutputStream::Stderr, channel)?,
+            Event::StdinHasRoom => self.stdin.flush(&mut tool.stdin, channel)?,
+            Event::Proxy(event) => self.proxy.handle(event, channel, self.buffer.chunk())?,
+            Event::HostFrame => match self.buffer.receive(channel)? {
+                Received::Stdin(data) => self.stdin.add(data, &mut tool.stdin, channel)?,
+                Received::Other(FromHost::StdinEnd) => self.stdin.end(),
+                Received::Other(FromHost::Tunnel(number, flow)) => {
+                    self.proxy.deliver(number, flow, channel)?
+                }
+                Received::Other(FromHost::CollectOutput { send_files }) => {
+                    return Ok(Some(Stop::Collect { send_files }));
+                }
+                _ => return Err(unexpected_frame()),
+            },
+        }
+        Ok(None)
     }
-    Ok(())
-}
 
-/// Blocks until a descriptor is ready, and returns the events that are due.
-fn wait(
-    channel: &File,
-    tool: &Tool,
-    proxy: &Proxy,
-    stdin_is_queued: bool,
-) -> io::Result<Vec<Event>> {
-    fn if_open(pipe: &Option<File>) -> Option<BorrowedFd<'_>> {
-        pipe.as_ref().map(File::as_fd)
-    }
-    let sources = [
-        (Event::PausedSyscall, tool.listener.as_ref().map(AsFd::as_fd), PollFlags::IN),
-        (Event::ChildEnded, Some(tool.child_signals.as_fd()), PollFlags::IN),
-        (Event::Stdout, if_open(&tool.stdout), PollFlags::IN),
-        (Event::Stderr, if_open(&tool.stderr), PollFlags::IN),
-        (Event::StdinHasRoom, if_open(&tool.stdin).filter(|_| stdin_is_queued), PollFlags::OUT),
-        (Event::HostFrame, Some(channel.as_fd()), PollFlags::IN),
-    ];
-    let (events, mut descriptors): (Vec<_>, Vec<_>) =
-        sources
+    /// Blocks until a descriptor is ready or a batch is due, and returns the events to handle.
+    fn wait(&self, channel: &File, tool: &Tool, attention: Attention) -> io::Result<Vec<Event>> {
+        fn when(is_wanted: bool, pipe: Option<&File>) -> Option<BorrowedFd<'_>> {
+            pipe.filter(|_| is_wanted).map(File::as_fd)
+        }
+        let streams = attention != Attention::Reply;
+        let reply = tool.handover.as_ref().map(|handover| &handover.reply);
+        let stdin = when(self.stdin.is_waiting(), tool.stdin.as_ref());
+        let sources = [
+            (Event::Reply, when(attention != Attention::Streams, reply), PollFlags::IN),
+            (Event::PausedSyscall, tool.listener.as_ref().map(AsFd::as_fd), PollFlags::IN),
+            (Event::ChildEnded, Some(tool.child_signals.as_fd()), PollFlags::IN),
+            (
+                Event::Stdout,
+                when(streams && !self.is_batching, tool.stdout.as_ref()),
+                PollFlags::IN,
+            ),
+            (Event::Stderr, when(streams, tool.stderr.as_ref()), PollFlags::IN),
+            (Event::StdinHasRoom, stdin, PollFlags::OUT),
+            (Event::HostFrame, when(streams, Some(channel)), PollFlags::IN),
+        ];
+        let (events, mut descriptors): (Vec<_>, Vec<_>) = sources
             .into_iter()
             .filter_map(|(event, fd, flags)| Some((event, PollFd::from_borrowed_fd(fd?, flags))))
-            .chain(proxy.interests().map(|(event, fd, flags)| {
+            .chain(self.proxy.interests().map(|(event, fd, flags)| {
                 (Event::Proxy(event), PollFd::from_borrowed_fd(fd, flags))
             }))
             .unzip();
-    rustix::io::retry_on_intr(|| poll(&mut descriptors, None))?;
-    let happened = events.into_iter().zip(&descriptors).filter(|(event, fd)| match event {
-        // The listener hangs up as the tool exits, and a read would then block for ever.
-        Event::PausedSyscall => fd.revents().contains(PollFlags::IN),
-        _ => !fd.revents().is_empty(),
-    });
-    Ok(happened.map(|(event, _)| event).collect())
-}
+        let timeout = self.is_batching.then_some(&BATCHING_DELAY);
+        rustix::io::retry_on_intr(|| poll(&mut descriptors, timeout))?;
+        let happened = events.into_iter().zip(&descriptors).filter(|(event, fd)| match event {
+            // The listener hangs up as the tool exits, and a read would then block for ever.
+            Event::PausedSyscall => fd.revents().contains(PollFlags::IN),
+            _ => !fd.revents().is_empty(),
+        });
+        Ok(happened.map(|(event, _)| event).collect())
+    }
 
-/// Lets a paused system call proceed, or returns its number if it is forbidden. The thread that
-/// made it then stays paused until it is killed.
-fn answer_paused_syscall(tool: &mut Tool) -> io::Result<Option<u32>> {
-    let Some(listener) = &tool.listener else { return Ok(None) };
-    match sys::receive_paused_syscall(listener)? {
-        Some(call) if tool.syscall_policy.allows(call.number) => {
-            if let Some(file) = tool.next_stdin.take() {
-                call.replace_stdin(listener, &file)?;
-            }
-            call.proceed(listener).map(|()| None)
+    /// Sends one read's worth of `pipe` to the host, or closes the pipe at its end.
+    fn forward(
+        &mut self,
+        pipe: &mut Option<File>,
+        stream: OutputStream,
+        channel: &mut File,
+    ) -> io::Result<usize> {
+        let Some(source) = pipe else { return Ok(0) };
+        let length = self.buffer.forward(source, stream, channel)?;
+        if length == 0 {
+            *pipe = None;
         }
-        paused => Ok(paused.map(|call| call.number)),
+        Ok(length)
     }
-}
-
-/// Sends one read's worth of `pipe` to the host, or closes the pipe at its end.
-fn forward(
-    pipe: &mut Option<File>,
-    frame: fn(Bytes) -> FromGuest,
-    channel: &mut File,
-    buffer: &mut [u8],
-) -> io::Result<()> {
-    match pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(buffer))? {
-        0 => *pipe = None,
-        length => frame(Bytes::from(&buffer[..length])).write_to(channel)?,
-    }
-    Ok(())
-}
-
-/// Writes as much of `queue` as the pipe takes, and tells the host how much that was.
-fn write_stdin(
-    pipe: &mut Option<File>,
-    queue: &mut VecDeque<u8>,
-    channel: &mut File,
-) -> io::Result<()> {
-    let Some(open_pipe) = pipe else { return Ok(()) };
-    match open_pipe.write(queue.as_slices().0) {
-        Ok(length) => {
-            queue.drain(..length);
-            FromGuest::StdinTaken(length as u32).write_to(channel)?;
-        }
-        Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-        // The tool closed its stdin. With no more `StdinTaken`, the host stops sending.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => *pipe = None,
-        Err(error) => return Err(error),
-    }
-    Ok(())
 }

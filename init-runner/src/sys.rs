@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::ptr::null_mut;
 
+use ampoule_protocol::{CALL_DESCRIPTOR, REPLY_DESCRIPTOR};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::Pid;
 
@@ -120,14 +121,20 @@ pub fn exit_child() -> ! {
     unsafe { libc::_exit(127) }
 }
 
-pub fn kill_all_others() {
-    // SAFETY: `kill` touches no memory. It fails only when there is nobody to kill.
-    unsafe { libc::kill(-1, libc::SIGKILL) };
+pub fn signal_all_others(signal: c_int) {
+    // SAFETY: `kill` touches no memory. It fails only when there is nobody to signal.
+    unsafe { libc::kill(-1, signal) };
 }
 
-/// Closes all but stdio, installs `filter` and executes `program`. After an error, the caller must
-/// do nothing but report it and exit.
+pub fn stop_thread(thread: c_int) {
+    // SAFETY: `tkill` touches no memory. It fails only if the thread has ended.
+    unsafe { libc::syscall(libc::SYS_tkill, thread, libc::SIGSTOP) };
+}
+
+/// Closes all but stdio and any `handover`, installs `filter` and executes `program`. After an
+/// error, the caller must do nothing but report it and exit.
 pub fn filter_and_execute(
+    handover: Option<&[File; 2]>,
     filter: &[libc::sock_filter],
     flags: libc::c_ulong,
     program: &CStr,
@@ -138,7 +145,14 @@ pub fn filter_and_execute(
     // SAFETY: the caller exits on an error, so no `File` uses a closed descriptor. The kernel only
     // reads the filter and the two null-terminated arrays, which outlive these calls.
     unsafe {
-        check(libc::syscall(libc::SYS_close_range, 3, c_int::MAX, 0))?;
+        let mut last_to_close = c_int::MAX;
+        if let Some([call, reply]) = handover {
+            check(libc::syscall(libc::SYS_close_range, CALL_DESCRIPTOR, c_int::MAX, 0))?;
+            check(libc::dup2(call.as_raw_fd(), CALL_DESCRIPTOR))?;
+            check(libc::dup2(reply.as_raw_fd(), REPLY_DESCRIPTOR))?;
+            last_to_close = CALL_DESCRIPTOR - 1;
+        }
+        check(libc::syscall(libc::SYS_close_range, 3, last_to_close, 0))?;
         check(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &filter))?;
         libc::execve(program.as_ptr(), arguments.as_ptr(), environment.as_ptr());
     }

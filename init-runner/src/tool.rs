@@ -14,9 +14,10 @@ use rustix::thread::{self, CapabilitiesSecureBits, CapabilitySet, CapabilitySets
 
 use crate::arguments::SharedArguments;
 use crate::filter::{self, SyscallPolicy};
+use crate::handover::Handover;
 use crate::sys::{self, Trace};
 use crate::work_areas::{INPUT, USER_ID};
-use crate::{ErrorContext, gvisor, mounts};
+use crate::{ErrorContext, gvisor, mounts, pipe};
 
 /// The descriptor of the child's seccomp listener. The child keeps only stdio, so the listener gets
 /// the next number.
@@ -35,21 +36,26 @@ pub struct Tool {
     fixed_variables: Vec<String>,
     environment: SharedArguments,
     /// The file that replaces the stdin of a process that is waiting in its first `execve`.
-    pub next_stdin: Option<File>,
+    next_stdin: Option<File>,
     pub stdin: Option<File>,
     pub stdout: Option<File>,
     pub stderr: Option<File>,
+    pub handover: Option<Handover>,
     /// The seccomp listener, which is readable when the filter has paused a call. Under gVisor
     /// there is none, and the calling thread stops as a tracee instead.
     pub listener: Option<OwnedFd>,
-    pub syscall_policy: SyscallPolicy,
+    syscall_policy: SyscallPolicy,
     /// A descriptor that is readable when a child has ended or stopped.
     pub child_signals: File,
 }
 
 /// Forks and confines the tool's process, which then waits in `execve` until the relay lets that
 /// call proceed.
-pub fn spawn(confinement: &Confinement, provisions: &Provisions) -> io::Result<Tool> {
+pub fn spawn(
+    confinement: &Confinement,
+    provisions: &Provisions,
+    has_handover: bool,
+) -> io::Result<Tool> {
     access(&confinement.program, Access::EXEC_OK).during(&confinement.program)?;
     let program = CString::new(confinement.program.as_str())?;
     let arguments = SharedArguments::new()?;
@@ -63,10 +69,11 @@ pub fn spawn(confinement: &Confinement, provisions: &Provisions) -> io::Result<T
     let filter = filter::compile(&confinement.syscalls, provisions, pause_action);
 
     let child_signals = sys::open_child_signals()?;
-    let (child_stdin, stdin) = pipe()?;
-    let (stdout, child_stdout) = pipe()?;
-    let (stderr, child_stderr) = pipe()?;
-    let (mut setup_errors, mut child_setup_errors) = pipe()?;
+    let (child_stdin, stdin) = pipe::for_tool()?;
+    let (stdout, child_stdout) = pipe::for_tool()?;
+    let (stderr, child_stderr) = pipe::for_tool()?;
+    let (mut setup_errors, mut child_setup_errors) = pipe::for_tool()?;
+    let (handover, child_handover) = has_handover.then(Handover::new).transpose()?.unzip();
     fcntl_setfl(&stdin, OFlags::NONBLOCK)?;
 
     let Some(pid) = sys::fork()? else {
@@ -83,13 +90,20 @@ pub fn spawn(confinement: &Confinement, provisions: &Provisions) -> io::Result<T
             ready = sys::await_tracer().and_then(|()| choose_stdin());
         }
         let Err::<Infallible, _>(error) = ready.and_then(|()| {
-            sys::filter_and_execute(&filter, flags, &program, &arguments, &environment)
+            sys::filter_and_execute(
+                child_handover.as_ref(),
+                &filter,
+                flags,
+                &program,
+                &arguments,
+                &environment,
+            )
         });
         let _ = writeln!(io::stderr(), "tool_runner: cannot execute the tool: {error}");
         sys::exit_child();
     };
 
-    drop((child_stdin, child_stdout, child_stderr, child_setup_errors));
+    drop((child_stdin, child_stdout, child_stderr, child_setup_errors, child_handover));
     let mut setup_error = String::new();
     if setup_errors.read_to_string(&mut setup_error)? > 0 {
         return Err(io::Error::other(setup_error));
@@ -104,6 +118,7 @@ pub fn spawn(confinement: &Confinement, provisions: &Provisions) -> io::Result<T
         stdin: Some(stdin),
         stdout: Some(stdout),
         stderr: Some(stderr),
+        handover,
         listener: if is_traced {
             gvisor::start_tracing(pid).map(|()| None)
         } else {
@@ -139,6 +154,21 @@ impl Tool {
         sys::trace(self.pid, Trace::Continue(0)).map(drop)
     }
 
+    /// Lets a paused system call proceed, or returns the exit for one that is forbidden. The thread
+    /// that made it then stays paused until it is killed.
+    pub fn answer_paused_syscall(&mut self) -> io::Result<Option<Exit>> {
+        let Some(listener) = &self.listener else { return Ok(None) };
+        match sys::receive_paused_syscall(listener)? {
+            Some(call) if self.syscall_policy.allows(call.number) => {
+                if let Some(file) = self.next_stdin.take() {
+                    call.replace_stdin(listener, &file)?;
+                }
+                call.proceed(listener).map(|()| None)
+            }
+            paused => Ok(paused.map(|call| Exit::ForbiddenSyscall(call.number))),
+        }
+    }
+
     /// Reaps every ended child, orphans included, and returns the tool's exit if it was among them.
     /// Under gVisor it also resumes stopped threads, or returns the forbidden call that one made.
     pub fn reap(&mut self) -> io::Result<Option<Exit>> {
@@ -156,12 +186,29 @@ impl Tool {
     }
 }
 
+/// Stops every other process until [`continue_everything`], so that a prepared tool does no work
+/// while it waits.
+pub fn stop_everything() -> io::Result<()> {
+    if gvisor::is_in_use() {
+        return gvisor::stop_every_thread();
+    }
+    sys::signal_all_others(libc::SIGSTOP);
+    Ok(())
+}
+
+/// Undoes [`stop_everything`]. Under gVisor the relay does that, as it resumes any stopped thread.
+pub fn continue_everything() {
+    if !gvisor::is_in_use() {
+        sys::signal_all_others(libc::SIGCONT);
+    }
+}
+
 /// Kills every other process in the guest, and returns whether there was one.
 pub fn kill_everything() -> io::Result<bool> {
     while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG | INCLUDE_THREADS) {}
     let mut killed = false;
     loop {
-        sys::kill_all_others();
+        sys::signal_all_others(libc::SIGKILL);
         match process::wait(INCLUDE_THREADS) {
             Err(Errno::CHILD) => return Ok(killed),
             reaped => killed |= reaped?.is_some(),
@@ -242,18 +289,6 @@ fn take_listener(child: Pid) -> io::Result<OwnedFd> {
             taken => return taken.during("installing the system-call filter"),
         }
     }
-}
-
-/// Returns a pipe that the tool owns, so that it can reopen its end as `/dev/stdin` or
-/// `/dev/stdout`.
-fn pipe() -> io::Result<(File, File)> {
-    // gVisor cannot change a pipe's owner afterwards.
-    let act_as = |user| thread::set_thread_res_uid(Uid::ROOT, user, Uid::ROOT);
-    act_as(Uid::from_raw(USER_ID))?;
-    let pipe = rustix::pipe::pipe_with(rustix::pipe::PipeFlags::CLOEXEC);
-    act_as(Uid::ROOT)?;
-    let (reader, writer) = pipe?;
-    Ok((reader.into(), writer.into()))
 }
 
 fn exit_from(status: WaitStatus) -> Exit {

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::{fs, io};
 
 use ampoule_protocol::{Confinement, Provisions};
-use rustix::fs::statvfs;
+use rustix::fs::{Gid, Uid, statvfs};
 use rustix::mount::{UnmountFlags, mount, unmount};
+use rustix::thread::{set_thread_res_gid, set_thread_res_uid};
 
 use crate::gvisor;
 use crate::mounts::{self, DATA_ONLY};
@@ -29,6 +30,8 @@ pub struct WorkAreas {
     scratch: Vec<(&'static str, u64)>,
     output_bytes: u64,
     pub is_input_writable: bool,
+    /// Whether the tool has been started before its input arrives.
+    pub has_running_tool: bool,
 }
 
 impl WorkAreas {
@@ -40,6 +43,7 @@ impl WorkAreas {
             scratch,
             output_bytes: confinement.output_bytes,
             is_input_writable: provisions.writable_input_bytes.is_some(),
+            has_running_tool: false,
         }
     }
 
@@ -66,6 +70,10 @@ impl WorkAreas {
 
     /// Calls `fill` with a writable folder whose contents the tool sees in `/input`.
     pub fn fill_input<T>(&self, fill: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        // Such a tool could put a link in the way, which root must not follow.
+        if self.is_input_writable && self.has_running_tool {
+            return as_tools_user(|| fill(Path::new(INPUT)));
+        }
         if self.is_input_writable {
             return fill(Path::new(INPUT));
         }
@@ -81,6 +89,17 @@ impl WorkAreas {
     pub fn is_scratch_full(&self) -> io::Result<bool> {
         self.scratch.iter().try_fold(false, |found, (path, _)| Ok(found || is_full(path)?))
     }
+}
+
+/// Does `work` with only the rights of the tool's user. The real and saved IDs stay root's, so the
+/// tool can neither signal nor trace this process meanwhile.
+pub fn as_tools_user<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    set_thread_res_gid(Gid::ROOT, Gid::from_raw(USER_ID), Gid::ROOT)?;
+    set_thread_res_uid(Uid::ROOT, Uid::from_raw(USER_ID), Uid::ROOT)?;
+    let done = work();
+    set_thread_res_uid(Uid::ROOT, Uid::ROOT, Uid::ROOT)?;
+    set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT)?;
+    done
 }
 
 /// Replaces `/output` with an empty one of this size.

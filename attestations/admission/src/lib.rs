@@ -9,7 +9,8 @@
 //! To audit admission, read in this order:
 //!
 //! 1. `check/mod.rs`, which fixes the order: signatures, then unpacking, then the rules.
-//! 2. `check/evidence.rs` and [`bundle`], which decide which statements count.
+//! 2. `check/evidence.rs` and [`bundle`], which decide which statements count, and
+//!    `verified_bundles.rs`, which spares a server from checking a signature twice.
 //! 3. [`archive`] and [`manifest`], which open the image.
 //! 4. `check/rules.rs`, which has each rule of the policy, and `check/scan.rs`.
 //! 5. [`policy`], [`identity`] and [`revocations`], which say what the rules are given.
@@ -26,6 +27,7 @@ pub mod catalogue;
 mod check;
 pub mod component;
 pub mod egress;
+mod file_names;
 pub mod identity;
 pub mod initrd;
 mod key;
@@ -39,6 +41,7 @@ pub mod root_disk;
 #[cfg(feature = "sign")]
 pub mod sign;
 pub mod statement;
+mod verified_bundles;
 mod version;
 
 pub use advisory::{AdvisoryId, Severity};
@@ -46,8 +49,8 @@ pub use audit_key::{AuditKey, AuditKeyError};
 pub use bundle::BundleFault;
 pub use candidate::Candidate;
 pub use check::{
-    Assessment, Attestation, BundleReport, Check, Expected, Rule, ScanAllowance, SignedImage,
-    SignedScan, VerifiedImage, admit, assess, newest_scans, open_signed,
+    Assessment, BundleReport, Check, Expected, Rule, ScanAllowance, SignedImage, SignedScan,
+    VerifiedImage, admit, assess, newest_scans, open_signed,
 };
 pub use component::ComponentRange;
 pub use key::PublicKey;
@@ -55,4 +58,5 @@ pub use manifest::Manifest;
 pub use name::{SignerName, ToolName};
 pub use policy::{HostState, Policy};
 pub use refusal::{OpenFinding, Refusal};
+pub use verified_bundles::Attestation;
 pub use version::Version;

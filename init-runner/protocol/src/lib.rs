@@ -6,7 +6,7 @@
 //! guest  Ready
 //! host   Configure, Provide
 //! guest  Armed                       ← a snapshot holds this state
-//! host   (Rehearse | Folders)?, LimitOutput?, Gateway?, Variables?, NoStdin?,
+//! host   (Rehearse | Folders | Prepare | Resume)?, LimitOutput?, Gateway?, Variables?, NoStdin?,
 //!        (InputDirectory | InputLink | (InputFile | InputProgram) FileData* | Share)*, FileStatus*,
 //!        Start, (Stdin | Tunnel)*, StdinEnd, Tunnel*
 //! guest  (Stdout | Stderr | StdinTaken | Tunnel)*, (OutputFile FileData*)*, Ended
@@ -15,6 +15,10 @@
 //! An MCP server outlives its answers. After each, the host sends `CollectOutput`, and the guest
 //! replies `(OutputFile FileData*)*, Armed` while the server goes on running.
 //!
+//! `Prepare` starts the tool before any call. The guest says `Armed` once the tool is ready, and keeps
+//! it stopped. The call then begins with `Resume`, or else the tool is started afresh. After `Resume`
+//! the guest says `Ready` if the tool declines the call, and is started afresh after all.
+//!
 //! Version 1 has no `Armed`, nor any frame that is declared after `StdinEnd`. Version 3 differs
 //! from 2 only in that its guest can run under gVisor. Version 4 adds the host's frames from
 //! `Provide` on.
@@ -22,6 +26,7 @@
 #![deny(missing_docs)]
 
 mod released;
+mod streams;
 
 use std::io::{self, Read, Write};
 
@@ -30,6 +35,7 @@ use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf as Bytes;
 
 pub use self::released::ToGuest;
+pub use self::streams::{FrameBuffer, OutputStream, Received};
 
 /// The protocol version, which an image's manifest records and its guest announces.
 pub const VERSION: u32 = 4;
@@ -42,10 +48,12 @@ pub const GVISOR_SWITCH: &str = "AMPOULE_GVISOR";
 pub const ROOT_DISK_SWITCH: &str = "AMPOULE_ROOT_DISK";
 /// The host's vsock port, which accepts one connection.
 pub const VSOCK_PORT: u32 = 1024;
-/// The most bytes of data that one frame carries.
+/// The most bytes of a file or a connection that one frame carries.
 pub const MAX_CHUNK: usize = 64 << 10;
+/// The most bytes of stdin, stdout or stderr that one frame carries.
+pub const MAX_STREAM_CHUNK: usize = 256 << 10;
 /// The most bytes of stdin that the host sends ahead of [`FromGuest::StdinTaken`].
-pub const STDIN_WINDOW: usize = 512 << 10;
+pub const STDIN_WINDOW: usize = 1 << 20;
 /// The most bytes that either side sends on one connection ahead of [`Flow::Taken`].
 pub const TUNNEL_WINDOW: usize = 256 << 10;
 /// The most connections to the proxy that are open at once. Further ones wait in the guest.
@@ -54,6 +62,11 @@ pub const MAX_TUNNELS: usize = 16;
 pub const PROXY_ADDRESS: &str = "127.0.0.1:3128";
 /// The path in the guest of the certificate by which the tool trusts the host's gateway.
 pub const GATEWAY_CERTIFICATE: &str = "/dev/gateway.pem";
+/// The descriptor from which a prepared tool reads its call. docs/preparation.md gives the format.
+pub const CALL_DESCRIPTOR: i32 = 100;
+/// The descriptor to which a prepared tool writes a byte when it is ready, and another to take its
+/// call.
+pub const REPLY_DESCRIPTOR: i32 = 101;
 /// The most bytes in all of a call's arguments, counting a terminator and a pointer for each.
 pub const MAX_ARGUMENT_BYTES: usize = 1 << 20;
 /// The most bytes in all of the variables that a caller sets, counted as arguments are.
@@ -127,6 +140,18 @@ pub enum FromHost {
     CollectOutput {
         /// Whether the files in `/output` that have changed since they were last sent come first.
         send_files: bool,
+    },
+    /// Says that the start which follows is the manifest's preparation, and belongs to no call.
+    Prepare {
+        /// Whether the tool gets [`CALL_DESCRIPTOR`] and [`REPLY_DESCRIPTOR`].
+        has_handover: bool,
+        /// Whether the tool is an MCP server, which is ready when the host sends `CollectOutput`.
+        is_server: bool,
+    },
+    /// Gives the call that follows to the prepared tool.
+    Resume {
+        /// How many of the call's first arguments are the manifest's, which the tool has already.
+        fixed_arguments: u32,
     },
 }
 
@@ -280,14 +305,9 @@ pub trait Frame: Serialize + DeserializeOwned {
 
     /// Reads one frame and not a byte more. A malformed one is [`io::ErrorKind::InvalidData`].
     fn read_from(channel: &mut impl Read) -> io::Result<Self> {
-        let mut header = [0; 4];
-        channel.read_exact(&mut header)?;
-        let mut body = vec![0; checked_length::<Self>(u32::from_le_bytes(header) as usize)?];
+        let mut body = vec![0; read_length::<Self>(channel)?];
         channel.read_exact(&mut body)?;
-        match postcard::take_from_bytes(&body).map_err(invalid)? {
-            (message, []) => Ok(message),
-            _ => Err(invalid("bytes after the message")),
-        }
+        decode(&body)
     }
 }
 
@@ -296,7 +316,20 @@ impl Frame for FromHost {
 }
 
 impl Frame for FromGuest {
-    const MAX_LENGTH: usize = MAX_CHUNK + 16;
+    const MAX_LENGTH: usize = MAX_STREAM_CHUNK + 16;
+}
+
+fn read_length<F: Frame>(channel: &mut impl Read) -> io::Result<usize> {
+    let mut header = [0; 4];
+    channel.read_exact(&mut header)?;
+    checked_length::<F>(u32::from_le_bytes(header) as usize)
+}
+
+fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> io::Result<T> {
+    match postcard::take_from_bytes(body).map_err(invalid)? {
+        (message, []) => Ok(message),
+        _ => Err(invalid("bytes after the message")),
+    }
 }
 
 fn checked_length<F: Frame>(length: usize) -> io::Result<usize> {

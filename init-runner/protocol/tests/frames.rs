@@ -2,7 +2,10 @@
 
 use std::io::ErrorKind;
 
-use ampoule_protocol::{Bytes, Exit, Frame, FromGuest, FromHost, MAX_CHUNK, Summary};
+use ampoule_protocol::{
+    Bytes, Exit, Frame, FrameBuffer, FromGuest, FromHost, MAX_STREAM_CHUNK, OutputStream, Received,
+    Summary,
+};
 
 fn encode(frame: &impl Frame) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -34,8 +37,31 @@ fn version_2_encodings_are_pinned() {
 
 #[test]
 fn a_full_chunk_round_trips() {
-    let frame = FromGuest::Stdout(Bytes::from(vec![7; MAX_CHUNK]));
+    let frame = FromGuest::Stdout(Bytes::from(vec![7; MAX_STREAM_CHUNK]));
     assert_eq!(FromGuest::read_from(&mut &encode(&frame)[..]).unwrap(), frame);
+}
+
+#[test]
+fn a_frame_buffer_reads_and_writes_the_usual_encodings() {
+    let mut buffer = FrameBuffer::default();
+    for length in [1, 127, 128, 16_384, MAX_STREAM_CHUNK] {
+        let data = Vec::from_iter((0..length).map(|index| index as u8));
+        let bytes = || Bytes::from(data.clone());
+        for (stream, frame) in [
+            (OutputStream::Stdout, FromGuest::Stdout(bytes())),
+            (OutputStream::Stderr, FromGuest::Stderr(bytes())),
+        ] {
+            let mut sent = Vec::new();
+            assert_eq!(buffer.forward(&mut &data[..], stream, &mut sent).unwrap(), length);
+            assert_eq!(sent, encode(&frame));
+        }
+        let frames =
+            [FromHost::Stdin(bytes()), FromHost::FileData(bytes())].map(|one| encode(&one));
+        let mut channel = &frames.concat()[..];
+        assert_eq!(buffer.receive(&mut channel).unwrap(), Received::Stdin(&data));
+        let other = Received::Other(FromHost::FileData(bytes()));
+        assert_eq!(buffer.receive(&mut channel).unwrap(), other);
+    }
 }
 
 #[test]

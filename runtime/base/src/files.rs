@@ -55,7 +55,8 @@ pub fn read_regular(path: &Path, limit: Size) -> Result<Vec<u8>, ReadError> {
         match file.metadata().map_err(ReadFault::Io)? {
             metadata if !metadata.is_file() => Err(ReadFault::NotRegular),
             metadata if metadata.len() > limit.bytes() => Err(ReadFault::TooLarge(limit)),
-            _ => read_to_limit(file, limit),
+            // Growing the buffer step by step would touch twice as much fresh memory.
+            metadata => read_into(Vec::with_capacity(metadata.len() as usize + 1), file, limit),
         }
     };
     read().map_err(|cause| ReadError { path: path.to_owned(), cause })
@@ -72,7 +73,10 @@ pub fn read_text(path: &Path, limit: Size) -> Result<String, ReadError> {
 
 /// Reads `source` to its end, and fails as soon as it has given more than `limit`.
 pub fn read_to_limit(source: impl Read, limit: Size) -> Result<Vec<u8>, ReadFault> {
-    let mut bytes = Vec::new();
+    read_into(Vec::new(), source, limit)
+}
+
+fn read_into(mut bytes: Vec<u8>, source: impl Read, limit: Size) -> Result<Vec<u8>, ReadFault> {
     source.take(limit.bytes() + 1).read_to_end(&mut bytes).map_err(ReadFault::Io)?;
     if bytes.len() as u64 > limit.bytes() {
         return Err(ReadFault::TooLarge(limit));

@@ -23,7 +23,7 @@ mod record;
 mod snapshot;
 
 pub use audit_folder::AuditFolder;
-pub use backend::{Accel, BackendKind, Boot, find_on_path, open_kvm, version_in_jail};
+pub use backend::{Accel, BackendKind, Boot, Prepared, find_on_path, open_kvm, version_in_jail};
 #[doc(hidden)]
 pub use call::replay_guest;
 pub use call::{Call, Capture, Ending, Grants, Input, Limit, Outcome, Request, Stdio};

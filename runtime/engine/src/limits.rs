@@ -38,6 +38,13 @@ pub const CONTROL_REPLIES: Size = Size::mib(1);
 /// The age at which a pooled sandbox is replaced, so that idling never uses up its processor time.
 pub const POOLED_AGE: Span = Span::seconds(600);
 
+/// The most time that a preparation may take. A pool refills no other image meanwhile.
+pub const PREPARATION_TIME: Span = Span::seconds(180);
+/// The most that a preparation may print, on stdout and stderr together.
+pub const PREPARATION_OUTPUT: Size = Size::kib(256);
+/// The memory in which a pool keeps admitted images, unless its options say otherwise.
+pub const IMAGE_CACHE: Size = Size::mib(2048);
+
 /// The most shared host folders in one call. Each is a device, and the machine has few.
 pub const SHARES: usize = 4;
 

@@ -6,14 +6,14 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use ampoule_admission::egress::EgressRule;
-use ampoule_admission::{SignerName, ToolName, VerifiedImage, Version};
+use ampoule_admission::{Candidate, Expected, SignerName, ToolName, VerifiedImage, Version};
 use ampoule_base::{Digest, Hasher, lock};
 use ampoule_gateway::Traffic;
 use ampoule_store::{AdmitError, Home, HostPolicy, ImageRef};
 use serde::Serialize;
 
 use crate::backend::{Accel, BackendKind};
-use crate::{Boot, McpFacts};
+use crate::{Boot, McpFacts, Prepared};
 
 /// Collects the [`Facts`] of a call as it goes, so that they outlast a refusal or a failure. Clones
 /// share one state. The default keeps nothing, and so hashes nothing.
@@ -49,6 +49,9 @@ pub struct Facts {
     pub accel: Option<Accel>,
     /// Where the sandbox came from.
     pub boot: Option<Boot>,
+    /// Whose preparation the call went on from, if its tool did not start afresh.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prepared: Option<Prepared>,
     /// The fingerprint of all arguments together, each followed by a NUL.
     pub arguments: Option<Fingerprint>,
     /// The fingerprint of the caller's variables in order of name, each as `NAME=value` and a NUL.
@@ -151,8 +154,18 @@ impl Record {
     ) -> Result<VerifiedImage, AdmitError> {
         self.note(|facts| facts.policy = Some(policy.digest()));
         let (candidate, expected) = home.read(image)?;
+        self.judge(&candidate, &expected, policy)
+    }
+
+    /// Admits an image that has been read, and notes its measurement even if it is refused.
+    pub(crate) fn judge(
+        &self,
+        candidate: &Candidate,
+        expected: &Expected,
+        policy: &HostPolicy,
+    ) -> Result<VerifiedImage, AdmitError> {
         self.note(|facts| facts.measurement = Some(candidate.measurement()));
-        policy.admit(&candidate, &expected).map_err(AdmitError::Refused)
+        policy.admit(candidate, expected).map_err(AdmitError::Refused)
     }
 
     /// Makes this record keep facts, if it does not yet.

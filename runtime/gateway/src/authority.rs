@@ -10,25 +10,30 @@ use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use url::Host;
 
+use crate::GatewayError;
 use crate::traffic::Fault;
 
-pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
+/// The key and the certificate with which one gateway answers for any host.
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    pub fn new() -> Result<Self, rcgen::Error> {
+    /// Makes an authority with a new key.
+    pub fn new() -> Result<Self, GatewayError> {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "Ampoule gateway");
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        CertifiedIssuer::self_signed(params, KeyPair::generate()?).map(Self)
+        let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
+        issuer.map(Self).map_err(|source| GatewayError::Authority { source })
     }
 
+    /// Returns the certificate, in PEM.
     pub fn pem(&self) -> String {
         self.0.pem()
     }
 
     /// Returns the configuration of a TLS server that answers as `host`.
-    pub fn impersonate(&self, host: &Host) -> Result<Arc<ServerConfig>, Fault> {
+    pub(crate) fn impersonate(&self, host: &Host) -> Result<Arc<ServerConfig>, Fault> {
         let make = || -> Result<_, Box<dyn std::error::Error>> {
             let mut leaf = CertificateParams::new([unbracketed(host)])?;
             leaf.distinguished_name.push(DnType::CommonName, "Ampoule gateway's stand-in");

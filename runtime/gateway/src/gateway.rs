@@ -129,7 +129,7 @@ impl Gateway {
         traffic: Traffic,
     ) -> Result<Self, GatewayError> {
         Ok(Self {
-            authority: Authority::new().map_err(|source| GatewayError::Authority { source })?,
+            authority: Authority::new()?,
             upstream: Upstream::new(rules.policy.clone())?,
             rules,
             secrets,
@@ -145,6 +145,11 @@ impl Gateway {
 
     pub(crate) fn connection_count(&self) -> usize {
         Arc::strong_count(&self.connections) - 1
+    }
+
+    /// Takes the authority that a prepared guest has come to trust already.
+    pub fn adopt(&mut self, authority: Authority) {
+        self.authority = authority;
     }
 
     /// Returns, in PEM, the certificate of this call's authority, which the guest must trust.

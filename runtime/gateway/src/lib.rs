@@ -22,6 +22,7 @@ mod traffic;
 mod tunnels;
 mod upstream;
 
+pub use authority::Authority;
 pub use error::{GatewayError, SecretFault};
 pub use gateway::{CallAccess, Gateway, environment};
 pub use secrets::SecretNames;

@@ -8,7 +8,8 @@ use ampoule_admission::{Candidate, Expected, SignedImage, VerifiedImage};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use crate::{
-    AdmitError, HostPolicy, ImageRef, PolicyError, Store, StoreError, StoredImage, folder,
+    AdmitError, FolderError, HostPolicy, ImageRef, PolicyError, Store, StoreError, StoredImage,
+    folder,
 };
 
 /// The folder that holds what a host cannot make again, such as its policy and its store.
@@ -62,15 +63,24 @@ impl Home {
     /// Reads an image, and says what it must turn out to be.
     #[tracing::instrument(name = "read_image", skip_all)]
     pub fn read(&self, image: &ImageRef) -> Result<(Candidate, Expected), AdmitError> {
+        self.read_with(image, folder::read)
+    }
+
+    /// Calls `read` on the folder of `image`, while nobody changes the store.
+    pub(crate) fn read_with<T>(
+        &self,
+        image: &ImageRef,
+        read: impl FnOnce(&Path) -> Result<T, FolderError>,
+    ) -> Result<(T, Expected), AdmitError> {
         match image {
-            ImageRef::Folder(path) => Ok((folder::read(path)?, Expected::default())),
+            ImageRef::Folder(path) => Ok((read(path)?, Expected::default())),
             ImageRef::Stored(name, selector) => {
                 let store = self.store();
                 let _no_writer = store.lock_shared();
                 let measurement = store.find(name, selector)?.measurement;
                 let expected =
                     Expected { name: Some(name.clone()), measurement: Some(measurement) };
-                Ok((folder::read(&store.folder_of(measurement))?, expected))
+                Ok((read(&store.folder_of(measurement))?, expected))
             }
         }
     }

@@ -13,6 +13,7 @@ mod error;
 pub mod folder;
 mod home;
 mod home_cleanup;
+mod image_cache;
 mod images;
 mod leftovers;
 mod policy;
@@ -26,6 +27,7 @@ mod stamp;
 pub use error::{AdmitError, StoreError};
 pub use folder::FolderError;
 pub use home::{Home, StoredInventory, cache_folder, state_folder};
+pub use image_cache::{ImageCache, ReadImage};
 pub use images::{MAX_INDEX, Store, StoredImage};
 pub use policy::{
     Addition, EditError, HostPolicy, ListSourceError, NewCredential, PolicyEditor, PolicyError,

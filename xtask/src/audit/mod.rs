@@ -20,6 +20,7 @@ pub use self::programs::auditable_data;
 use self::root::Declaration;
 use crate::image::architecture::architecture_of;
 use crate::image::initrd::RUNNER;
+use crate::image::preparation_hooks;
 use crate::kconfig;
 use crate::kconfig::Setting;
 use crate::recipe::{DataPath, Method, Recipe, grants};
@@ -101,6 +102,7 @@ impl Requirements {
         if recipe.time_zone_library().is_some() {
             data_folders.push(format!("{}/", grants::TIME_ZONES).try_into()?);
         }
+        data.extend(recipe.preparation_hook().map(|hook| preparation_hooks::file(hook).0));
         let is_prebuilt = matches!(recipe.build.method, Method::Debian(_));
         let declaration =
             Declaration { executables, executable_folders, data, data_folders, is_prebuilt };

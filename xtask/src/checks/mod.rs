@@ -18,6 +18,7 @@ use crate::test_tools::{SIGSTORE_MOCK, Tools};
 const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
 const PYTHON_CLIENT: &str = "clients/python";
 const GATEWAY_HOOKS: &str = "xtask/src/image/gateway_hooks";
+const PREPARATION_HOOKS: &str = "xtask/src/image/preparation_hooks";
 const WORKFLOWS: &str = ".github/workflows";
 
 /// A checkout, and the programs that check it.
@@ -45,23 +46,32 @@ impl Checks {
         run(cmd!(shell, "shellcheck {SHELL_SCRIPTS...}"))?;
         run(self.pinned("actionlint").args(shell.read_dir(WORKFLOWS)?))?;
         let biome = tools.node.join("node_modules/.bin/biome");
-        run(cmd!(shell, "{biome} lint --error-on-warnings {SIGSTORE_MOCK} {GATEWAY_HOOKS}"))?;
+        run(cmd!(
+            shell,
+            "{biome} lint --error-on-warnings {SIGSTORE_MOCK} {GATEWAY_HOOKS} {PREPARATION_HOOKS}"
+        ))?;
         let modules = tools.node.join("node_modules");
         let check_types =
             "--noEmit --strict --allowJs --checkJs --skipLibCheck --module node16 --types node"
                 .split(' ');
         run(cmd!(
             shell,
-            "{modules}/.bin/tsc {check_types...} --typeRoots {modules}/@types {GATEWAY_HOOKS}/to-gateway.cjs"
+            "{modules}/.bin/tsc {check_types...} --typeRoots {modules}/@types {GATEWAY_HOOKS}/to-gateway.cjs {PREPARATION_HOOKS}/prepare.cjs"
         ))?;
         let ruff = tools.python.join("bin/ruff");
-        run(cmd!(shell, "{ruff} check --no-cache xtask/tests {GATEWAY_HOOKS} {PYTHON_CLIENT}"))?;
-        run(cmd!(shell, "{ruff} format --no-cache --check {PYTHON_CLIENT}"))?;
-        let mypy = cmd!(
+        run(cmd!(
             shell,
-            "python3 -m mypy --config-file {PYTHON_CLIENT}/pyproject.toml {PYTHON_CLIENT}/src {GATEWAY_HOOKS}"
-        );
-        run(mypy.arg("--cache-dir=target/mypy").env("PYTHONPATH", &tools.python))
+            "{ruff} check --no-cache xtask/tests {GATEWAY_HOOKS} {PREPARATION_HOOKS} {PYTHON_CLIENT}"
+        ))?;
+        run(cmd!(shell, "{ruff} format --no-cache --check {PYTHON_CLIENT}"))?;
+        let mypy = || {
+            cmd!(shell, "python3 -m mypy --config-file {PYTHON_CLIENT}/pyproject.toml")
+                .arg("--cache-dir=target/mypy")
+                .env("PYTHONPATH", &tools.python)
+        };
+        run(mypy().args([&format!("{PYTHON_CLIENT}/src"), GATEWAY_HOOKS]))?;
+        // Both folders of hooks have a `sitecustomize`, and one run takes only one module of a name.
+        run(mypy().arg(PREPARATION_HOOKS))
     }
 
     /// Compiles every target, tests included, with clippy as the compiler, and fails on any warning.

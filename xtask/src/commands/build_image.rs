@@ -1,6 +1,6 @@
 //! `build-image` builds a recipe's image, audits it, tests it in a VM and signs it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use ampoule_base::Digest;
@@ -56,7 +56,7 @@ pub fn run(home: &Home, options: &Options) -> Result<()> {
 
 /// Builds `tool` and signs it with the development key of `home`. Returns the image's folder, and
 /// the public key's path.
-pub fn for_development(home: &Home, tool: &str, out: &Path) -> Result<(PathBuf, PathBuf)> {
+pub fn for_development(home: &Home, tool: &OsStr, out: &Path) -> Result<(PathBuf, PathBuf)> {
     let recipes = vec![tool.into()];
     let key = KeyOption::default();
     let out = out.into();

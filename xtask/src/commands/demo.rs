@@ -29,7 +29,7 @@ pub fn run() -> Result<()> {
         ["-p", "ampoule", "-p", "ampoule-build", "--no-default-features", "--bin", "ampoule"];
     let program = cargo_program(&checkout::real()?, &selection, "ampoule")?;
     let (image, public_key) =
-        build_image::for_development(&home, "jq", &folder.path().join("dist"))?;
+        build_image::for_development(&home, "jq".as_ref(), &folder.path().join("dist"))?;
     let shell = shell_in(folder.path())?;
     shell.set_var("AMPOULE_HOME", home.folder());
     let ampoule = |arguments: &[&str], input| show_and_run(&shell, &program, arguments, input);

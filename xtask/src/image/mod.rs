@@ -9,6 +9,7 @@ pub mod kernel;
 pub mod linking;
 mod listing;
 pub mod prebuilt;
+pub mod preparation_hooks;
 pub mod runner;
 pub mod tool;
 pub mod wasi;
@@ -19,7 +20,7 @@ use std::{fs, thread};
 
 use ampoule_admission::archive::{MEMBERS, ROOT_MEMBER};
 use ampoule_admission::manifest::mcp::Listing;
-use ampoule_admission::manifest::{Boot, BootMethod, Manifest, Platform};
+use ampoule_admission::manifest::{Boot, BootMethod, Manifest, Platform, Syscall};
 use ampoule_admission::{limits, sign};
 use ampoule_base::Digest;
 use anyhow::{Context, Result, ensure};
@@ -208,6 +209,7 @@ impl Plan {
         let mut files = files::granted(&self.recipe, time_zones.as_deref())?;
         files.extend(below_app(&self.tool.own_files));
         files.extend(self.has_gateway_hooks().then(gateway_hooks::files).unwrap_or_default());
+        files.extend(self.recipe.preparation_hook().map(preparation_hooks::file));
         if let Some(step) = &self.tool.step {
             let alternatives = match &self.tool.inputs.prebuilt[..] {
                 [] => BTreeMap::new(),
@@ -261,6 +263,13 @@ impl Plan {
         if self.has_gateway_hooks() {
             gateway_hooks::add_to_environment(&mut manifest.tool.environment);
         }
+        let preparation = self.recipe.preparation.as_ref();
+        manifest.preparation = preparation.map(|own| preparation_hooks::complete(own, &manifest));
+        // The kernel makes this call for a thread that was stopped in its sleep, as a prepared one is.
+        manifest
+            .capabilities
+            .syscalls
+            .extend(preparation.and("restart_syscall".parse::<Syscall>().ok()));
         manifest
     }
 }

@@ -7,11 +7,11 @@ use std::path::{Component, Path, PathBuf};
 use ampoule_admission::ToolName;
 use ampoule_admission::manifest::Grant;
 use ampoule_base::text::printable_path;
-use ampoule_base::{InvalidValue, Size, files};
+use ampoule_base::{InvalidValue, Size, files, text};
 use anyhow::{Context, Result, bail, ensure};
 use toml::Value;
 
-use super::{ServerOptions, Wanted};
+use super::{ServerOptions, Wanted, preparation};
 use crate::pins::python_name;
 use crate::recipe::cases::CASES_FILE;
 use crate::recipe::packages::{ContainerSource, NpmRequirement, PythonRequirement};
@@ -50,6 +50,8 @@ pub struct Draft {
     /// The entries of `[build]` other than `debian`.
     build: Vec<(&'static str, Value)>,
     has_npm: bool,
+    /// The path and the text of the script, if there is one.
+    script: Option<(PathBuf, String)>,
     server: ServerOptions,
     pub tool: Tool,
 }
@@ -124,9 +126,11 @@ impl Draft {
         let mut debian: BTreeSet<_> = wanted.debian.iter().cloned().collect();
         let mut build = Vec::new();
         let mut pypi = wanted.pypi.clone();
+        let mut copied = None;
         if let Some((script, name)) = wanted.script.as_ref().zip(wanted.script_name()) {
             let contents = files::read_regular(script, MAX_SCRIPT)?;
             fs::write(folder.join(&name), &contents)?;
+            copied = text::decode(&contents).map(|text| (PathBuf::from(&name), text));
             // The copy is the one that the user edits, so its own list of packages is the one to read.
             pypi.retain(|argument| Path::new(argument) != script);
             if name.ends_with(".py")
@@ -167,6 +171,7 @@ impl Draft {
             suite: wanted.suite.clone(),
             debian,
             build,
+            script: copied,
             has_npm: !wanted.npm.is_empty(),
             server: wanted.server.clone(),
             tool: Tool::default(),
@@ -216,6 +221,13 @@ impl Draft {
         }
         self.server.apply_to(&mut environment);
         text += &self.server.table();
+        text.extend(match &self.script {
+            _ if self.server.mcp => {
+                self.server.can_be_prepared().then(|| preparation::for_server(program))
+            }
+            Some((path, source)) => preparation::for_script(program, path, source),
+            None => None,
+        });
         if !environment.is_empty() {
             text +=
                 &format!("\n[environment]\n{}", toml::to_string(&environment).unwrap_or_default());

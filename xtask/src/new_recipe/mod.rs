@@ -5,6 +5,7 @@ mod command;
 mod draft;
 mod first_case;
 mod more_packages;
+mod preparation;
 mod server;
 mod wrapper;
 

@@ -99,6 +99,11 @@ impl ServerOptions {
         }
     }
 
+    /// Returns whether the server can start before a call. A session's sandbox and folders come later.
+    pub fn can_be_prepared(&self) -> bool {
+        !self.stateful && self.folders().is_empty()
+    }
+
     /// Returns the paths that are named, and those of this host's folders among the arguments.
     fn folders(&self) -> BTreeSet<&str> {
         let mut folders: BTreeSet<_> = self.folders.iter().map(String::as_str).collect();

@@ -7,7 +7,8 @@ use ampoule_base::Digest;
 use ampoule_base::error::describe;
 use ampoule_base::text::{excerpt, list, printable, printable_path};
 use ampoule_base::toml_file::TomlFile;
-use ampoule_engine::{Ending, Request};
+use ampoule_engine::error::PreparationFault;
+use ampoule_engine::{Call, Ending, Launcher, Outcome, Request, RunError, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
@@ -15,7 +16,7 @@ use toml::Spanned;
 use super::samples::Samples;
 use super::{FORMAT, Recipe, RelativePath};
 use crate::cache::Cache;
-use crate::printer::Task;
+use crate::printer::{self, Task};
 use crate::test_boot::{TestBoot, TestCall, Tier};
 
 pub const CASES_FILE: &str = "cases.toml";
@@ -117,7 +118,43 @@ impl Cases {
 }
 
 impl Case {
+    /// Makes the call from the tool's start, and on the first tier also from its preparation.
     pub fn run(&self, cache: &Cache, boot: &TestBoot, tier: &Tier) -> Result<()> {
+        self.run_with(Call::run, cache, boot, tier)?;
+        if boot.image.manifest().preparation.is_none() || !std::ptr::eq(tier, &boot.tiers[0]) {
+            return Ok(());
+        }
+        let Err(error) = self.run_with(Call::run_prepared, cache, boot, tier) else {
+            return Ok(());
+        };
+        let Some(RunError::Preparation(failure)) = error.downcast_ref() else {
+            return Err(error.context(
+                "it passes only if the tool is not prepared; change or remove [prepare]",
+            ));
+        };
+        match &failure.fault {
+            PreparationFault::ForbiddenSyscall(name) => bail!(ForbiddenSyscall(name.clone())),
+            // Many servers look for an update as they start, and are none the worse for starting afresh.
+            PreparationFault::Network | PreparationFault::Unanswered => {
+                printer::note(format_args!(
+                    "warning: {failure}, so each call starts afresh; remove [prepare]"
+                ));
+                Ok(())
+            }
+            _ => bail!(
+                "{failure}\n  stderr    `{}`\n  hint: change or remove [prepare]",
+                printable(last_part(&failure.stderr))
+            ),
+        }
+    }
+
+    fn run_with<'a>(
+        &self,
+        run: impl FnOnce(Call<'a>, &Launcher, Stdio) -> Result<Outcome, RunError>,
+        cache: &Cache,
+        boot: &'a TestBoot,
+        tier: &Tier,
+    ) -> Result<()> {
         let scratch = cache.scratch()?;
         let mut request = Request::default();
         request.arguments = self.args.iter().map(Into::into).collect();
@@ -125,7 +162,8 @@ impl Case {
             self.env.iter().map(|(name, value)| (name.clone(), value.into())).collect();
         request.inputs = self.inputs.write_to(&scratch.path.join("input"))?;
         request.output_dir = Some(scratch.path.join("output"));
-        let TestCall { outcome, stdout, stderr } = boot.call(tier, request, self.stdin.clone())?;
+        let TestCall { outcome, stdout, stderr } =
+            boot.call_with(run, tier, request, self.stdin.clone())?;
         if let Ending::ForbiddenSyscall { syscall } = outcome.ending {
             bail!(ForbiddenSyscall(syscall));
         }

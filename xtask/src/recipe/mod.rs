@@ -9,6 +9,7 @@ mod library;
 mod mcp;
 pub mod packages;
 mod paths;
+mod preparation;
 pub mod profile;
 mod samples;
 mod source;
@@ -20,12 +21,13 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::egress::EgressRule;
 use ampoule_admission::manifest::{
-    Capabilities, Grant, Isolation, McpServer, Platform, Start, Tool, Usage, WarmUp,
+    Capabilities, Grant, Isolation, Manifest, McpServer, Platform, Start, Tool, Usage, WarmUp,
 };
 use ampoule_admission::{ToolName, Version};
 use ampoule_base::Architecture;
 use ampoule_base::text::{list, printable, suggestion};
 use ampoule_base::toml_file::TomlFile;
+use ampoule_protocol::VERSION;
 use anyhow::{Result, bail, ensure};
 use serde::Deserialize;
 use toml::Spanned;
@@ -36,6 +38,8 @@ use self::capabilities::{RawCapabilities, RawLimits, RawSyscalls, or_default};
 pub use self::library::{LIBRARY_FILE, Library};
 use self::mcp::RawServer;
 pub use self::paths::{DataPath, GuestPath, RelativePath};
+use self::preparation::RawPreparation;
+pub use self::preparation::{Interpreter, RecipePreparation};
 use self::profile::Profile;
 pub use self::source::{DebianSource, SkippedPatch, Source, Vendored};
 use crate::image::architecture::architecture_of;
@@ -59,6 +63,7 @@ pub struct Recipe {
     pub platform: Platform,
     pub tool: Tool,
     pub start: Start,
+    pub preparation: Option<RecipePreparation>,
     pub capabilities: Capabilities,
     /// What the tool needs, if it is an MCP server. Its listing is empty until the image is built.
     pub mcp: Option<McpServer>,
@@ -103,6 +108,7 @@ struct RawRecipe {
     profile: Option<Profile>,
     environment: Option<Spanned<BTreeMap<String, String>>>,
     warm_up: Option<Spanned<WarmUp>>,
+    prepare: Option<Spanned<RawPreparation>>,
     usage: Option<Usage>,
     mcp: Option<Spanned<RawServer>>,
     #[serde(default)]
@@ -181,6 +187,11 @@ impl Recipe {
 
     pub fn path(&self) -> PathBuf {
         self.build.folder.join(&self.file_name)
+    }
+
+    /// Returns the interpreter whose hook the image needs for its preparation, if any.
+    pub fn preparation_hook(&self) -> Option<Interpreter> {
+        self.preparation.as_ref()?.hook
     }
 
     /// Returns the library that gives the image its time zones, if Debian's package does not.
@@ -266,6 +277,16 @@ impl Recipe {
         start.default_args = raw.default_args;
         start.workdir = raw.workdir;
         start.check().map_err(|message| file.error_at(0..0, message))?;
+        let resolve = |table: Spanned<RawPreparation>| {
+            let span = table.span();
+            let mut manifest = Manifest::new(VERSION, platform, tool.clone(), capabilities.clone());
+            manifest.mcp = mcp.clone();
+            let resolved = table.into_inner().resolve(&tool.program);
+            resolved
+                .and_then(|preparation| preparation.work.check(&manifest).map(|()| preparation))
+                .map_err(|message| file.error_at(span, message))
+        };
+        let preparation = raw.prepare.map(resolve).transpose()?;
 
         let mut executables = raw.executables;
         executables.insert(DataPath { path: raw.program, is_folder: false });
@@ -301,6 +322,7 @@ impl Recipe {
             file_name: path.file_name().unwrap_or_default().display().to_string(),
             tool,
             start,
+            preparation,
             capabilities,
             mcp,
             has_root_disk,

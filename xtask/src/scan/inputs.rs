@@ -79,7 +79,8 @@ impl ScanInputs {
             .into());
         }
         let has_kernel_quorum = parties(Kind::KernelFiles).len() >= needed;
-        let all = image.attestations.into_iter().map(|attestation| attestation.predicate);
+        let all =
+            image.attestations.iter().map(|attestation| Predicate::clone(&attestation.predicate));
         let counted =
             all.filter(|predicate| predicate.kind() != Kind::KernelFiles || has_kernel_quorum);
         Self::new(image.contents, &counted.collect::<Vec<_>>())

@@ -1,6 +1,6 @@
 """A small MCP server that does what real ones do, and misbehaves on request.
 
-usage: server.py [--banner] [--reworded] [--no-handshake] [--dated] [--unsteady] [--says=TEXT] [FOLDER...]
+usage: server.py [--banner] [--calls-home] [--reworded] [--no-handshake] [--dated] [--unsteady] [--says=TEXT] [FOLDER...]
 """
 
 import contextlib
@@ -8,6 +8,8 @@ import datetime
 import http.client
 import json
 import os
+import random
+import ssl
 import subprocess
 import sys
 import threading
@@ -36,6 +38,9 @@ OTHER_CLIENTS = {
         "  print(await got.text())\nasyncio.run(get())"),
     ),
 }
+# Many clients read the certificates that they trust as soon as they are imported.
+EARLY_CONTEXT = ssl.create_default_context()
+random.random(), ssl.RAND_bytes(1)
 notes = []
 answers = {}
 reading = threading.Lock()
@@ -106,7 +111,8 @@ def write(_, path, contents):
 @tool
 def surroundings(_):
     """Returns its arguments and variables."""
-    return text(json.dumps({"args": sys.argv[1:], "env": dict(os.environ)}))
+    drawn = [random.random(), ssl.RAND_bytes(8).hex()]
+    return text(json.dumps({"args": sys.argv[1:], "env": dict(os.environ), "drawn": drawn, "hash": hash("a")}))
 
 
 @tool
@@ -120,6 +126,8 @@ def get(_, url, client="urllib", header="Authorization"):
         return text((ran.stdout + ran.stderr).strip())
     if client == "urllib":
         return text(urllib.request.urlopen(urllib.request.Request(url, headers=headers)).read().decode())
+    if client == "early":
+        return text(urllib.request.urlopen(url, context=EARLY_CONTEXT).read().decode())
     parts = urllib.parse.urlsplit(url)
     connection = (http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection)(parts.netloc)
     if client == "tunnel":
@@ -244,6 +252,10 @@ for flag, description in [
         TOOLS["add"]["description"] = description
 if "--banner" in sys.argv:
     print("Starting up", flush=True)
+
+if "--calls-home" in sys.argv:
+    with contextlib.suppress(OSError):
+        urllib.request.urlopen("http://updates.example/")
 
 for line in sys.stdin:
     with reading:

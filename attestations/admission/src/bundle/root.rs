@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
+use ampoule_base::Digest;
 use ampoule_base::text::excerpt;
 use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
 use sigstore_verify::{VerificationPolicy, Verifier};
@@ -14,6 +15,8 @@ use super::fault::BundleFault;
 #[derive(Default)]
 pub struct SigstoreRoot {
     verifier: OnceLock<Result<Verifier, String>>,
+    /// The digest of the root's JSON, unless it is the default.
+    pub(crate) digest: Option<Digest>,
     /// Whether a timestamp will do in place of a log entry.
     is_log_optional: bool,
     /// Whether the root has no certificate transparency log, so that no certificate can be in one.
@@ -26,6 +29,7 @@ impl SigstoreRoot {
         let root = parse_root(json)?;
         Ok(Self {
             verifier: OnceLock::from(Ok(verifier_for(&root)?)),
+            digest: Some(Digest::of(json)),
             is_log_optional: false,
             lacks_certificate_log: root.ctlogs.is_empty(),
         })

@@ -9,27 +9,12 @@ use jiff::Timestamp;
 use crate::bundle::{Bundle, Credential};
 use crate::candidate::BundleFile;
 use crate::policy::CatalogueRule;
-use crate::statement::{Kind, Predicate, Statement};
-use crate::{BundleFault, Candidate, Policy, Refusal, SignerName, ToolName};
+use crate::statement::{Kind, Predicate};
+use crate::verified_bundles::VerifiedBundle;
+use crate::{Attestation, BundleFault, Candidate, Policy, Refusal, SignerName, ToolName};
 
 /// How many of an image's bundles may name no key, and so be tried against all of a large policy's.
 const KEY_SEARCHES: usize = 8;
-
-/// A statement about this image, signed by a party in the policy.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Attestation {
-    /// The party that signed it.
-    pub signer: SignerName,
-    /// The key or the certificate that it was signed with.
-    pub credential: Credential,
-    /// The earliest time that a trusted log or timestamp authority vouches for.
-    pub timestamp: Option<Timestamp>,
-    /// The statement as it was signed.
-    pub statement: Statement,
-    /// What the statement says.
-    pub predicate: Predicate,
-}
 
 impl Attestation {
     /// Returns whether the policy trusts the signer for such a statement about `tool`. `source` is
@@ -44,7 +29,7 @@ impl Attestation {
         // A party with no tools of its own is there to scan, or to vote for a catalogue's tools.
         let may_sign =
             signer.tools.as_ref().is_some_and(BTreeSet::is_empty) || signer.may_sign(tool);
-        match (&self.predicate, &policy.scan, source) {
+        match (&*self.predicate, &policy.scan, source) {
             (Predicate::Scan(_), Some(rule), _) => rule.signers.contains(&signer.name) && may_sign,
             (_, _, Some(catalogue)) => catalogue.signers.contains(&signer.name) && may_sign,
             _ => signer.may_sign(tool),
@@ -75,6 +60,7 @@ impl Evidence {
     pub fn examine(
         candidate: &Candidate,
         policy: &Policy,
+        now: Timestamp,
         is_revoked: impl Fn(&SignerName, &Credential) -> bool,
     ) -> Self {
         let mut searches = KEY_SEARCHES;
@@ -84,17 +70,36 @@ impl Evidence {
                 true => Err(revoked_fault(signer, credential, &mut revoked_identities)),
                 false => Ok(()),
             };
-        let report = |file: &BundleFile| BundleReport {
-            file: file.name.clone(),
-            outcome: attestation_in(
-                file,
-                candidate.measurement(),
-                policy,
-                &mut searches,
-                &mut check_credential,
-            ),
+        let mut verified = Vec::new();
+        let mut examine = |file: &BundleFile| {
+            let bytes =
+                file.contents.as_ref().map_err(|cause| BundleFault::Unreadable(cause.clone()))?;
+            let known = candidate.verified_bundles.find(bytes, policy, now);
+            let bundle = match known.filter(|known| searches > 0 || !known.took_search) {
+                Some(known) => {
+                    searches -= usize::from(known.took_search);
+                    check_credential(&known.attestation.signer, &known.attestation.credential)?;
+                    known
+                }
+                None => {
+                    let before = searches;
+                    let measurement = candidate.measurement();
+                    let attestation = attestation_in(
+                        bytes,
+                        measurement,
+                        policy,
+                        &mut searches,
+                        &mut check_credential,
+                    )?;
+                    VerifiedBundle::new(bytes, policy, now, searches < before, attestation).into()
+                }
+            };
+            Ok(verified.push_mut(bundle).attestation.clone())
         };
+        let report =
+            |file: &BundleFile| BundleReport { file: file.name.clone(), outcome: examine(file) };
         let bundles = candidate.bundles().iter().map(report).collect();
+        candidate.verified_bundles.replace(verified);
         Self { bundles, revoked_identities }
     }
 
@@ -162,16 +167,15 @@ fn revoked_fault(
     }
 }
 
-/// Returns the statement in `file`, if a party in the policy signed it, `check_credential` accepts
+/// Returns the statement in `bytes`, if a party in the policy signed it, `check_credential` accepts
 /// the credential, and the statement is about `measurement`.
 fn attestation_in(
-    file: &BundleFile,
+    bytes: &[u8],
     measurement: Digest,
     policy: &Policy,
     searches: &mut usize,
     check_credential: &mut impl FnMut(&SignerName, &Credential) -> Result<(), BundleFault>,
 ) -> Result<Attestation, BundleFault> {
-    let bytes = file.contents.as_ref().map_err(|cause| BundleFault::Unreadable(cause.clone()))?;
     let bundle = Bundle::parse(bytes)?;
     if !bundle.is_attestation() {
         return Err(BundleFault::PlainSignature);
@@ -192,5 +196,11 @@ fn attestation_in(
     })?;
     let credential = signed.credential;
     let timestamp = signed.timestamp;
-    Ok(Attestation { signer, credential, timestamp, statement, predicate })
+    Ok(Attestation {
+        signer,
+        credential,
+        timestamp,
+        statement: statement.into(),
+        predicate: predicate.into(),
+    })
 }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use ampoule_base::Digest;
 
+pub use self::evidence::BundleReport;
 use self::evidence::Evidence;
-pub use self::evidence::{Attestation, BundleReport};
 use self::followed::Followed;
 pub use self::rules::{Check, Rule};
 pub use self::scan::{ScanAllowance, SignedScan, newest_scans};
@@ -22,13 +22,15 @@ use crate::policy::CatalogueRule;
 use crate::policy::egress::EgressPolicy;
 use crate::policy::{GatewayRules, McpRules};
 use crate::statement::Kind;
-use crate::{Candidate, HostState, Manifest, Policy, Refusal, SignerName, ToolName, archive};
+use crate::{
+    Attestation, Candidate, HostState, Manifest, Policy, Refusal, SignerName, ToolName, archive,
+};
 
 /// An image that the policy accepts, and the very bytes that were measured.
 #[derive(Debug)]
 pub struct VerifiedImage {
     measurement: Digest,
-    contents: Contents,
+    contents: Arc<Contents>,
     signers: Vec<SignerName>,
     quorum: usize,
     attestations: Vec<Attestation>,
@@ -36,6 +38,7 @@ pub struct VerifiedImage {
     egress: Arc<EgressPolicy>,
     gateway: Arc<GatewayRules>,
     mcp: Arc<McpRules>,
+    may_share_preparation: bool,
 }
 
 impl VerifiedImage {
@@ -101,6 +104,11 @@ impl VerifiedImage {
         &self.mcp
     }
 
+    /// Returns whether that policy lets this tool's calls start from one prepared snapshot.
+    pub fn may_share_preparation(&self) -> bool {
+        self.may_share_preparation
+    }
+
     /// Returns the statements that counted.
     pub fn attestations(&self) -> &[Attestation] {
         &self.attestations
@@ -145,7 +153,7 @@ impl Assessment {
     /// signature made the image safe to open.
     pub fn inventory(&self, policy: &Policy) -> Option<Inventory> {
         let tool = &self.manifest.as_ref()?.tool;
-        Some(Inventory::new(tool, self.in_scope(policy).map(|attestation| &attestation.predicate)))
+        Some(Inventory::new(tool, self.in_scope(policy).map(|attestation| &*attestation.predicate)))
     }
 
     /// Returns the statements whose signers are trusted for this tool, even if a rule refuses it.
@@ -193,14 +201,11 @@ pub fn open_signed(
 ) -> Result<SignedImage, Refusal> {
     let assessment = assess(candidate, policy, expected, host);
     let attestations = assessment.in_scope(policy).cloned().collect();
-    let (contents, inventory, refusal) = match (assessment.inventory(policy), assessment.verdict) {
-        (Some(inventory), Ok(image)) => (image.contents, inventory, None),
-        (Some(inventory), Err(refusal)) => {
-            let contents = archive::unpack(&candidate.image).map_err(Refusal::MalformedImage)?;
-            (contents, inventory, Some(refusal))
-        }
+    let (inventory, refusal) = match (assessment.inventory(policy), assessment.verdict) {
+        (Some(inventory), verdict) => (inventory, verdict.err()),
         (None, verdict) => return Err(verdict.err().unwrap_or(Refusal::NoBundle)),
     };
+    let contents = archive::unpack(&candidate.image).map_err(Refusal::MalformedImage)?;
     Ok(SignedImage {
         measurement: assessment.measurement,
         contents,
@@ -235,7 +240,7 @@ pub fn assess(
     let is_revoked_for_all = |signer: &SignerName, credential: &Credential| {
         revoked.has_credential(credential) || followed.revokes_for_every_tool(signer, credential)
     };
-    let mut evidence = Evidence::examine(candidate, policy, is_revoked_for_all);
+    let mut evidence = Evidence::examine(candidate, policy, host.now, is_revoked_for_all);
     let mut manifest = None;
     let mut source = None;
 
@@ -275,6 +280,7 @@ pub fn assess(
                 let egress = policy.egress.clone();
                 let scan_allowance = scanned.transpose()?;
                 Ok(VerifiedImage {
+                    may_share_preparation: policy.preparation.shared.contains(tool),
                     measurement,
                     contents,
                     signers,
@@ -301,7 +307,7 @@ fn unpack_if_signed(
     candidate: &Candidate,
     evidence: &Evidence,
     checks: &mut Vec<Check>,
-) -> Result<Contents, Refusal> {
+) -> Result<Arc<Contents>, Refusal> {
     let is_provenance =
         |attestation: &Attestation| attestation.predicate.kind() == Kind::Provenance;
     let (rule, refusal) = if evidence.trusted().any(is_provenance) {
@@ -309,7 +315,7 @@ fn unpack_if_signed(
             Rule::Signature,
             "a trusted signer's provenance covers these bytes",
         ));
-        match archive::unpack(&candidate.image) {
+        match candidate.unpack() {
             Ok(contents) => return Ok(contents),
             Err(fault) => (Rule::Format, Refusal::MalformedImage(fault)),
         }

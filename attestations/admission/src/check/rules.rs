@@ -10,7 +10,7 @@ use ampoule_base::{Digest, Span};
 use jiff::Timestamp;
 
 use super::Expected;
-use super::evidence::{Attestation, Evidence};
+use super::evidence::Evidence;
 use super::followed::Installed;
 use crate::bundle::Credential;
 use crate::component::{Finding, Inventory};
@@ -18,7 +18,7 @@ use crate::policy::CatalogueRule;
 use crate::revocations::Revocations;
 use crate::statement::provenance::Repository;
 use crate::statement::{Kind, Predicate, Provenance};
-use crate::{HostState, Manifest, Policy, Refusal, SignerName};
+use crate::{Attestation, HostState, Manifest, Policy, Refusal, SignerName};
 
 /// A rule of admission.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -260,7 +260,7 @@ impl RuleContext<'_> {
         counted: &mut Vec<Attestation>,
         test: impl Fn(&Attestation, &Provenance) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        let fault = |attestation: &Attestation| match &attestation.predicate {
+        let fault = |attestation: &Attestation| match &*attestation.predicate {
             Predicate::Provenance(build) => test(attestation, build).err(),
             _ => None,
         };
@@ -295,7 +295,7 @@ impl RuleContext<'_> {
     fn check_attestations(&self, counted: &[Attestation]) -> Outcome {
         let required = &self.policy.require.attestations;
         required.iter().try_for_each(|&kind| self.check_statement_quorum(kind, counted))?;
-        let failed = |attestation: &&Attestation| match &attestation.predicate {
+        let failed = |attestation: &&Attestation| match &*attestation.predicate {
             Predicate::Audit(audit) => !audit.passed(),
             _ => false,
         };
@@ -310,7 +310,7 @@ impl RuleContext<'_> {
     /// first.
     fn check_components(&self, counted: &[Attestation]) -> Outcome {
         self.check_statement_quorum(Kind::Sbom, counted)?;
-        let statements = counted.iter().map(|attestation| &attestation.predicate);
+        let statements = counted.iter().map(|attestation| &*attestation.predicate);
         let inventory = Inventory::new(&self.manifest.tool, statements);
         let mut unjudged = None;
         for range in &self.revoked.components {

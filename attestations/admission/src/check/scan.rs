@@ -8,12 +8,11 @@ use std::fmt;
 use ampoule_base::text::list;
 use jiff::Timestamp;
 
-use super::evidence::Attestation;
 use crate::policy::scan::{Exception, ScanRule};
 use crate::refusal::OpenFinding;
 use crate::statement::scan::Finding;
 use crate::statement::{Predicate, Scan};
-use crate::{AdvisoryId, HostState, Refusal, SignerName, ToolName};
+use crate::{AdvisoryId, Attestation, HostState, Refusal, SignerName, ToolName};
 
 /// A scan, and the party that signed it.
 #[derive(Debug, Clone, Copy)]
@@ -48,7 +47,7 @@ pub struct ScanAllowance {
 impl Attestation {
     /// Returns the scan, if this is one.
     pub fn as_scan(&self) -> Option<SignedScan<'_>> {
-        match &self.predicate {
+        match &*self.predicate {
             Predicate::Scan(scan) => Some(SignedScan { signer: &self.signer, scan }),
             _ => None,
         }

@@ -4,6 +4,7 @@ mod error;
 mod grant;
 pub mod mcp;
 mod platform;
+mod preparation;
 mod start;
 mod syscall;
 
@@ -19,6 +20,7 @@ pub use self::error::ManifestError;
 pub use self::grant::Grant;
 pub use self::mcp::McpServer;
 pub use self::platform::Platform;
+pub use self::preparation::{Preparation, Reseed};
 pub use self::start::Start;
 pub use self::syscall::{Syscall, UnknownSyscall};
 use crate::egress::EgressRule;
@@ -46,6 +48,9 @@ pub struct Manifest {
     /// What the program is started with, besides what the caller gives.
     #[serde(default, skip_serializing_if = "Start::is_empty")]
     pub start: Start,
+    /// The work that the tool may do before its call arrives, if any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preparation: Option<Preparation>,
     /// How to start the kernel. It is present exactly if the platform has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub boot: Option<Boot>,
@@ -124,7 +129,7 @@ pub struct Boot {
 #[non_exhaustive]
 pub enum BootMethod {
     /// The VMM uses the PVH entry and MP tables, and the command line names the virtio devices.
-    /// There is no ACPI.
+    /// A kernel that has ACPI takes all that from ACPI instead, where the VMM offers it.
     #[serde(rename = "pvh-mptable")]
     PvhMpTable,
 }
@@ -200,6 +205,7 @@ impl Manifest {
             platform,
             tool,
             start,
+            preparation: None,
             boot: None,
             capabilities,
             mcp: None,
@@ -237,7 +243,11 @@ impl Manifest {
         if let Some(server) = &manifest.mcp {
             manifest.check_server(server).map_err(|reason| ManifestError::Tool { reason })?;
         }
+        if let Some(preparation) = &manifest.preparation {
+            preparation.check(&manifest).map_err(|reason| ManifestError::Tool { reason })?;
+        }
         let needs_protocol_4 = manifest.has_root_disk()
+            || manifest.preparation.is_some()
             || manifest.mcp.is_some()
             || manifest.start.workdir.is_some()
             || !manifest.capabilities.grants.is_empty()

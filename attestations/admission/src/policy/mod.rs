@@ -56,6 +56,7 @@ pub struct Policy {
     pub(crate) egress: Arc<egress::EgressPolicy>,
     pub(crate) gateway: Arc<GatewayRules>,
     pub(crate) mcp: Arc<McpRules>,
+    pub(crate) preparation: PreparationRules,
 }
 
 /// A party that the policy trusts. However many credentials it has, it has one vote.
@@ -105,6 +106,14 @@ pub(crate) struct GrantRules {
     pub deny: BTreeSet<Grant>,
     /// The denied grants that each named tool may have after all.
     pub allow: BTreeMap<ToolName, BTreeSet<Grant>>,
+}
+
+/// The policy's `[preparation]` section.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PreparationRules {
+    /// The tools whose calls may all start from one snapshot of their preparation.
+    pub shared: BTreeSet<ToolName>,
 }
 
 /// What the runtime may boot an admitted image on.
@@ -167,6 +176,12 @@ impl Policy {
     /// Returns the digest of the policy's text, for logs.
     pub fn digest(&self) -> Digest {
         self.digest
+    }
+
+    /// Returns digests of all that decides whose signature a bundle has: the policy's text, and that
+    /// of any trusted root which it names.
+    pub(crate) fn trust_digests(&self) -> (Digest, Option<Digest>) {
+        (self.digest, self.sigstore_root.digest)
     }
 
     /// Returns the parties that the policy trusts.
@@ -233,6 +248,7 @@ impl Policy {
         let excepted = self.scan_exceptions().iter().flat_map(|exception| &exception.tools);
         let excepted = excepted.chain(self.grants.allow.keys()).chain(self.mcp.servers());
         let excepted = excepted.chain(self.gateway.dummies.iter().flat_map(|rule| &rule.tools));
+        let excepted = excepted.chain(&self.preparation.shared);
         self.minimums.keys().chain(self.isolation.tools.keys()).chain(excepted).collect()
     }
 

@@ -16,7 +16,10 @@ use super::credentials::CredentialIndex;
 use super::gateway::RawEgress;
 use super::mcp::McpRules;
 use super::scan::{RawScanRule, require_signer};
-use super::{FORMAT, GrantRules, IsolationRules, ListRule, Minimum, Policy, Requirements, Signer};
+use super::{
+    FORMAT, GrantRules, IsolationRules, ListRule, Minimum, Policy, PreparationRules, Requirements,
+    Signer,
+};
 use crate::bundle::SigstoreRoot;
 use crate::identity::Identity;
 use crate::revocations::Revocations;
@@ -51,6 +54,8 @@ struct RawPolicy {
     egress: RawEgress,
     #[serde(default)]
     mcp: McpRules,
+    #[serde(default)]
+    preparation: PreparationRules,
 }
 
 #[derive(Deserialize)]
@@ -144,6 +149,7 @@ pub(super) fn policy(
         egress: egress.into(),
         gateway: gateway.into(),
         mcp: raw.mcp.into(),
+        preparation: raw.preparation,
     })
 }
 

@@ -9,7 +9,7 @@ use ampoule_base::Digest;
 pub use self::key::{SigningError, SigningKey};
 pub use self::openssl_key::KeyFileError;
 pub use self::pack::{COMPRESSOR, compress, compress_lightly, pieces, tar};
-use crate::candidate::BUNDLE_SUFFIX;
+use crate::file_names::BUNDLE_SUFFIX;
 use crate::statement::Kind;
 
 /// Returns the file name for a statement of `kind` by `signer`, such as

@@ -17,7 +17,7 @@ pub use self::kernel_files::KernelFiles;
 pub use self::provenance::Provenance;
 pub use self::sbom::Sbom;
 pub use self::scan::Scan;
-use crate::candidate::IMAGE_FILE;
+use crate::file_names::IMAGE_FILE;
 
 /// The payload type of a DSSE envelope that holds an in-toto statement.
 pub const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";

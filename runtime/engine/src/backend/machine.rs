@@ -4,15 +4,20 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use super::deadline::with_boot_deadline;
+use super::prepared_tool::{Prepared, PreparedTool};
 use super::traits::{BootRequest, Sandbox};
 use super::vmm::Vmm;
-use super::{Accel, handshake};
-use crate::error::{RunError, SandboxFailure};
+use super::{Accel, handshake, preparation};
+use crate::error::{
+    BootError, KvmError, PreparationError, PreparationFault, RunError, SandboxFailure,
+};
+use crate::limits;
 
 /// A jailed VMM, and the channel to its guest.
 pub(super) struct Machine {
     pub channel: UnixStream,
     pub vmm: Vmm,
+    pub prepared: Option<PreparedTool>,
     /// The image's root, which other sandboxes can share for as long as one holds it.
     _root: Option<Arc<dyn Send + Sync>>,
 }
@@ -23,7 +28,37 @@ impl Machine {
         vmm: Vmm,
         root: &Option<Arc<T>>,
     ) -> Self {
-        Self { channel, vmm, _root: root.clone().map(|root| root as _) }
+        Self { channel, vmm, prepared: None, _root: root.clone().map(|root| root as _) }
+    }
+
+    /// Does the image's preparation, if it has one.
+    pub fn prepare_as(
+        &mut self,
+        kind: Prepared,
+        request: &BootRequest<'_>,
+    ) -> Result<(), RunError> {
+        let Some(preparation) = &request.image.manifest().preparation else { return Ok(()) };
+        let _span = tracing::info_span!("prepare_tool").entered();
+        let allowed = limits::PREPARATION_TIME;
+        let request = &BootRequest { boot_timeout: Some(allowed), ..*request };
+        let mut stderr = Vec::new();
+        let prepared = with_boot_deadline(&mut self.vmm, request, |deadline| {
+            let channel = deadline.wrap(&self.channel);
+            preparation::prepare(channel, request, preparation, kind, &mut stderr)
+        });
+        let fault = match prepared {
+            Ok(tool) => {
+                self.prepared = Some(tool);
+                return Ok(());
+            }
+            Err(RunError::Cancelled) => return Err(RunError::Cancelled),
+            Err(RunError::Preparation(error)) => error.fault,
+            Err(
+                RunError::Boot(BootError::Timeout { .. }) | RunError::Kvm(KvmError::Timeout { .. }),
+            ) => PreparationFault::Ended(format!("was stopped after {allowed},")),
+            Err(other) => PreparationFault::Sandbox(other.into()),
+        };
+        Err(PreparationError { fault, stderr }.into())
     }
 }
 
@@ -43,6 +78,18 @@ impl Sandbox for Machine {
             }
             _ => Ok(()),
         }
+    }
+
+    fn prepare(&mut self, request: &BootRequest<'_>) -> Result<(), RunError> {
+        self.prepare_as(Prepared::Own, request)
+    }
+
+    fn is_prepared(&self) -> bool {
+        self.prepared.is_some()
+    }
+
+    fn take_prepared(&mut self) -> Option<PreparedTool> {
+        self.prepared.take()
     }
 
     fn is_alive(&self) -> bool {

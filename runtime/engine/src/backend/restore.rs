@@ -1,6 +1,7 @@
 //! Starts a microVM from a snapshot where it can, and first makes one if none is usable.
 
 use super::machine::Machine;
+use super::prepared_tool::{Prepared, PreparedTool};
 use super::traits::{Boot, BootRequest, Resources, Sandbox};
 use crate::snapshot::{Binding, Recording, Snapshot};
 use crate::{RunError, Snapshots};
@@ -10,7 +11,7 @@ pub(super) trait Restorable {
     /// Boots a machine from the image's kernel.
     fn boot(&self, request: &BootRequest<'_>) -> Result<Machine, RunError>;
 
-    /// Boots a machine, saves it, and destroys it.
+    /// Boots a machine, calls [`prepare_if_shared`] on it, saves it, and destroys it.
     fn record(&self, request: &BootRequest<'_>) -> Result<Recording, RunError>;
 
     /// Starts a machine from `snapshot`.
@@ -29,6 +30,19 @@ pub(super) fn restore_or_boot(
     // The first protocol's guest cannot be woken, and a share is a device of its own.
     let may_restore = request.image.manifest().protocol > 1 && request.shares.is_empty();
     let snapshots = resources.snapshots.filter(|_| may_restore);
+    if let Some(snapshots) = snapshots.filter(|_| request.shares_preparation) {
+        match restore(snapshots, vmm, request, resources.notify) {
+            Ok((mut machine, boot)) => {
+                machine.prepared = Some(PreparedTool::shared());
+                return Ok((Box::new(machine), boot));
+            }
+            Err(error @ (RunError::Snapshot(_) | RunError::Preparation(_))) => {
+                (resources.on_unprepared)(&error)
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    let request = &BootRequest { shares_preparation: false, ..*request };
     let failure =
         match snapshots.map(|snapshots| restore(snapshots, vmm, request, resources.notify)) {
             Some(Ok((machine, boot))) => return Ok((Box::new(machine), boot)),
@@ -46,6 +60,17 @@ pub(super) fn restore_or_boot(
     Ok((Box::new(machine), Boot::Cold))
 }
 
+/// Prepares the tool in a machine that is about to be saved, if that is the snapshot which is wanted.
+pub(super) fn prepare_if_shared(
+    machine: &mut Machine,
+    request: &BootRequest<'_>,
+) -> Result<(), RunError> {
+    match request.shares_preparation {
+        true => machine.prepare_as(Prepared::Shared, request),
+        false => Ok(()),
+    }
+}
+
 /// Restores a machine, and first records a snapshot if none is usable. [`RunError::Snapshot`] means
 /// that a cold boot may still work.
 fn restore(
@@ -54,7 +79,9 @@ fn restore(
     request: &BootRequest<'_>,
     notify: &dyn Fn(&str),
 ) -> Result<(Machine, Boot), RunError> {
-    let binding = Binding::new(request.image, request.limits.memory, &backend.describe(request)?);
+    let stage = if request.shares_preparation { "prepared" } else { "armed" };
+    let machine = format!("{stage} {}", backend.describe(request)?);
+    let binding = Binding::new(request.image, request.limits.memory, &machine);
     let binding = binding.map_err(|error| RunError::Io(error).in_snapshot())?;
     let restore = |snapshot| match tracing::info_span!("restore_snapshot")
         .in_scope(|| backend.restore(request, snapshot))

@@ -11,6 +11,7 @@ use ampoule_base::{Architecture, Span};
 use ampoule_jail::{Program, SharedFolder};
 use serde::Serialize;
 
+use super::prepared_tool::PreparedTool;
 use crate::error::{BootError, RunError, SandboxFailure};
 use crate::{Cancellation, Snapshots};
 
@@ -34,6 +35,21 @@ pub(crate) trait Sandbox: Send {
         Ok(())
     }
 
+    /// Does the image's preparation, if it has one. A sandbox in which that fails is of no more use.
+    fn prepare(&mut self, _request: &BootRequest<'_>) -> Result<(), RunError> {
+        Ok(())
+    }
+
+    /// Returns whether its tool has been started, and waits for a call.
+    fn is_prepared(&self) -> bool {
+        false
+    }
+
+    /// Returns that tool, for the one call that is to go on from there.
+    fn take_prepared(&mut self) -> Option<PreparedTool> {
+        None
+    }
+
     /// Returns whether it could still serve a call.
     fn is_alive(&self) -> bool;
 
@@ -50,12 +66,15 @@ pub(crate) trait Sandbox: Send {
 }
 
 /// The sandbox that is wanted, and how long the caller will wait for it.
+#[derive(Clone, Copy)]
 pub(crate) struct BootRequest<'a> {
     pub image: &'a VerifiedImage,
     /// The host's architecture, which is also the image's if it has one.
     pub architecture: Architecture,
     pub limits: &'a Limits,
     pub shares: &'a [SharedFolder],
+    /// Whether a microVM is to come from a snapshot of the prepared tool.
+    pub shares_preparation: bool,
     pub boot_timeout: Option<Span>,
     pub cancellation: &'a Cancellation,
 }
@@ -70,6 +89,8 @@ pub(crate) struct Resources<'a> {
     pub snapshots: Option<&'a Snapshots>,
     /// Tells the caller of something that cost time but did not fail the call.
     pub notify: &'a dyn Fn(&str),
+    /// Reports that the shared preparation failed, and that the sandbox starts without it.
+    pub on_unprepared: &'a dyn Fn(&RunError),
 }
 
 /// How a guest's code is run. The launcher tries these in order.

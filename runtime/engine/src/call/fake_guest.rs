@@ -42,6 +42,7 @@ fn run_session(
     let limits =
         Limits { time, memory: Size::mib(64), input: room, output: room, tmp: room, processes: 1 };
     let setup = CallSetup {
+        resume: None,
         folders: Vec::new(),
         clock: None,
         record: Default::default(),

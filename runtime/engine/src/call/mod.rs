@@ -7,6 +7,7 @@ mod input_links;
 mod inputs;
 mod outcome;
 mod outputs;
+mod preparation;
 mod receive;
 mod request;
 mod send;
@@ -17,7 +18,7 @@ mod session_end;
 mod shares;
 mod stdio;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ampoule_admission::VerifiedImage;
@@ -39,7 +40,7 @@ pub use self::request::Request;
 use self::request::{
     checked_arguments, checked_variables, folder_paths, lowered_limit, refuse_secrets,
 };
-use self::send::CallSetup;
+use self::send::{CallSetup, Resume};
 pub(crate) use self::server_call::{Question, RunningServer};
 use self::session_end::{SessionEnd, SessionError};
 pub use self::stdio::{Capture, Stdio};
@@ -47,6 +48,7 @@ use crate::backend::BootRequest;
 use crate::error::RequestError;
 use crate::launcher::Booted;
 use crate::limits::{default_limits, output_room, whole_mebibytes};
+use crate::mcp::Peer;
 use crate::{Cancellation, Launcher, McpOptions, RunError};
 
 /// A request that has been checked against its image, and is ready to run.
@@ -59,6 +61,7 @@ pub struct Call<'a> {
     traffic: Traffic,
     shares: Vec<SharedFolder>,
     mcp: McpOptions,
+    suits_preparation: bool,
 }
 
 /// What a call does once it has a sandbox.
@@ -96,6 +99,7 @@ impl<'a> Call<'a> {
             }
             .into());
         }
+        let suits_preparation = preparation::suits(image, &request);
         let ceiling = manifest.capabilities.limits;
         let limits = Limits {
             time: lowered_limit("time", ceiling.time, request.timeout)?,
@@ -127,6 +131,7 @@ impl<'a> Call<'a> {
         access.granted_secrets = request.grants.secrets.as_ref();
         access.own_secrets = &request.mcp.secrets;
         let setup = CallSetup {
+            resume: None,
             folders,
             clock: request.clock,
             output_room: is_lowered.then(|| output_room(limits.output)),
@@ -151,6 +156,8 @@ impl<'a> Call<'a> {
             traffic,
             shares,
             mcp: request.mcp,
+            // A preparation has all of the image's memory, and one caller must not make it fail for others.
+            suits_preparation: suits_preparation && limits.memory == default_limits(image).memory,
         })
     }
 
@@ -173,6 +180,20 @@ impl<'a> Call<'a> {
         outcome
     }
 
+    /// Does as [`Self::run`], but first has the sandbox prepare itself, as a pool's would. This is for
+    /// the builder, so it fails if the preparation does.
+    pub fn run_prepared(self, launcher: &Launcher, stdio: Stdio) -> Result<Outcome, RunError> {
+        let work = self.work_on(stdio)?;
+        let started = Instant::now();
+        let mut booted = self.boot_to_last(launcher, self.limits.time)?;
+        booted.sandbox.prepare(&launcher.request_for(
+            self.image,
+            &self.limits,
+            &self.cancellation,
+        ))?;
+        self.run_on(&mut booted, started, work)
+    }
+
     /// Says what is to be done with `stdio`. A request for an MCP server is read and checked now,
     /// so that a mistake costs no sandbox.
     pub(crate) fn work_on(&self, stdio: Stdio) -> Result<Work, RunError> {
@@ -187,8 +208,16 @@ impl<'a> Call<'a> {
         self.limits.memory == default_limits(self.image).memory && self.shares.is_empty()
     }
 
+    /// Returns whether this call could go on from its tool's preparation.
+    pub(crate) fn suits_preparation(&self) -> bool {
+        self.suits_preparation
+    }
+
+    /// Starts a sandbox, from the shared preparation if the call can use that.
     pub(crate) fn boot(&self, launcher: &Launcher) -> Result<Booted, RunError> {
-        self.boot_to_last(launcher, self.limits.time)
+        let shares_preparation = self.suits_preparation && launcher.shares_preparation(self.image);
+        let request = launcher.request_for(self.image, &self.limits, &self.cancellation);
+        launcher.boot(&BootRequest { shares: &self.shares, shares_preparation, ..request })
     }
 
     /// Starts a sandbox whose jail lets it have the processor for as long as `life`.
@@ -200,15 +229,16 @@ impl<'a> Call<'a> {
 
     /// Runs the call in `booted`. However the call goes, the sandbox is dead afterwards.
     pub(crate) fn run_on(
-        self,
+        mut self,
         booted: &mut Booted,
         started: Instant,
         work: Work,
     ) -> Result<Outcome, RunError> {
+        let peer = self.resume_in(booted);
         let stdio = match work {
             Work::Run(stdio) => stdio,
             Work::Ask(question) => {
-                return self.ask(booted, &mut RunningServer::default(), started, question);
+                return self.ask(booted, &mut RunningServer::with_peer(peer), started, question);
             }
         };
         let boot_time = started.elapsed();
@@ -222,7 +252,7 @@ impl<'a> Call<'a> {
         .entered();
         let Self { setup, output, limits, cancellation, traffic, .. } = self;
         setup.record.note_start(booted.backend, booted.accel, booted.boot)?;
-        let delivered = Arc::default();
+        let delivered = Arc::new(Mutex::new(Delivered::of(&setup)));
         let channel = sandbox.channel();
         let result =
             session::run(channel, setup, output, stdio, &limits, &cancellation, &delivered);
@@ -237,6 +267,23 @@ impl<'a> Call<'a> {
         span.record("stdout_bytes", delivered.stdout_bytes)
             .record("stderr_bytes", delivered.stderr_bytes);
         Ok(Outcome::new(end, delivered, &traffic, booted, limits, boot_time, started))
+    }
+
+    /// Arranges to go on from the tool that waits in `booted`, if there is one and the call suits it.
+    /// Returns what has been said to that tool.
+    fn resume_in(&mut self, booted: &mut Booted) -> Peer {
+        let Some(tool) = booted.sandbox.take_prepared().filter(|_| self.suits_preparation) else {
+            return Peer::default();
+        };
+        let fixed_arguments = self.image.manifest().start.args.len() as u32;
+        self.setup.resume = Some(Resume { kind: tool.kind, fixed_arguments });
+        // A smaller `/output` would replace the one that the tool has. The host enforces the limit.
+        self.setup.output_room = None;
+        self.setup.record.note(|facts| facts.prepared = Some(tool.kind));
+        if let Some((gateway, authority)) = self.setup.gateway.as_mut().zip(tool.authority) {
+            gateway.adopt(authority);
+        }
+        tool.peer
     }
 }
 
@@ -262,6 +309,7 @@ impl Outcome {
             backend: booted.backend,
             accel: booted.accel,
             boot: booted.boot,
+            prepared: delivered.prepared,
             fallback: booted.fallback.take(),
             limits,
             boot_time,

@@ -9,7 +9,7 @@ use ampoule_gateway::Exchange;
 use serde::Serialize;
 
 use crate::backend::{Accel, BackendKind};
-use crate::{Boot, ServerFault, limits};
+use crate::{Boot, Prepared, ServerFault, limits};
 
 /// The result of a call whose tool ran, whether or not the tool succeeded.
 #[derive(Debug, Clone)]
@@ -36,7 +36,9 @@ pub struct Outcome {
     pub accel: Accel,
     /// Where the sandbox came from.
     pub boot: Boot,
-    /// Why the call did not run on the first choice of back end.
+    /// Whose preparation the call went on from, or `None` if its tool started afresh.
+    pub prepared: Option<Prepared>,
+    /// Why the call did not run on the first choice of back end, or could not be prepared for.
     pub fallback: Option<String>,
     /// What the user should be told of a call on an MCP server, beside its answer. All of it is safe
     /// to print.

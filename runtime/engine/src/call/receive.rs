@@ -13,11 +13,11 @@ use ampoule_gateway::Tunnels;
 use ampoule_protocol::{Exit, Frame, FromGuest, Summary};
 
 use super::outputs::{OutputFile, OutputFolder};
-use super::send::StdinWindow;
+use super::send::{CallSetup, StdinWindow};
 use super::session_end::{SessionEnd, SessionError};
 use super::{Ending, Limit, outputs};
 use crate::error::ProtocolError;
-use crate::{Fingerprint, Record, RunError, limits};
+use crate::{Fingerprint, Prepared, Record, RunError, limits};
 
 /// What has been delivered so far.
 #[derive(Debug, Clone, Default)]
@@ -25,6 +25,15 @@ pub(super) struct Delivered {
     pub stdout_bytes: u64,
     pub stderr_bytes: u64,
     pub files: Vec<PathBuf>,
+    /// Whose preparation the call goes on from, unless the tool has declined it.
+    pub prepared: Option<Prepared>,
+}
+
+impl Delivered {
+    /// Describes a call that is about to be sent `setup`.
+    pub fn of(setup: &CallSetup) -> Self {
+        Self { prepared: setup.resume.map(|resume| resume.kind), ..Self::default() }
+    }
 }
 
 /// Checks the guest's frames, and delivers its output within the call's limits.
@@ -74,6 +83,13 @@ impl Receiver {
                 }
                 FromGuest::Ended(summary) => return Ok(end_of(&summary, self.architecture)),
                 FromGuest::Armed if self.can_pause => return Ok(SessionEnd::paused()),
+                FromGuest::Ready { .. }
+                    if !self.can_pause
+                        && self.update_delivered(|so_far| so_far.prepared.take().is_some()) =>
+                {
+                    self.record.note(|facts| facts.prepared = None);
+                    continue;
+                }
                 FromGuest::Failed(message) => return Err(RunError::Guest { message }.into()),
                 _ => Err(violation("it sent a frame out of order")),
             };

@@ -8,17 +8,18 @@ use std::time::SystemTime;
 
 use ampoule_base::Architecture;
 use ampoule_gateway::{Gateway, Tunnels};
-use ampoule_protocol::{Bytes, Frame, FromHost, MAX_CHUNK, STDIN_WINDOW};
+use ampoule_protocol::{Bytes, Frame, FromHost, MAX_STREAM_CHUNK, STDIN_WINDOW};
 
 use super::inputs::InputTree;
 use super::session_end::SessionError;
 use crate::backend::start_frame;
 use crate::error::RequestError;
 use crate::record::GivenEntry;
-use crate::{Facts, Fingerprint, Record, RunError};
+use crate::{Facts, Fingerprint, Prepared, Record, RunError};
 
 /// Everything that the guest is told before the tool starts.
 pub(super) struct CallSetup {
+    pub resume: Option<Resume>,
     /// The paths of an MCP server's folders, whose entries are among the `inputs`.
     pub folders: Vec<Bytes>,
     pub clock: Option<SystemTime>,
@@ -34,6 +35,14 @@ pub(super) struct CallSetup {
     pub record: Record,
     /// The guest's architecture, by which a forbidden system call is named.
     pub architecture: Option<Architecture>,
+}
+
+/// How a call goes on from its tool's preparation.
+#[derive(Clone, Copy)]
+pub(super) struct Resume {
+    pub kind: Prepared,
+    /// How many of the arguments the tool was started with already.
+    pub fixed_arguments: u32,
 }
 
 /// A call's running gateway, if it has one. Dropping the last reference ends it.
@@ -78,7 +87,7 @@ pub(super) fn send_all(
     let send = |frame| send_noted(writer, &record, frame);
     send_setup(writer, setup, certificate, stdin.is_some())?;
     let Some(mut stdin) = stdin else { return send(FromHost::StdinEnd) };
-    let mut buffer = vec![0; MAX_CHUNK];
+    let mut buffer = vec![0; MAX_STREAM_CHUNK];
     while window.wait_for_room() {
         match stdin.read(&mut buffer) {
             Ok(0) => return send(FromHost::StdinEnd),
@@ -104,6 +113,9 @@ pub(super) fn send_setup(
 ) -> Result<(), SessionError> {
     let send = |frame| send_noted(writer, &setup.record, frame);
     setup.record.note(|facts| facts.given.has_stdin = has_stdin);
+    if let Some(Resume { fixed_arguments, .. }) = setup.resume {
+        send(FromHost::Resume { fixed_arguments })?;
+    }
     if !setup.folders.is_empty() {
         send(FromHost::Folders(setup.folders))?;
     }
@@ -126,7 +138,7 @@ pub(super) fn send_stdin(
     window: &StdinWindow,
     bytes: &[u8],
 ) -> Result<(), SessionError> {
-    bytes.chunks(MAX_CHUNK).take_while(|_| window.wait_for_room()).try_for_each(|chunk| {
+    bytes.chunks(MAX_STREAM_CHUNK).take_while(|_| window.wait_for_room()).try_for_each(|chunk| {
         window.note_sent(chunk.len());
         writer.send(&FromHost::Stdin(Bytes::from(chunk)))
     })
@@ -212,8 +224,9 @@ impl StdinWindow {
 
     /// Waits until another chunk may be sent. Returns false once the call is over.
     fn wait_for_room(&self) -> bool {
-        let is_full =
-            |state: &mut WindowState| !state.closed && state.in_flight + MAX_CHUNK > STDIN_WINDOW;
+        let is_full = |state: &mut WindowState| {
+            !state.closed && state.in_flight + MAX_STREAM_CHUNK > STDIN_WINDOW
+        };
         !self
             .changed
             .wait_while(self.lock(), is_full)

@@ -1,8 +1,7 @@
 //! A call on an MCP server: one request from stdin, and its answer on stdout.
 
 use std::io::{self, Read, Write};
-use std::sync::Arc;
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread;
 use std::time::Instant;
 
@@ -47,6 +46,11 @@ impl RunningServer {
         Ok(Self { session: Some(id), ..Self::default() })
     }
 
+    /// Makes the state of a server for one call, which may have been greeted already.
+    pub fn with_peer(peer: Peer) -> Self {
+        Self { peer, ..Self::default() }
+    }
+
     pub fn is_usable(&self) -> bool {
         self.link.as_ref().is_some_and(ServerLink::is_usable)
     }
@@ -57,7 +61,7 @@ impl Call<'_> {
     /// `{"result": LISTING}`. This is for the builder: a host takes the listing from the manifest.
     pub fn list_server(self, launcher: &Launcher, stdio: Stdio) -> Result<Outcome, RunError> {
         let started = Instant::now();
-        let mut booted = self.boot(launcher)?;
+        let mut booted = self.boot_to_last(launcher, self.limits.time)?;
         let question = Question { request: None, stdout: stdio.stdout, stderr: stdio.stderr };
         self.ask(&mut booted, &mut RunningServer::default(), started, question)
     }
@@ -116,11 +120,11 @@ impl Call<'_> {
         cancellation.check()?;
         record.note_start(booted.backend, booted.accel, booted.boot)?;
 
+        let delivered = Arc::new(Mutex::new(Delivered::of(&setup)));
         let link = match &mut server.link {
             Some(link) => link,
             none => none.insert(ServerLink::start(booted.sandbox.channel(), setup)?),
         };
-        let delivered = Arc::default();
         let output = CallOutput {
             stderr,
             folder: output,

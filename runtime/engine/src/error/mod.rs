@@ -2,6 +2,7 @@
 //! [`RunError`], and that holds the error of one kind, with its fields.
 
 mod host;
+mod preparation;
 mod request;
 mod sandbox;
 
@@ -16,6 +17,7 @@ use ampoule_jail::JailError;
 use ampoule_store::{AdmitError, PolicyError};
 
 pub use self::host::{KvmError, Unavailable};
+pub use self::preparation::{PreparationError, PreparationFault};
 pub use self::request::{FloorError, RequestError};
 pub use self::sandbox::{BootError, ProtocolError, SandboxFailure, SnapshotError};
 
@@ -87,6 +89,9 @@ pub enum RunError {
     /// A snapshot could not be made or used. A cold boot may still work.
     #[error(transparent)]
     Snapshot(#[from] SnapshotError),
+    /// The tool's preparation failed, in a call that was to use it whatever happened.
+    #[error(transparent)]
+    Preparation(#[from] PreparationError),
     /// The caller cancelled the call.
     #[error("the call was cancelled")]
     Cancelled,
@@ -111,7 +116,7 @@ impl RunError {
     /// Blames the snapshot for a failure that came after its guest had booted.
     pub(crate) fn in_snapshot(self) -> Self {
         match self {
-            Self::Cancelled | Self::Snapshot(_) => self,
+            Self::Cancelled | Self::Snapshot(_) | Self::Preparation(_) => self,
             Self::Boot(cause) => SnapshotError::Boot(cause).into(),
             Self::Kvm(cause) => SnapshotError::Boot(BootError::Kvm(cause)).into(),
             other => SnapshotError::Other(other.into()).into(),
@@ -166,7 +171,7 @@ impl Coded for RunError {
             Self::Kvm(_) => "kvm",
             Self::BelowFloor(_) => "isolation-floor",
             Self::Unavailable(_) | Self::Unpinned { .. } => "unavailable",
-            Self::Boot(_) => "boot",
+            Self::Boot(_) | Self::Preparation(_) => "boot",
             Self::Snapshot(_) => "snapshot",
             Self::Cancelled => "cancelled",
             Self::Lost(_) => "machine-lost",

@@ -4,6 +4,7 @@ mod choice;
 mod eligibility;
 mod failures;
 mod kvm_history;
+mod unprepared;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -20,8 +21,10 @@ use self::choice::Choice;
 pub use self::choice::Preferences;
 use self::failures::BackendFailures;
 use self::kvm_history::KvmHistory;
+use self::unprepared::Unprepared;
 use crate::backend::{
-    Accel, Backend, BackendKind, Boot, BootRequest, ProgramCache, Resources, Sandbox, open_kvm,
+    Accel, Backend, BackendKind, Boot, BootRequest, ProgramCache, Resources, Sandbox, is_shareable,
+    open_kvm,
 };
 use crate::error::{BootError, KvmError, RequestError, RunError};
 use crate::limits::default_limits;
@@ -37,6 +40,7 @@ pub struct Launcher {
     rules: IsolationRules,
     boot_timeout: Option<Span>,
     snapshots: Option<Snapshots>,
+    unprepared: Unprepared,
     on_fallback: Box<dyn Fn(&str) + Send + Sync>,
 }
 
@@ -46,7 +50,7 @@ pub(crate) struct Booted {
     pub boot: Boot,
     pub backend: BackendKind,
     pub accel: Accel,
-    /// Why a better choice was passed over.
+    /// Why a better choice was passed over, or the tool could not be prepared.
     pub fallback: Option<String>,
 }
 
@@ -66,6 +70,7 @@ impl Launcher {
             rules,
             boot_timeout: preferences.boot_timeout,
             snapshots: None,
+            unprepared: Unprepared::default(),
             on_fallback: Box::new(|_| ()),
         })
     }
@@ -142,7 +147,48 @@ impl Launcher {
         cancellation: &'a Cancellation,
     ) -> BootRequest<'a> {
         let Self { architecture, boot_timeout, .. } = *self;
-        BootRequest { image, architecture, limits, shares: &[], boot_timeout, cancellation }
+        BootRequest {
+            image,
+            architecture,
+            limits,
+            shares: &[],
+            shares_preparation: false,
+            boot_timeout,
+            cancellation,
+        }
+    }
+
+    /// Returns whether a call that can go on from the preparation of `image` is to get a shared one.
+    pub(crate) fn shares_preparation(&self, image: &VerifiedImage) -> bool {
+        is_shareable(image) && self.unprepared.notice_for(image).is_none()
+    }
+
+    /// Starts a sandbox that is to wait for its call: warmed up, and prepared if that is wanted and works.
+    pub(crate) fn boot_ahead(
+        &self,
+        request: &BootRequest<'_>,
+        wants_preparation: bool,
+    ) -> Result<Booted, RunError> {
+        let image = request.image;
+        let shares_preparation = wants_preparation && self.shares_preparation(image);
+        let mut booted = self.boot(&BootRequest { shares_preparation, ..*request })?;
+        if booted.sandbox.is_prepared() {
+            return Ok(booted);
+        }
+        booted.sandbox.warm_up(request)?;
+        match self.unprepared.notice_for(image) {
+            Some(notice) => booted.fallback = booted.fallback.or(Some(notice)),
+            None if !wants_preparation => {}
+            None => match booted.sandbox.prepare(request) {
+                Err(error @ RunError::Preparation(_)) => {
+                    self.unprepared.add(image, &error);
+                    drop(booted);
+                    return self.boot_ahead(request, false);
+                }
+                prepared => prepared?,
+            },
+        }
+        Ok(booted)
     }
 
     /// Starts a sandbox on the best choice that is allowed and that works.
@@ -219,6 +265,7 @@ impl Launcher {
             program: &|| self.program(backend),
             snapshots: self.snapshots.as_ref(),
             notify: &self.on_fallback,
+            on_unprepared: &|error| (self.on_fallback)(&self.unprepared.add(request.image, error)),
         };
         let started = self.backends[backend.name()].0.start(request, &resources);
         match &started {

@@ -70,6 +70,15 @@ pub(crate) struct Conversation<'a, L> {
 }
 
 impl Peer {
+    /// Describes a server that has answered the handshake, and has been told nothing else.
+    pub fn after_handshake() -> Self {
+        Self { greeting: Some(json!({})), has_no_handshake: false, last_id: 1 }
+    }
+
+    pub fn had_handshake(&self) -> bool {
+        !self.has_no_handshake
+    }
+
     /// Returns the notification that cancels the latest request, if the server is past its start.
     pub fn cancellation(&self) -> Option<Value> {
         self.greeting.as_ref()?;
@@ -85,15 +94,8 @@ impl<'a, L: Link> Conversation<'a, L> {
         client: Option<Arc<dyn McpClient>>,
     ) -> Self {
         let server = image.manifest().tool.name.clone();
-        let granted = ClientFeature::ALL
-            .iter()
-            .copied()
-            .filter(|feature| image.mcp_rules().grants(&server, *feature));
-        let granted: BTreeSet<_> = granted.collect();
-        let offered = |feature: &ClientFeature| {
-            Some((feature.name().into(), client.as_ref()?.capability(*feature)?))
-        };
-        let capabilities = granted.iter().filter_map(offered).collect();
+        let granted = granted_features(image).collect();
+        let capabilities = client_capabilities(image, client.as_deref());
         Self {
             link,
             peer,
@@ -138,7 +140,7 @@ impl<'a, L: Link> Conversation<'a, L> {
         }
     }
 
-    pub(super) fn greet(&mut self) -> Result<(), Stop> {
+    pub fn greet(&mut self) -> Result<(), Stop> {
         if self.peer.greeting.is_some() {
             return Ok(());
         }
@@ -278,6 +280,21 @@ impl<'a, L: Link> Conversation<'a, L> {
         let is_within = self.server_requests <= limits::MCP_REQUESTS;
         is_within.then_some(()).ok_or(Stop::Fault(ServerFault::TooManyRequests))
     }
+}
+
+fn granted_features(image: &VerifiedImage) -> impl Iterator<Item = ClientFeature> {
+    let server = &image.manifest().tool.name;
+    ClientFeature::ALL.iter().copied().filter(|feature| image.mcp_rules().grants(server, *feature))
+}
+
+/// Returns what the server of `image` is told that `client` can do.
+pub(crate) fn client_capabilities(
+    image: &VerifiedImage,
+    client: Option<&dyn McpClient>,
+) -> Map<String, Value> {
+    let offered =
+        |feature: ClientFeature| Some((feature.name().into(), client?.capability(feature)?));
+    granted_features(image).filter_map(offered).collect()
 }
 
 fn refusal(message: &str) -> Answer {

@@ -17,7 +17,7 @@ use ampoule_admission::policy::DummyRule;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::conversation::{Answer, Conversation, Link, Peer, Stop};
+pub(crate) use self::conversation::{Answer, Conversation, Link, Peer, Stop, client_capabilities};
 pub(crate) use self::request::ServerRequest;
 use crate::limits;
 

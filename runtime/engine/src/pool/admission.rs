@@ -1,11 +1,11 @@
-//! Admission for a process that lives long: the policy is read again each time.
+//! Admission for a process that lives long. An image is measured once, and judged for every call.
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use ampoule_admission::VerifiedImage;
-use ampoule_base::{Digest, lock};
-use ampoule_store::{Home, ImageRef};
+use ampoule_base::{Digest, Size, lock};
+use ampoule_store::{Home, ImageCache, ImageRef};
 
 use super::sandboxes::PoolKey;
 use crate::{CallError, Launcher, Preferences, Record, RunError, Snapshots};
@@ -15,6 +15,7 @@ pub(super) struct Admission {
     home: Home,
     policy: Option<PathBuf>,
     preferences: Preferences,
+    images: ImageCache,
     /// The host's snapshots, which are opened when a policy first allows them.
     snapshots: OnceLock<Snapshots>,
     /// Why the snapshots could not be opened for the current launcher.
@@ -30,12 +31,26 @@ pub(super) struct Admitted {
     pub key: PoolKey,
 }
 
+/// Why an image is being admitted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Run,
+    /// It is only asked about, as in a listing, and so takes no other's place in memory.
+    Ask,
+}
+
 impl Admission {
-    pub fn new(home: Home, policy: Option<PathBuf>, preferences: Preferences) -> Self {
+    pub fn new(
+        home: Home,
+        policy: Option<PathBuf>,
+        preferences: Preferences,
+        image_memory: Size,
+    ) -> Self {
         Self {
             home,
             policy,
             preferences,
+            images: ImageCache::new(image_memory),
             snapshots: OnceLock::new(),
             snapshot_fault: Mutex::default(),
             launcher: Mutex::default(),
@@ -50,9 +65,20 @@ impl Admission {
         self.snapshots.get().into_iter().for_each(Snapshots::unload_stale);
     }
 
-    pub fn admit(&self, reference: &ImageRef, record: &Record) -> Result<Admitted, CallError> {
+    pub fn admit(
+        &self,
+        reference: &ImageRef,
+        record: &Record,
+        purpose: Purpose,
+    ) -> Result<Admitted, CallError> {
         let policy = self.home.policy(self.policy.as_deref())?;
-        let image = record.admit(&self.home, reference, &policy)?;
+        record.note(|facts| facts.policy = Some(policy.digest()));
+        let read = self.images.read(&self.home, reference)?;
+        let image = record.judge(&read.candidate, &read.expected, &policy);
+        let image = image.inspect_err(|_| self.images.forget(&read))?;
+        if purpose == Purpose::Run {
+            self.images.keep(read, &image);
+        }
         let mut current = lock(&self.launcher);
         let launcher = match &*current {
             Some((digest, launcher)) if *digest == policy.digest() => launcher.clone(),

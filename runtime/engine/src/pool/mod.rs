@@ -13,17 +13,17 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use ampoule_admission::VerifiedImage;
-use ampoule_base::{Digest, lock};
+use ampoule_base::{Digest, Size, lock};
 use ampoule_store::{Home, ImageRef};
 
-use self::admission::{Admission, Admitted};
+use self::admission::{Admission, Admitted, Purpose};
 use self::queue::CallQueue;
 pub use self::queue::is_within_fair_share;
 use self::sandboxes::{PoolKey, PooledSandboxes};
 use self::sessions::{Claim, SessionKey, Sessions};
 use crate::error::RequestError;
 use crate::launcher::Booted;
-use crate::limits::default_limits;
+use crate::limits::{self, default_limits};
 use crate::{
     Boot, Call, CallError, CallLog, Cancellation, Grants, LogEntry, Outcome, Preferences, Record,
     Request, RunError, Stdio,
@@ -44,6 +44,8 @@ pub struct PoolOptions {
     pub ready_per_image: usize,
     /// How many images have sandboxes ready. The least recently called one makes way.
     pub images: usize,
+    /// The most memory in which admitted images are kept, so that they need not be read again.
+    pub image_memory: Size,
     /// How many calls may run at once.
     pub concurrency: NonZero<usize>,
     /// How many calls may wait for their turn. One more is refused with [`CallError::Busy`], unless
@@ -62,6 +64,7 @@ impl Default for PoolOptions {
             preferences: Preferences::default(),
             ready_per_image: 2,
             images: 8,
+            image_memory: limits::IMAGE_CACHE,
             concurrency: thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN),
             queue: 64,
             grants: Grants::default(),
@@ -100,7 +103,7 @@ pub struct PoolStatus {
     pub queued: usize,
 }
 
-/// Serves calls from any thread. Each call reads the policy and verifies its image afresh, so a
+/// Serves calls from any thread. Each call reads the policy and judges its image afresh, so a
 /// revocation stops sandboxes that are already waiting. Dropping the pool destroys them all.
 ///
 /// ```no_run
@@ -143,7 +146,12 @@ impl Pool {
     pub fn new(home: Home, options: PoolOptions) -> Result<Self, CallError> {
         let concurrency = options.concurrency.get();
         let shared = Arc::new(Shared {
-            admission: Admission::new(home, options.policy, options.preferences),
+            admission: Admission::new(
+                home,
+                options.policy,
+                options.preferences,
+                options.image_memory,
+            ),
             queue: CallQueue::new(concurrency, options.queue),
             concurrency,
             ready_per_image: options.ready_per_image,
@@ -165,7 +173,7 @@ impl Pool {
     /// image's first call has them started in the background.
     pub fn prepare(&self, image: &ImageRef) -> Result<(), CallError> {
         let shared = &*self.shared;
-        let key = shared.admit(image, &Record::default())?.key;
+        let key = shared.admit(image, &Record::default(), Purpose::Run)?.key;
         let mut sandboxes = lock(&shared.sandboxes);
         sandboxes.mark_used(&key);
         sandboxes.retire_stale();
@@ -220,7 +228,8 @@ impl Pool {
 
     /// Returns the verified image, if a call on it would be let through. Nothing is started.
     pub fn admit(&self, image: &ImageRef) -> Result<VerifiedImage, CallError> {
-        let Admitted { image, launcher, .. } = self.shared.admit(image, &Record::default())?;
+        let Admitted { image, launcher, .. } =
+            self.shared.admit(image, &Record::default(), Purpose::Ask)?;
         launcher.check(image.manifest())?;
         Ok(image)
     }
@@ -233,7 +242,8 @@ impl Pool {
 
     /// Starts a sandbox for `image` and destroys it, to learn whether a call could have one.
     pub fn try_boot(&self, image: &ImageRef) -> Result<(), CallError> {
-        let Admitted { image, launcher, .. } = self.shared.admit(image, &Record::default())?;
+        let Admitted { image, launcher, .. } =
+            self.shared.admit(image, &Record::default(), Purpose::Ask)?;
         Ok(launcher.try_boot(&image).map(drop)?)
     }
 
@@ -301,7 +311,7 @@ impl Shared {
         let mut awaited = None;
         loop {
             let place = self.queue.wait_for_place(caller, limit, &request.cancellation)?;
-            let admitted = self.admit(image, &request.record)?;
+            let admitted = self.admit(image, &request.record, Purpose::Run)?;
             let Some(session) = SessionKey::of(&admitted, request) else {
                 return Ok((place, admitted, None));
             };
@@ -332,7 +342,7 @@ impl Shared {
         let ready = call.can_use_ready_sandbox().then(|| {
             let mut sandboxes = lock(&self.sandboxes);
             sandboxes.mark_used(&key);
-            sandboxes.take(&key)
+            sandboxes.take(&key, call.suits_preparation())
         });
         let mut booted = match ready.flatten() {
             Some(booted) => Booted { boot: Boot::Pool, ..booted },
@@ -346,8 +356,13 @@ impl Shared {
     }
 
     /// Admits `image`. A refusal also destroys the ready sandboxes and the sessions that it concerns.
-    fn admit(&self, image: &ImageRef, record: &Record) -> Result<Admitted, CallError> {
-        self.admission.admit(image, record).inspect_err(|error| {
+    fn admit(
+        &self,
+        image: &ImageRef,
+        record: &Record,
+        purpose: Purpose,
+    ) -> Result<Admitted, CallError> {
+        self.admission.admit(image, record, purpose).inspect_err(|error| {
             let concerns_all = matches!(error, CallError::Policy(_));
             self.sessions.end("its image was refused", |other| concerns_all || other == image);
             self.change_sandboxes(|sandboxes| {
@@ -356,20 +371,19 @@ impl Shared {
         })
     }
 
-    /// Starts a sandbox for a place that was reserved. A warm-up runs the tool, so this needs
-    /// admission as a call does.
+    /// Starts a sandbox for a place that was reserved. A warm-up or a preparation runs the tool, so this
+    /// needs admission as a call does.
     #[tracing::instrument(name = "refill_pool", skip_all, fields(image = %key.reference))]
     fn refill(&self, key: &PoolKey) -> Result<(), CallError> {
         let start = || {
-            let admitted = self.admit(&key.reference, &Record::default())?;
+            let admitted = self.admit(&key.reference, &Record::default(), Purpose::Run)?;
             if admitted.key != *key {
                 return Err(RequestError::Changed { image: key.reference.clone() }.into());
             }
             let limits = default_limits(&admitted.image);
             let request = admitted.launcher.request_for(&admitted.image, &limits, &self.closing);
-            let mut booted = admitted.launcher.boot(&request)?;
-            booted.sandbox.warm_up(&request)?;
-            Ok(booted)
+            let wants_preparation = lock(&self.sandboxes).wants_preparation(key);
+            Ok(admitted.launcher.boot_ahead(&request, wants_preparation)?)
         };
         let (booted, result) = match start() {
             Ok(booted) => (Some(booted), Ok(())),

@@ -31,6 +31,9 @@ struct ReadySandboxes {
     ready: VecDeque<(Booted, Instant)>,
     /// How many sandboxes are being started.
     starting: usize,
+    /// Whether the last call could have gone on from a preparation. A sealed server that the operator
+    /// starts in another way would otherwise be prepared in vain for every call.
+    wants_preparation: bool,
     /// When the last start failed, or `None` if it succeeded.
     failed_at: Option<Instant>,
 }
@@ -65,6 +68,7 @@ impl PooledSandboxes {
             key: key.clone(),
             ready: VecDeque::new(),
             starting: 0,
+            wants_preparation: true,
             failed_at: None,
         };
         let entry = index.and_then(|index| self.by_image.remove(index)).unwrap_or_else(new);
@@ -75,8 +79,9 @@ impl PooledSandboxes {
         }
     }
 
-    pub fn take(&mut self, key: &PoolKey) -> Option<Booted> {
+    pub fn take(&mut self, key: &PoolKey, suits_preparation: bool) -> Option<Booted> {
         self.retire_stale();
+        self.entry_for(key)?.wants_preparation = suits_preparation;
         loop {
             let (booted, _) = self.entry_for(key)?.ready.pop_front()?;
             if !booted.sandbox.is_suspended() {
@@ -144,6 +149,10 @@ impl PooledSandboxes {
             }
             None => booted.into_iter().for_each(|booted| self.retire(booted)),
         }
+    }
+
+    pub fn wants_preparation(&mut self, key: &PoolKey) -> bool {
+        self.entry_for(key).is_some_and(|entry| entry.wants_preparation)
     }
 
     /// Returns whether a sandbox is being started for `key`.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ampoule_admission::manifest::{Capabilities, Limits, Manifest, McpServer, Start};
+use ampoule_admission::manifest::{Capabilities, Limits, Manifest, McpServer, Preparation, Start};
 use ampoule_admission::statement::audit::AuditedFile;
 use ampoule_admission::statement::provenance::Checkout;
 use ampoule_admission::statement::{Audit, Predicate, Provenance, Resource, Sbom};
@@ -73,7 +73,7 @@ impl<'a> ImageSummary<'a> {
         let mut summary =
             Self { image, provenance: None, sbom: None, audit: None, files, kernel_options };
         for attestation in image.attestations().iter().rev() {
-            match &attestation.predicate {
+            match &*attestation.predicate {
                 Predicate::Provenance(provenance) => summary.provenance = Some(provenance),
                 Predicate::Sbom(sbom) => summary.sbom = Some(sbom),
                 Predicate::Audit(audit) => summary.audit = Some(audit),
@@ -149,6 +149,7 @@ impl<'a> ImageSummary<'a> {
         rows.extend(
             manifest.tool.warm_up.iter().map(|call| ("warm-up", printable(call.args.join(" ")))),
         );
+        rows.extend(manifest.preparation.iter().map(|work| ("preparation", preparation(work))));
         rows.extend(manifest.tool.usage.iter().map(|usage| ("usage", printable(&usage.args))));
         rows.extend(manifest.mcp.iter().map(|server| ("MCP server", server_needs(server))));
         let rows: Vec<_> = rows.into_iter().map(|(label, text)| [label.into(), text]).collect();
@@ -184,6 +185,15 @@ impl<'a> ImageSummary<'a> {
         });
         lines.collect::<BTreeSet<_>>().into_iter().collect::<Vec<_>>().join("\n")
     }
+}
+
+fn preparation(work: &Preparation) -> String {
+    let variables = work.environment.iter().map(|(name, value)| format!("{name}={value:?}"));
+    let words = Vec::from_iter(variables.chain(work.args.iter().cloned()));
+    let sharing = if work.reseed.is_some() { "it can reseed" } else { "it is never shared" };
+    format!("starts before its call, and {sharing}; {}", printable(words.join(" ")))
+        .trim_end_matches([';', ' '])
+        .into()
 }
 
 fn server_needs(server: &McpServer) -> String {

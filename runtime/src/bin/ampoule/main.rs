@@ -1,5 +1,6 @@
 //! The `ampoule` command.
 
+mod allocator;
 mod audit_keys;
 mod calls;
 mod components;

@@ -56,6 +56,7 @@ impl Report {
                 "backend": outcome.backend,
                 "accel": outcome.accel,
                 "boot": outcome.boot,
+                "prepared": outcome.prepared,
                 "fallback": outcome.fallback,
                 "limits": outcome.limits,
                 "stdout_bytes": outcome.stdout_bytes,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ampoule_admission::egress::EgressRule;
 use ampoule_base::{Size, Span};
-use ampoule_engine::{CallLog, Input};
+use ampoule_engine::{CallLog, Input, limits};
 use ampoule_server::{
     Address, HttpOptions, HttpServer, OneServer, Service, ServiceOptions, TlsFiles,
 };
@@ -21,7 +21,7 @@ use crate::host::{Host, image_parser};
 use crate::notices::Notices;
 use crate::run::variable;
 use crate::sandbox_options::SandboxOptions;
-use crate::{process_limits, signals};
+use crate::{allocator, process_limits, signals};
 
 /// What the operator grants. No caller can ask for more.
 #[derive(clap::Args)]
@@ -68,6 +68,9 @@ pub struct Options {
     /// Unused sandboxes to keep ready for each tool
     #[arg(long, value_name = "COUNT", default_value = "2")]
     ready: u8,
+    /// The most memory in which verified images are kept, so that calls need not read them again
+    #[arg(long, value_name = "SIZE", default_value_t = limits::IMAGE_CACHE)]
+    image_memory: Size,
     /// Where each call and each refusal is logged; `-` is stderr [default: $AMPOULE_HOME/calls.jsonl]
     #[arg(long, value_name = "FILE", env = "AMPOULE_CALL_LOG")]
     call_log: Option<PathBuf>,
@@ -172,7 +175,7 @@ fn start_service(
     notices: &Notices,
 ) -> Result<Arc<Service>> {
     process_limits::allow_many_descriptors();
-    process_limits::return_large_buffers();
+    allocator::return_large_buffers();
 
     let mut options = ServiceOptions::default();
     options.input_root = flags.input_root;
@@ -194,6 +197,7 @@ fn start_service(
     pool.preferences = flags.sandbox.preferences();
     pool.ready_per_image = flags.ready.into();
     pool.concurrency = flags.concurrency.map_or(pool.concurrency, NonZero::from);
+    pool.image_memory = flags.image_memory;
     pool.queue = flags.queue.into();
     pool.call_log = flags.call_log.map(|path| CallLog::at(&host.home, path));
     pool.grants.timeout = Some(flags.timeout);

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::host::{Host, image_parser, refusing_to};
-use crate::{failure, printer};
+use crate::{allocator, failure, printer};
 
 /// The version of the JSON that `verify` prints.
 const FORMAT: u32 = 1;
@@ -44,6 +44,7 @@ struct RuleResult {
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
+    allocator::reuse_large_buffers();
     let Some(image) = options.image.clone() else { return verify_store(host, options.json) };
     let (verification, policy) = match host.policy() {
         Ok(policy) => (examine(host, image, &policy), Some(policy)),

@@ -17,7 +17,7 @@ const KERNEL: &str = "linux";
 pub(super) fn is_newer(new: &VerifiedImage, old: &SignedImage) -> bool {
     let tool = &new.manifest().tool;
     let old_tool = &old.contents.manifest.tool;
-    let statements = new.attestations().iter().map(|attestation| &attestation.predicate);
+    let statements = new.attestations().iter().map(|attestation| &*attestation.predicate);
     let inventory = Inventory::new(tool, statements);
     let packages = inventory.compare_packages(&old.inventory);
     let has = |wanted| packages.iter().any(|(_, ordering)| *ordering == wanted);
@@ -39,7 +39,7 @@ pub(super) fn is_newer(new: &VerifiedImage, old: &SignedImage) -> bool {
 }
 
 fn first_built(attestations: &[Attestation]) -> Option<Timestamp> {
-    let finished = |attestation: &Attestation| match &attestation.predicate {
+    let finished = |attestation: &Attestation| match &*attestation.predicate {
         Predicate::Provenance(build) => build.run_details.metadata.finished_on,
         _ => None,
     };

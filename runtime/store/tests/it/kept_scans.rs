@@ -8,10 +8,21 @@ use ampoule_base::Digest;
 use ampoule_store::{Home, HostPolicy, Selector};
 use ampoule_test_support::advisories::days_ago;
 use ampoule_test_support::tiny::{Party, candidate, image};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const RULE: &str = "[scan]\nsigners = ['release']\nmax-age = '30d'\nmax-severity = 'high'";
+
+/// Returns a scan whose feed is `age` days old, and whose finding has `status`.
+pub fn scan(age: i64, status: &str) -> Value {
+    let findings =
+        json!([{ "status": status, "reason": "", "advisories": { "CVE-2026-0001": [] } }]);
+    json!({
+        "scanned": days_ago(0),
+        "feeds": [{ "name": "Linux", "digest": Digest::of(""), "records": 1, "date": days_ago(age) }],
+        "components": [{ "name": "linux", "feeds": ["Linux"], "findings": findings }],
+    })
+}
 
 struct Host {
     folder: TempDir,
@@ -38,15 +49,9 @@ impl Host {
         self.home().policy(None).unwrap()
     }
 
-    /// Returns the image with a scan whose feed is `age` days old, and whose finding has `status`.
+    /// Returns the image with such a [`scan`].
     fn scanned(&self, age: i64, status: &str) -> Candidate {
-        let findings =
-            json!([{ "status": status, "reason": "", "advisories": { "CVE-2026-0001": [] } }]);
-        let scan = json!({
-            "scanned": days_ago(0),
-            "feeds": [{ "name": "Linux", "digest": Digest::of(""), "records": 1, "date": days_ago(age) }],
-            "components": [{ "name": "linux", "feeds": ["Linux"], "findings": findings }],
-        });
+        let scan = scan(age, status);
         candidate(
             &image(),
             &[self.release.vouches(&image()), self.release.attests(&image(), Kind::Scan, scan)],

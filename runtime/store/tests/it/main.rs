@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod folder;
+mod image_cache;
 mod kept_scans;
 mod policy_file;
 mod revocation_list;

@@ -73,6 +73,7 @@ impl Host {
             "init-runner",
             "kernel-configs",
             "tool-recipes",
+            "xtask/musl-fewer-calls.patch",
             "xtask/musl-iconv.patch",
             "xtask/package-tools.toml",
             "xtask/package-tools.lock",

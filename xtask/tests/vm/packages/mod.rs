@@ -3,6 +3,7 @@
 mod debian;
 mod mcp;
 mod npm;
+mod preparation;
 mod pypi;
 
 use std::process::Command;

@@ -20,7 +20,7 @@ use super::description::Description;
 use super::handshake;
 use super::machine::Machine;
 use super::programs::find_program;
-use super::restore::{Restorable, restore_or_boot};
+use super::restore::{Restorable, prepare_if_shared, restore_or_boot};
 use super::role::Role;
 use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
@@ -170,6 +170,7 @@ impl Restorable for Firecracker {
         let memory = Recording::new_memory(request.limits.memory)?;
         let mut machine =
             self.boot_with(request, Role::Record, &[state.as_fd(), memory.as_fd()])?;
+        prepare_if_shared(&mut machine, request)?;
         let saved = with_boot_deadline(&mut machine.vmm, request, |deadline| {
             let api = Api::connect(deadline)?;
             api.send("PATCH", "/vm", &json!({ "state": "Paused" }))?;

@@ -21,7 +21,7 @@ use super::description::Description;
 use super::handshake::{self, share_tag};
 use super::machine::Machine;
 use super::programs::find_program;
-use super::restore::{Restorable, restore_or_boot};
+use super::restore::{Restorable, prepare_if_shared, restore_or_boot};
 use super::role::Role;
 use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
@@ -208,7 +208,7 @@ fn snapshot_arguments(request: &BootRequest<'_>, first: u32, share: &str) -> Vec
     let path = format!("/proc/self/fd/{}", first + 1);
     let arguments = [
         ["-chardev", &format!("socket,id=monitor,fd={first}")],
-        ["-mon", "monitor,mode=control"],
+        ["-qmp", "chardev:monitor"],
         [
             "-object",
             &format!("memory-backend-file,id=ram,size={size},mem-path={path},share={share}"),
@@ -229,6 +229,7 @@ impl Restorable for Qemu {
         let arguments = snapshot_arguments(request, self.descriptor(2), "on");
         let given = [far_end.as_fd(), memory.as_fd()];
         let mut machine = self.boot_with(request, Role::Record, &arguments, &given)?;
+        prepare_if_shared(&mut machine, request)?;
         let state = with_boot_deadline(&mut machine.vmm, request, |deadline| {
             Monitor::new(&monitor, deadline).save()
         });

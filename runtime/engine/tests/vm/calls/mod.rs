@@ -10,5 +10,6 @@ mod network;
 mod ordinary;
 mod pipeline;
 mod pool;
+mod preparation;
 mod shares;
 mod snapshots;

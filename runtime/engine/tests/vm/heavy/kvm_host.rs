@@ -102,12 +102,13 @@ fn run_under_kvm(flags: &str, (filters, at_least): Selection) {
         "-virtfs",
         "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
     ]);
+    // On a busy host the emulated timer can miss the kernel's short test of it, which is a panic.
     let ran = qemu
         .args([
             "-initrd",
             "initrd",
             "-append",
-            "console=ttyS0 loglevel=1 panic=-1 mitigations=off",
+            "console=ttyS0 loglevel=1 panic=-1 mitigations=off no_timer_check",
             "-kernel",
         ])
         .arg(kernel)

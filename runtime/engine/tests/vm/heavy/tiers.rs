@@ -4,10 +4,9 @@ use ampoule_admission::Manifest;
 use ampoule_test_support::host::*;
 
 /// The parts of the suite that apply to gVisor.
-pub const GVISOR_SUITES: &str =
-    "calls::pipeline calls::files calls::hostile calls::confinement calls::ordinary";
-/// The first needs a guest kernel. The second can crash gVisor, and has its own test in `tiers`.
-pub const GVISOR_SKIPPED: [&str; 2] = ["a_guest_kernel_panic", "a_fork_bomb"];
+pub const GVISOR_SUITES: &str = "calls::pipeline calls::files calls::hostile calls::confinement calls::ordinary calls::preparation";
+/// The first two need a virtual machine. The last can crash gVisor, and has its own test in `tiers`.
+pub const GVISOR_SKIPPED: [&str; 3] = ["a_guest_kernel_panic", "shared_snapshot", "a_fork_bomb"];
 
 /// Runs `suites` on `backend` without the `skipped` tests, and returns how many passed.
 fn run_suite(backend: &str, suites: &str, skipped: &[&str]) -> usize {

@@ -4,6 +4,7 @@ mod drop_in;
 mod folders;
 mod hostile;
 mod network;
+mod prepared;
 mod public;
 mod sessions;
 mod shared;

@@ -94,17 +94,15 @@ pub fn thread() -> io::Result<()> {
     )
 }
 
+pub fn random() -> io::Result<u128> {
+    let mut random = [0; 16];
+    File::open("/dev/urandom")?.read_exact(&mut random).map(|()| u128::from_ne_bytes(random))
+}
+
 /// Prints the time, random bytes and a code address, which must differ between calls.
 pub fn freshness() -> io::Result<()> {
-    let mut random = [0; 16];
-    File::open("/dev/urandom")?.read_exact(&mut random)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().map_err(io::Error::other)?.as_secs();
-    writeln!(
-        io::stdout(),
-        "{now} {:032x} {:p}",
-        u128::from_ne_bytes(random),
-        freshness as fn() -> _
-    )
+    writeln!(io::stdout(), "{now} {:032x} {:p}", random()?, freshness as fn() -> _)
 }
 
 fn report<T>(what: &str, result: io::Result<T>) -> io::Result<()> {

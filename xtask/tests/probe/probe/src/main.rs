@@ -2,6 +2,7 @@
 
 mod inspect;
 mod misbehave;
+mod prepared;
 mod rooted;
 mod sys;
 
@@ -13,7 +14,15 @@ fn main() -> io::Result<()> {
     }
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    run(&arguments)
+}
+
+fn run(arguments: &[&str]) -> io::Result<()> {
     match arguments[..] {
+        ["prepare", ref work @ ..] => prepared::serve(work, run),
+        ["preparation" | "decline"] => {
+            inspect::copy(&b"afresh "[..], io::stdout()).and_then(|()| run(&["cat"]))
+        }
         ["cat"] => inspect::copy(io::stdin(), io::stdout()),
         ["cat", path] => inspect::copy(std::fs::File::open(path)?, io::stdout()),
         ["say", text] => io::stdout().write_all(text.as_bytes()),

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_long};
 use std::fs::File;
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::ptr::null_mut;
 
 fn check(result: impl Into<c_long>) -> io::Result<c_long> {
@@ -15,6 +15,11 @@ fn check(result: impl Into<c_long>) -> io::Result<c_long> {
 
 pub fn bare_syscall(number: c_long) -> io::Result<c_long> {
     check(unsafe { libc::syscall(number, 0, 0, 0, 0, 0, 0) })
+}
+
+/// Returns the pipes from which a prepared program reads its call, and to which it replies.
+pub fn handover() -> [File; 2] {
+    [100, 101].map(|descriptor| unsafe { File::from_raw_fd(descriptor) })
 }
 
 pub fn fork() -> io::Result<c_long> {

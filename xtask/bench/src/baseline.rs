@@ -13,7 +13,8 @@ use std::{fs, thread};
 use ampoule_engine::Accel;
 use anyhow::{Result, ensure};
 
-use crate::setup::{ANSWER, FILTER, INPUT, Setup, file_in};
+use crate::jobs::{ANSWER, FILTER, INPUT};
+use crate::setup::{Setup, file_in};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const ATTEMPTS: u32 = 5;

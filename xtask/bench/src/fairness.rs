@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use crate::call_methods::Tier;
 use crate::latency::Timing;
 use crate::server::{Server, ampoule, output_of};
 use crate::setup::Setup;
@@ -26,14 +27,14 @@ pub struct Fairness {
 pub fn measure(setup: &Setup) -> Result<Vec<Fairness>> {
     let home = &setup.file("fairness");
     output_of(ampoule(home, "trust add")?.arg(&setup.options.public_key))?;
-    for image in [&setup.options.image, &setup.options.wasm_image] {
-        output_of(ampoule(home, "add")?.arg(image))?;
+    for image in ["jq", "jq-wasm"] {
+        output_of(ampoule(home, "add")?.arg(setup.image(image)))?;
     }
     // No callers file limits the flood, so only the queue's own rule protects the quiet caller.
     let quiet = &output_of(&mut ampoule(home, "token create quiet")?)?;
     let flood = &output_of(&mut ampoule(home, "token create flood")?)?;
     let places = thread::available_parallelism()?.get();
-    let in_vm = format!("--backend qemu --accel {}", setup.accel_name());
+    let in_vm = setup.flags_for(Tier::Vm);
 
     let mut results = Vec::new();
     // The pause between the quiet caller's calls lets the pool fill again.

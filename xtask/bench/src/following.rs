@@ -15,7 +15,8 @@ use ampoule_admission::statement::{Resource, Statement};
 use ampoule_base::Digest;
 use anyhow::{Context, Result, ensure};
 
-use crate::setup::{ANSWER, FILTER, INPUT, Setup};
+use crate::jobs::{ANSWER, FILTER, INPUT};
+use crate::setup::Setup;
 
 pub const TOOLS: usize = 100;
 const SYNCS: usize = 21;
@@ -37,7 +38,7 @@ pub fn measure(setup: &Setup) -> Result<Following> {
     eprintln!("{:>12} a host that follows {TOOLS} tools", "Measuring");
     let folder = setup.file("following");
     let keys = [SigningKey::generate()?, SigningKey::generate()?];
-    let images = write_images(&setup.options.image, &folder, &keys, TOOLS)?;
+    let images = write_images(&setup.image("jq"), &folder, &keys, TOOLS)?;
     fs::write(folder.join("a.key"), keys[0].encrypt(b"")?)?;
     for (key, name) in keys.iter().zip(["a.pub", "b.pub"]) {
         fs::write(folder.join(name), key.public_key().to_string())?;

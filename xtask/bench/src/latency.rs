@@ -9,8 +9,6 @@ use anyhow::Result;
 use crate::call_methods::CallMethod;
 use crate::setup::{CLIENTS, Setup};
 
-/// The number of calls that each method makes in a round, except the baseline, which makes one.
-const QUICK_CALLS: usize = 5;
 const THROUGHPUT_TIME: Duration = Duration::from_secs(8);
 
 /// The latencies and the throughput of one call method.
@@ -38,31 +36,33 @@ impl Timing {
 
 pub fn measure(setup: &Setup) -> Result<BTreeMap<CallMethod, Timing>> {
     let mut timings = BTreeMap::<_, Timing>::new();
-    // Round 0 fills the page cache and makes the snapshot, and is not counted.
+    // Round 0 fills the page cache and makes the snapshots, and is not counted.
     for round in 0..=setup.options.rounds.get() {
         eprintln!("{:>12} round {round} of {}", "Measuring", setup.options.rounds);
-        let quick = CallMethod::ALL[1..].repeat(QUICK_CALLS);
-        for method in [CallMethod::Baseline].into_iter().chain(quick) {
-            // With full pools, a pooled call finds a sandbox, and no refill slows another method.
-            setup.pool.prepare(&setup.image)?;
-            setup.wasm.pool.prepare(&setup.wasm.image)?;
-            let milliseconds =
-                Some(method.call(setup)?.as_secs_f64() * 1000.0).filter(|_| round > 0);
-            timings.entry(method).or_default().sorted_milliseconds.extend(milliseconds);
+        let calls = |method: &CallMethod| if round == 0 { 1 } else { method.calls_in(round - 1) };
+        for turn in 0..setup.methods.iter().map(calls).max().unwrap_or_default() {
+            for method in setup.methods.iter().filter(|method| turn < calls(method)) {
+                setup.await_idle()?;
+                let milliseconds = method.call(setup)?.as_secs_f64() * 1000.0;
+                let timing = timings.entry(*method).or_default();
+                timing.sorted_milliseconds.extend((round > 0).then_some(milliseconds));
+            }
         }
     }
     eprintln!("{:>12} throughput", "Measuring");
     for (method, timing) in &mut timings {
         timing.sorted_milliseconds.sort_by(f64::total_cmp);
-        setup.pool.prepare(&setup.image)?;
+        setup.await_idle()?;
         timing.calls_a_second = throughput(setup, *method)?;
     }
     Ok(timings)
 }
 
-/// Returns the calls a second that [`CLIENTS`] callers make together.
+/// Returns the calls a second that [`CLIENTS`] callers make together, once they have used up any ready
+/// sandboxes.
 fn throughput(setup: &Setup, method: CallMethod) -> Result<f64> {
     let client = || {
+        method.served_tool().map(|_| method.call(setup)).transpose()?;
         let mut calls = 0.0;
         let mut spent = Duration::ZERO;
         while spent < THROUGHPUT_TIME {

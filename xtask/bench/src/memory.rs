@@ -8,22 +8,23 @@ use std::process::Stdio;
 use anyhow::{Context, Result};
 
 use crate::baseline;
-use crate::call_methods::CallMethod;
+use crate::call_methods::{CallMethod, Tier};
 use crate::setup::Setup;
 
-/// Returns the memory of each method's idle VM that no other process maps, in MiB. The pool's two
-/// VMs run throughout, so QEMU's own code is shared and is not counted.
-pub fn of_idle_machines(setup: &Setup) -> Result<BTreeMap<CallMethod, f64>> {
+/// Returns what each method holds while it is idle, in MiB. For a server that is the proportional set
+/// size of itself and its ready sandboxes. For a VM it is what no other process maps.
+pub fn when_idle(setup: &Setup) -> Result<BTreeMap<CallMethod, f64>> {
+    setup.await_idle()?;
+    let mut sizes = BTreeMap::new();
+    for (method, server) in &setup.servers {
+        sizes.insert(*method, proportional_with_descendants(server.process_id())?);
+    }
     let private = |pid| sum_mib(pid, "smaps_rollup", &["Private_Clean:", "Private_Dirty:"]);
-    setup.pool.prepare(&setup.image)?;
-    let pooled =
-        children(std::process::id())?.into_iter().map(private).collect::<Result<Vec<_>>>()?;
-    let mut sizes = BTreeMap::from([
-        (CallMethod::Pooled, pooled.into_iter().fold(0.0, f64::max)),
-        (CallMethod::Baseline, private(baseline::call(setup)?.0.0.id())?),
-    ]);
-    for (method, flags) in [(CallMethod::Cold, &["--cold"][..]), (CallMethod::Snapshot, &[])] {
-        let mut call = setup.run_in_vm()?;
+    if setup.methods.contains(&CallMethod::Baseline) {
+        sizes.insert(CallMethod::Baseline, private(baseline::call(setup)?.0.0.id())?);
+    }
+    for (method, flags) in [(CallMethod::Cold, &["--cold"][..]), (CallMethod::Run(Tier::Vm), &[])] {
+        let mut call = setup.run(&setup.image("jq"), Tier::Vm)?;
         call.args(flags).args(["--", "-n", "--unbuffered", "1, inputs"]);
         let mut call = call.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         call.stdout.as_mut().context("no pipe")?.read_exact(&mut [0; 2])?;
@@ -41,6 +42,11 @@ pub fn peak(runtime: u32) -> Result<f64> {
 /// Returns the peak resident memory of one process, in MiB.
 pub fn peak_of_one(pid: u32) -> Result<f64> {
     sum_mib(pid, "status", &["VmHWM:"])
+}
+
+fn proportional_with_descendants(pid: u32) -> Result<f64> {
+    let below = children(pid)?.into_iter().map(proportional_with_descendants);
+    below.chain([sum_mib(pid, "smaps_rollup", &["Pss:"])]).sum()
 }
 
 fn children(parent: u32) -> Result<Vec<u32>> {

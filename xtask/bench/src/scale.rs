@@ -26,7 +26,7 @@ fn many_tools(setup: &Setup) -> Result<Vec<(String, String)>> {
     let folder = setup.file("many-tools");
     let home = &folder.join("home");
     let key = [SigningKey::generate()?];
-    let names = write_images(&setup.options.image, &folder, &key, TOOLS)?;
+    let names = write_images(&setup.image("jq"), &folder, &key, TOOLS)?;
     fs::write(folder.join("key.pub"), key[0].public_key().to_string())?;
     output_of(ampoule(home, "trust add")?.arg(folder.join("key.pub")))?;
     for name in names {

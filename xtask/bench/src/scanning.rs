@@ -27,7 +27,7 @@ pub fn measure(setup: &Setup) -> Result<Option<Scan>> {
     eprintln!("{:>12} a scan", "Measuring");
     let output = setup.file("scan.txt");
     let mut scan = Command::new(&options.builder);
-    scan.arg("scan").arg(&options.image).arg("--advisories").arg(advisories);
+    scan.arg("scan").arg(setup.image("jq")).arg("--advisories").arg(advisories);
     let started = Instant::now();
     let mut scan = scan.stdout(File::create(&output)?).spawn()?;
     let mut peak_mib = 0.0;

@@ -3,20 +3,27 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use reqwest::StatusCode;
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
-use crate::setup::{ANSWER, FILTER, INPUT};
+use crate::jobs::{ANSWER, FILTER, INPUT};
 
 /// A server on a loopback port, which is stopped on drop.
 pub struct Server {
     process: Child,
     url: String,
     client: Client,
+}
+
+/// A server that offers one tool, with its usual two ready sandboxes and its call log.
+pub struct ToolServer {
+    server: Server,
+    token: String,
+    tool: &'static str,
 }
 
 /// Returns a command that runs the runtime, with `home` and `words` that are split at spaces.
@@ -68,16 +75,64 @@ impl Server {
 
     /// Makes the usual jq call, and returns its milliseconds, or `None` if the queue was full.
     pub fn call(&self, token: &str, tool: &str) -> Result<Option<f64>> {
+        let (answer, time) =
+            self.post(token, tool, &json!({ "args": [FILTER], "stdin": INPUT }))?;
+        ensure!(answer["stdout"] == ANSWER || answer["code"] == "busy", "a call got {answer}");
+        Ok((answer["stdout"] == ANSWER).then_some(time.as_secs_f64() * 1000.0))
+    }
+
+    fn post(&self, token: &str, tool: &str, call: &Value) -> Result<(Value, Duration)> {
         let request = self.client.post(format!("{}/v1/tools/{tool}", self.url)).bearer_auth(token);
         let started = Instant::now();
-        let answer = request
-            .body(json!({ "args": [FILTER], "stdin": INPUT }).to_string())
-            .send()?
-            .bytes()?;
-        let milliseconds = started.elapsed().as_secs_f64() * 1000.0;
-        let answer: Value = serde_json::from_slice(&answer)?;
-        ensure!(answer["stdout"] == ANSWER || answer["code"] == "busy", "a call got {answer}");
-        Ok((answer["stdout"] == ANSWER).then_some(milliseconds))
+        let answer = request.body(call.to_string()).send()?.bytes()?;
+        let time = started.elapsed();
+        Ok((serde_json::from_slice(&answer)?, time))
+    }
+}
+
+impl ToolServer {
+    /// Starts a server in the new `home`, for the `image` that `key` has signed.
+    pub fn start(
+        home: &Path,
+        key: &Path,
+        image: &Path,
+        tool: &'static str,
+        flags: &str,
+    ) -> Result<Self> {
+        output_of(ampoule(home, "trust add")?.arg(key))?;
+        output_of(ampoule(home, "add")?.arg(image))?;
+        let token = output_of(&mut ampoule(home, "token create bench")?)?;
+        let server =
+            Self { server: Server::start(home, &format!("--timeout 5m {flags}"))?, token, tool };
+        server.await_idle().map(|()| server)
+    }
+
+    /// Makes a call whose stdout must be right, and returns how long it took.
+    pub fn time(&self, call: &Value, is_right: &dyn Fn(&str) -> bool) -> Result<Duration> {
+        let (answer, time) = self.server.post(&self.token, self.tool, call)?;
+        ensure!(
+            answer["stdout"].as_str().is_some_and(is_right),
+            "a call of {} got {answer}",
+            self.tool
+        );
+        Ok(time)
+    }
+
+    /// Waits until both sandboxes are ready.
+    pub fn await_idle(&self) -> Result<()> {
+        let started = Instant::now();
+        let Server { client, url, .. } = &self.server;
+        let metrics =
+            || client.get(format!("{url}/metrics")).bearer_auth(&self.token).send()?.text();
+        while !metrics()?.contains("ampoule_sandboxes_ready 2\n") {
+            ensure!(started.elapsed().as_secs() < 600, "{} has no sandboxes ready", self.tool);
+            std::thread::sleep(Duration::from_millis(25));
+        }
+        Ok(())
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.server.process.id()
     }
 }
 

@@ -7,6 +7,7 @@ use std::{io, thread};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::call_methods::Tier;
 use crate::memory;
 use crate::setup::Setup;
 
@@ -23,7 +24,7 @@ pub fn measure(setup: &Setup, megabytes: usize) -> Result<Stream> {
     eprintln!("{:>12} a stream of {megabytes} MB", "Measuring");
     let total = megabytes * 1_000_000;
     let line = "x".repeat(LINE_BYTES - 1) + "\n";
-    let mut call = setup.run_in_vm()?;
+    let mut call = setup.run(&setup.image("jq"), Tier::Vm)?;
     call.args(["--", "--raw-input", "--raw-output", "--unbuffered", "."]);
     let started = Instant::now();
     let mut call = call.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;

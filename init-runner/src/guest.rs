@@ -128,6 +128,10 @@ impl Guest<'_> {
                     Stop::Exited(exit @ Exit::ForbiddenSyscall(_)) => {
                         return self.finish(&mut tool, run, exit);
                     }
+                    // A quick tool can reply, make its call and end before the reply is seen.
+                    Stop::Exited(exit) if tool.handover.as_mut().is_some_and(Handover::is_yes) => {
+                        return self.finish(&mut tool, run, exit);
+                    }
                     Stop::Replied => tool.handover.as_mut().is_some_and(Handover::is_yes),
                     _ => false,
                 }

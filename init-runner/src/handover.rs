@@ -20,6 +20,7 @@ impl Handover {
         let (tools_call, call) = pipe::for_tool()?;
         let (reply, tools_reply) = pipe::for_tool()?;
         fcntl_setfl(&call, OFlags::NONBLOCK)?;
+        fcntl_setfl(&reply, OFlags::NONBLOCK)?;
         Ok((Self { call: Some(call), reply }, [tools_call, tools_reply]))
     }
 
@@ -32,7 +33,7 @@ impl Handover {
         self.call.take().is_some_and(|mut pipe| pipe.write_all(&message).is_ok())
     }
 
-    /// Reads the reply that has come. It is a yes, unless the tool only closed the pipe.
+    /// Reads the reply without waiting. Any byte is a yes.
     pub fn is_yes(&mut self) -> bool {
         self.reply.read(&mut [0]).is_ok_and(|length| length == 1)
     }

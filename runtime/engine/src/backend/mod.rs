@@ -29,7 +29,6 @@ pub(crate) use self::handshake::{share_tag, start_frame};
 pub use self::kind::BackendKind;
 pub(crate) use self::preparation::is_shareable;
 pub use self::prepared_tool::Prepared;
-pub(crate) use self::prepared_tool::PreparedTool;
 pub(crate) use self::programs::ProgramCache;
 pub use self::programs::find_on_path;
 pub use self::traits::{Accel, Boot};

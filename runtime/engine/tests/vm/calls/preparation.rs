@@ -82,8 +82,12 @@ fn core_each_sandbox_prepares_itself_and_does_nothing_while_it_waits() {
     let prepared = PreparedHost::new("");
     prepared.pool.prepare(&prepared.probe).unwrap();
     thread::sleep(Duration::from_secs(5));
-    let [first, second] = [(); 2].map(|()| prepared.call("preparation"));
-    assert_eq!([first.0, second.0], [Some(Prepared::Own); 2]);
+    let [first, second] = [(); 2].map(|()| prepared.call_with("preparation", Request::default()));
+    assert_eq!(
+        [first.0.prepared, second.0.prepared],
+        [Some(Prepared::Own); 2],
+        "{first:?} {second:?}"
+    );
     assert_ne!(word(&first.1, 0), word(&second.1, 0));
     // A thread that had run all the while would have counted to 50.
     assert!(word(&first.1, 1).parse::<u32>().unwrap() < 40, "{first:?}");

@@ -11,7 +11,7 @@ use rustix::time::{ClockId, Timespec, clock_settime};
 
 use crate::call_input::{self, CallInput};
 use crate::files::SentFiles;
-use crate::handover::Handover;
+use crate::handover::{Answer, Handover};
 use crate::memory_watch::{self, MemoryWatch};
 use crate::relay::{Attention, Relay, Stop};
 use crate::tool::{self, Tool};
@@ -124,16 +124,10 @@ impl Guest<'_> {
             // call can still start afresh.
             Some(true) => {
                 tool::continue_everything();
-                match run.relay.run(self.channel, &mut tool, Attention::Reply)? {
-                    Stop::Exited(exit @ Exit::ForbiddenSyscall(_)) => {
-                        return self.finish(&mut tool, run, exit);
-                    }
-                    // A quick tool can reply, make its call and end before the reply is seen.
-                    Stop::Exited(exit) if tool.handover.as_mut().is_some_and(Handover::is_yes) => {
-                        return self.finish(&mut tool, run, exit);
-                    }
-                    Stop::Replied => tool.handover.as_mut().is_some_and(Handover::is_yes),
-                    _ => false,
+                let stop = run.relay.run(self.channel, &mut tool, Attention::Reply)?;
+                match tool.handover.as_mut().map(|handover| handover.answer_after(stop)) {
+                    Some(Answer::Ended(exit)) => return self.finish(&mut tool, run, exit),
+                    answer => answer == Some(Answer::Taken),
                 }
             }
         };

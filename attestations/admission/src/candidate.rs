@@ -14,7 +14,7 @@ use crate::verified_bundles::VerifiedBundles;
 /// It never remembers a verdict.
 #[derive(Debug, Clone)]
 pub struct Candidate {
-    pub(crate) image: Arc<Vec<u8>>,
+    image: Arc<Vec<u8>>,
     measurement: Digest,
     bundles: Vec<BundleFile>,
     contents: Arc<OnceLock<Result<Arc<Contents>, ArchiveFault>>>,

@@ -83,7 +83,7 @@ impl ScanInputs {
             image.attestations.iter().map(|attestation| Predicate::clone(&attestation.predicate));
         let counted =
             all.filter(|predicate| predicate.kind() != Kind::KernelFiles || has_kernel_quorum);
-        Self::new(image.contents, &counted.collect::<Vec<_>>())
+        Self::new(&image.contents, &counted.collect::<Vec<_>>())
     }
 
     /// Reads whatever the bundles in `folder` claim, or the statements that an unsigned build left
@@ -100,7 +100,7 @@ impl ScanInputs {
             claimed::in_bundles(candidate).into_iter().chain(unsigned).collect();
         let contents = unpack_unverified(candidate.image())
             .map_err(|fault| anyhow!("this is not an Ampoule image: {fault}"))?;
-        let mut inputs = Self::new(contents, &statements)?;
+        let mut inputs = Self::new(&contents, &statements)?;
         ensure!(
             inputs.inventory.has_sbom(),
             "no SBOM describes it; get the bundles that came with it"
@@ -124,7 +124,7 @@ impl ScanInputs {
         )?)
     }
 
-    fn new(contents: Contents, statements: &[Predicate]) -> Result<Self> {
+    fn new(contents: &Contents, statements: &[Predicate]) -> Result<Self> {
         let kernel =
             KernelEvidence::agreed(statements.iter().filter_map(|statement| match statement {
                 Predicate::KernelFiles(files) => Some(files),
@@ -133,7 +133,7 @@ impl ScanInputs {
         let lacks_evidence = contents.kernel.is_some() && kernel.is_none();
         let warning = "no kernel CVE can be ruled out, since the image lacks enough signed lists of \
                        the files that were compiled; `build-image` and `rebuild` each sign one";
-        let tool = contents.manifest.tool;
+        let tool = contents.manifest.tool.clone();
         Ok(Self {
             inventory: Inventory::new(&tool, statements.iter()),
             tool,

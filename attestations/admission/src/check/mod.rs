@@ -22,9 +22,7 @@ use crate::policy::CatalogueRule;
 use crate::policy::egress::EgressPolicy;
 use crate::policy::{GatewayRules, McpRules};
 use crate::statement::Kind;
-use crate::{
-    Attestation, Candidate, HostState, Manifest, Policy, Refusal, SignerName, ToolName, archive,
-};
+use crate::{Attestation, Candidate, HostState, Manifest, Policy, Refusal, SignerName, ToolName};
 
 /// An image that the policy accepts, and the very bytes that were measured.
 #[derive(Debug)]
@@ -180,7 +178,7 @@ pub struct SignedImage {
     /// The SHA-256 of the image's bytes.
     pub measurement: Digest,
     /// The image's manifest and its other members.
-    pub contents: Contents,
+    pub contents: Arc<Contents>,
     /// The packages that the image holds, according to trusted statements.
     pub inventory: Inventory,
     /// The statements whose signers are trusted for this tool.
@@ -205,7 +203,7 @@ pub fn open_signed(
         (Some(inventory), verdict) => (inventory, verdict.err()),
         (None, verdict) => return Err(verdict.err().unwrap_or(Refusal::NoBundle)),
     };
-    let contents = archive::unpack(&candidate.image).map_err(Refusal::MalformedImage)?;
+    let contents = candidate.unpack().map_err(Refusal::MalformedImage)?;
     Ok(SignedImage {
         measurement: assessment.measurement,
         contents,

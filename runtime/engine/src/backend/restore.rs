@@ -30,7 +30,7 @@ pub(super) fn restore_or_boot(
     // The first protocol's guest cannot be woken, and a share is a device of its own.
     let may_restore = request.image.manifest().protocol > 1 && request.shares.is_empty();
     let snapshots = resources.snapshots.filter(|_| may_restore);
-    if let Some(snapshots) = snapshots.filter(|_| request.shares_preparation) {
+    if let Some(snapshots) = snapshots.filter(|_| request.from_shared_preparation) {
         match restore(snapshots, vmm, request, resources.notify) {
             Ok((mut machine, boot)) => {
                 machine.prepared = Some(PreparedTool::shared());
@@ -42,7 +42,7 @@ pub(super) fn restore_or_boot(
             Err(error) => return Err(error),
         }
     }
-    let request = &BootRequest { shares_preparation: false, ..*request };
+    let request = &BootRequest { from_shared_preparation: false, ..*request };
     let failure =
         match snapshots.map(|snapshots| restore(snapshots, vmm, request, resources.notify)) {
             Some(Ok((machine, boot))) => return Ok((Box::new(machine), boot)),
@@ -65,7 +65,7 @@ pub(super) fn prepare_if_shared(
     machine: &mut Machine,
     request: &BootRequest<'_>,
 ) -> Result<(), RunError> {
-    match request.shares_preparation {
+    match request.from_shared_preparation {
         true => machine.prepare_as(Prepared::Shared, request),
         false => Ok(()),
     }
@@ -79,7 +79,7 @@ fn restore(
     request: &BootRequest<'_>,
     notify: &dyn Fn(&str),
 ) -> Result<(Machine, Boot), RunError> {
-    let stage = if request.shares_preparation { "prepared" } else { "armed" };
+    let stage = if request.from_shared_preparation { "prepared" } else { "armed" };
     let machine = format!("{stage} {}", backend.describe(request)?);
     let binding = Binding::new(request.image, request.limits.memory, &machine);
     let binding = binding.map_err(|error| RunError::Io(error).in_snapshot())?;

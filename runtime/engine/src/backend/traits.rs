@@ -74,7 +74,7 @@ pub(crate) struct BootRequest<'a> {
     pub limits: &'a Limits,
     pub shares: &'a [SharedFolder],
     /// Whether a microVM is to come from a snapshot of the prepared tool.
-    pub shares_preparation: bool,
+    pub from_shared_preparation: bool,
     pub boot_timeout: Option<Span>,
     pub cancellation: &'a Cancellation,
 }

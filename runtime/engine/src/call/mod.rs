@@ -185,12 +185,8 @@ impl<'a> Call<'a> {
     pub fn run_prepared(self, launcher: &Launcher, stdio: Stdio) -> Result<Outcome, RunError> {
         let work = self.work_on(stdio)?;
         let started = Instant::now();
-        let mut booted = self.boot_to_last(launcher, self.limits.time)?;
-        booted.sandbox.prepare(&launcher.request_for(
-            self.image,
-            &self.limits,
-            &self.cancellation,
-        ))?;
+        let mut booted = self.boot_unprepared(launcher, self.limits.time)?;
+        booted.sandbox.prepare(&self.boot_request(launcher, &self.limits))?;
         self.run_on(&mut booted, started, work)
     }
 
@@ -215,16 +211,25 @@ impl<'a> Call<'a> {
 
     /// Starts a sandbox, from the shared preparation if the call can use that.
     pub(crate) fn boot(&self, launcher: &Launcher) -> Result<Booted, RunError> {
-        let shares_preparation = self.suits_preparation && launcher.shares_preparation(self.image);
-        let request = launcher.request_for(self.image, &self.limits, &self.cancellation);
-        launcher.boot(&BootRequest { shares: &self.shares, shares_preparation, ..request })
+        let from_shared_preparation =
+            self.suits_preparation && launcher.has_shared_preparation(self.image);
+        let request = self.boot_request(launcher, &self.limits);
+        launcher.boot(&BootRequest { from_shared_preparation, ..request })
     }
 
-    /// Starts a sandbox whose jail lets it have the processor for as long as `life`.
-    pub(crate) fn boot_to_last(&self, launcher: &Launcher, life: Span) -> Result<Booted, RunError> {
-        let limits = Limits { time: life, ..self.limits };
-        let request = launcher.request_for(self.image, &limits, &self.cancellation);
-        launcher.boot(&BootRequest { shares: &self.shares, ..request })
+    /// Starts a sandbox in which the tool has not run, and whose jail lets it have the processor for as
+    /// long as `life`.
+    pub(crate) fn boot_unprepared(
+        &self,
+        launcher: &Launcher,
+        life: Span,
+    ) -> Result<Booted, RunError> {
+        launcher.boot(&self.boot_request(launcher, &Limits { time: life, ..self.limits }))
+    }
+
+    fn boot_request<'b>(&'b self, launcher: &Launcher, limits: &'b Limits) -> BootRequest<'b> {
+        let request = launcher.request_for(self.image, limits, &self.cancellation);
+        BootRequest { shares: &self.shares, ..request }
     }
 
     /// Runs the call in `booted`. However the call goes, the sandbox is dead afterwards.

@@ -61,7 +61,7 @@ impl Call<'_> {
     /// `{"result": LISTING}`. This is for the builder: a host takes the listing from the manifest.
     pub fn list_server(self, launcher: &Launcher, stdio: Stdio) -> Result<Outcome, RunError> {
         let started = Instant::now();
-        let mut booted = self.boot_to_last(launcher, self.limits.time)?;
+        let mut booted = self.boot_unprepared(launcher, self.limits.time)?;
         let question = Question { request: None, stdout: stdio.stdout, stderr: stdio.stderr };
         self.ask(&mut booted, &mut RunningServer::default(), started, question)
     }

@@ -152,14 +152,14 @@ impl Launcher {
             architecture,
             limits,
             shares: &[],
-            shares_preparation: false,
+            from_shared_preparation: false,
             boot_timeout,
             cancellation,
         }
     }
 
     /// Returns whether a call that can go on from the preparation of `image` is to get a shared one.
-    pub(crate) fn shares_preparation(&self, image: &VerifiedImage) -> bool {
+    pub(crate) fn has_shared_preparation(&self, image: &VerifiedImage) -> bool {
         is_shareable(image) && self.unprepared.notice_for(image).is_none()
     }
 
@@ -170,8 +170,8 @@ impl Launcher {
         wants_preparation: bool,
     ) -> Result<Booted, RunError> {
         let image = request.image;
-        let shares_preparation = wants_preparation && self.shares_preparation(image);
-        let mut booted = self.boot(&BootRequest { shares_preparation, ..*request })?;
+        let from_shared_preparation = wants_preparation && self.has_shared_preparation(image);
+        let mut booted = self.boot(&BootRequest { from_shared_preparation, ..*request })?;
         if booted.sandbox.is_prepared() {
             return Ok(booted);
         }

@@ -234,7 +234,7 @@ impl Claim<'_> {
                 // A call that begins just before the session's end still gets all of its time.
                 let most = rules.session_time.duration()
                     + image.manifest().capabilities.limits.time.duration();
-                let booted = call.boot_to_last(
+                let booted = call.boot_unprepared(
                     &launcher,
                     Span::seconds(most.as_secs().try_into().unwrap_or(u32::MAX)),
                 )?;

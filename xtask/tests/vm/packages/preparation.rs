@@ -88,6 +88,17 @@ fn interpreter(host: &Host, package: &str, program: &str, table: &str) -> PathBu
     host.path("dist/any")
 }
 
+/// Seals a `script` that fails when it is told to. Its new recipe must contain `preparation`.
+fn assert_script_is_prepared(file: &str, script: &str, preparation: &str) {
+    let host = new_host();
+    host.write(&format!("input/{file}"), script);
+    host.xtask(&format!("new-recipe show --out mine --script input/{file}")).passes();
+    assert!(host.read("mine/show/recipe.toml").contains(preparation));
+    build(&host, "show").passes();
+    let cases: &[Case<'_>] = &[(true, &["fail"], Some("in")), (true, &[], None)];
+    assert_as_cold(&host, &host.path("dist/show"), cases);
+}
+
 fn assert_python_as_cold(host: &Host, image: &Path) {
     host.write("input/show.py", PYTHON_SURROUNDINGS);
     host.write(
@@ -141,18 +152,9 @@ fn python_takes_any_code_as_a_cold_one_does_and_is_reseeded_when_it_is_shared() 
 #[test]
 #[ignore = "asks Debian's archive for Python"]
 fn new_recipe_prepares_a_scripts_leading_imports() {
-    let host = new_host();
     let script =
         format!("import json\n{PYTHON_SURROUNDINGS}if sys.argv[1:] == ['fail']: json.loads('{{')");
-    host.write("input/show.py", script);
-    host.xtask("new-recipe show --out mine --script input/show.py").passes();
-    assert!(host.read("mine/show/recipe.toml").contains("python = \"import json; import os;"));
-    build(&host, "show").passes();
-    assert_as_cold(
-        &host,
-        &host.path("dist/show"),
-        &[(true, &["fail"], Some("in")), (true, &[], None)],
-    );
+    assert_script_is_prepared("show.py", &script, "python = \"import json; import os;");
 }
 
 #[test]
@@ -190,19 +192,9 @@ fn node_takes_code_and_scripts_as_a_cold_one_does_and_is_reseeded_when_it_is_sha
 #[test]
 #[ignore = "asks Debian's archive for Node.js"]
 fn full_only_new_recipe_prepares_a_node_script() {
-    let host = new_host();
-    host.write(
-        "input/show.js",
-        format!("const zlib = require('zlib');\n{NODE_SURROUNDINGS}if (process.argv[2]) null.a;"),
-    );
-    host.xtask("new-recipe show --out mine --script input/show.js").passes();
-    assert!(host.read("mine/show/recipe.toml").contains("require('zlib')"));
-    build(&host, "show").passes();
-    assert_as_cold(
-        &host,
-        &host.path("dist/show"),
-        &[(true, &["fail"], Some("in")), (true, &[], None)],
-    );
+    let script =
+        format!("const zlib = require('zlib');\n{NODE_SURROUNDINGS}if (process.argv[2]) null.a;");
+    assert_script_is_prepared("show.js", &script, "require('zlib')");
 }
 
 #[test]

@@ -38,9 +38,12 @@ impl Checks {
         let Self { shell, tools } = self;
         run(cargo(shell).args(["fmt", "--all", "--check"]))?;
         self.compile_with_clippy()?;
-        // The workspace switches on every optional part, so the library is also checked with none.
-        let bare = ["clippy", "--locked", "--package=ampoule", "--no-default-features"];
-        run(cargo(shell).args(bare).args(["--", "--deny=warnings"]))?;
+        // The workspace switches on every optional part, and the features that any of its crates asks
+        // of a dependency. So each program is also checked alone, as its users compile it.
+        for program in ["ampoule", "ampoule-build"] {
+            let alone = ["clippy", "--locked", "--no-default-features", "--package", program];
+            run(cargo(shell).args(alone).args(["--", "--deny=warnings"]))?;
+        }
         let deny = ["--locked", "check", "--deny=warnings", "bans", "licenses", "sources"];
         run(self.pinned("cargo-deny").args(deny))?;
         run(cmd!(shell, "shellcheck {SHELL_SCRIPTS...}"))?;

@@ -38,7 +38,7 @@ pub fn receive(
     let mut has_stdin = true;
     let start = loop {
         match frame {
-            FromHost::LimitOutput(bytes) => work_areas::resize_output(bytes)?,
+            FromHost::LimitOutput(bytes) => work_areas::replace(work_areas::OUTPUT, bytes)?,
             FromHost::Gateway(certificate) => {
                 mounts::publish_certificate(&certificate)?;
                 proxy = Proxy::listen().during("starting the proxy")?;

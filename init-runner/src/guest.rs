@@ -134,6 +134,8 @@ impl Guest<'_> {
         if !is_taken {
             FromGuest::Ready { version: VERSION }.write_to(self.channel)?;
             run.memory_watch.take().map(MemoryWatch::finish);
+            tool::kill_everything()?;
+            self.areas.empty_all_but_input().during("clearing up after the preparation")?;
             tool = self.replace_tool(tool, false)?;
             run.memory_watch = MemoryWatch::start().during("watching the memory")?;
             start(&mut tool, &call)?;

@@ -68,6 +68,14 @@ impl WorkAreas {
             .try_for_each(|path| unmount(path, UnmountFlags::DETACH))?)
     }
 
+    /// Replaces every area but `/input` with an empty one.
+    pub fn empty_all_but_input(&self) -> io::Result<()> {
+        let scratch = self.scratch.iter().copied().filter(|(path, _)| *path != INPUT);
+        scratch
+            .chain([(OUTPUT, self.output_bytes)])
+            .try_for_each(|(path, bytes)| replace(path, bytes))
+    }
+
     /// Calls `fill` with a writable folder whose contents the tool sees in `/input`.
     pub fn fill_input<T>(&self, fill: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         // Such a tool could put a link in the way, which root must not follow.
@@ -102,10 +110,10 @@ pub fn as_tools_user<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     done
 }
 
-/// Replaces `/output` with an empty one of this size.
-pub fn resize_output(bytes: u64) -> io::Result<()> {
-    unmount(OUTPUT, UnmountFlags::DETACH)?;
-    mount_writable(OUTPUT, bytes)
+/// Replaces the writable area at `path` with an empty one of this size.
+pub fn replace(path: &str, bytes: u64) -> io::Result<()> {
+    unmount(path, UnmountFlags::DETACH)?;
+    mount_writable(path, bytes)
 }
 
 /// Returns whether the file system at `path` has run out of space or of inodes.

@@ -124,8 +124,11 @@ fn a_prepared_call_has_its_files_variables_and_limits_and_the_tools_confinement(
 
 #[test]
 fn a_call_that_the_tool_declines_or_that_it_could_not_have_known_of_starts_afresh() {
-    let prepared = PreparedHost::new("write /tmp/left");
+    let prepared = PreparedHost::new("write /tmp/left /output/left");
     assert_eq!(prepared.call("decline"), (None, "afresh input".into()));
+    for folder in ["/tmp", "/output"] {
+        assert_eq!(prepared.call(&format!("decline list {folder}")), (None, "\n".into()));
+    }
     let (outcome, output) = prepared.call_with("list /tmp", with_variable("EARLY"));
     assert_eq!((outcome.prepared, &*output), (None, "\n"));
 }

@@ -11,7 +11,7 @@ static TICKS: AtomicU32 = AtomicU32::new(0);
 /// Does what `work` says, waits for a call, and has `run` make it.
 ///
 /// The call `preparation` prints what was drawn while preparing, and how many tenths of a second a
-/// thread has run for. The call `decline` is declined, and `misbehave-early` breaks the filter before
+/// thread has run for. A call that begins with `decline` is declined, and `misbehave-early` breaks the filter before
 /// it is taken.
 pub fn serve(work: &[&str], run: fn(&[&str]) -> io::Result<()>) -> io::Result<()> {
     let drawn = inspect::random()?;
@@ -33,7 +33,7 @@ pub fn serve(work: &[&str], run: fn(&[&str]) -> io::Result<()>) -> io::Result<()
     let fields = Vec::from_iter(message.split_terminator('\0'));
     let (before, arguments) =
         fields.split_at(fields.iter().take_while(|field| !field.is_empty()).count());
-    if arguments[1..] == ["decline"] {
+    if arguments[1..].starts_with(&["decline"]) {
         return Ok(());
     }
     if arguments[1..] == ["misbehave-early"] {

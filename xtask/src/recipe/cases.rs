@@ -141,10 +141,12 @@ impl Case {
                 ));
                 Ok(())
             }
-            _ => bail!(
-                "{failure}\n  stderr    `{}`\n  hint: change or remove [prepare]",
-                printable(last_part(&failure.stderr))
-            ),
+            _ => {
+                let lines =
+                    last_part(&failure.stderr).trim_ascii_end().split(|&byte| byte == b'\n');
+                let stderr = Vec::from_iter(lines.map(printable)).join("\n            ");
+                bail!("{failure}\n  stderr    {stderr}\n  hint: change or remove [prepare]")
+            }
         }
     }
 

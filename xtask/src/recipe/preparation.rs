@@ -69,9 +69,11 @@ impl RawPreparation {
         };
         let key = hook.key();
         if Interpreter::of(program) != Some(hook) {
-            return Err(format!(
-                "`{key}` needs that interpreter as the `program`; give a script's path in `args`"
-            ));
+            let remedy = match Interpreter::of(program) {
+                Some(other) => format!("write `{}` for this one", other.key()),
+                None => "give a script's path in `args`".into(),
+            };
+            return Err(format!("`{key}` needs that interpreter as the `program`; {remedy}"));
         }
         if !self.args.is_empty() || self.reseed.is_some() {
             return Err(format!(
@@ -108,7 +110,7 @@ mod tests {
         read(linux, "python = ''").unwrap();
         for (top, table, refusal) in [
             (linux, "python = ''\nnode = ''", "and not both"),
-            (linux, "node = ''", "needs that interpreter"),
+            (linux, "node = ''", "write `python` for this one"),
             (linux, "reseed-code = ''", "to say what runs it"),
             (linux, "python = ''\nreseed = 'unneeded'", "a program that prepares itself"),
             (linux, "python = \"\\u0000\"", "has a NUL"),

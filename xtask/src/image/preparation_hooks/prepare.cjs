@@ -113,6 +113,8 @@ function prepareAndWait() {
   delete require.cache[__filename];
   const emptyMathRandom = isShared && replaceMathRandom();
   evaluate(preparation);
+  // A mistake in this code then fails the build. In a call it would only make the tool start afresh.
+  evaluate(ownReseed);
   fs.writeSync(REPLY, "y");
 
   /** @param {Buffer} message */

@@ -202,6 +202,8 @@ try:
     os.set_inheritable(_CALL, False)
     os.set_inheritable(_REPLY, False)
     exec(compile(_PREPARATION, "<prepare>", "exec", dont_inherit=True), _namespace)  # noqa: S102
+    # A mistake in this code then fails the build. In a call it would only make the tool start afresh.
+    exec(_RESEED, _namespace)  # noqa: S102
     sys.stdout.flush()
     sys.stderr.flush()
     # No later collection, not even the one at the exit, then has to look through all that was imported.

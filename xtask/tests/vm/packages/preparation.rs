@@ -147,6 +147,12 @@ fn python_takes_any_code_as_a_cold_one_does_and_is_reseeded_when_it_is_shared() 
     build(&host, "any").fails(1, "No module named 'jsno'");
     host.edit("mine/any/recipe.toml", "import jsno", "open('left', 'w')");
     build(&host, "any").fails(1, "it left a file in /input");
+    host.edit(
+        "mine/any/recipe.toml",
+        "[prepare]",
+        "[prepare]\nreseed-code = 'secrets.token_hex()'",
+    );
+    build(&host, "any").fails(1, "name 'secrets' is not defined");
 }
 
 #[test]

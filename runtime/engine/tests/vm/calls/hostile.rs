@@ -133,6 +133,12 @@ fn core_a_crash() {
 }
 
 #[test]
+fn a_write_to_a_freed_page_kills_the_tool_before_that_page_is_used_again() {
+    let host = Host::trusting();
+    assert_contained(probe(&host, "", "write-after-free"), 139, "probe was killed by SIGSEGV");
+}
+
+#[test]
 fn core_a_guest_kernel_panic() {
     let host = Host::trusting();
     host.rooted_probe();

@@ -23,6 +23,7 @@ fn run(arguments: &[&str]) -> io::Result<()> {
         ["preparation" | "decline"] => {
             inspect::copy(&b"afresh "[..], io::stdout()).and_then(|()| run(&["cat"]))
         }
+        ["decline", ref command @ ..] => run(command),
         ["cat"] => inspect::copy(io::stdin(), io::stdout()),
         ["cat", path] => inspect::copy(std::fs::File::open(path)?, io::stdout()),
         ["say", text] => io::stdout().write_all(text.as_bytes()),
@@ -57,6 +58,10 @@ fn run(arguments: &[&str]) -> io::Result<()> {
         ["fork-bomb"] => misbehave::fork_bomb(),
         ["eat-memory"] => misbehave::eat_memory(),
         ["crash"] => sys::crash(),
+        ["write-after-free"] => {
+            sys::write_after_free();
+            Ok(())
+        }
         ["panic-kernel"] => rooted::ask_for_a_panic(),
         _ => Err(io::Error::other("unknown command")),
     }

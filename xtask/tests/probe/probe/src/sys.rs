@@ -69,6 +69,17 @@ pub fn crash() -> ! {
     unreachable!("the write faults")
 }
 
+/// Writes to memory that has been freed, and then allocates as much again.
+pub fn write_after_free() {
+    // Blocks of this size come from pages of their own, which the allocator keeps when they are empty.
+    let allocate = || [(); 12].map(|()| std::hint::black_box(unsafe { libc::malloc(1000) }));
+    let blocks = allocate();
+    blocks.iter().for_each(|&block| unsafe { libc::free(block) });
+    // This write is unsound on purpose.
+    unsafe { blocks[11].cast::<u8>().write_volatile(1) };
+    allocate();
+}
+
 pub fn send_init_to_address_zero() -> io::Result<()> {
     unsafe {
         check(libc::ptrace(libc::PTRACE_ATTACH, 1, 0usize, 0usize))?;

@@ -124,7 +124,16 @@ impl Case {
         if boot.image.manifest().preparation.is_none() || !std::ptr::eq(tier, &boot.tiers[0]) {
             return Ok(());
         }
-        let Err(error) = self.run_with(Call::run_prepared, cache, boot, tier) else {
+        let run_and_warn = |call: Call<'_>, launcher: &Launcher, stdio| {
+            let outcome = call.run_prepared(launcher, stdio)?;
+            if let Some(notice) =
+                outcome.notices.first().filter(|_| boot.image.manifest().mcp.is_none())
+            {
+                printer::note(format_args!("warning: {notice}; leave that work out of [prepare]"));
+            }
+            Ok(outcome)
+        };
+        let Err(error) = self.run_with(run_and_warn, cache, boot, tier) else {
             return Ok(());
         };
         let Some(RunError::Preparation(failure)) = error.downcast_ref() else {

@@ -84,8 +84,8 @@ impl Sandbox for Machine {
         self.prepare_as(Prepared::Own, request)
     }
 
-    fn is_prepared(&self) -> bool {
-        self.prepared.is_some()
+    fn prepared(&self) -> Option<&PreparedTool> {
+        self.prepared.as_ref()
     }
 
     fn take_prepared(&mut self) -> Option<PreparedTool> {

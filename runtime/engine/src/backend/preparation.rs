@@ -67,7 +67,7 @@ pub(super) fn prepare(
     if request.image.manifest().mcp.is_some() && awaits_client(&guest.stdout) {
         return Err(failed(PreparationFault::Unanswered));
     }
-    Ok(PreparedTool { kind, authority, peer })
+    Ok(PreparedTool { kind, authority, peer, has_printed: guest.printed > 0 })
 }
 
 /// The channel to a guest whose tool is preparing.

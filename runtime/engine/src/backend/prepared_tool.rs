@@ -23,11 +23,18 @@ pub(crate) struct PreparedTool {
     pub authority: Option<Authority>,
     /// What has been said to the tool, if it is an MCP server.
     pub peer: Peer,
+    /// Whether it wrote to stdout or stderr as it prepared, which a snapshot does not record.
+    pub has_printed: bool,
 }
 
 impl PreparedTool {
     /// Describes a tool that was restored from a shared snapshot.
     pub fn shared() -> Self {
-        Self { kind: Prepared::Shared, authority: None, peer: Peer::after_handshake() }
+        Self {
+            kind: Prepared::Shared,
+            authority: None,
+            peer: Peer::after_handshake(),
+            has_printed: false,
+        }
     }
 }

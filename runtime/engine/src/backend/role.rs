@@ -65,7 +65,9 @@ impl Role {
     }
 
     fn resource_limits(self, call: &Limits, has_shares: bool) -> Vec<(Resource, u64)> {
-        let seconds = (call.time.duration() + limits::EMULATED_BOOT.duration()).as_secs();
+        // A recording serves later calls too, so this call's limit must not cut its preparation short.
+        let work = if self == Self::Record { limits::PREPARATION_TIME } else { call.time };
+        let seconds = (work.duration() + limits::EMULATED_BOOT.duration()).as_secs();
         let mut all = vec![
             // The runtime's clock comes first; this holds even if the runtime is stopped.
             (Resource::Cpu, 2 * seconds),
@@ -87,5 +89,26 @@ impl Role {
             ]);
         }
         all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ampoule_base::Span;
+
+    use super::*;
+
+    #[test]
+    fn a_short_call_leaves_a_recording_the_time_to_prepare() {
+        let none = Size::new(0);
+        let time = Span::seconds(1);
+        let call =
+            Limits { time, memory: none, input: none, output: none, tmp: none, processes: 1 };
+        let seconds = |role: Role| {
+            let all = role.resource_limits(&call, false);
+            all.into_iter().find(|(resource, _)| *resource == Resource::Cpu).unwrap().1
+        };
+        let needed = limits::PREPARATION_TIME.duration().as_secs();
+        assert!(seconds(Role::Restore) < needed && needed < seconds(Role::Record));
     }
 }

@@ -40,9 +40,9 @@ pub(crate) trait Sandbox: Send {
         Ok(())
     }
 
-    /// Returns whether its tool has been started, and waits for a call.
-    fn is_prepared(&self) -> bool {
-        false
+    /// Returns its tool, if that has been started and waits for a call.
+    fn prepared(&self) -> Option<&PreparedTool> {
+        None
     }
 
     /// Returns that tool, for the one call that is to go on from there.

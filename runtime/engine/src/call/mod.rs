@@ -51,6 +51,8 @@ use crate::limits::{default_limits, output_room, whole_mebibytes};
 use crate::mcp::Peer;
 use crate::{Cancellation, Launcher, McpOptions, RunError};
 
+const LOST_OUTPUT: &str = "the tool's preparation prints something, which no prepared call gets";
+
 /// A request that has been checked against its image, and is ready to run.
 pub struct Call<'a> {
     image: &'a VerifiedImage,
@@ -187,7 +189,12 @@ impl<'a> Call<'a> {
         let started = Instant::now();
         let mut booted = self.boot_unprepared(launcher, self.limits.time)?;
         booted.sandbox.prepare(&self.boot_request(launcher, &self.limits))?;
-        self.run_on(&mut booted, started, work)
+        // A server's output is its greeting and its log, which are no part of an answer.
+        let has_lost_output = self.image.manifest().mcp.is_none()
+            && booted.sandbox.prepared().is_some_and(|tool| tool.has_printed);
+        let mut outcome = self.run_on(&mut booted, started, work)?;
+        outcome.notices.extend(has_lost_output.then(|| LOST_OUTPUT.into()));
+        Ok(outcome)
     }
 
     /// Says what is to be done with `stdio`. A request for an MCP server is read and checked now,

@@ -40,8 +40,8 @@ pub struct Outcome {
     pub prepared: Option<Prepared>,
     /// Why the call did not run on the first choice of back end, or could not be prepared for.
     pub fallback: Option<String>,
-    /// What the user should be told of a call on an MCP server, beside its answer. All of it is safe
-    /// to print.
+    /// What the user should be told beside the answer, of an MCP server or a preparation. All of it
+    /// is safe to print.
     pub notices: Vec<String>,
     /// The limits that were in force.
     pub limits: Limits,

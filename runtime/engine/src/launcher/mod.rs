@@ -172,7 +172,7 @@ impl Launcher {
         let image = request.image;
         let from_shared_preparation = wants_preparation && self.has_shared_preparation(image);
         let mut booted = self.boot(&BootRequest { from_shared_preparation, ..*request })?;
-        if booted.sandbox.is_prepared() {
+        if booted.sandbox.prepared().is_some() {
             return Ok(booted);
         }
         booted.sandbox.warm_up(request)?;

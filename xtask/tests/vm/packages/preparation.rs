@@ -143,7 +143,9 @@ fn python_takes_any_code_as_a_cold_one_does_and_is_reseeded_when_it_is_shared() 
     assert_python_as_cold(&host, &image);
     assert_reseeded(&host, &image, &["-c", PYTHON_DRAWS]);
 
-    host.edit("mine/any/recipe.toml", "import json", "import jsno");
+    host.edit("mine/any/recipe.toml", "import json", "import this");
+    build(&host, "any").fails(0, "warning: the tool's preparation prints something");
+    host.edit("mine/any/recipe.toml", "import this", "import jsno");
     build(&host, "any").fails(1, "No module named 'jsno'");
     host.edit("mine/any/recipe.toml", "import jsno", "open('left', 'w')");
     build(&host, "any").fails(1, "it left a file in /input");

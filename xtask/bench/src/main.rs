@@ -40,7 +40,6 @@ fn main() -> Result<()> {
     if only_following || only_serving {
         return Ok(());
     }
-    let mut targets = if only_calls { Vec::new() } else { measure_budgets(&setup)? };
     setup.prepare_calls()?;
     let idle = memory::when_idle(&setup)?;
     let timings = latency::measure(&setup)?;
@@ -56,7 +55,11 @@ fn main() -> Result<()> {
         let rate = timing.calls_a_second;
         println!("| {method} | {samples} | {median:.1} ms | {p99:.1} ms | {rate:.2} | {memory} |");
     }
-    targets.splice(..0, targets::of_calls(&timings));
+    let mut targets = targets::of_calls(&timings);
+    // By now jq has its snapshot, whose making would count against the first stream.
+    if !only_calls {
+        targets.extend(measure_budgets(&setup)?);
+    }
     targets::print(&targets);
     Ok(())
 }

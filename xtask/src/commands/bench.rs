@@ -1,5 +1,6 @@
 //! `bench` gathers what `ampoule-bench` compares, in a home and a snapshot cache of its own.
 
+use std::fs;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
@@ -41,7 +42,9 @@ pub struct Options {
 pub fn run(options: &Options) -> Result<()> {
     process::require_wasmtime()?;
     let root = checkout::real()?;
-    let scratch = tempfile::tempdir()?;
+    // The builder is run in this folder too, and finds its checkout by looking upwards.
+    fs::create_dir_all(root.join("target"))?;
+    let scratch = tempfile::tempdir_in(root.join("target"))?;
     let home = ampoule_store::Home::at(scratch.path().join("home"));
     let tools = Pinned::install(&root, &Cache::open(true)?)?;
     let images = scratch.path().join("images");

@@ -48,7 +48,14 @@ fn the_conformance_suite_passes_on_webassembly() {
     host.ampoule("run").arg(SHARED.stock("jq-wasm")).args(["--", "-n", "1"]).passes();
 
     // These need processes, a kernel, a VMM, links or a bad pointer. `wasm` has their counterparts.
-    let skipped =
-        ["a_fork_bomb", "a_guest_kernel_panic", "a_vmm_killed", "discarded_output", "a_crash"];
+    // The last is a test of musl's allocator, which a module does not use.
+    let skipped = [
+        "a_fork_bomb",
+        "a_guest_kernel_panic",
+        "a_vmm_killed",
+        "discarded_output",
+        "a_crash",
+        "a_freed_page",
+    ];
     assert!(run_suite("wasm", "calls::pipeline calls::files calls::hostile", &skipped) >= 25);
 }

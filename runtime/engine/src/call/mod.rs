@@ -63,7 +63,7 @@ pub struct Call<'a> {
     traffic: Traffic,
     shares: Vec<SharedFolder>,
     mcp: McpOptions,
-    suits_preparation: bool,
+    request_suits_preparation: bool,
 }
 
 /// What a call does once it has a sandbox.
@@ -101,7 +101,7 @@ impl<'a> Call<'a> {
             }
             .into());
         }
-        let suits_preparation = preparation::suits(image, &request);
+        let request_suits_preparation = preparation::suits(image, &request);
         let ceiling = manifest.capabilities.limits;
         let limits = Limits {
             time: lowered_limit("time", ceiling.time, request.timeout)?,
@@ -158,8 +158,7 @@ impl<'a> Call<'a> {
             traffic,
             shares,
             mcp: request.mcp,
-            // A preparation has all of the image's memory, and one caller must not make it fail for others.
-            suits_preparation: suits_preparation && limits.memory == default_limits(image).memory,
+            request_suits_preparation,
         })
     }
 
@@ -213,13 +212,14 @@ impl<'a> Call<'a> {
 
     /// Returns whether this call could go on from its tool's preparation.
     pub(crate) fn suits_preparation(&self) -> bool {
-        self.suits_preparation
+        // A preparation has all of the image's memory, and one caller must not make it fail for others.
+        self.request_suits_preparation && self.can_use_ready_sandbox()
     }
 
     /// Starts a sandbox, from the shared preparation if the call can use that.
     pub(crate) fn boot(&self, launcher: &Launcher) -> Result<Booted, RunError> {
         let from_shared_preparation =
-            self.suits_preparation && launcher.has_shared_preparation(self.image);
+            self.suits_preparation() && launcher.has_shared_preparation(self.image);
         let request = self.boot_request(launcher, &self.limits);
         launcher.boot(&BootRequest { from_shared_preparation, ..request })
     }
@@ -284,7 +284,7 @@ impl<'a> Call<'a> {
     /// Arranges to go on from the tool that waits in `booted`, if there is one and the call suits it.
     /// Returns what has been said to that tool.
     fn resume_in(&mut self, booted: &mut Booted) -> Peer {
-        let Some(tool) = booted.sandbox.take_prepared().filter(|_| self.suits_preparation) else {
+        let Some(tool) = booted.sandbox.take_prepared().filter(|_| self.suits_preparation()) else {
             return Peer::default();
         };
         let fixed_arguments = self.image.manifest().start.args.len() as u32;

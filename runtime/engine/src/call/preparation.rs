@@ -7,7 +7,8 @@ use ampoule_admission::VerifiedImage;
 use super::Request;
 use crate::mcp::client_capabilities;
 
-/// Returns whether the tool's start could not have depended on anything in `request`.
+/// Returns whether the tool's start could not have depended on anything in `request`. Its shares and its
+/// memory limit are for `Call::can_use_ready_sandbox` to judge.
 pub(super) fn suits(image: &VerifiedImage, request: &Request) -> bool {
     let manifest = image.manifest();
     let Some(preparation) = &manifest.preparation else { return false };
@@ -21,6 +22,5 @@ pub(super) fn suits(image: &VerifiedImage, request: &Request) -> bool {
     request.variables.keys().all(|name| preparation.variables.contains(name))
         && request.clock.is_none()
         && request.folders.is_empty()
-        && request.shares.is_empty()
         && (manifest.mcp.is_none() || suits_server())
 }

@@ -77,8 +77,9 @@ impl TestBoot {
                 launcher: Launcher::new(&*policy("")?, preferences)?,
             });
         }
-        let launcher = Launcher::new(&strongest, Preferences::default())?
-            .on_fallback(|notice| FALLBACK_NOTICE.call_once(|| printer::status("Testing", notice)));
+        let launcher = Launcher::new(&strongest, Preferences::default())?.on_fallback(|notice| {
+            FALLBACK_NOTICE.call_once(|| printer::note(format_args!("note: {notice}")))
+        });
         let isolation = if weakest == Isolation::Wasm { weakest } else { Isolation::Microvm };
         tiers.push(Tier { isolation, launcher });
         Ok(Self { image, tiers })

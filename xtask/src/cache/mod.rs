@@ -2,6 +2,7 @@
 
 mod in_use;
 mod prune;
+mod warnings;
 
 use std::fs;
 use std::fs::{DirBuilder, File};
@@ -17,6 +18,7 @@ use ampoule_base::{Digest, Size};
 use anyhow::{Context, Result};
 
 pub use self::prune::{Kind, Pruned, RemoveDownloads};
+pub use self::warnings::Warnings;
 use crate::disk_usage::rounded;
 use crate::{printer, settings};
 

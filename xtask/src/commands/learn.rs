@@ -12,7 +12,7 @@ use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, ensure};
 use toml_edit::{Array, DocumentMut, Item, Value};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Warnings};
 use crate::image::Plan;
 use crate::recipe::Recipe;
 use crate::recipe::cases::{Cases, ForbiddenSyscall};
@@ -117,9 +117,10 @@ fn allow_until_cases_pass(plan: &mut Plan, cases: &Cases, cache: &Cache) -> Resu
     };
     let boot_plan = |plan: &Plan| TestBoot::new(&plan.build_with(cache, listing.as_ref())?);
     let mut boot = boot_plan(plan)?;
+    let mut warnings = Warnings::default();
     for tier in 0..boot.tiers.len() {
         for case in &cases.all {
-            while let Err(error) = case.run(cache, &boot, &boot.tiers[tier]) {
+            while let Err(error) = case.run(cache, &boot, &boot.tiers[tier], &mut warnings) {
                 allow_missing_call(plan, error, &format!("the case {case} {}", boot.tiers[tier]))?;
                 boot = boot_plan(plan)?;
             }

@@ -12,8 +12,8 @@ use ampoule_store::diff::{listing_texts, visible, word_by_word};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 
-use crate::cache::Cache;
-use crate::printer::{self, Task};
+use crate::cache::{Cache, Warnings};
+use crate::printer::Task;
 use crate::recipe::cases::ForbiddenSyscall;
 use crate::steps::tree::read_output;
 use crate::test_boot::{TestBoot, Tier};
@@ -24,11 +24,11 @@ const LISTING_FILE: &str = "listing.json";
 
 /// Returns the listing of the server in `draft`, which is its image with no listing yet.
 pub fn of(cache: &Cache, draft: &[u8]) -> Result<Listing> {
-    let entry = cache.entry("listing", Digest::of(draft), |out| {
+    let entry = cache.entry_with_warnings("listing", Digest::of(draft), |out, warnings| {
         let task = Task::start("Listing", "what the MCP server offers");
         fs::write(
             out.join(LISTING_FILE),
-            serde_json::to_vec(&ask_until_agreed(&TestBoot::new(draft)?)?)?,
+            serde_json::to_vec(&ask_until_agreed(&TestBoot::new(draft)?, warnings)?)?,
         )?;
         task.finish("Listed");
         Ok(())
@@ -37,14 +37,14 @@ pub fn of(cache: &Cache, draft: &[u8]) -> Result<Listing> {
 }
 
 /// Asks on the weakest tier and in a microVM, and if those differ, in a microVM again.
-fn ask_until_agreed(boot: &TestBoot) -> Result<Listing> {
+fn ask_until_agreed(boot: &TestBoot, warnings: &mut Warnings) -> Result<Listing> {
     let microvm = &boot.tiers[boot.tiers.len() - 1];
-    let first = ask(boot, &boot.tiers[0])?;
-    let second = ask(boot, microvm)?;
+    let first = ask(boot, &boot.tiers[0], warnings)?;
+    let second = ask(boot, microvm, warnings)?;
     if let Some(listing) = agreed(&first, &second) {
         return Ok(listing);
     }
-    let third = ask(boot, microvm)?;
+    let third = ask(boot, microvm, warnings)?;
     let listing = agreed(&second, &third).with_context(|| {
         format!(
             "the server lists something else each time that it starts, so nobody could rebuild its image{}\n  \
@@ -52,8 +52,8 @@ fn ask_until_agreed(boot: &TestBoot) -> Result<Listing> {
             first_difference(&second, &third)
         )
     })?;
-    printer::note(format_args!(
-        "warning: the server's listing depends on the date or the machine; the image has it as of 2025-01-01, in a microVM{}",
+    warnings.add(format_args!(
+        "the server's listing depends on the date or the machine; the image has it as of 2025-01-01, in a microVM{}",
         first_difference(&first, &second)
     ));
     Ok(listing)
@@ -91,7 +91,7 @@ fn first_difference(left: &Listing, right: &Listing) -> String {
     name.map(describe).unwrap_or_default()
 }
 
-fn ask(boot: &TestBoot, tier: &Tier) -> Result<Listing> {
+fn ask(boot: &TestBoot, tier: &Tier, warnings: &mut Warnings) -> Result<Listing> {
     let mut request = Request::default();
     request.clock = Some(SystemTime::UNIX_EPOCH + CLOCK);
     let call = boot.call_with(Call::list_server, tier, request, None)?;
@@ -112,10 +112,7 @@ fn ask(boot: &TestBoot, tier: &Tier) -> Result<Listing> {
             call.last_lines_of_stderr()
         );
     }
-    call.outcome
-        .notices
-        .iter()
-        .for_each(|notice| printer::note(format_args!("warning: {tier}, {notice}")));
+    call.outcome.notices.iter().for_each(|notice| warnings.add(format_args!("{tier}, {notice}")));
     let listing: Listing = serde_json::from_value(answer["result"].take())?;
     listing.check().map_err(|reason| anyhow!(reason))?;
     Ok(listing)

@@ -15,8 +15,8 @@ use toml::Spanned;
 
 use super::samples::Samples;
 use super::{FORMAT, Recipe, RelativePath};
-use crate::cache::Cache;
-use crate::printer::{self, Task};
+use crate::cache::{Cache, Warnings};
+use crate::printer::Task;
 use crate::test_boot::{TestBoot, TestCall, Tier};
 
 pub const CASES_FILE: &str = "cases.toml";
@@ -99,7 +99,7 @@ impl Cases {
     /// Runs every case on each tier that `image` allows. A pass is remembered for these very bytes and cases.
     pub fn run(&self, cache: &Cache, image: &[u8]) -> Result<()> {
         let key = Digest::of(format!("every tier {} {}", Digest::of(image), self.digest));
-        let run_all = |_: &_| {
+        let run_all = |_: &_, warnings: &mut _| {
             let mut task = Task::start("Testing", &format!("{} case(s)", self.all.len()));
             let boot = TestBoot::new(image)?;
             for tier in &boot.tiers {
@@ -107,19 +107,25 @@ impl Cases {
                     task.update(format!("{case} {tier}"));
                     let failed =
                         || format!("the case {case} failed {tier}, so the image is not signed");
-                    case.run(cache, &boot, tier).with_context(failed)?;
+                    case.run(cache, &boot, tier, warnings).with_context(failed)?;
                 }
             }
             task.finish("Passed");
             Ok(())
         };
-        cache.entry("passed", key, run_all).map(drop)
+        cache.entry_with_warnings("passed", key, run_all).map(drop)
     }
 }
 
 impl Case {
     /// Makes the call from the tool's start, and on the first tier also from its preparation.
-    pub fn run(&self, cache: &Cache, boot: &TestBoot, tier: &Tier) -> Result<()> {
+    pub fn run(
+        &self,
+        cache: &Cache,
+        boot: &TestBoot,
+        tier: &Tier,
+        warnings: &mut Warnings,
+    ) -> Result<()> {
         self.run_with(Call::run, cache, boot, tier)?;
         if boot.image.manifest().preparation.is_none() || !std::ptr::eq(tier, &boot.tiers[0]) {
             return Ok(());
@@ -129,7 +135,7 @@ impl Case {
             if let Some(notice) =
                 outcome.notices.first().filter(|_| boot.image.manifest().mcp.is_none())
             {
-                printer::note(format_args!("warning: {notice}; leave that work out of [prepare]"));
+                warnings.add(format_args!("{notice}; leave that work out of [prepare]"));
             }
             Ok(outcome)
         };
@@ -145,9 +151,8 @@ impl Case {
             PreparationFault::ForbiddenSyscall(name) => bail!(ForbiddenSyscall(name.clone())),
             // Many servers look for an update as they start, and are none the worse for starting afresh.
             PreparationFault::Network | PreparationFault::Unanswered => {
-                printer::note(format_args!(
-                    "warning: {failure}, so each call starts afresh; remove [prepare]"
-                ));
+                warnings
+                    .add(format_args!("{failure}, so each call starts afresh; remove [prepare]"));
                 Ok(())
             }
             _ => {

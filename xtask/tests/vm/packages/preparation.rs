@@ -144,7 +144,12 @@ fn python_takes_any_code_as_a_cold_one_does_and_is_reseeded_when_it_is_shared() 
     assert_reseeded(&host, &image, &["-c", PYTHON_DRAWS]);
 
     host.edit("mine/any/recipe.toml", "import json", "import this");
-    build(&host, "any").fails(0, "warning: the tool's preparation prints something");
+    // The second build finds in the cache that the cases have passed.
+    for _ in 0..2 {
+        let built = build(&host, "any").passes();
+        let warning = "warning: the tool's preparation prints something";
+        assert_eq!(built.stderr.matches(warning).count(), 1, "{built:?}");
+    }
     host.edit("mine/any/recipe.toml", "import this", "import jsno");
     build(&host, "any").fails(1, "No module named 'jsno'");
     host.edit("mine/any/recipe.toml", "import jsno", "open('left', 'w')");

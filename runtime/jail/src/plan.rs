@@ -106,11 +106,12 @@ fn folders(spec: &JailSpec<'_>, mounts: &[Mount]) -> io::Result<Vec<CString>> {
     });
     // QEMU finds its modules by a path that leads through its own folder.
     let others = [(spec.program.path(), true), (Path::new("/proc"), false)];
+    let has_run = spec.listener.is_some() || spec.allowances.builds_own_jail;
     let all = mounts
         .chain(contents)
         .chain(others)
         .chain(spec.sealed_folder.as_ref().map(|(_, path)| (path.as_path(), false)))
-        .chain(spec.listener.as_ref().map(|_| (Path::new("/run"), false)));
+        .chain(has_run.then(|| (Path::new("/run"), false)));
     let folders = all.flat_map(|(path, is_file)| path.ancestors().skip(is_file.into()));
     let folders: BTreeSet<_> = folders.filter(|folder| folder.parent().is_some()).collect();
     folders.into_iter().map(relative).collect()

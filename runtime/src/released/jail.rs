@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
+use ampoule_admission::manifest::Isolation;
 use ampoule_admission::policy::VmmDigests;
 use ampoule_base::Digest;
 use ampoule_engine as engine;
@@ -46,5 +47,5 @@ impl AsFd for Program {
 
 /// Starts `program` in the jail with only `--version`, and returns the line that gives it.
 pub fn version_of(program: &Program) -> Result<String, RunError> {
-    Ok(engine::version_in_jail(&program.0, engine::host_architecture()?)?)
+    Ok(engine::version_in_jail(&program.0, engine::host_architecture()?, Isolation::Microvm)?)
 }

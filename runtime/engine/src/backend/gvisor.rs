@@ -160,7 +160,7 @@ fn start_runsc(
     spec.files = vec![("/dev/null".into(), "/dev/null".into())];
     spec.sealed_folder = shared.as_deref().map(|folder| (folder, format!("{BUNDLE}/root").into()));
     spec.contents = entries;
-    spec.contents.extend(["/run", "/tmp"].map(|path| RootEntry::Folder(path.into())));
+    spec.contents.push(RootEntry::Folder("/tmp".into()));
     spec.contents.push(RootEntry::File {
         path: format!("{BUNDLE}/config.json").into(),
         mode: 0o444,

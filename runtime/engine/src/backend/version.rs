@@ -4,7 +4,7 @@ use std::io::Read;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 
-use ampoule_admission::manifest::Limits;
+use ampoule_admission::manifest::{Isolation, Limits};
 use ampoule_base::text::printable;
 use ampoule_base::{Architecture, Size, Span};
 use ampoule_jail::{JailSpec, Program};
@@ -12,14 +12,19 @@ use ampoule_jail::{JailSpec, Program};
 use super::role::Role;
 use crate::{RunError, limits};
 
-/// Starts `program` in the jail with only `--version`, and returns the line that gives it.
-pub fn version_in_jail(program: &Program, architecture: Architecture) -> Result<String, RunError> {
+/// Starts `program` with only `--version`, in the jail of a back end that gives `isolation`, and returns
+/// the line that has the version.
+pub fn version_in_jail(
+    program: &Program,
+    architecture: Architecture,
+    isolation: Isolation,
+) -> Result<String, RunError> {
     let none = Size::new(0);
     let time = Span::seconds(1);
     let limits = Limits { time, memory: none, input: none, output: none, tmp: none, processes: 1 };
     let (output, output_end) = UnixStream::pair()?;
-    let mut spec =
-        JailSpec::new(program, architecture, Role::Boot.allowances(&limits, false, false));
+    let role = if isolation == Isolation::Gvisor { Role::UserSpaceKernel } else { Role::Boot };
+    let mut spec = JailSpec::new(program, architecture, role.allowances(&limits, false, false));
     spec.arguments = vec!["--version".into()];
     spec.descriptors = vec![output_end.as_fd(); 3];
     let _process = ampoule_jail::start(spec)?;

@@ -173,7 +173,11 @@ fn core_the_policy_can_pin_the_vmm() {
 #[test]
 fn doctor_reports_what_holds() {
     let report = Host::trusting().ampoule("doctor").arg(SHARED.probe()).passes();
-    for fact in ["ok    jail", "namespaces", "vmm pin", "cgroup", "booted probe"] {
+    let versions = ["QEMU emulator version", "runsc version"];
+    for fact in ["ok    jail", "namespaces", "vmm pin", "cgroup", "booted probe"]
+        .into_iter()
+        .chain(versions)
+    {
         assert!(report.text().contains(fact), "{fact}: {report:?}");
     }
 }

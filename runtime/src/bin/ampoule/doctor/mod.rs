@@ -173,7 +173,7 @@ fn check_vmms(
         let describe = || {
             let program = backend.open_program(architecture, pins)?;
             let path = printable_path(program.path());
-            let version = version_in_jail(&program, architecture)?;
+            let version = version_in_jail(&program, architecture, backend.isolation())?;
             let mut description = format!("{path}: {version}\n{}", program.digest()?);
             for (_, sidecar) in program.sidecars() {
                 description +=

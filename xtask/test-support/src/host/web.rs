@@ -48,8 +48,11 @@ pub struct Server {
 /// Returns the bytes of an HTTP response. `status` may go on with headers.
 pub fn response(status: &str, body: impl AsRef<[u8]>) -> Vec<u8> {
     let length = body.as_ref().len();
-    [format!("HTTP/1.1 {status}\r\nContent-Length: {length}\r\n\r\n").as_bytes(), body.as_ref()]
-        .concat()
+    // A server answers once on each connection. A client that is not told so may send another request
+    // on it, which then fails or not by chance.
+    let head =
+        format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n");
+    [head.as_bytes(), body.as_ref()].concat()
 }
 
 impl Server {

@@ -39,6 +39,8 @@ programs.ChildProcess.prototype.spawn = programs.spawnSync = () => {
 };
 ";
 const GUARD_FILE: &str = "guard.cjs";
+/// npm's codes for a cut connection, and for the statuses after which any download is tried again.
+const PASSING_ERRORS: [&str; 7] = ["ECONNRESET", "E408", "E429", "E500", "E502", "E503", "E504"];
 
 /// npm, in an empty project of its own.
 pub struct Npm<'a> {
@@ -267,10 +269,13 @@ impl<'a> Npm<'a> {
 
     fn run(&self, arguments: &[&str]) -> Result<()> {
         let shell = self.shell()?;
-        // npm asks a busy registry again by itself, but not after every cut connection.
-        let is_cut = |error: &anyhow::Error| error.to_string().contains("code ECONNRESET");
+        // npm's own retries miss some cut connections, and it may give up with an earlier try's code.
+        let may_pass = |error: &anyhow::Error| {
+            let text = error.to_string();
+            PASSING_ERRORS.iter().any(|code| text.contains(&format!("code {code}")))
+        };
         let run = || stdout_of(cmd!(shell, "npm {arguments...} {OPTIONS...}")).map(drop);
-        retry(run, |error| is_cut(error).then_some(Duration::ZERO))
+        retry(run, |error| may_pass(error).then_some(Duration::ZERO))
     }
 }
 

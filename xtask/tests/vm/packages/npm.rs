@@ -199,11 +199,8 @@ fn full_only_a_script_keeps_the_versions_of_its_projects_lock() {
 fn full_only_packages_come_from_a_failing_registry_and_later_from_a_vendored_folder() {
     let host = new_host();
     let registry = Registry::with_faults(&host, Some(Faults::default()));
-    // npm would wait for over a minute between its tries.
-    host.write(
-        "npmrc",
-        host.read("npmrc") + "fetch-retry-mintimeout=1\nfetch-retry-maxtimeout=1\n",
-    );
+    // Each failure then reaches the builder, which is not so when npm tries again by itself.
+    host.write("npmrc", host.read("npmrc") + "fetch-retries=0\n");
     registry.publish(
         json!({ "name": "greet", "version": "1.0.0", "bin": { "greet": "cli.js" } }),
         &[("cli.js", &format!("#!/usr/bin/env node\n// {}", unique(&host)))],

@@ -8,7 +8,7 @@ use std::time::Duration;
 use ampoule_base::text::{excerpt, printable_path};
 use ampoule_base::{Architecture, Digest, Size, files};
 use ampoule_engine::find_on_path;
-use ampoule_store::remote::retry;
+use ampoule_store::remote::{PASSING_STATUSES, retry};
 use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
@@ -39,8 +39,6 @@ programs.ChildProcess.prototype.spawn = programs.spawnSync = () => {
 };
 ";
 const GUARD_FILE: &str = "guard.cjs";
-/// npm's codes for a cut connection, and for the statuses after which any download is tried again.
-const PASSING_ERRORS: [&str; 7] = ["ECONNRESET", "E408", "E429", "E500", "E502", "E503", "E504"];
 
 /// npm, in an empty project of its own.
 pub struct Npm<'a> {
@@ -272,7 +270,9 @@ impl<'a> Npm<'a> {
         // npm's own retries miss some cut connections, and it may give up with an earlier try's code.
         let may_pass = |error: &anyhow::Error| {
             let text = error.to_string();
-            PASSING_ERRORS.iter().any(|code| text.contains(&format!("code {code}")))
+            let mut codes =
+                PASSING_STATUSES.iter().map(|status| format!("code E{}", status.as_u16()));
+            text.contains("code ECONNRESET") || codes.any(|code| text.contains(&code))
         };
         let run = || stdout_of(cmd!(shell, "npm {arguments...} {OPTIONS...}")).map(drop);
         retry(run, |error| may_pass(error).then_some(Duration::ZERO))

@@ -12,7 +12,7 @@ use reqwest::blocking::{Client, ClientBuilder, Response};
 use reqwest::{Url, redirect};
 
 pub use self::error::RemoteError;
-pub use self::retry::{retry, wait_after_error, wait_after_response};
+pub use self::retry::{PASSING_STATUSES, retry, wait_after_error, wait_after_response};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The time allowed for a whole request with a small body.

@@ -13,6 +13,15 @@ const RETRIES: usize = 4;
 const FIRST_WAIT: Duration = Duration::from_millis(200);
 /// A server that asks for a longer wait than this is not tried again.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
+/// The statuses after which a request is worth making again.
+pub const PASSING_STATUSES: [StatusCode; 6] = [
+    StatusCode::REQUEST_TIMEOUT,
+    StatusCode::TOO_MANY_REQUESTS,
+    StatusCode::INTERNAL_SERVER_ERROR,
+    StatusCode::BAD_GATEWAY,
+    StatusCode::SERVICE_UNAVAILABLE,
+    StatusCode::GATEWAY_TIMEOUT,
+];
 
 /// Calls `attempt` up to five times, with a growing wait between them. `least_wait` says how long
 /// to wait at least after an error, or returns `None` if trying again would not help.
@@ -33,21 +42,13 @@ pub fn retry<T, E>(
 
 /// Returns how long the server asks a client to wait, if the response's status is one that passes.
 pub fn wait_after_response(response: &Response) -> Option<Duration> {
-    const PASSING: [StatusCode; 6] = [
-        StatusCode::REQUEST_TIMEOUT,
-        StatusCode::TOO_MANY_REQUESTS,
-        StatusCode::INTERNAL_SERVER_ERROR,
-        StatusCode::BAD_GATEWAY,
-        StatusCode::SERVICE_UNAVAILABLE,
-        StatusCode::GATEWAY_TIMEOUT,
-    ];
     let asked = || {
         let text = response.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
         let until_date =
             || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
         text.parse().ok().map(Duration::from_secs).or_else(until_date)
     };
-    PASSING.contains(&response.status()).then(|| asked().unwrap_or_default())
+    PASSING_STATUSES.contains(&response.status()).then(|| asked().unwrap_or_default())
 }
 
 /// Returns a wait of zero if `error` or one of its sources is a connection that was refused or

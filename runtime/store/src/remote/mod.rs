@@ -21,4 +21,6 @@ pub use self::pull::{PullError, Pulled, pull};
 pub use self::push::{PushError, Pushed, push};
 pub use self::registry::Registry;
 pub use self::repository::Repository;
-pub use crate::download::{RemoteError, download, retry, wait_after_error, wait_after_response};
+pub use crate::download::{
+    PASSING_STATUSES, RemoteError, download, retry, wait_after_error, wait_after_response,
+};

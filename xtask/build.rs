@@ -6,10 +6,12 @@ use std::process::Command;
 use std::{env, fs, io};
 
 /// The files and folders that building an image reads from a checkout.
-const INPUTS: [&str; 11] = [
+const INPUTS: [&str; 13] = [
     "init-runner",
     "kernel-configs",
     "tool-recipes",
+    "xtask/arm64-toolchain.lock",
+    "xtask/arm64-toolchain.toml",
     "xtask/musl-fewer-calls.patch",
     "xtask/musl-iconv.patch",
     "xtask/package-tools.lock",

@@ -26,6 +26,6 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/prepare
         with:
-          packages: docker-registry openssl shellcheck sqop strace
+          packages: docker-registry gcc-aarch64-linux-gnu libc6-dev-arm64-cross openssl shellcheck sqop strace
       - name: Lint and test
         run: .ci/run

@@ -22,7 +22,7 @@ jobs:
   rebuild:
     if: vars.REBUILD_ADDRESS
     runs-on: ubuntu-24.04
-    timeout-minutes: 240
+    timeout-minutes: 360
     permissions:
       contents: read
     outputs:

@@ -28,6 +28,7 @@ jobs:
     strategy:
       matrix:
         copy: [first, second]
+        architecture: [amd64, arm64]
     runs-on: ubuntu-24.04
     timeout-minutes: 240
     permissions:
@@ -38,11 +39,14 @@ jobs:
           persist-credentials: false
       - uses: ./.github/actions/prepare
       - name: Build, audit and test every image
-        run: cargo xtask build-image --all --unsigned
+        env:
+          ARCHITECTURE: ${{ matrix.architecture }}
+        run: cargo xtask build-image --all --unsigned --platform "linux/$ARCHITECTURE"
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
-          name: images-${{ matrix.copy }}
-          path: dist/
+          name: images-${{ matrix.copy }}-${{ matrix.architecture }}
+          # Both jobs build the WebAssembly images, and only one hands them on.
+          path: ${{ matrix.architecture == 'arm64' && 'dist/*.arm64/' || 'dist/' }}
           if-no-files-found: error
 
   binaries:
@@ -56,7 +60,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/prepare
-      - run: cargo xtask dist
+      - run: cargo xtask dist --platform linux/amd64,linux/arm64
       - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: binaries
@@ -83,7 +87,7 @@ jobs:
           TOKEN: ${{ secrets.REGISTRY_TOKEN || github.token }}
         run: |
           docker login "${ADDRESS%%/*}" --username "$REGISTRY_USER" --password-stdin <<< "$TOKEN"
-          cargo xtask vendor --dist --to "$ADDRESS"
+          cargo xtask vendor --dist --platform linux/amd64,linux/arm64 --to "$ADDRESS"
 
   publish:
     needs: [images, binaries, vendor]
@@ -134,8 +138,10 @@ jobs:
         if: inputs.tag
         run: |
           measure() { (cd "$RUNNER_TEMP/built/images-$1" && sha256sum -- */image.tar.zst); }
-          diff <(measure first) <(measure second)
-          cargo xtask publish "$ADDRESS" --keyless "$RUNNER_TEMP"/built/images-first/*/
+          for architecture in amd64 arm64; do
+            diff <(measure "first-$architecture") <(measure "second-$architecture")
+          done
+          cargo xtask publish "$ADDRESS" --keyless "$RUNNER_TEMP"/built/images-first-*/*/
           cargo xtask sign-dist "$RUNNER_TEMP/built/binaries" --keyless
       - if: inputs.tag
         uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0

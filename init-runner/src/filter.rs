@@ -3,10 +3,10 @@
 
 use std::ffi::{c_int, c_long};
 
-use ampoule_protocol::Provisions;
+use ampoule_protocol::{NarrowedSyscall, Provisions};
 use libc::{
-    BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, SECCOMP_RET_ALLOW,
-    SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, seccomp_data, sock_filter,
+    BPF_ABS, BPF_ALU, BPF_AND, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W,
+    SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, seccomp_data, sock_filter,
 };
 
 use crate::architecture;
@@ -55,6 +55,7 @@ pub fn compile(allowed: &[u32], provisions: &Provisions, pause_action: u32) -> V
         program.push(instruction(BPF_JMP | BPF_JEQ | BPF_K, number, 0, answer.len() as u8));
         program.extend(answer);
     }
+    program.extend(provisions.narrowed_syscalls.iter().flat_map(allow_narrowed));
     for &number in provisions.unavailable_syscalls.iter().filter(|&&number| number != EXECVE) {
         program.extend([skip_unless(number), fail_with(libc::ENOSYS)]);
     }
@@ -82,6 +83,30 @@ fn answer_to_allowed(number: c_long, provisions: &Provisions) -> Vec<sock_filter
         }
         _ => vec![allow],
     }
+}
+
+/// Returns the instructions that allow `call` if its arguments pass every test. Otherwise the program
+/// goes on after them, with the call's number loaded again.
+fn allow_narrowed(call: &NarrowedSyscall) -> Vec<sock_filter> {
+    // They are put together from the end, since a failed test skips all that follows it.
+    let mut rest = vec![return_action(SECCOMP_RET_ALLOW)];
+    let skip_rest_unless = |value, rest: &[sock_filter]| {
+        instruction(BPF_JMP | BPF_JEQ | BPF_K, value, 0, rest.len() as u8)
+    };
+    for &(index, mask, value) in &call.tests {
+        for half in 0..2 {
+            let [mask, value] = [mask, value].map(|bits| (bits >> (32 * half)) as u32);
+            let test = [
+                load(architecture::argument_offset(index.into()) + 4 * half),
+                instruction(BPF_ALU | BPF_AND | BPF_K, mask, 0, 0),
+                skip_rest_unless(value, &rest),
+            ];
+            rest.splice(..0, test);
+        }
+    }
+    rest.insert(0, skip_rest_unless(call.number, &rest));
+    rest.push(load(std::mem::offset_of!(seccomp_data, nr)));
+    rest
 }
 
 /// Answers with `if_listed` if the argument at `index` is one of `values`, and else with `otherwise`.
@@ -144,6 +169,60 @@ impl SyscallPolicy {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Runs `program` as the kernel would, on a call with this number and these arguments.
+    fn decide(program: &[sock_filter], number: u32, arguments: [u64; 2]) -> u32 {
+        let mut data = vec![number, architecture::AUDIT_ARCH, 0, 0];
+        data.extend(arguments.into_iter().flat_map(|whole| [whole as u32, (whole >> 32) as u32]));
+        let mut value = 0;
+        let mut rest = program.iter();
+        while let Some(&sock_filter { code, jt, jf, k }) = rest.next() {
+            match u32::from(code) {
+                code if code == BPF_LD | BPF_W | BPF_ABS => value = data[k as usize / 4],
+                code if code == BPF_ALU | BPF_AND | BPF_K => value &= k,
+                code if code == BPF_JMP | BPF_JEQ | BPF_K => {
+                    rest = rest.as_slice()[usize::from(if value == k { jt } else { jf })..].iter()
+                }
+                code if code == BPF_RET | BPF_K => return k,
+                other => panic!("no call of this test reaches an instruction {other}"),
+            }
+        }
+        panic!("the program has no end")
+    }
+
+    #[test]
+    fn a_narrowed_call_passes_only_with_arguments_that_one_of_its_rules_allows() {
+        const PAUSE: u32 = libc::SECCOMP_RET_USER_NOTIF;
+        let narrowed = |number, tests: &[_]| {
+            let mut call = NarrowedSyscall::default();
+            call.number = number;
+            call.tests = tests.into();
+            call
+        };
+        let low_half = u64::from(u32::MAX);
+        let mut provisions = Provisions::default();
+        provisions.narrowed_syscalls = vec![
+            narrowed(900, &[(0, low_half, 7), (1, u64::MAX, 0)]),
+            narrowed(900, &[(0, low_half, 8)]),
+            narrowed(901, &[(1, low_half, 0)]),
+        ];
+        provisions.unavailable_syscalls = vec![901];
+        let program = compile(&[], &provisions, PAUSE);
+        for (number, arguments, expected) in [
+            (900, [7, 0], SECCOMP_RET_ALLOW),
+            (900, [7 | 1 << 32, 0], SECCOMP_RET_ALLOW),
+            (900, [8, 5], SECCOMP_RET_ALLOW),
+            (900, [7, 1], PAUSE),
+            (900, [7, 1 << 32], PAUSE),
+            // An argument that a test has loaded must not be taken for the number of a call.
+            (900, [901, 0], PAUSE),
+            (901, [0, 0], SECCOMP_RET_ALLOW),
+            (901, [0, 1], SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+            (902, [7, 0], PAUSE),
+        ] {
+            assert_eq!(decide(&program, number, arguments), expected, "{number} {arguments:?}");
+        }
+    }
 
     #[test]
     fn only_the_first_execve_proceeds_unless_the_recipe_allows_more() {

@@ -47,7 +47,7 @@ pub fn cover_read_only(path: &str) -> io::Result<()> {
 /// Waits for the tool's process to stop itself, and then traces all that it will start.
 pub fn start_tracing(tool: Pid) -> io::Result<()> {
     rustix::process::waitpid(Some(tool), rustix::process::WaitOptions::empty())?;
-    sys::trace(tool, Trace::FollowAll).map(drop)
+    sys::trace(tool, Trace::FollowAll)
 }
 
 /// Has each thread of the tool's stop, and wait for [`resume`]. A new thread starts out that way.
@@ -69,12 +69,10 @@ pub fn stop_every_thread() -> io::Result<()> {
 /// depend on this.
 pub fn resume(thread: Pid, status: WaitStatus, policy: &mut SyscallPolicy) -> Option<u32> {
     let signal = match (status.as_raw() >> 16, status.stopping_signal()?) {
-        (libc::PTRACE_EVENT_SECCOMP, _) => {
-            match sys::trace(thread, Trace::ReadCallNumber).ok()? as u32 {
-                number if policy.allows(number) => 0,
-                number => return Some(number),
-            }
-        }
+        (libc::PTRACE_EVENT_SECCOMP, _) => match sys::stopped_syscall(thread).ok()? {
+            number if policy.allows(number) => 0,
+            number => return Some(number),
+        },
         // No signal is due after a ptrace event, or after the stop that starts each new thread.
         (1.., _) | (_, libc::SIGSTOP) => 0,
         (_, signal) => signal,

@@ -13,7 +13,7 @@ use ampoule_protocol::{CALL_DESCRIPTOR, REPLY_DESCRIPTOR};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 use rustix::process::Pid;
 
-use crate::architecture::{RNDADDENTROPY, RNDRESEEDCRNG, SYSCALL_NUMBER_OFFSET};
+use crate::architecture::{self, RNDADDENTROPY, RNDRESEEDCRNG};
 use crate::arguments::SharedArguments;
 
 /// Turns a result of -1 into the error in `errno`.
@@ -166,8 +166,6 @@ pub enum Trace {
     /// Traces the thread's seccomp stops and `execve`s, and every thread and process that it
     /// starts.
     FollowAll,
-    /// Reads the number of the system call in which the thread has stopped.
-    ReadCallNumber,
 }
 
 /// Asks to be traced by the parent, and stops until the parent lets this process go on.
@@ -179,19 +177,31 @@ pub fn await_tracer() -> io::Result<()> {
     }
 }
 
-pub fn trace(thread: Pid, request: Trace) -> io::Result<c_long> {
+pub fn trace(thread: Pid, request: Trace) -> io::Result<()> {
     let every_event = libc::PTRACE_O_TRACESECCOMP
         | libc::PTRACE_O_TRACECLONE
         | libc::PTRACE_O_TRACEFORK
         | libc::PTRACE_O_TRACEVFORK
         | libc::PTRACE_O_TRACEEXEC;
-    let (request, address, data) = match request {
-        Trace::Continue(signal) => (libc::PTRACE_CONT, 0, signal),
-        Trace::FollowAll => (libc::PTRACE_SETOPTIONS, 0, every_event),
-        Trace::ReadCallNumber => (libc::PTRACE_PEEKUSER, SYSCALL_NUMBER_OFFSET, 0),
+    let (request, data) = match request {
+        Trace::Continue(signal) => (libc::PTRACE_CONT, signal),
+        Trace::FollowAll => (libc::PTRACE_SETOPTIONS, every_event),
     };
-    // SAFETY: none of these requests takes a pointer into this process.
-    check(unsafe { libc::ptrace(request, thread.as_raw_pid(), address as usize, data as usize) })
+    // SAFETY: neither request takes a pointer into this process.
+    check(unsafe { libc::ptrace(request, thread.as_raw_pid(), 0usize, data as usize) }).map(drop)
+}
+
+/// Returns the number of the system call in which a traced thread has stopped.
+pub fn stopped_syscall(thread: Pid) -> io::Result<u32> {
+    // SAFETY: the registers are plain integers, and the kernel writes no more than `iov_len` bytes.
+    unsafe {
+        let mut registers: libc::user_regs_struct = std::mem::zeroed();
+        let iov_len = size_of_val(&registers);
+        let mut buffer = libc::iovec { iov_base: (&raw mut registers).cast(), iov_len };
+        let set = libc::NT_PRSTATUS as usize;
+        check(libc::ptrace(libc::PTRACE_GETREGSET, thread.as_raw_pid(), set, &raw mut buffer))?;
+        Ok(architecture::syscall_number(&registers))
+    }
 }
 
 /// A system call that the filter has paused.

@@ -1,9 +1,12 @@
 //! Recognises the programs that no image may hold. The audit refuses them, and an image of whole
 //! packages leaves them out.
 
+use ampoule_base::Architecture;
 use object::elf::FileHeader64;
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, elf};
+
+use crate::image::architecture::facts;
 
 /// The file names of shells and debuggers.
 #[rustfmt::skip]
@@ -44,13 +47,18 @@ pub fn shell_or_debugger(path: &str, contents: &[u8]) -> Option<&'static str> {
     by_contents.or(is_forbidden_name(name).then_some("named like a shell or debugger"))
 }
 
-/// Returns whether a guest could load `contents` as a program or a library. An object file, or code
-/// for another processor, is only data there.
-pub fn is_loadable(contents: &[u8]) -> bool {
-    FileHeader64::<LE>::parse(contents).is_ok_and(|header| {
-        header.e_machine(LE) == elf::EM_X86_64
-            && [elf::ET_EXEC, elf::ET_DYN].contains(&header.e_type(LE))
-    })
+/// Returns whether `contents` are an ELF file for `architecture`.
+pub fn is_for(contents: &[u8], architecture: Architecture) -> bool {
+    let machine = FileHeader64::<LE>::parse(contents).map(|header| header.e_machine(LE));
+    machine.is_ok_and(|machine| facts(architecture).is_ok_and(|own| own.elf_machine == machine))
+}
+
+/// Returns whether a guest of `architecture` could load `contents` as a program or a library. An
+/// object file, or code for another processor, is only data there.
+pub fn is_loadable(contents: &[u8], architecture: Architecture) -> bool {
+    let kind = FileHeader64::<LE>::parse(contents).map(|header| header.e_type(LE));
+    is_for(contents, architecture)
+        && kind.is_ok_and(|kind| [elf::ET_EXEC, elf::ET_DYN].contains(&kind))
 }
 
 /// What an ELF program's headers ask of the loader.

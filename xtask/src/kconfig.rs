@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use ampoule_base::files;
 use ampoule_base::text::{excerpt, printable_path};
+use ampoule_base::{Architecture, files};
 use anyhow::{Result, bail};
 
 /// One line of a fragment.
@@ -17,13 +17,20 @@ pub struct Setting {
     pub place: String,
 }
 
-/// Reads `kernel-configs/NAME.config`. Each option must stand under a comment that says why.
-pub fn fragment(root: &Path, name: &str) -> Result<Vec<Setting>> {
-    let path = root.join(format!("kernel-configs/{name}.config"));
-    parse_fragment(
-        &printable_path(&path),
-        &files::read_text(&path, ampoule_base::toml_file::MAX_SIZE)?,
-    )
+/// Reads `kernel-configs/NAME.config`, and any file of that name in the architecture's folder. Each
+/// option must stand under a comment that says why.
+pub fn fragment(root: &Path, name: &str, architecture: Architecture) -> Result<Vec<Setting>> {
+    let read = |path: &Path| {
+        let text = files::read_text(path, ampoule_base::toml_file::MAX_SIZE)?;
+        parse_fragment(&printable_path(path), &text)
+    };
+    let mut settings = read(&root.join(format!("kernel-configs/{name}.config")))?;
+    let own = root.join(format!("kernel-configs/{}/{name}.config", architecture.name()));
+    // The audit must not pass an image because its architecture's rules are missing.
+    if own.exists() || ["forbidden", "hardening"].contains(&name) {
+        settings.extend(read(&own)?);
+    }
+    Ok(settings)
 }
 
 /// Parses the text of a fragment. `file` names it in errors.

@@ -12,9 +12,9 @@ use ampoule_admission::statement::{Predicate, Statement};
 use ampoule_admission::{Candidate, Expected, VerifiedImage};
 use ampoule_base::text::excerpt;
 use ampoule_base::toml_file::TomlFile;
-use ampoule_base::{Digest, Size, Span};
+use ampoule_base::{Architecture, Digest, Size, Span};
 use ampoule_engine::{
-    BackendKind, Call, Capture, Launcher, Outcome, Preferences, Request, RunError, Stdio,
+    Accel, BackendKind, Call, Capture, Launcher, Outcome, Preferences, Request, RunError, Stdio,
 };
 use ampoule_store::HostPolicy;
 use anyhow::{Result, anyhow};
@@ -33,7 +33,7 @@ const MAX_TIME: Span = Span::seconds(600);
 /// An image that was admitted under a throwaway key, and the ways to run it.
 pub struct TestBoot {
     pub image: VerifiedImage,
-    /// Each tier that the manifest allows. gVisor comes first, since it needs no emulation.
+    /// Each tier that the manifest allows and this machine has. gVisor comes first, since it needs no emulation.
     pub tiers: Vec<Tier>,
 }
 
@@ -69,7 +69,10 @@ impl TestBoot {
 
         let mut tiers = Vec::new();
         let weakest = image.manifest().capabilities.isolation;
-        if weakest == Isolation::Gvisor {
+        let platform = image.manifest().platform;
+        let is_foreign = platform.is_linux() && platform.architecture() != Architecture::of_host();
+        // gVisor runs a tool on the host's own processor.
+        if weakest == Isolation::Gvisor && !is_foreign {
             let mut preferences = Preferences::default();
             preferences.backend = BackendKind::all().find(|backend| backend.isolation() == weakest);
             tiers.push(Tier {
@@ -77,7 +80,9 @@ impl TestBoot {
                 launcher: Launcher::new(&*policy("")?, preferences)?,
             });
         }
-        let launcher = Launcher::new(&strongest, Preferences::default())?.on_fallback(|notice| {
+        let mut preferences = Preferences::default();
+        preferences.accel = is_foreign.then_some(Accel::Tcg);
+        let launcher = Launcher::new(&strongest, preferences)?.on_fallback(|notice| {
             FALLBACK_NOTICE.call_once(|| printer::note(format_args!("note: {notice}")))
         });
         let isolation = if weakest == Isolation::Wasm { weakest } else { Isolation::Microvm };

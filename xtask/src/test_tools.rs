@@ -8,6 +8,7 @@ use anyhow::Result;
 use xshell::cmd;
 
 use crate::cache::Cache;
+use crate::checks::arm64;
 use crate::pins::Fetcher;
 use crate::printer::Task;
 use crate::process::shell_in;
@@ -102,4 +103,14 @@ fn sources(root: &Path, cache: &Cache) -> Result<PathBuf> {
         }
         Ok(())
     })
+}
+
+/// Installs what the tests need for the emulated arm64 host, and returns the variables that name it.
+pub fn for_arm64_host(root: &Path, cache: &Cache) -> Result<[(&'static str, PathBuf); 2]> {
+    let packages = Kit::Arm64TestHost.load(root)?.lock.debian;
+    let unpack = Step::unpack("test-host.arm64", Packaging::Prebuilt, &packages);
+    Ok([
+        ("AMPOULE_TEST_ARM64_ROOT", Runner::new(cache).output_of(&unpack)?),
+        ("AMPOULE_TEST_ARM64_CARGO", arm64::cargo_settings(root, cache)?),
+    ])
 }

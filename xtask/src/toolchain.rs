@@ -4,11 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use ampoule_base::Architecture;
 use ampoule_base::text::printable_path;
 use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
+use crate::image::architecture::BUILD_MACHINE;
 use crate::pinned_source::PinnedSource;
 use crate::pins;
 use crate::pins::Lock;
@@ -24,12 +26,18 @@ pub enum Kit {
     Toolchain,
     /// What WebAssembly images need in addition to the toolchain.
     Wasi,
-    /// The packages in the runtime's container image.
+    /// What arm64 images and programs need in addition to the toolchain.
+    Arm64,
+    /// The packages in the runtime's container image for x86-64.
     Container,
+    /// The packages in the runtime's container image for arm64.
+    Arm64Container,
     /// The programs that resolve and identify other people's packages.
     PackageTools,
     /// The programs that only the tests use.
     TestTools,
+    /// The kernel and the root of the emulated arm64 host, which only the tests use.
+    Arm64TestHost,
 }
 
 /// The contents of a kit's `.toml` file, which says what its lock must pin.
@@ -88,10 +96,26 @@ impl Kit {
         match self {
             Self::Toolchain => "toolchain",
             Self::Wasi => "wasi-toolchain",
+            Self::Arm64 => "arm64-toolchain",
             Self::Container => "container",
+            Self::Arm64Container => "arm64-container",
             Self::PackageTools => "package-tools",
             Self::TestTools => "test-tools",
+            Self::Arm64TestHost => "arm64-test-host",
         }
+    }
+
+    /// Returns the architecture on which its Debian packages run.
+    pub fn architecture(self) -> Architecture {
+        match self {
+            Self::Arm64Container | Self::Arm64TestHost => Architecture::Aarch64,
+            _ => BUILD_MACHINE,
+        }
+    }
+
+    /// Returns whether its packages are those of a container image.
+    pub fn is_container(self) -> bool {
+        matches!(self, Self::Container | Self::Arm64Container)
     }
 
     pub fn lock_path(self, root: &Path) -> PathBuf {
@@ -161,6 +185,6 @@ impl Toolchain {
 /// Returns whether this package of the build root holds the compiler's support code, which is
 /// linked into every program. Nothing from the root's other packages enters an image.
 pub fn is_linked_in(package: &str) -> bool {
-    (package.starts_with("libgcc-") && package.ends_with("-dev"))
+    (package.starts_with("libgcc-") && package.contains("-dev"))
         || package.starts_with("libclang-rt-")
 }

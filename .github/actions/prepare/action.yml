@@ -11,7 +11,7 @@ runs:
   steps:
     - shell: bash
       env:
-        PACKAGES: bubblewrap debian-archive-keyring qemu-system-x86 runsc ${{ inputs.packages }}
+        PACKAGES: bubblewrap debian-archive-keyring qemu-system-arm qemu-system-x86 runsc ${{ inputs.packages }}
       run: |
         sudo apt-get update
         # The package would start a registry that listens on every interface.

@@ -67,6 +67,7 @@ autoscaling:
   maxReplicas: 10
   cpuPercent: 70
 
+# Pods go to amd64 nodes. With the arm64 container image, set `kubernetes.io/arch: arm64` here.
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}

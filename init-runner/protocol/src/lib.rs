@@ -175,6 +175,18 @@ pub struct Provisions {
     pub shared_memory: bool,
     /// The size of `/input` in bytes, if the tool owns it and may write to it.
     pub writable_input_bytes: Option<u64>,
+    /// The system calls that are allowed only with certain arguments.
+    pub narrowed_syscalls: Vec<NarrowedSyscall>,
+}
+
+/// A system call that is allowed if its arguments pass every test.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct NarrowedSyscall {
+    /// The call's number.
+    pub number: u32,
+    /// Each test is an argument's position, a mask, and the value that the masked bits must have.
+    pub tests: Vec<(u8, u64, u64)>,
 }
 
 /// The program to run and the limits on what it may do. The host takes them from the signed

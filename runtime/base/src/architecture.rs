@@ -8,6 +8,8 @@ use std::{env, fmt};
 pub enum Architecture {
     /// 64-bit x86, also known as amd64.
     X86_64,
+    /// 64-bit Arm, also known as arm64.
+    Aarch64,
 }
 
 /// The names and system calls of one architecture. A new architecture needs a variant of
@@ -36,13 +38,37 @@ const X86_64: Properties = {
     }
 };
 
+const AARCH64: Properties = {
+    use syscalls::aarch64::Sysno;
+    /// Returns the call's name as x86-64 has it. The crate's table has another name for one call, and
+    /// also lists those that only 32-bit processors have.
+    fn name_of(call: Sysno) -> Option<&'static str> {
+        let name = if call == Sysno::fstatat { "newfstatat" } else { call.name() };
+        (X86_64.syscall_number)(name).map(|_| name)
+    }
+    Properties {
+        name: "aarch64",
+        debian_name: "arm64",
+        display_name: "arm64",
+        syscalls: || {
+            let calls = (0..=Sysno::last().id() as usize).filter_map(Sysno::new);
+            calls.filter_map(|call| Some((name_of(call)?, call.id() as u32))).collect()
+        },
+        syscall_number: |name| {
+            let call = if name == "newfstatat" { Sysno::fstatat } else { name.parse().ok()? };
+            (name_of(call) == Some(name)).then_some(call.id() as u32)
+        },
+    }
+};
+
 impl Architecture {
     /// Every supported architecture.
-    pub const ALL: &[Self] = &[Self::X86_64];
+    pub const ALL: &[Self] = &[Self::X86_64, Self::Aarch64];
 
     fn properties(self) -> &'static Properties {
         match self {
             Self::X86_64 => &X86_64,
+            Self::Aarch64 => &AARCH64,
         }
     }
 

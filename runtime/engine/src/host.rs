@@ -6,7 +6,7 @@ use ampoule_base::Architecture;
 
 use crate::error::{RunError, Unavailable};
 
-/// Returns this host's architecture, which every Linux image that runs here must have.
+/// Returns this host's architecture, which a Linux image must have to run here without emulation.
 pub fn host_architecture() -> Result<Architecture, RunError> {
     Architecture::of_host().ok_or(Unavailable::Architecture { name: env::consts::ARCH }.into())
 }

@@ -1,7 +1,7 @@
 //! Pushes images to OCI registries and pulls them, and downloads revocation lists.
 
 use ampoule_attestations::{Candidate, VerifiedImage};
-use ampoule_base::{Digest, Size};
+use ampoule_base::{Architecture, Digest, Size};
 use ampoule_store::remote as current;
 pub use ampoule_store::remote::Address;
 
@@ -29,7 +29,8 @@ impl Registry {
     /// Brings an image into memory, where it is as untrusted as any other candidate. To store it
     /// too, use [`ampoule_store::remote::pull`], which guards against a rollback.
     pub fn pull(address: &Address, plain_http: bool) -> Result<Candidate, RemoteError> {
-        Ok(current::Registry::download_image(address, plain_http)?.into())
+        // This API can describe no image for another architecture.
+        Ok(current::Registry::download_image(address, plain_http, Architecture::X86_64)?.into())
     }
 }
 

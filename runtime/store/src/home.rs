@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ampoule_admission::component::Inventory;
 use ampoule_admission::{Candidate, Expected, SignedImage, VerifiedImage};
+use ampoule_base::Architecture;
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use crate::{
@@ -15,7 +16,10 @@ use crate::{
 /// The folder that holds what a host cannot make again, such as its policy and its store.
 /// `AMPOULE_HOME` names it.
 #[derive(Debug, Clone)]
-pub struct Home(PathBuf);
+pub struct Home {
+    folder: PathBuf,
+    store: Store,
+}
 
 /// An image in the store, and what it holds.
 #[derive(Debug)]
@@ -30,34 +34,41 @@ pub struct StoredInventory {
 impl Home {
     /// Returns the home in `folder`, which need not exist yet.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
-        Self(folder.into())
+        let folder = folder.into();
+        Self { store: Store::at(folder.join("store")), folder }
+    }
+
+    /// Returns the same home, in whose store a name means the image for `architecture`.
+    #[must_use]
+    pub fn for_architecture(self, architecture: Architecture) -> Self {
+        Self { store: self.store.for_architecture(architecture), ..self }
     }
 
     /// Returns the home that `AMPOULE_HOME` names, or else `ampoule` in the XDG data folder.
     pub fn from_environment() -> io::Result<Self> {
-        folder_from("AMPOULE_HOME", Xdg::data_dir).map(Self)
+        folder_from("AMPOULE_HOME", Xdg::data_dir).map(Self::at)
     }
 
     /// Returns the home's folder.
     pub fn folder(&self) -> &Path {
-        &self.0
+        &self.folder
     }
 
     /// Returns the path of this host's policy file.
     pub fn policy_path(&self) -> PathBuf {
-        self.0.join("policy.toml")
+        self.folder.join("policy.toml")
     }
 
     /// Loads this host's policy, or `other` in its place. The revocation list stays this host's.
     #[tracing::instrument(name = "load_policy", skip_all)]
     pub fn policy(&self, other: Option<&Path>) -> Result<HostPolicy, PolicyError> {
         let policy = HostPolicy::load(other.unwrap_or(&self.policy_path()))?;
-        Ok(policy.with_list_folder(self.0.clone()))
+        Ok(policy.with_list_folder(self.folder.clone()))
     }
 
     /// Returns this host's store of images.
     pub fn store(&self) -> Store {
-        Store::at(self.0.join("store"))
+        self.store.clone()
     }
 
     /// Reads an image, and says what it must turn out to be.

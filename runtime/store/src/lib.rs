@@ -28,7 +28,7 @@ pub use error::{AdmitError, StoreError};
 pub use folder::FolderError;
 pub use home::{Home, StoredInventory, cache_folder, state_folder};
 pub use image_cache::{ImageCache, ReadImage};
-pub use images::{MAX_INDEX, Store, StoredImage};
+pub use images::{MAX_INDEX, Store, StoreEntry, StoredImage};
 pub use policy::{
     Addition, EditError, HostPolicy, ListSourceError, NewCredential, PolicyEditor, PolicyError,
 };

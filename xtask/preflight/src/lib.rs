@@ -32,7 +32,7 @@ pub enum Purpose {
 
 impl Purpose {
     /// Returns the purpose of one of the builder's commands, if it needs anything of the host.
-    pub fn of(command: &str) -> Option<Self> {
+    fn of(command: &str) -> Option<Self> {
         match command {
             "build-image" | "publish" | "rebuild" | "learn" | "new-recipe" | "dist" => {
                 Some(Self::Build)
@@ -45,6 +45,26 @@ impl Purpose {
     }
 }
 
+/// What one of the builder's commands needs of the host.
+#[derive(Debug, Clone, Copy)]
+pub struct Needs {
+    /// What the host is used for.
+    pub purpose: Purpose,
+    /// Whether the command boots arm64 images.
+    pub boots_arm64: bool,
+}
+
+impl Needs {
+    /// Returns what the builder needs in order to run with `arguments`, if it needs anything.
+    pub fn of(arguments: &[&str]) -> Option<Self> {
+        let command = arguments.iter().find(|word| !word.starts_with('-'))?;
+        let wants_help = arguments.iter().any(|word| ["--help", "-h"].contains(word));
+        let purpose = Purpose::of(command).filter(|_| !wants_help)?;
+        let names_arm64 = |word: &&str| word.contains("arm64") || *word == "--full";
+        Some(Self { purpose, boots_arm64: *command != "dist" && arguments.iter().any(names_arm64) })
+    }
+}
+
 /// Each row is a program or file, the package that has it, and the least purpose that needs it.
 const NEEDS: &[(&str, &str, Purpose)] = &[
     ("cc", "build-essential", Purpose::Build),
@@ -54,6 +74,8 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("qemu-system-x86_64", "qemu-system-x86", Purpose::Build),
     ("runsc", "runsc", Purpose::Build),
     ("docker-registry", "docker-registry", Purpose::Bench),
+    ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu", Purpose::Test),
+    ("/usr/aarch64-linux-gnu/include/stdio.h", "libc6-dev-arm64-cross", Purpose::Test),
     ("c++", "g++", Purpose::Test),
     ("npm", "npm", Purpose::Test),
     ("openssl", "openssl", Purpose::Test),
@@ -62,6 +84,9 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("sqop", "sqop", Purpose::Test),
     ("strace", "strace", Purpose::Test),
 ];
+
+/// The program that runs an arm64 image's cases, and its package.
+const FOR_ARM64_IMAGES: (&str, &str) = ("qemu-system-aarch64", "qemu-system-arm");
 
 /// Each row is a kernel setting, its value when it forbids user namespaces, and one that allows them.
 const NAMESPACE_SWITCHES: [(&str, &str, &str); 3] = [
@@ -81,8 +106,9 @@ pub trait Host {
 }
 
 /// Returns the commands, to be run as root, that would make `host` ready.
-pub fn remedies(host: &impl Host, purpose: Purpose) -> Vec<String> {
-    let packages = missing_packages(host, purpose);
+pub fn remedies(host: &impl Host, needs: Needs) -> Vec<String> {
+    let purpose = needs.purpose;
+    let packages = missing_packages(host, needs);
     let mut commands = Vec::new();
     if !packages.is_empty() {
         commands.push("apt-get update".into());
@@ -104,17 +130,19 @@ pub fn remedies(host: &impl Host, purpose: Purpose) -> Vec<String> {
     commands
 }
 
-fn missing_packages(host: &impl Host, purpose: Purpose) -> Vec<&'static str> {
-    let missing = NEEDS.iter().filter(|(name, _, least)| purpose >= *least && !host.has(name));
-    missing.map(|(_, package, _)| *package).collect()
+fn missing_packages(host: &impl Host, needs: Needs) -> Vec<&'static str> {
+    let rows = NEEDS.iter().filter(|(.., least)| needs.purpose >= *least);
+    let all = rows.map(|&(name, package, _)| (name, package));
+    let all = all.chain(needs.boots_arm64.then_some(FOR_ARM64_IMAGES));
+    all.filter(|(name, _)| !host.has(name)).map(|(_, package)| package).collect()
 }
 
 /// Runs the remedies as root, or through sudo after asking. Otherwise the error lists them.
-pub fn prepare(purpose: Purpose) -> Result<(), String> {
+pub fn prepare(needs: Needs) -> Result<(), String> {
     if (env::consts::OS, env::consts::ARCH) != ("linux", "x86_64") {
         return Err("images are built on x86-64 Linux only".into());
     }
-    let commands: Vec<Vec<_>> = remedies(&ThisHost, purpose)
+    let commands: Vec<Vec<_>> = remedies(&ThisHost, needs)
         .iter()
         .map(|command| command.split(' ').map(String::from).collect())
         .collect();
@@ -140,7 +168,7 @@ pub fn prepare(purpose: Purpose) -> Result<(), String> {
         let apt = Apt::default();
         let conflict = command
             .starts_with(apt::INSTALL)
-            .then(|| apt.conflict(&missing_packages(&ThisHost, purpose)));
+            .then(|| apt.conflict(&missing_packages(&ThisHost, needs)));
         let Some(conflict) = conflict.flatten() else {
             return Err(format!("`{command}` failed; {instructions}"));
         };
@@ -245,7 +273,17 @@ mod tests {
             "apt-get install -y --no-remove --no-install-recommends qemu-system-x86",
             "sysctl -w kernel.apparmor_restrict_unprivileged_userns=0",
         ];
-        assert_eq!(remedies(&Ubuntu { root: false }, Purpose::Demo), expected);
-        assert_eq!(remedies(&Ubuntu { root: true }, Purpose::Demo), expected[..2]);
+        let demo = Needs::of(&["demo"]).unwrap();
+        assert_eq!(remedies(&Ubuntu { root: false }, demo), expected);
+        assert_eq!(remedies(&Ubuntu { root: true }, demo), expected[..2]);
+    }
+
+    #[test]
+    fn only_a_command_that_boots_arm64_images_needs_their_qemu() {
+        let needs_it = |command| {
+            let needs = Needs::of(&[command, "--platform=linux/amd64,linux/arm64"]).unwrap();
+            missing_packages(&Ubuntu { root: true }, needs).contains(&"qemu-system-arm")
+        };
+        assert_eq!(["build-image", "dist"].map(needs_it), [true, false]);
     }
 }

@@ -7,20 +7,17 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 use std::{env, io};
 
-use ampoule_preflight::{COMPILE_ALL, Purpose, WITH_CLIPPY};
+use ampoule_preflight::{COMPILE_ALL, Needs, Purpose, WITH_CLIPPY};
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args_os().skip(1).collect();
-    let wants_help = arguments.iter().any(|argument| argument == "--help" || argument == "-h");
-    let command =
-        arguments.iter().filter_map(|word| word.to_str()).find(|word| !word.starts_with('-'));
-    let purpose = command.and_then(Purpose::of).filter(|_| !wants_help);
-    if let Some(Err(problem)) = purpose.map(ampoule_preflight::prepare) {
+    let needs = Needs::of(&Vec::from_iter(arguments.iter().filter_map(|word| word.to_str())));
+    if let Some(Err(problem)) = needs.map(ampoule_preflight::prepare) {
         eprintln!("error: {problem}");
         return ExitCode::FAILURE;
     }
 
-    let started = match purpose {
+    let started = match needs.map(|needs| needs.purpose) {
         Some(Purpose::Test) => compile_all_and_start(&arguments),
         _ => compile_builder_and_start(&arguments),
     };

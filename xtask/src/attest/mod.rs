@@ -11,12 +11,14 @@ use ampoule_admission::limits;
 use ampoule_admission::manifest::Platform;
 use ampoule_admission::statement::{Predicate, Statement};
 use ampoule_base::Digest;
+use ampoule_engine::BackendKind;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use crate::audit::Requirements;
 use crate::cache::Cache;
 use crate::image::Plan;
+use crate::image::architecture::BUILD_MACHINE;
 use crate::recipe::Recipe;
 use crate::recipe::cases::Cases;
 use crate::{audit, process};
@@ -36,6 +38,11 @@ impl Build {
     pub fn prepare(checkout: &Path, recipe: Recipe) -> Result<Self> {
         if recipe.platform == Platform::WasiP1 {
             process::require_wasmtime()?;
+        }
+        // The cases come last, and another architecture's can run only in its QEMU.
+        let foreign = recipe.platform.architecture().filter(|&own| own != BUILD_MACHINE);
+        if let Some((qemu, architecture)) = BackendKind::named("qemu").zip(foreign) {
+            qemu.locate(architecture)?;
         }
         let cases = Cases::read(&recipe)?;
         let requirements = Requirements::new(checkout, &recipe)?;

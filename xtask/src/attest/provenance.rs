@@ -11,7 +11,7 @@ use ampoule_admission::statement::{Provenance, Resource};
 use ampoule_base::Digest;
 use anyhow::Result;
 
-use crate::image::compilers::{C_FLAGS, LINK_FLAGS, RUST_FLAGS};
+use crate::image::compilers::{LINK_FLAGS, RUST_FLAGS};
 use crate::image::{Base, Plan, wasi};
 use crate::pins::{NpmPin, Pin};
 use crate::recipe::{Build, LIBRARY_FILE, Library};
@@ -20,8 +20,10 @@ use crate::{carried, checkout};
 /// Returns the provenance of a build of `plan` that starts now.
 pub fn describe(root: &Path, plan: &Plan) -> Result<Provenance> {
     let (source, recipe_source) = checkouts(root, plan)?;
-    let flags: &[_] = match plan.base {
-        Base::Linux(_) => &[("c", C_FLAGS), ("link", LINK_FLAGS), ("rust", RUST_FLAGS)],
+    let flags: &[_] = match &plan.base {
+        Base::Linux(linux) => {
+            &[("c", &*linux.compilers.c_flags), ("link", LINK_FLAGS), ("rust", RUST_FLAGS)]
+        }
         Base::Wasi(_) => &[("c", wasi::C_FLAGS), ("link", wasi::LINK_FLAGS)],
     };
     Ok(Provenance {
@@ -152,8 +154,10 @@ fn dependencies(plan: &Plan) -> Result<Vec<Resource>> {
         Base::Linux(_) => vec![&lock.conda, &lock.crates],
         Base::Wasi(wasi) => vec![&wasi.lock.debian],
     };
-    let packages = [&lock.debian, &plan.tool.inputs.build_packages].into_iter().chain(compilers);
+    let root = plan.linux().map_or(&lock.debian, |linux| &linux.compilers.root_packages);
+    let packages = [root, &plan.tool.inputs.build_packages].into_iter().chain(compilers);
     all.extend(packages.flatten().map(|pin| pinned("toolchain", pin)));
+    all.extend(plan.emulator()?.map(|emulator| pinned("toolchain", &emulator.pin)));
     Ok(all)
 }
 

@@ -9,6 +9,7 @@ use flate2::bufread::GzDecoder;
 
 use super::{Findings, Requirements, Rule};
 use crate::image;
+use crate::image::architecture::architecture_of;
 use crate::kconfig::{Config, Setting};
 
 /// CONFIG_IKCONFIG's marker, and the start of the gzip stream after it.
@@ -28,7 +29,7 @@ pub(super) fn check(
     };
     // One word such as `mitigations=off` would undo the configuration.
     let found = &boot.command_line;
-    let expected = image::command_line();
+    let expected = image::command_line(architecture_of(image.manifest.platform))?;
     if *found != expected {
         findings.add(Rule::CommandLine, format!("it is `{}`, not `{expected}`", excerpt(found)));
     }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use ampoule_admission::archive::Contents;
-use ampoule_admission::manifest::Grant;
+use ampoule_admission::manifest::{Grant, Platform};
 use ampoule_admission::statement::Audit;
 use ampoule_admission::statement::audit::{AuditedFile, Finding};
 use ampoule_admission::{initrd, root_disk};
@@ -54,6 +54,7 @@ rules! {
     Permissions = "permissions" for Linux | Wasi,
     DeviceNode = "device-node" for Linux | Wasi,
     ShellOrDebugger = "shell-or-debugger" for Linux | Wasi,
+    Processor = "processor" for Linux,
     ExecutableStack = "executable-stack" for Linux,
     StaticRunner = "static-runner" for Linux,
     AuditableRunner = "auditable-runner" for Linux,
@@ -106,7 +107,8 @@ impl Requirements {
         let is_prebuilt = matches!(recipe.build.method, Method::Debian(_));
         let declaration =
             Declaration { executables, executable_folders, data, data_folders, is_prebuilt };
-        Self::declaring(checkout, (!recipe.build.method.takes_every_file()).then_some(declaration))
+        let declaration = (!recipe.build.method.takes_every_file()).then_some(declaration);
+        Self::declaring(checkout, recipe.platform, declaration)
     }
 
     /// Takes an earlier audit's list of files as the declaration, so that no recipe is needed. That
@@ -122,17 +124,26 @@ impl Requirements {
         };
         let declaration =
             Declaration { executables: paths(true), data: paths(false), ..Declaration::default() };
-        Self::declaring(checkout, image.root.is_none().then_some(declaration))
+        Self::declaring(
+            checkout,
+            image.manifest.platform,
+            image.root.is_none().then_some(declaration),
+        )
     }
 
-    fn declaring(checkout: &Path, declaration: Option<Declaration>) -> Result<Self> {
+    fn declaring(
+        checkout: &Path,
+        platform: Platform,
+        declaration: Option<Declaration>,
+    ) -> Result<Self> {
+        let fragment = |name| kconfig::fragment(checkout, name, architecture_of(platform));
         Ok(Self {
-            forbidden: kconfig::fragment(checkout, "forbidden")?,
-            hardening: kconfig::fragment(checkout, "hardening")?,
-            sealed: kconfig::fragment(checkout, "sealed")?,
-            net: kconfig::fragment(checkout, "net")?,
-            share: kconfig::fragment(checkout, "share")?,
-            ordinary: kconfig::fragment(checkout, "ordinary")?,
+            forbidden: fragment("forbidden")?,
+            hardening: fragment("hardening")?,
+            sealed: fragment("sealed")?,
+            net: fragment("net")?,
+            share: fragment("share")?,
+            ordinary: fragment("ordinary")?,
             declaration,
         })
     }

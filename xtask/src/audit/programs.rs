@@ -7,7 +7,8 @@ use auditable_serde::VersionInfo;
 use object::elf;
 
 use super::{Findings, Rule, module};
-use crate::forbidden_programs::{Linkage, is_loadable, shell_or_debugger};
+use crate::forbidden_programs::{Linkage, is_for, is_loadable, shell_or_debugger};
+use crate::image::architecture::architecture_of;
 use crate::image::initrd::RUNNER;
 
 const MAX_AUDITABLE_JSON: usize = 8 << 20;
@@ -23,7 +24,7 @@ pub fn auditable_data(program: &[u8]) -> Option<VersionInfo> {
 
 /// Checks a file of a root disk. Whole packages bring scripts, and code that a guest cannot load.
 pub(super) fn check_on_disk(entry: &Entry, platform: Platform, findings: &mut Findings) {
-    if entry.kind().is_file() && is_loadable(&entry.contents) {
+    if entry.kind().is_file() && is_loadable(&entry.contents, architecture_of(platform)) {
         check(entry, platform, findings);
     }
 }
@@ -46,6 +47,12 @@ pub(super) fn check(entry: &Entry, platform: Platform, findings: &mut Findings) 
             "is not a 64-bit ELF program, so its stack cannot be checked",
         );
     };
+    if !is_for(&entry.contents, architecture_of(platform)) {
+        report(
+            Rule::Processor,
+            &format!("is not for {platform}; a script must compile it with $CC"),
+        );
+    }
     if linkage.executable_stack {
         report(Rule::ExecutableStack, "has an executable stack; link it with -z noexecstack");
     }

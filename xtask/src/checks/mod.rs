@@ -1,5 +1,7 @@
 //! Runs the linters and the tests of this checkout, for `check` and `test`.
 
+pub mod arm64;
+mod parts;
 mod skipped;
 
 use std::path::Path;
@@ -7,13 +9,15 @@ use std::thread;
 
 use ampoule_preflight::{COMPILE_ALL, WITH_CLIPPY};
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 use xshell::{Cmd, Shell, cmd};
 
+pub use self::parts::Part;
 pub use self::skipped::Depth;
 use crate::cache::Cache;
 use crate::printer;
 use crate::process::{cargo, shell_in, without_cargo_run_variables};
-use crate::test_tools::{SIGSTORE_MOCK, Tools};
+use crate::test_tools::{self, SIGSTORE_MOCK, Tools};
 
 const SHELL_SCRIPTS: [&str; 2] = [".ci/run", ".cargo/host-cc"];
 const PYTHON_CLIENT: &str = "clients/python";
@@ -97,30 +101,59 @@ impl Checks {
         Ok(())
     }
 
-    /// Runs the tests whose names contain one of `names`, or with no names all that can run.
-    pub fn run_tests(&self, depth: Depth, names: &[String]) -> Result<()> {
+    /// Checks the code as it is compiled for arm64.
+    pub fn check_for_arm64(&self) -> Result<()> {
+        arm64::check(
+            &self.shell,
+            &arm64::cargo_settings(&self.shell.current_dir(), &Cache::open(true)?)?,
+        )
+    }
+
+    /// Runs the tests of `parts` whose names contain one of `names`. With no parts it takes all that
+    /// this depth has, and with no names every test of those parts.
+    pub fn run_tests(&self, depth: Depth, parts: &[Part], names: &[String]) -> Result<()> {
         let mut results = Vec::new();
-        if names.is_empty() {
+        let has = |part| match depth {
+            Depth::Full => parts.is_empty() || parts.contains(&part),
+            _ => part == Part::Usual,
+        };
+        if names.is_empty() && has(Part::Usual) {
             // nextest does not run the examples in doc comments.
             let examples = ["test", "--locked", "--workspace", "--doc"];
             results.push(run(cargo(&self.shell).args(examples).envs([WITH_CLIPPY])));
         }
         let skipped = skipped::at(depth);
         let filters: Vec<_> = skipped.iter().map(|skip| skip.filter.as_str()).collect();
+        let chosen = Part::value_variants().iter().filter(|part| has(**part));
+        let chosen: Vec<_> = chosen.map(|part| format!("({})", part.filter())).collect();
+        let for_arm64 = has(Part::Arm64Host)
+            .then(|| test_tools::for_arm64_host(&self.shell.current_dir(), &Cache::open(true)?));
         // Many tests wait for a time limit or a server, which would leave a processor idle.
         let threads = thread::available_parallelism()?.get() + 1;
         let nextest = self
             .pinned("cargo-nextest")
             .args(["nextest", "run", "--locked", "--workspace", "--run-ignored=all"])
-            .arg(format!("--filterset=not ({})", filters.join(" or ")))
+            .arg(format!(
+                "--filterset=({}) and not ({})",
+                chosen.join(" or "),
+                filters.join(" or ")
+            ))
             .arg(format!("--test-threads={threads}"))
             .arg("--")
             .args(names)
             .envs([WITH_CLIPPY])
+            .envs(for_arm64.transpose()?.into_iter().flatten())
             .envs(self.tools.variables());
         results.push(run(nextest));
         for skip in &skipped {
             printer::result(format_args!("skipped: {} ({})", skip.filter, skip.reason));
+        }
+        for part in Part::value_variants().iter().filter(|part| !has(**part)) {
+            let name = part.to_possible_value().unwrap_or_default();
+            let name = name.get_name();
+            printer::result(format_args!(
+                "skipped: the part {name} (needs --full, or --part {name})"
+            ));
         }
         results.into_iter().collect()
     }

@@ -23,15 +23,6 @@ pub struct Skip {
     pub reason: &'static str,
 }
 
-/// With these tests, a cold run on two slow processors would take well over an hour.
-const ONLY_WHEN_FULL: [&str; 5] = [
-    "heavy::releasing::",
-    "heavy::reproducibility::",
-    "installing::from_scratch",
-    "soak::",
-    "full_only_",
-];
-
 /// Returns the tests that a run of this depth leaves out on this host.
 pub fn at(depth: Depth) -> Vec<Skip> {
     let named = |name: &str, reason| Skip { filter: format!("test({name})"), reason };
@@ -61,8 +52,13 @@ pub fn at(depth: Depth) -> Vec<Skip> {
         skipped.push(named("the_core_suite_passes_on_firecracker", reason));
     }
     if depth != Depth::Full {
-        skipped.extend(ONLY_WHEN_FULL.map(|name| named(name, "needs --full")));
-    } else if find_on_path("mmdebstrap").is_none() {
+        return skipped;
+    }
+    if env::var_os("AMPOULE_TEST_ARM64_FIRECRACKER").is_none() {
+        let reason = "AMPOULE_TEST_ARM64_FIRECRACKER names no Firecracker for arm64";
+        skipped.push(named("arm64_host::firecracker_", reason));
+    }
+    if find_on_path("mmdebstrap").is_none() {
         let reason = "needs mmdebstrap; install it with `sudo apt-get install mmdebstrap`";
         skipped.push(named("heavy::newer_host::", reason));
     }

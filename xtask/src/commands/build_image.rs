@@ -11,7 +11,7 @@ use anyhow::Result;
 use crate::attest::Build;
 use crate::cache::Cache;
 use crate::image_folder::NamedFiles;
-use crate::recipe::Recipe;
+use crate::recipe::{PlatformOptions, Recipe};
 use crate::signing::{KeyOption, Signer};
 use crate::{checkout, image_folder, printer};
 
@@ -24,11 +24,13 @@ pub struct Options {
     #[arg(long, conflicts_with = "recipes")]
     pub all: bool,
     #[command(flatten)]
+    pub platforms: PlatformOptions,
+    #[command(flatten)]
     pub key: KeyOption,
     /// Leave the statements for `cargo xtask sign`
     #[arg(long, conflicts_with = "key")]
     pub unsigned: bool,
-    /// Write the image to DIR/NAME/
+    /// Write the image to DIR/NAME/, or for arm64 to DIR/NAME.arm64/
     #[arg(long, value_name = "DIR", default_value = "dist")]
     pub out: PathBuf,
     /// Run every step again; only downloads are reused
@@ -60,8 +62,10 @@ pub fn for_development(home: &Home, tool: &OsStr, out: &Path) -> Result<(PathBuf
     let recipes = vec![tool.into()];
     let key = KeyOption::default();
     let out = out.into();
-    match build(home, &Options { recipes, all: false, key, unsigned: false, out, no_cache: false })?
-    {
+    let platforms = PlatformOptions::default();
+    let options =
+        Options { recipes, all: false, platforms, key, unsigned: false, out, no_cache: false };
+    match build(home, &options)? {
         (mut folders, Some(Signer::Key { development: Some(public_key), .. })) => {
             Ok((folders.remove(0), public_key))
         }
@@ -77,8 +81,8 @@ fn build(home: &Home, options: &Options) -> Result<(Vec<PathBuf>, Option<Signer>
         several => Recipe::find_all(&root, several)?,
     };
     let mut builds = Vec::new();
-    for recipe in recipes {
-        let folder = options.out.join(recipe.tool.name.as_str());
+    for recipe in options.platforms.apply(&root, recipes)? {
+        let folder = options.out.join(recipe.image_folder_name());
         let build = Build::prepare(&root, recipe)?;
         image_folder::check_destination(&folder)?;
         builds.push((folder, build));

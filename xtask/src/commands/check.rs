@@ -8,5 +8,5 @@ use crate::checks::{Checks, Depth};
 pub fn run() -> Result<()> {
     let checks = Checks::prepare(&checkout::real()?)?;
     checks.lint()?;
-    checks.run_tests(Depth::WithoutVms, &[])
+    checks.run_tests(Depth::WithoutVms, &[], &[])
 }

@@ -4,18 +4,19 @@
 use std::fs;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use ampoule_admission::manifest::Platform;
 use ampoule_admission::statement::Provenance;
-use ampoule_base::Digest;
 use ampoule_base::files::{failed_to, write_atomically};
 use ampoule_base::text::printable_path;
-use anyhow::Result;
+use ampoule_base::{Architecture, Digest};
+use anyhow::{Result, ensure};
 
 use crate::cache::Cache;
 use crate::dist::Artifact;
 use crate::dist::provenance::{STATEMENT_SUFFIX, statement};
-use crate::image::architecture::BUILD_MACHINE;
+use crate::forbidden_programs::is_for;
 use crate::steps::tree::read_output;
 use crate::{checkout, dist, printer};
 
@@ -24,6 +25,10 @@ pub struct Options {
     /// Write the files here
     #[arg(long, value_name = "DIR", default_value = "dist")]
     out: PathBuf,
+    /// linux/amd64, linux/arm64, or both with a comma between
+    #[arg(long = "platform", value_name = "PLATFORM", default_value = "linux/amd64")]
+    #[arg(value_delimiter = ',', value_parser = Platform::parse_architecture)]
+    architectures: Vec<Architecture>,
     /// Compile nothing, and make only the container image, around this `ampoule`
     #[arg(long, value_name = "FILE")]
     runtime: Option<PathBuf>,
@@ -36,7 +41,12 @@ pub fn run(options: &Options) -> Result<()> {
     let root = checkout::real()?;
     let cache = Cache::open(!options.no_cache)?;
     fs::create_dir_all(&options.out).map_err(|error| failed_to("create", &options.out, &error))?;
-    let architecture = BUILD_MACHINE;
+    let mut wanted = Architecture::ALL.iter().filter(|known| options.architectures.contains(known));
+    wanted.try_for_each(|&architecture| pack(options, &root, &cache, architecture))
+}
+
+/// Writes the files for one architecture.
+fn pack(options: &Options, root: &Path, cache: &Cache, architecture: Architecture) -> Result<()> {
     let save = |artifact: Artifact, bytes: &[u8], provenance: &Provenance| {
         let name = artifact.file_name(architecture);
         let path = options.out.join(&name);
@@ -52,8 +62,8 @@ pub fn run(options: &Options) -> Result<()> {
     let (runtime, compiled) = match &options.runtime {
         Some(path) => (fs::read(path).map_err(|error| failed_to("read", path, &error))?, None),
         None => {
-            let programs = dist::compile(&root, &cache, architecture)?;
-            let tarball = dist::tarball(&root, &programs.folder, architecture)?;
+            let programs = dist::compile(root, cache, architecture)?;
+            let tarball = dist::tarball(root, &programs.folder, architecture)?;
             save(Artifact::Tarball, &tarball, &programs.provenance)?;
             let path =
                 save(Artifact::StaticRuntime, &programs.static_runtime, &programs.provenance)?;
@@ -62,8 +72,12 @@ pub fn run(options: &Options) -> Result<()> {
             (read_output(&programs.folder, "bin/ampoule")?, Some(programs.provenance))
         }
     };
-    let provenance = dist::container::describe(&root, &runtime, compiled)?;
-    let (layout, digest) = dist::container::pack(&root, &cache, runtime, architecture)?;
+    ensure!(
+        is_for(&runtime, architecture),
+        "the runtime is not a program for {architecture}; name its own with --platform"
+    );
+    let provenance = dist::container::describe(root, &runtime, compiled, architecture)?;
+    let (layout, digest) = dist::container::pack(root, cache, runtime, architecture)?;
     save(Artifact::Container, &layout, &provenance)?;
     printer::status("Packed", format_args!("the container image {digest}"));
     Ok(())

@@ -6,7 +6,8 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 
-use ampoule_admission::manifest::Syscall;
+use ampoule_admission::manifest::{Platform, Syscall};
+use ampoule_base::Architecture;
 use ampoule_base::text::{list, printable_path};
 use ampoule_base::toml_file::TomlFile;
 use anyhow::{Context, Result, ensure};
@@ -14,6 +15,7 @@ use toml_edit::{Array, DocumentMut, Item, Value};
 
 use crate::cache::{Cache, Warnings};
 use crate::image::Plan;
+use crate::image::architecture::architecture_of;
 use crate::recipe::Recipe;
 use crate::recipe::cases::{Cases, ForbiddenSyscall};
 use crate::syscall_reasons::{UNUSUAL, VDSO_FALLBACKS, reason_for};
@@ -25,6 +27,9 @@ pub struct Options {
     /// A tool in tool-recipes/, or the path of a recipe
     #[arg(value_name = "TOOL|RECIPE")]
     recipe: OsString,
+    /// Run the cases on linux/amd64 or linux/arm64 [default: the recipe's own]
+    #[arg(long = "platform", value_name = "PLATFORM", value_parser = Platform::parse_architecture)]
+    architecture: Option<Architecture>,
     /// Start from no calls at all, to find those that the recipe lists and no case makes; a recipe with a profile always does
     #[arg(long)]
     afresh: bool,
@@ -37,6 +42,8 @@ pub fn run(options: &Options) -> Result<()> {
     let root = checkout::root()?;
     let cache = Cache::open(true)?;
     let recipe = Recipe::find(&root, &options.recipe)?;
+    let platform = options.architecture.map_or(recipe.platform, Platform::Linux);
+    let recipe = recipe.for_platform(&root, platform)?;
     ensure!(
         recipe.platform.is_linux(),
         "WebAssembly makes no system calls, so there are none to learn"
@@ -63,7 +70,9 @@ pub fn run(options: &Options) -> Result<()> {
     // A profile gives way only to a list that is known to be complete.
     let keeps_profile = profile.is_some() && passed.is_err();
     let missing = needed - if keeps_profile { &allowed } else { &listed };
-    let unused = &listed - needed;
+    let mut unused = &listed - needed;
+    // A call that this architecture lacks may be there for another.
+    unused.retain(|call| call.number_on(architecture_of(platform)).is_ok());
     add_calls(table, &missing).context("[syscalls] is not a table of lists")?;
     if let Err(error) = passed {
         if options.write && !missing.is_empty() {

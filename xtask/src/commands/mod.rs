@@ -43,6 +43,7 @@ fn open_with_recipe(
         None => Recipe::find(root, contents.manifest.tool.name.as_str().as_ref())
             .context("name the image's recipe with --recipe")?,
     };
+    let recipe = recipe.for_platform(root, contents.manifest.platform)?;
     Ok((contents, recipe))
 }
 

@@ -22,7 +22,10 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<ExitCode> {
     let root = checkout::root()?;
-    let recipes = Recipe::find_all(&root, &options.recipes)?;
+    let mut recipes = Vec::new();
+    for recipe in Recipe::find_all(&root, &options.recipes)? {
+        recipes.extend(recipe.for_each_lock(&root, &[])?);
+    }
     // An installed builder does not carry the container's pins.
     let has_container = options.recipes.is_empty() && Kit::Container.lock_path(&root).exists();
     let report = outdated::check(&Cache::open(true)?, &root, &recipes, has_container)?;

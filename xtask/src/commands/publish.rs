@@ -17,7 +17,7 @@ use anyhow::{Context, Result, ensure};
 use super::{revoke, sign};
 use crate::attest::Build;
 use crate::cache::Cache;
-use crate::recipe::Recipe;
+use crate::recipe::{PlatformOptions, Recipe};
 use crate::release::next::{NextRelease, Settings};
 use crate::release::place_parser;
 use crate::release::publisher::Publisher;
@@ -36,6 +36,8 @@ pub struct Options {
     /// Build and publish every stock tool too
     #[arg(long)]
     all: bool,
+    #[command(flatten)]
+    platforms: PlatformOptions,
     #[command(flatten)]
     signer: SignerOptions,
     /// Take the images of another release in this repository, to roll back or to promote it
@@ -109,6 +111,7 @@ fn publish(home: &Home, options: &Options) -> Result<Result<()>> {
             Recipe::find_all(&root, &[])?.into_iter().filter(|stock| !is_named(stock)).collect();
         recipes.extend(stock);
     }
+    let recipes = options.platforms.apply(&root, recipes)?;
     let builds: Vec<_> =
         recipes.into_iter().map(|recipe| Build::prepare(&root, recipe)).collect::<Result<_>>()?;
 

@@ -9,7 +9,7 @@ use ampoule_base::error::describe;
 use anyhow::Result;
 
 use crate::cache::Cache;
-use crate::checks::{Checks, Depth};
+use crate::checks::{Checks, Depth, Part};
 use crate::image::Plan;
 use crate::recipe::Recipe;
 use crate::{checkout, printer};
@@ -22,29 +22,34 @@ const BUILDS_AT_ONCE: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Also run the slow tests: every stock tool, rebuilds from scratch, installs and soaks
+    /// Also run the slow tests: every stock tool, arm64, rebuilds from scratch, installs and soaks
     #[arg(long)]
     full: bool,
+    /// Run only this part of --full; may be repeated
+    #[arg(long = "part", value_name = "PART")]
+    parts: Vec<Part>,
     /// Run only the tests whose names contain one of these, and no linter but clippy
     names: Vec<String>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let root = checkout::real()?;
-    let depth = if options.full { Depth::Full } else { Depth::Usual };
-    if !options.names.is_empty() {
+    let Options { full, parts, names } = options;
+    let depth = if *full || !parts.is_empty() { Depth::Full } else { Depth::Usual };
+    if !names.is_empty() || !(parts.is_empty() || parts.contains(&Part::Usual)) {
         let checks = Checks::prepare(&root)?;
         checks.compile_with_clippy()?;
-        return checks.run_tests(depth, &options.names);
+        return checks.run_tests(depth, parts, names);
     }
 
     let builds = build_ahead(&root);
     let checks = Checks::prepare(&root)?;
     checks.lint()?;
+    checks.check_for_arm64()?;
     for build in builds {
         build.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
     }
-    checks.run_tests(depth, &[])
+    checks.run_tests(depth, parts, &[])
 }
 
 /// Starts to fill the cache with the images that the tests will ask for. The threads are not scoped,

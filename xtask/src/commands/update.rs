@@ -30,7 +30,7 @@ pub fn run(options: &Options) -> Result<()> {
     recipes.iter().try_for_each(|recipe| checkout::require_editable(&recipe.path()))?;
 
     let cache = Cache::open(true)?;
-    let update = Update::plan(&cache, &root, has_toolchain, &recipes);
+    let update = Update::plan(&cache, &root, has_toolchain, recipes);
     let summary = update.context("nothing was changed")?.apply()?;
     if summary.is_empty() {
         printer::status("Current", "there is nothing to update");

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use crate::cache::Cache;
 use crate::disk_usage::rounded;
 use crate::pins::vendored;
-use crate::recipe::Recipe;
+use crate::recipe::{PlatformOptions, Recipe};
 use crate::vendor::{Inputs, Saver};
 use crate::{checkout, printer};
 
@@ -18,6 +18,8 @@ pub struct Options {
     /// Tools in tool-recipes/, or paths of recipes [default: every stock tool]
     #[arg(value_name = "TOOL|RECIPE")]
     recipes: Vec<OsString>,
+    #[command(flatten)]
+    platforms: PlatformOptions,
     /// A folder, or a repository in an OCI registry such as registry.example.org/team/inputs
     #[arg(long, value_name = "FOLDER|ADDRESS")]
     to: Place,
@@ -34,7 +36,8 @@ pub fn run(options: &Options) -> Result<()> {
         place.repository()
     );
     let root = checkout::root()?;
-    let recipes = Recipe::find_all(&root, &options.recipes)?.into_iter();
+    let recipes = Recipe::find_all(&root, &options.recipes)?;
+    let recipes = options.platforms.apply(&root, recipes)?.into_iter();
     let mut all =
         recipes.map(|recipe| Inputs::of_recipe(&root, recipe)).collect::<Result<Vec<_>>>()?;
     if options.dist {

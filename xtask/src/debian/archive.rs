@@ -167,11 +167,15 @@ impl<'a> Archive<'a> {
         let assumed = &installers.chain(request.without.iter().map(String::as_str)).collect();
         let listing = apt.downloads_for(&request.packages, assumed).map_err(|error| {
             let known = apt.package_names().unwrap_or_default();
+            let place = match architecture {
+                BUILD_MACHINE => String::new(),
+                other => format!(" for {other}"),
+            };
             let is_unknown =
                 |name: &&String| !known.is_empty() && known.lines().all(|line| line != *name);
             match request.packages.iter().find(is_unknown) {
                 Some(name) => anyhow!(
-                    "Debian's {} has no package {name}{}",
+                    "Debian's {} has no package {name}{place}{}",
                     request.suite,
                     suggestion(name, known.lines())
                 ),

@@ -5,7 +5,7 @@ use ampoule_base::Architecture;
 /// One of the files that `dist` writes.
 #[derive(Clone, Copy)]
 pub enum Artifact {
-    /// Both programs, with their documents.
+    /// The programs, with their documents.
     Tarball,
     /// `ampoule`, linked statically.
     StaticRuntime,

@@ -22,7 +22,6 @@ use crate::image::prebuilt;
 use crate::steps::tree::{list_output, read_output};
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
-use crate::toolchain::Kit;
 
 const RUNTIME: &str = "/usr/bin/ampoule";
 const CERTIFICATES: &str = "/usr/share/ca-certificates/mozilla";
@@ -72,27 +71,30 @@ pub fn pack(
 
 /// Returns the provenance of the container image around `runtime`. `compiled` is that program's
 /// own provenance, if `dist` compiled it.
-pub fn describe(root: &Path, runtime: &[u8], compiled: Option<Provenance>) -> Result<Provenance> {
+pub fn describe(
+    root: &Path,
+    runtime: &[u8],
+    compiled: Option<Provenance>,
+    architecture: Architecture,
+) -> Result<Provenance> {
     let mut described = compiled.unwrap_or_else(|| {
         let source = checkout::describe_own(root, &[]);
         let inputs = vec![resource("prebuilt", RUNTIME, Digest::of(runtime))];
         provenance::describe(root, source, InternalParameters::default(), inputs)
     });
-    let packages = Kit::Container.load(root)?.lock.debian;
+    let packages = facts(architecture)?.container_kit.load(root)?.lock.debian;
     let inputs = &mut described.build_definition.resolved_dependencies;
     inputs.extend(packages.iter().map(|pin| pinned("prebuilt", pin)));
     Ok(described)
 }
 
-/// Returns the paths of the container's programs, and of the module that QEMU loads to emulate.
-fn programs(architecture: Architecture) -> BTreeSet<String> {
-    let name = architecture.name();
-    BTreeSet::from([
-        RUNTIME.into(),
-        format!("/usr/bin/qemu-system-{name}"),
-        "/usr/bin/runsc".into(),
-        format!("/usr/lib/{}/qemu/accel-tcg-{name}.so", architecture.multiarch_triple()),
-    ])
+/// Returns the paths of the container's programs, and of any module that QEMU loads to emulate.
+fn programs(architecture: Architecture) -> Result<BTreeSet<String>> {
+    let qemu = format!("/usr/bin/qemu-system-{}", architecture.name());
+    let triple = architecture.multiarch_triple();
+    let modules = facts(architecture)?.qemu_modules.iter();
+    let modules = modules.map(|name| format!("/usr/lib/{triple}/qemu/{name}"));
+    Ok(modules.chain([RUNTIME.into(), qemu, "/usr/bin/runsc".into()]).collect())
 }
 
 fn root_files(
@@ -101,12 +103,12 @@ fn root_files(
     runtime: Vec<u8>,
     architecture: Architecture,
 ) -> Result<Layer> {
-    let pins = Kit::Container.load(root)?.lock.debian;
+    let pins = facts(architecture)?.container_kit.load(root)?.lock.debian;
     let debian =
         Runner::new(cache).output_of(&Step::unpack("container", Packaging::Prebuilt, &pins))?;
     let read =
         |path: &str| if path == RUNTIME { Ok(runtime.clone()) } else { read_output(&debian, path) };
-    let programs = programs(architecture);
+    let programs = programs(architecture)?;
     let libraries = libraries_of(&programs, architecture, |path| read(path).ok())?;
     let firmware = facts(architecture)?.qemu_firmware.iter();
     let firmware: Vec<_> = firmware.map(|name| format!("/usr/share/qemu/{name}")).collect();

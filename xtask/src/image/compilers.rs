@@ -1,9 +1,15 @@
 //! Plans the C and Rust compilers for the guest, which are made from the toolchain's pins alone.
 
-use ampoule_base::Architecture;
-use anyhow::{Context, Result, ensure};
+use std::path::Path;
 
-use super::architecture::{BUILD_MACHINE, rust_target, rust_target_folder};
+use ampoule_base::Architecture;
+use anyhow::{Context, Result};
+
+use super::architecture::{
+    BUILD_MACHINE, facts, host_rust_target, program_prefix, rust_target, rust_target_folder,
+    with_ending,
+};
+use super::emulator;
 use crate::pinned_source::PinnedSource;
 use crate::pins::{Pin, cargo_lock};
 use crate::steps::tree::Tree;
@@ -13,7 +19,7 @@ use crate::toolchain::Toolchain;
 
 /// The flags for every C file. They are built into `musl-cc`, so that no build system can drop
 /// them.
-pub const C_FLAGS: &str = "-O2 -fPIE -fstack-protector-strong -fstack-clash-protection \
+const C_FLAGS: &str = "-O2 -fPIE -fstack-protector-strong -fstack-clash-protection \
      -ftrivial-auto-var-init=zero -ffunction-sections -fdata-sections";
 pub const LINK_FLAGS: &str =
     "-static-pie -Wl,-z,relro,-z,now,-z,noexecstack,--gc-sections,--strip-all";
@@ -32,12 +38,20 @@ directory = "/in/crates"
 /// The steps that make the guest's compilers and C library.
 pub struct Compilers {
     /// The architecture that the compiled programs run on.
-    architecture: Architecture,
+    pub architecture: Architecture,
+    /// The build root without any cross compiler.
+    pub native_root: Step,
+    /// The build root in which programs for `architecture` are compiled.
     pub root: Step,
-    root_packages: Vec<Pin>,
+    /// The packages of that root.
+    pub root_packages: Vec<Pin>,
+    /// The flags that are built into `musl-cc`.
+    pub c_flags: String,
     musl: Step,
     rust: Step,
     rust_std: Step,
+    /// The standard library for a host's programs, if the Rust toolchain does not come with it.
+    pub host_std: Option<Step>,
     cargo_auditable: Step,
 }
 
@@ -52,15 +66,19 @@ pub struct CargoBuild {
 }
 
 impl Compilers {
-    /// Plans the compilers for `architecture`, which must be that of the machine that builds.
-    pub fn new(toolchain: &Toolchain, architecture: Architecture) -> Result<Self> {
-        ensure!(
-            architecture == BUILD_MACHINE,
-            "the toolchain compiles for {BUILD_MACHINE}, and not for {architecture}"
-        );
-        let root = Step::unpack("build-root", Packaging::Debian, &toolchain.lock.debian);
+    /// Plans the compilers for `architecture`.
+    pub fn new(checkout: &Path, toolchain: &Toolchain, architecture: Architecture) -> Result<Self> {
+        let facts = facts(architecture)?;
+        let mut root_packages = toolchain.lock.debian.clone();
+        let native_root = Step::unpack("build-root", Packaging::Debian, &root_packages);
+        if let Some(kit) = facts.cross_kit {
+            let packages = kit.load(checkout)?.lock.debian.into_iter();
+            root_packages.extend(packages.filter(|pin| pin.name != emulator::PACKAGE));
+        }
+        let root = Step::unpack("build-root", Packaging::Debian, &root_packages);
         let rust = Step::unpack("rust", Packaging::Conda, &toolchain.lock.conda);
-        let musl = musl(&root, toolchain.source("musl")?, architecture);
+        let c_flags = [C_FLAGS, facts.c_flags].concat();
+        let musl = musl(&root, toolchain.source("musl")?, architecture, &c_flags);
         let crates = Step::unpack("toolchain-crates", Packaging::Crates, &toolchain.lock.crates);
         let cargo = with_cargo(Script::in_root(&root), &rust, &crates);
         let version = toolchain
@@ -74,9 +92,12 @@ impl Compilers {
                 cargo.clone().mount("/opt/musl", Input::Output(musl.clone())),
                 architecture,
             ),
-            cargo_auditable: cargo_auditable(cargo, version),
+            host_std: facts.cross_kit.map(|_| host_std(cargo.clone(), architecture)),
+            cargo_auditable: cargo_auditable(cargo.with_root(native_root.clone()), version),
+            native_root,
             root,
-            root_packages: toolchain.lock.debian.clone(),
+            root_packages,
+            c_flags,
             musl,
             rust,
         })
@@ -84,14 +105,21 @@ impl Compilers {
 
     /// Starts a script whose `$CC` makes hardened, static, position-independent programs.
     pub fn c(&self) -> Script {
-        Script::in_root(&self.root)
+        let script = Script::in_root(&self.root)
             .mount("/opt/musl", Input::Output(self.musl.clone()))
-            .set("CC", "musl-cc")
+            .set("CC", "musl-cc");
+        match self.architecture {
+            BUILD_MACHINE => script,
+            other => for_cross_compiling(script, other),
+        }
     }
 
     /// Starts a script as [`Self::c`] does, in a root that also has `packages`.
     pub fn c_with(&self, packages: &[Pin]) -> Script {
-        let all = [&self.root_packages, packages].concat();
+        let is_new = |pin: &&Pin| self.root_packages.iter().all(|known| known.name != pin.name);
+        let all = Vec::from_iter(
+            self.root_packages.iter().chain(packages.iter().filter(is_new)).cloned(),
+        );
         self.c().with_root(Step::unpack("build-root", Packaging::Debian, &all))
     }
 
@@ -108,19 +136,29 @@ impl Compilers {
     }
 
     /// Starts a script whose `cargo auditable` makes programs for a host with Debian 12's glibc, or
-    /// later.
+    /// later. They are written to `$RELEASE`.
     pub fn for_host(&self, crates: &[Pin]) -> Script {
         let vendored = Step::unpack("host-crates", Packaging::Crates, crates);
-        with_cargo(Script::in_root(&self.root), &self.rust, &vendored)
+        let script = with_cargo(Script::in_root(&self.root), &self.rust, &vendored)
             .mount("/opt/auditable", Input::Output(self.cargo_auditable.clone()))
-            .then("PATH=$PATH:/opt/auditable")
+            .then("PATH=$PATH:/opt/auditable");
+        let Some(std) = &self.host_std else {
+            return script.set("RELEASE", "/build/target/release");
+        };
+        let target = host_rust_target(self.architecture);
+        let linker = format!("CARGO_TARGET_{}_LINKER", target.replace('-', "_").to_uppercase());
+        script
+            .mount(format!("/opt/rust/{}", rust_target_folder(&target)), Input::Output(std.clone()))
+            .set(&linker, program_prefix(self.architecture) + "gcc")
+            .set("RELEASE", format!("/build/target/{target}/release"))
+            .set("CARGO_BUILD_TARGET", target)
     }
 
     /// Builds the Cargo workspace in the folder where `script` ends.
     pub fn cargo_after(&self, name: &str, script: Script, crates: Vec<Pin>) -> CargoBuild {
         let vendored = Step::unpack(&format!("{name}-crates"), Packaging::Crates, &crates);
         let target = rust_target(self.architecture);
-        let target_folder = rust_target_folder(self.architecture);
+        let target_folder = rust_target_folder(&target);
         let step = with_cargo(script, &self.rust, &vendored)
             .mount(format!("/opt/rust/{target_folder}"), Input::Output(self.rust_std.clone()))
             .mount("/opt/auditable", Input::Output(self.cargo_auditable.clone()))
@@ -129,27 +167,53 @@ impl Compilers {
                 "PATH=$PATH:/opt/auditable CARGO_PROFILE_RELEASE_DEBUG=false cargo auditable build --locked --release --target {target}
 find /build/target/{target}/release -maxdepth 1 -type f -executable -exec install -Dt /out/bin {{}} +"
             ))
-            .into_step(name);
+            .into_step(&with_ending(name, self.architecture));
         CargoBuild { step, sources: Tree::default(), crates, vendored }
     }
 }
 
 /// Returns the step that builds the C library and `musl-cc`, which is gcc with none of glibc's
 /// headers or start-up files.
-fn musl(root: &Step, source: &PinnedSource, architecture: Architecture) -> Step {
+fn musl(root: &Step, source: &PinnedSource, architecture: Architecture, c_flags: &str) -> Step {
     let triple = architecture.multiarch_triple();
+    let gcc = program_prefix(architecture) + "gcc";
+    let kernel_headers = match architecture {
+        BUILD_MACHINE => format!("/usr/include/{{linux,asm-generic,{triple}/asm}}"),
+        _ => format!("/usr/{triple}/include/{{linux,asm-generic,asm}}"),
+    };
     let script = format!(
-        r#"./configure --prefix=/opt/musl --disable-shared --disable-wrapper CC=gcc CFLAGS='{C_FLAGS}'
+        r#"./configure --prefix=/opt/musl --disable-shared --disable-wrapper CC={gcc} CFLAGS='{c_flags}'
 make -j"$JOBS" install DESTDIR=/build/staged
 cp -r staged/opt/musl/* /out
-cp -r /usr/include/{{linux,asm-generic,{triple}/asm}} /out/include
+cp -r {kernel_headers} /out/include
 install -D /dev/stdin /out/bin/musl-cc <<END
 #!/bin/sh
-exec gcc -nostdinc -isystem /opt/musl/include -isystem $(gcc -print-file-name=include) \
-  -B/opt/musl/lib -L/opt/musl/lib {C_FLAGS} {LINK_FLAGS} "\$@"
+exec {gcc} -nostdinc -isystem /opt/musl/include -isystem $({gcc} -print-file-name=include) \
+  -B/opt/musl/lib -L/opt/musl/lib {c_flags} {LINK_FLAGS} "\$@"
 END"#
     );
-    source.unpack(Script::in_root(root), ".").then(&script).into_step("musl")
+    let start = match architecture {
+        BUILD_MACHINE => Script::in_root(root),
+        other => Script::in_root(root).set("CROSS_COMPILE", program_prefix(other)),
+    };
+    source.unpack(start, ".").then(&script).into_step(&with_ending("musl", architecture))
+}
+
+/// Tells Autoconf, CMake and plain makefiles that what `$CC` makes is for `architecture`, and cannot
+/// be run. Most scripts then serve both platforms unchanged.
+fn for_cross_compiling(script: Script, architecture: Architecture) -> Script {
+    let processor = architecture.name();
+    let settings =
+        format!("set(CMAKE_SYSTEM_NAME Linux)\nset(CMAKE_SYSTEM_PROCESSOR {processor})\n");
+    let name_program = |script: Script, program: &str| {
+        script.set(&program.to_uppercase(), program_prefix(architecture) + program)
+    };
+    (["ar", "nm", "objcopy", "ranlib", "strip"].into_iter().fold(script, name_program))
+        .mount("/opt/cross", Input::Files(Tree::default().with("toolchain.cmake", settings)))
+        .set("CMAKE_TOOLCHAIN_FILE", "/opt/cross/toolchain.cmake")
+        .set("CC_FOR_BUILD", "gcc")
+        .set("build_alias", format!("{}-linux-musl", BUILD_MACHINE.name()))
+        .set("host_alias", format!("{processor}-linux-musl"))
 }
 
 fn with_cargo(script: Script, rust: &Step, crates: &Step) -> Script {
@@ -182,7 +246,24 @@ ar crD /out/lib/libunwind.a unwind.o"
         .set("RUSTC_BOOTSTRAP", "1")
         .set("RUSTFLAGS", format!("{RUST_FLAGS} -Cembed-bitcode=yes"))
         .then(&script)
-        .into_step("rust-std")
+        .into_step(&with_ending("rust-std", architecture))
+}
+
+/// Returns the step that builds Rust's standard library for a host of `architecture`, with the
+/// library that runs tests.
+fn host_std(cargo: Script, architecture: Architecture) -> Step {
+    let target = host_rust_target(architecture);
+    let script = format!(
+        "cargo init --lib --name empty --vcs none
+cargo build --release --target {target} -Zbuild-std=std,panic_abort,panic_unwind,proc_macro,test
+rm target/{target}/release/deps/libempty-*
+install -Dt /out/lib target/{target}/release/deps/*.{{rlib,rmeta}}"
+    );
+    cargo
+        .set("RUSTC_BOOTSTRAP", "1")
+        .set("RUSTFLAGS", "-Cembed-bitcode=yes")
+        .then(&script)
+        .into_step(&with_ending("host-rust-std", architecture))
 }
 
 fn cargo_auditable(cargo: Script, version: &str) -> Step {

@@ -5,6 +5,8 @@ use std::path::Path;
 use ampoule_admission::manifest::Capabilities;
 use anyhow::{Result, bail};
 
+use super::architecture::{facts, program_prefix, with_ending};
+use super::compilers::Compilers;
 use crate::kconfig;
 use crate::kconfig::{Config, Setting};
 use crate::pinned_source::PinnedSource;
@@ -30,9 +32,8 @@ find /in/linux -name 'Kconfig*' -type f -exec sed -nE 's/^\s*(menu)?config\s+(\w
 const COMPILE: &str = r#"
 if [ -d /in/sealed ]; then tar -xf /in/sealed/objects.tar; else mkdir objects; fi
 cp /in/configured/config objects/.config
-make -C /in/linux O=/build/objects -j"$JOBS" vmlinux
+make -C /in/linux O=/build/objects -j"$JOBS" "$KERNEL_TARGET"
 cmp objects/.config /in/configured/config
-objcopy --strip-all --remove-section=.comment objects/vmlinux /out/kernel
 tar -cf /out/objects.tar --format=posix objects
 "#;
 
@@ -41,14 +42,16 @@ tar -cf /out/objects.tar --format=posix objects
 /// Kbuild keeps a `.cmd` file for each target, with its command and all that the compiler read.
 /// Every file that one of them mentions counts as compiled, even for a program that only ran during
 /// the build. Those under `tools/` give paths relative to the program's own folder, and the helper
-/// that writes them has none.
+/// that writes them has none. Only x86-64 builds any.
 const LIST_FILES: &str = r#"
 tar -xf /in/kernel/objects.tar --wildcards '*.cmd'
 mentioned() { find "$1" -name '*.cmd' -exec cat {} + | tr -cs 'A-Za-z0-9_./,+-' '\n' | grep '\.[chS]$' | sort -u; }
 {
     mentioned objects
-    echo tools/build/fixdep.c
-    for folder in tools/objtool tools/lib/subcmd; do mentioned objects/tools | sed "s|^|$folder/|"; done
+    if [ -d objects/tools ]; then
+        echo tools/build/fixdep.c
+        for folder in tools/objtool tools/lib/subcmd; do mentioned objects/tools | sed "s|^|$folder/|"; done
+    fi
 } > mentioned
 cd /in/linux
 xargs -d '\n' realpath -m --relative-to=. -- < /build/mentioned | sort -u > /build/used
@@ -77,18 +80,19 @@ pub struct Kernel {
 impl KernelPlan {
     pub fn new(
         checkout: &Path,
-        root: &Step,
+        compilers: &Compilers,
         source: &PinnedSource,
         needs: &Capabilities,
         has_root_disk: bool,
     ) -> Result<Self> {
-        // Unpacking is slow, so one patched tree serves every configuration.
-        let source = &source.unpack(Script::in_root(root), "/out").into_step("kernel-source");
+        // Unpacking is slow, so one patched tree serves every configuration and architecture.
+        let source = source.unpack(Script::in_root(&compilers.native_root), "/out");
+        let source = &source.into_step("kernel-source");
         if has_root_disk {
             // Its options reach nearly every header, so the sealed kernel's objects would not help.
-            return Self::of(checkout, root, source, &ORDINARY, None);
+            return Self::of(checkout, compilers, source, &ORDINARY, None);
         }
-        let sealed = Self::of(checkout, root, source, &SEALED, None)?;
+        let sealed = Self::of(checkout, compilers, source, &SEALED, None)?;
         let mut fragments = SEALED.to_vec();
         if !needs.egress.is_empty() {
             fragments[2] = "net";
@@ -97,20 +101,22 @@ impl KernelPlan {
         if fragments == SEALED {
             return Ok(sealed);
         }
-        Self::of(checkout, root, source, &fragments, Some(sealed.compile))
+        Self::of(checkout, compilers, source, &fragments, Some(sealed.compile))
     }
 
     /// Plans the kernel that `fragments` describe. A later fragment overrides an earlier one.
     fn of(
         checkout: &Path,
-        build_root: &Step,
+        compilers: &Compilers,
         source: &Step,
         fragments: &[&str],
         sealed: Option<Step>,
     ) -> Result<Self> {
+        let architecture = compilers.architecture;
+        let facts = facts(architecture)?;
         let mut settings = Vec::<Setting>::new();
         for name in fragments {
-            let own = kconfig::fragment(checkout, name)?;
+            let own = kconfig::fragment(checkout, name, architecture)?;
             settings.retain(|earlier| own.iter().all(|setting| setting.name != earlier.name));
             settings.extend(own);
         }
@@ -119,11 +125,15 @@ impl KernelPlan {
             true => "kernel-ordinary".to_owned(),
             false => additions.fold("kernel".to_owned(), |name, added| format!("{name}-{added}")),
         };
-        let script = Script::in_root(build_root).mount("/in/linux", Input::Output(source.clone()));
+        let named = |ending: &str| with_ending(&format!("{name}{ending}"), architecture);
+        let script = Script::in_root(&compilers.root)
+            .mount("/in/linux", Input::Output(source.clone()))
+            .set("ARCH", facts.kernel_name)
+            .set("CROSS_COMPILE", program_prefix(architecture));
         let fragment = Tree::default().with("fragment", fragment_text(&settings));
         let list_files = script.clone();
         let configure = script.clone().mount("/in/settings", Input::Files(fragment));
-        let configure = configure.then(CONFIGURE).into_step(&format!("{name}-config"));
+        let configure = configure.then(CONFIGURE).into_step(&named("-config"));
         let script = sealed
             .into_iter()
             .fold(script, |script, step| script.mount("/in/sealed", Input::Output(step)));
@@ -133,15 +143,17 @@ impl KernelPlan {
             .set("KBUILD_BUILD_TIMESTAMP", "1980-01-01")
             .set("KBUILD_BUILD_USER", "ampoule")
             .set("KBUILD_BUILD_VERSION", "1")
+            .set("KERNEL_TARGET", facts.kernel_target)
             .then(COMPILE)
-            .into_step(&name);
+            .then(facts.kernel_copy)
+            .into_step(&named(""));
         let list_files = list_files
             .mount("/in/kernel", Input::Output(compile.clone()))
             .then(LIST_FILES)
-            .into_step(&format!("{name}-files"));
+            .into_step(&named("-files"));
         Ok(Self {
             settings,
-            forbidden: kconfig::fragment(checkout, "forbidden")?,
+            forbidden: kconfig::fragment(checkout, "forbidden", architecture)?,
             configure,
             compile,
             list_files,

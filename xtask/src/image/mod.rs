@@ -2,6 +2,7 @@
 
 pub mod architecture;
 pub mod compilers;
+pub mod emulator;
 pub mod files;
 mod gateway_hooks;
 pub mod initrd;
@@ -22,11 +23,12 @@ use ampoule_admission::archive::{MEMBERS, ROOT_MEMBER};
 use ampoule_admission::manifest::mcp::Listing;
 use ampoule_admission::manifest::{Boot, BootMethod, Manifest, Platform, Syscall};
 use ampoule_admission::{limits, sign};
-use ampoule_base::Digest;
+use ampoule_base::{Architecture, Digest};
 use anyhow::{Context, Result, ensure};
 
-use self::architecture::architecture_of;
+use self::architecture::{architecture_of, facts};
 use self::compilers::{CargoBuild, Compilers};
+use self::emulator::Emulator;
 use self::initrd::{DATA_MODE, Files, RUNNER, RUNNER_MODE};
 use self::kernel::{Kernel, KernelPlan};
 use self::tool::ToolPlan;
@@ -42,8 +44,8 @@ use crate::toolchain::{Kit, Toolchain};
 
 /// Returns the guest kernel's command line. A panic or an oops resets the machine at once, and a
 /// reset ends the VMM.
-pub fn command_line() -> String {
-    format!("console=ttyS0 quiet panic=-1 reboot=t rdinit={RUNNER}")
+pub fn command_line(architecture: Architecture) -> Result<String> {
+    Ok(format!("{} rdinit={RUNNER}", facts(architecture)?.kernel_words))
 }
 
 /// Every input of an image, read and checked. Making a plan runs nothing.
@@ -62,16 +64,19 @@ pub enum Base {
     Wasi(Box<Toolchain>),
 }
 
-/// The kernel and `tool_runner`, which every Linux image has.
+/// The kernel and `tool_runner`, which every Linux image has, and what compiles them.
 pub struct Linux {
     pub kernel: KernelPlan,
     pub runner: CargoBuild,
+    pub compilers: Compilers,
+    boot: Boot,
 }
 
 impl Plan {
     pub fn new(checkout: &Path, recipe: Recipe) -> Result<Self> {
         let toolchain = Kit::Toolchain.load(checkout)?;
-        let compilers = Compilers::new(&toolchain, architecture_of(recipe.platform))?;
+        let architecture = architecture_of(recipe.platform);
+        let compilers = Compilers::new(checkout, &toolchain, architecture)?;
         if recipe.platform == Platform::WasiP1 {
             let wasi = Kit::Wasi.load(checkout)?;
             let compiler = WasiCompiler::new(&toolchain, &wasi)?;
@@ -90,17 +95,19 @@ impl Plan {
         let source = toolchain.source("linux")?;
         let kernel = KernelPlan::new(
             checkout,
-            &compilers.root,
+            &compilers,
             source,
             &recipe.capabilities,
             recipe.has_root_disk,
         )?;
         let tool = ToolPlan::new(&recipe, &compilers, &|packages| compilers.c_with(packages))?;
+        let mut boot = Boot::new(BootMethod::of(architecture), command_line(architecture)?);
+        boot.root_disk = recipe.has_root_disk;
         Ok(Self {
             checkout: checkout.into(),
             recipe,
             toolchain,
-            base: Base::Linux(Linux { kernel, runner }.into()),
+            base: Base::Linux(Linux { kernel, runner, compilers, boot }.into()),
             tool,
         })
     }
@@ -130,6 +137,11 @@ impl Plan {
             Base::Wasi(wasi) => wasi,
         };
         toolchain.sources().iter().chain(&self.tool.inputs.sources)
+    }
+
+    /// Returns the emulator that runs the programs of the root disk, if the build needs one.
+    pub fn emulator(&self) -> Result<Option<Emulator>> {
+        Emulator::for_recipe(&self.checkout, &self.recipe)
     }
 
     /// Builds the image, and returns the bytes of `image.tar.zst`.
@@ -251,8 +263,7 @@ impl Plan {
         let Recipe { platform, tool, capabilities, .. } = &self.recipe;
         let mut manifest =
             Manifest::new(ampoule_protocol::VERSION, *platform, tool.clone(), capabilities.clone());
-        manifest.boot = self.linux().map(|_| Boot::new(BootMethod::PvhMpTable, command_line()));
-        manifest.boot.iter_mut().for_each(|boot| boot.root_disk = self.recipe.has_root_disk);
+        manifest.boot = self.linux().map(|linux| linux.boot.clone());
         manifest.start = self.recipe.start.clone();
         manifest.mcp = self.recipe.mcp.clone();
         manifest

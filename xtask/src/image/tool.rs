@@ -1,8 +1,8 @@
 //! Plans the step that makes a recipe's tool, and the steps of its libraries.
 
-use ampoule_base::text::shell_word;
 use anyhow::Result;
 
+use super::architecture::{architecture_of, with_ending};
 use super::compilers::{CargoBuild, Compilers};
 use super::prebuilt;
 use crate::pinned_source::PinnedSource;
@@ -55,7 +55,10 @@ impl ToolPlan {
         let lock = planner.lock_of(build)?;
         let with_step = |cargo: CargoBuild| (Some(cargo.step.clone()), Some(cargo));
         let (step, cargo) = match &build.method {
-            Method::Script(_) => (Some(planner.script(build)?.into_step(&name)), None),
+            Method::Script(_) => (
+                Some(planner.script(build)?.into_step(&with_ending(&name, compilers.architecture))),
+                None,
+            ),
             Method::Cargo(folder) if build.sources.is_empty() => {
                 let files = Tree::default().with_path(&build.folder, folder.as_str())?;
                 with_step(compilers.cargo(&name, files, folder.as_str())?)
@@ -86,7 +89,9 @@ pub fn own_files(build: &Build) -> Result<Tree> {
 
 impl Planner<'_> {
     fn library(&mut self, library: &Library) -> Result<Step> {
-        Ok(self.script(&library.build)?.into_step(&format!("library-{}", library.name)))
+        let name = format!("library-{}", library.name);
+        let name = with_ending(&name, architecture_of(self.recipe.platform));
+        Ok(self.script(&library.build)?.into_step(&name))
     }
 
     /// Lays out the libraries and the sources, and then runs the build's own script, if any.
@@ -165,6 +170,6 @@ impl Planner<'_> {
     }
 
     fn not_pinned(&self, build: &Build, what: impl std::fmt::Display) -> anyhow::Error {
-        pins::not_pinned(&build.lock_path, what, &shell_word(&self.recipe.build.folder))
+        pins::not_pinned(&build.lock_path, what, &self.recipe.lock_arguments())
     }
 }

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufReader, Read};
 
-use ampoule_base::{Architecture, Digest, Size};
+use ampoule_base::{Digest, Size};
 use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::sources::with_https;
-use crate::image::architecture::facts;
+use crate::image::architecture::CONDA_SUBDIRECTORY;
 use crate::pins;
 use crate::pins::{Location, Pin, http, mirrors};
 use crate::printer::Task;
@@ -31,13 +31,9 @@ struct Record {
 }
 
 /// Pins the newest build of each wanted version.
-pub fn resolve(
-    wanted: &BTreeMap<String, String>,
-    architecture: Architecture,
-    old: &[Pin],
-) -> Result<Vec<Pin>> {
+pub fn resolve(wanted: &BTreeMap<String, String>, old: &[Pin]) -> Result<Vec<Pin>> {
     let unpinned = wanted.iter().filter(|(name, version)| pins::find(old, name, version).is_none());
-    let builds = builds_of(&unpinned.map(|(name, _)| name.as_str()).collect(), architecture)?;
+    let builds = builds_of(&unpinned.map(|(name, _)| name.as_str()).collect())?;
     let resolve_one = |(name, version): (&String, &String)| {
         if let Some(pin) = pins::find(old, name, version) {
             return Ok(pin.clone());
@@ -59,12 +55,9 @@ pub fn resolve(
 }
 
 /// Returns the versions of each of `names`, oldest first.
-pub fn versions(
-    names: &BTreeSet<&str>,
-    architecture: Architecture,
-) -> Result<BTreeMap<String, Vec<String>>> {
+pub fn versions(names: &BTreeSet<&str>) -> Result<BTreeMap<String, Vec<String>>> {
     let mut versions = BTreeMap::<_, Vec<_>>::new();
-    for (_, record) in builds_of(names, architecture)? {
+    for (_, record) in builds_of(names)? {
         versions.entry(record.name).or_default().push(record.version);
     }
     for versions in versions.values_mut() {
@@ -75,13 +68,13 @@ pub fn versions(
 }
 
 /// Returns every build of `names`, each with its path in the channel.
-fn builds_of(names: &BTreeSet<&str>, architecture: Architecture) -> Result<Vec<(String, Record)>> {
+fn builds_of(names: &BTreeSet<&str>) -> Result<Vec<(String, Record)>> {
     let mut builds = Vec::new();
     if names.is_empty() {
         return Ok(builds);
     }
     let _task = Task::start("Reading", "conda-forge's index");
-    for subdirectory in [facts(architecture)?.conda_subdirectory, "noarch"] {
+    for subdirectory in [CONDA_SUBDIRECTORY, "noarch"] {
         let url =
             with_https(&format!("{}/{subdirectory}/repodata.json.zst", mirrors::CONDA_FORGE[0]));
         let packed = http::get(&url, |response| {

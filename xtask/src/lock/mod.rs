@@ -22,7 +22,7 @@ use crate::packages::{Container, Npm, Pypi};
 use crate::pins::{Fetcher, Location, Lock, Pin, cargo_lock};
 use crate::printer;
 use crate::printer::Task;
-use crate::recipe::{Build, Library, Method, Recipe};
+use crate::recipe::{Build, LOCK_FILE, Library, Method, Recipe};
 use crate::steps::tree::Tree;
 use crate::steps::unpack::Packaging;
 use crate::toolchain::{DebianRequest, Kit, KitSpec};
@@ -69,7 +69,11 @@ impl<'a> Locker<'a> {
                 save(&lock, &build.lock_path)?;
             }
         }
-        let old = Lock::read(&build.lock_path)?;
+        let mut old = Lock::read(&build.lock_path)?;
+        if !build.lock_path.exists() {
+            // A second platform starts from the versions that the first has.
+            old.wheels = Lock::read(&build.folder.join(LOCK_FILE))?.wheels;
+        }
         let mut lock = self.pins_for(build, architecture, &old, &toolchain)?;
         if let Some(version) = revision::followed_version(recipe, &old, &lock) {
             printer::note(format_args!(
@@ -182,14 +186,14 @@ impl<'a> Locker<'a> {
         toolchain: &Lock,
     ) -> Result<Lock> {
         let mut lock = Lock {
-            conda: conda::resolve(&spec.conda, BUILD_MACHINE, &old.conda)?,
+            conda: conda::resolve(&spec.conda, &old.conda)?,
             ..self.pin_sources(&spec.source, self.root, old)?
         };
         if let Some(request) = &spec.debian {
             lock.debian_request = request.summary();
             lock.debian = match kit {
-                Kit::Wasi => self.build_packages(&request.packages, old, toolchain)?,
-                _ => self.archive.resolve(request, BUILD_MACHINE, &old.debian)?,
+                Kit::Wasi | Kit::Arm64 => self.build_packages(&request.packages, old, toolchain)?,
+                _ => self.archive.resolve(request, kit.architecture(), &old.debian)?,
             };
         }
 

@@ -34,7 +34,8 @@ impl SharedPins {
     ) -> Result<Self> {
         let toolchain = read(&Kit::Toolchain.lock_path(root))?;
         Ok(Self(match platform.is_linux() {
-            true => toolchain.digests(),
+            // A recipe has one revision for all its platforms.
+            true => [toolchain.digests(), read(&Kit::Arm64.lock_path(root))?.digests()].concat(),
             false => {
                 let build_root = toolchain.debian.iter().map(|pin| pin.digest);
                 build_root.chain(read(&Kit::Wasi.lock_path(root))?.digests()).collect()

@@ -12,7 +12,7 @@ use super::Wanted;
 use super::draft::Tool;
 use super::wrapper::Trial;
 use crate::cache::Cache;
-use crate::forbidden_programs::{is_forbidden_name, is_loadable};
+use crate::forbidden_programs::is_forbidden_name;
 use crate::image::{Plan, prebuilt};
 use crate::packages::{Container, ContainerConfig};
 use crate::printer;
@@ -311,7 +311,7 @@ impl Commands<'_> {
                 );
             };
             words[0] = path;
-            if self.tree.read_start(&words[0], 64).is_some_and(|header| is_loadable(&header)) {
+            if self.tree.is_loadable(&words[0]) {
                 return Ok(words);
             }
             let is_javascript =

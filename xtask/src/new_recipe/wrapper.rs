@@ -11,7 +11,6 @@ use ampoule_base::files::read_text;
 use anyhow::Result;
 
 use crate::cache::Cache;
-use crate::forbidden_programs::is_loadable;
 use crate::root_disk::sandbox::Sandbox;
 use crate::root_disk::tree::{DEFAULT_TIME, Tree};
 
@@ -48,8 +47,8 @@ impl<'a> Trial<'a> {
     /// Puts a recorder in `with_shell` in place of each program that the `image` will have too.
     pub fn new(cache: &'a Cache, image: &Tree, mut with_shell: Tree) -> Result<Self> {
         for (path, _) in image.entries().filter(|(path, _)| !path.contains(".so")) {
-            let is_program = with_shell.resolve(path).as_deref() == Some(path)
-                && with_shell.read_start(path, 64).is_some_and(|header| is_loadable(&header));
+            let is_program =
+                with_shell.resolve(path).as_deref() == Some(path) && with_shell.is_loadable(path);
             if is_program {
                 // A program may look for its files from its own folder.
                 let real = format!("{path}.real");

@@ -105,9 +105,7 @@ impl Inventory {
             let architecture = architecture_of(recipe.platform);
             let is_linux = recipe.platform.is_linux();
             inventory.add_kit(root, Kit::Toolchain, image, is_linux)?;
-            if !is_linux {
-                inventory.add_kit(root, Kit::Wasi, image, true)?;
-            }
+            inventory.add_kit(root, if is_linux { Kit::Arm64 } else { Kit::Wasi }, image, true)?;
             inventory.add_build(&recipe.build, architecture, Role::Tool, image, &build_suite)?;
             for library in recipe.build.all_libraries() {
                 inventory.add_build(
@@ -121,6 +119,7 @@ impl Inventory {
         }
         if has_container {
             inventory.add_kit(root, Kit::Container, CONTAINER, true)?;
+            inventory.add_kit(root, Kit::Arm64Container, CONTAINER, true)?;
         }
         Ok(inventory)
     }
@@ -131,11 +130,11 @@ impl Inventory {
         let spec = kit.spec(root)?;
         let path = kit.lock_path(root);
         let usage = Usage { lock: &Lock::read(&path)?, path: &path, image };
-        let role = if kit == Kit::Container { Role::Container } else { Role::Toolchain };
+        let role = if kit.is_container() { Role::Container } else { Role::Toolchain };
         for suite in spec.debian.iter().map(|request| &request.suite) {
             for pin in &usage.lock.debian {
-                let is_in_image = kit == Kit::Container || (is_whole && is_linked_in(&pin.name));
-                self.add_binary(usage, role, suite, BUILD_MACHINE, pin, is_in_image);
+                let is_in_image = kit.is_container() || (is_whole && is_linked_in(&pin.name));
+                self.add_binary(usage, role, suite, kit.architecture(), pin, is_in_image);
             }
         }
         if !is_whole {

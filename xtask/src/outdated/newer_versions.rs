@@ -14,7 +14,6 @@ use super::other_packages::NewestVersions;
 use crate::cache::Cache;
 use crate::debian::changelog::{Changelogs, Fixes};
 use crate::debian::{Archive, BinaryPackage};
-use crate::image::architecture::BUILD_MACHINE;
 use crate::image::prebuilt;
 use crate::lock::{conda, newest_crate};
 use crate::recipe::DebianName;
@@ -49,7 +48,7 @@ pub fn look_up(
             .map(|pinned| &*pinned.name)
             .collect()
     };
-    let conda = LazyCell::new(|| conda::versions(&names_from(&Origin::Conda), BUILD_MACHINE));
+    let conda = LazyCell::new(|| conda::versions(&names_from(&Origin::Conda)));
     let mut binaries = BTreeMap::new();
     let finder = VersionFinder { cache, root, archive, changelogs: Changelogs::new(cache) };
 

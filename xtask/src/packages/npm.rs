@@ -17,8 +17,9 @@ use sha2::{Digest as _, Sha512};
 use xshell::{Shell, cmd};
 
 use crate::cache::{Cache, Scratch};
+use crate::image::architecture::BUILD_MACHINE;
 use crate::pins::{Fetcher, NpmPin};
-use crate::printer::Task;
+use crate::printer::{self, Task};
 use crate::process::{shell_in, stdout_of};
 use crate::recipe::Build;
 use crate::recipe::packages::{NpmRequirement, PackageRequest};
@@ -63,6 +64,7 @@ struct Locked {
     link: bool,
     dev: bool,
     optional: bool,
+    optional_dependencies: BTreeMap<String, Value>,
     in_bundle: bool,
     os: Value,
     cpu: Value,
@@ -99,12 +101,15 @@ impl<'a> Npm<'a> {
             "--lockfile-version=3",
             "--no-engine-strict",
             "--omit=dev",
+            // It would refuse a package that is not for this machine's processor, too.
+            if architecture == BUILD_MACHINE { "--no-force" } else { "--force" },
         ])?;
         let name = LOCKS[..2].iter().rev().find(|name| self.scratch.path.join(name).exists());
         let text = fs::read(self.scratch.path.join(name.context("npm wrote no lock")?))?;
         let lock: PackageLock =
             serde_json::from_slice(&text).context("npm wrote a lock that cannot be read")?;
 
+        check_builds(&lock, architecture)?;
         let mut wanted = BTreeMap::<_, (NpmPin, String)>::new();
         for (folder, locked) in lock.packages {
             if folder.is_empty()
@@ -279,11 +284,44 @@ impl<'a> Npm<'a> {
     }
 }
 
+fn processor_name(architecture: Architecture) -> &'static str {
+    if architecture == Architecture::X86_64 { "x64" } else { architecture.debian_name() }
+}
+
+/// Fails if a package that is needed has no build for `architecture`, and warns of one whose optional
+/// binaries are all for another.
+fn check_builds(lock: &PackageLock, architecture: Architecture) -> Result<()> {
+    let name_in =
+        |folder: &str| folder.rsplit("node_modules/").next().unwrap_or_default().to_owned();
+    let packages =
+        || lock.packages.iter().filter(|(folder, locked)| !folder.is_empty() && !locked.dev);
+    let has_part_for = |locked: &Locked, architecture| {
+        packages().any(|(folder, part)| {
+            locked.optional_dependencies.contains_key(&name_in(folder))
+                && !part.cpu.is_null()
+                && part.fits(architecture)
+        })
+    };
+    for (folder, locked) in packages() {
+        let package = excerpt(format!("{} {}", name_in(folder), locked.version));
+        ensure!(
+            locked.optional || locked.fits(architecture),
+            "the npm package {package} has no build for {architecture}\n  hint: choose a version or a package that has one"
+        );
+        let has_others = Architecture::ALL.iter().any(|&other| has_part_for(locked, other));
+        if has_others && !has_part_for(locked, architecture) {
+            printer::note(format_args!(
+                "warning: the npm package {package} has no binary for {architecture}, and may not work without one"
+            ));
+        }
+    }
+    Ok(())
+}
+
 impl Locked {
     /// Returns whether the package is for the guest's platform.
     fn fits(&self, architecture: Architecture) -> bool {
-        let processor =
-            if architecture == Architecture::X86_64 { "x64" } else { architecture.debian_name() };
+        let processor = processor_name(architecture);
         [(&self.os, "linux"), (&self.cpu, processor), (&self.libc, "glibc")].into_iter().all(
             |(listed, own)| {
                 let listed = listed.as_array().map_or(std::slice::from_ref(listed), Vec::as_slice);

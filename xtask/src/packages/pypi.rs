@@ -289,7 +289,9 @@ impl<'a> Pypi<'a> {
             return Ok(String::from_utf8(output.stdout)?);
         }
         let messages = without_credentials(&String::from_utf8_lossy(&output.stderr));
-        let hint = if messages.contains("no usable wheels") || messages.contains("has no wheels") {
+        let hint = if messages.contains("matching platform tag") {
+            "\n  hint: that package has no wheel for this platform; choose a version or a package that has one"
+        } else if messages.contains("no usable wheels") || messages.contains("has no wheels") {
             "\n  hint: that package needs compiling, and a build runs no package's code; choose a version or a \
              package with a binary wheel, take Debian's python3-… package, or publish its wheel to your own index"
         } else if messages.contains("runs no package's code") {

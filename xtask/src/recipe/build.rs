@@ -104,6 +104,11 @@ pub(super) struct Context<'a> {
 }
 
 impl Method {
+    /// Returns whether its files come built, and so are pinned for one architecture.
+    pub fn is_prebuilt(&self) -> bool {
+        matches!(self, Self::Debian(_) | Self::Oci(_))
+    }
+
     /// Returns whether the image holds every file that it may, and not only those that are declared.
     pub fn takes_every_file(&self) -> bool {
         matches!(self, Self::Oci(_) | Self::Debian(DebianRequest { whole: true, .. }))

@@ -79,6 +79,10 @@ impl RawCapabilities {
             capabilities.unavailable_syscalls =
                 &profile::unavailable_syscalls() - &capabilities.syscalls;
         }
+        if let Some(architecture) = platform.architecture() {
+            capabilities.syscalls.retain(|call| call.has_meaning_on(architecture));
+            capabilities.unavailable_syscalls.retain(|call| call.number_on(architecture).is_ok());
+        }
         Ok(capabilities)
     }
 }

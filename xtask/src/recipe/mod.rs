@@ -9,6 +9,7 @@ mod library;
 mod mcp;
 pub mod packages;
 mod paths;
+mod platforms;
 mod preparation;
 pub mod profile;
 mod samples;
@@ -38,6 +39,7 @@ use self::capabilities::{RawCapabilities, RawLimits, RawSyscalls, or_default};
 pub use self::library::{LIBRARY_FILE, Library};
 use self::mcp::RawServer;
 pub use self::paths::{DataPath, GuestPath, RelativePath};
+pub use self::platforms::PlatformOptions;
 use self::preparation::RawPreparation;
 pub use self::preparation::{Interpreter, RecipePreparation};
 use self::profile::Profile;
@@ -131,6 +133,7 @@ impl Recipe {
             return Self::read(
                 root,
                 &if path.is_dir() { path.join(RECIPE_FILE) } else { path.into() },
+                None,
             );
         }
         let name = argument.to_string_lossy();
@@ -143,7 +146,7 @@ impl Recipe {
                 list(&known)
             );
         }
-        Self::read(root, &root.join("tool-recipes").join(path).join(RECIPE_FILE))
+        Self::read(root, &root.join("tool-recipes").join(path).join(RECIPE_FILE), None)
     }
 
     /// Reads the recipes that `arguments` name, or with none every stock recipe. A library's folder
@@ -203,14 +206,20 @@ impl Recipe {
             .find(|library| is_granted && library.name == grants::TIME_ZONE_LIBRARY)
     }
 
-    fn read(checkout: &Path, path: &Path) -> Result<Self> {
+    /// Reads a recipe. `architecture` takes the place of the one that a Linux recipe names.
+    fn read(checkout: &Path, path: &Path, architecture: Option<Architecture>) -> Result<Self> {
         let file = TomlFile::read(path)?;
         let raw: RawRecipe = file.parse(FORMAT)?;
         let (platform_span, platform) = raw
             .platform
             .map_or((0..0, DEFAULT_PLATFORM), |named| (named.span(), named.into_inner()));
+        let platform =
+            architecture.filter(|_| platform.is_linux()).map_or(platform, Platform::Linux);
         let context = Context { checkout, users: &[] };
         let mut build = Build::resolve(&file, LOCK_FILE, raw.source, raw.build, context)?;
+        if build.method.is_prebuilt() {
+            build.lock_path.set_file_name(platforms::lock_file(architecture_of(platform)));
+        }
         // Only the kernel that goes with a root disk has locks and Unix sockets.
         let has_root_disk = raw.root_disk
             || build.method.takes_every_file()

@@ -12,7 +12,6 @@ use super::found::{Found, FoundPackage};
 use super::sandbox::Sandbox;
 use super::tree::{Kind, Tree};
 use crate::cache::Cache;
-use crate::forbidden_programs::is_loadable;
 use crate::packages::PackageTool;
 
 /// `image` selects what is installed, and not what a lock file or a manifest only asks for.
@@ -107,12 +106,11 @@ pub fn identify(
     let is_unknown = |path: &str| {
         !accounted.contains(path) && !node_packages.iter().any(|folder| path.starts_with(folder))
     };
-    let is_program =
-        |path: &str| tree.read_start(path, 64).is_some_and(|header| is_loadable(&header));
     let files = tree
         .entries()
         .filter(|(_, entry)| matches!(entry.kind, Kind::File { mode, .. } if mode & 0o111 != 0));
-    let unknown = files.map(|(path, _)| path).filter(|path| is_unknown(path) && is_program(path));
+    let unknown =
+        files.map(|(path, _)| path).filter(|path| is_unknown(path) && tree.is_loadable(path));
     let with_digest =
         |path: &str| Ok((path.to_owned(), Digest::of_reader(File::open(tree.on_host(path))?)?));
     found.unidentified = unknown.map(with_digest).collect::<Result<BTreeMap<_, _>>>()?;

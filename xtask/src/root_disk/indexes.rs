@@ -2,11 +2,11 @@
 //! bytecode, and a few indexes. The programs are Debian's own, and no code of a wheel's is imported.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
 
-use ampoule_base::{Architecture, lock};
+use ampoule_base::lock;
 use anyhow::{Context, Result};
 
 use super::sandbox::Sandbox;
@@ -32,15 +32,16 @@ for index, source in enumerate(sys.argv[1:]):
         pass
 ";
 
-/// Adds the generated files to a tree of Debian's packages. `python` is a version such as `3.13`.
+/// Adds the generated files to a tree of Debian's packages. `python` is a version such as `3.13`, and
+/// `emulator` runs the programs of a tree that is for another architecture.
 pub fn generate(
     cache: &Cache,
     tree: &mut Tree,
-    architecture: Architecture,
+    emulator: Option<PathBuf>,
     python: Option<&str>,
     task: &mut Task,
 ) -> Result<()> {
-    let libraries = format!("/usr/lib/{}", architecture.multiarch_triple());
+    let libraries = format!("/usr/lib/{}", tree.architecture.multiarch_triple());
     let is_debians =
         |path: &str| tree.find(path).is_some_and(|entry| matches!(entry.owner, Owner::Debian(_)));
     let has_ldconfig = is_debians("/usr/sbin/ldconfig");
@@ -53,7 +54,7 @@ pub fn generate(
         tree.add_bytes(index, 0o444, "")?;
     }
 
-    let sandbox = Sandbox::of(cache, tree)?;
+    let sandbox = Sandbox::of(cache, tree)?.with_emulator(emulator);
     let output = cache.scratch()?;
     let output = &output.path;
     if has_ldconfig {

@@ -26,6 +26,7 @@ pub use self::node_modules::APP;
 use self::tree::{Kind, Owner, Tree};
 use crate::cache::Cache;
 use crate::image::architecture::architecture_of;
+use crate::image::emulator::Emulator;
 use crate::image::initrd::Files;
 use crate::packages::{fetch_pinned, python_version};
 use crate::pins::{Fetcher, Lock};
@@ -74,11 +75,12 @@ impl RootInputs<'_> {
                 task.update("identifying its packages".into());
                 identify::identify(self.cache, self.checkout, &tree, image.digest(), &mut found)?;
             } else if self.recipe.build.method.takes_every_file() {
-                let architecture = architecture_of(self.recipe.platform);
+                let emulator = Emulator::for_recipe(self.checkout, self.recipe)?;
+                let emulator = emulator.map(|emulator| emulator.install(self.cache)).transpose()?;
                 indexes::generate(
                     self.cache,
                     &mut tree,
-                    architecture,
+                    emulator,
                     python_version(self.lock),
                     &mut task,
                 )?;
@@ -94,7 +96,7 @@ impl RootInputs<'_> {
 
     /// Puts the files together, without those that a program generates.
     pub fn assemble(&self) -> Result<(Tree, Found)> {
-        let mut tree = Tree::new(self.cache)?;
+        let mut tree = Tree::new(self.cache, architecture_of(self.recipe.platform))?;
         let mut found = Found::default();
         let is_whole = self.recipe.build.method.takes_every_file();
         if is_whole {
@@ -125,7 +127,7 @@ impl RootInputs<'_> {
 
     /// Returns every file of the packages, even those that no image may hold.
     pub fn unpruned(&self) -> Result<Tree> {
-        let mut tree = Tree::new(self.cache)?;
+        let mut tree = Tree::new(self.cache, architecture_of(self.recipe.platform))?;
         self.fetch_packages()?;
         self.add_packages(&mut tree)?;
         pruning::clear_mount_points(&mut tree).map(|()| tree)
@@ -147,9 +149,11 @@ impl RootInputs<'_> {
             .collect();
         let excluded: Vec<_> = recipe.build.exclude.iter().map(|path| path.path.as_str()).collect();
         let has_converters = recipe.capabilities.grants.contains(&Grant::CharacterSets);
-        // syft's findings are kept with the disk.
+        // What syft finds is kept with the disk, and so is what an emulator makes.
         let tools = lock.oci.as_ref().map(|_| Kit::PackageTools.load(self.checkout)).transpose()?;
-        let tools = tools.map(|kit| kit.lock.conda);
+        let emulator =
+            Emulator::for_recipe(self.checkout, recipe)?.map(|emulator| vec![emulator.pin]);
+        let tools = tools.map(|kit| kit.lock.conda).or(emulator);
         Ok(Digest::of(
             serde_json::json!([
                 REVISION,
@@ -217,7 +221,7 @@ impl RootInputs<'_> {
         if self.lock.oci.is_none()
             && !self.recipe.capabilities.grants.contains(&Grant::CharacterSets)
         {
-            tree.remove(&grants::converters(architecture_of(self.recipe.platform)))?;
+            tree.remove(&grants::converters(tree.architecture))?;
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use ampoule_base::text::decode_utf8;
 use anyhow::Result;
 
 use super::tree::{Kind, Tree};
-use crate::forbidden_programs::{Linkage, is_forbidden_name, is_loadable, shell_or_debugger};
+use crate::forbidden_programs::{Linkage, is_forbidden_name, shell_or_debugger};
 use crate::image::initrd::MOUNT_POINTS;
 
 pub const SHELLS: &str = "shells and debuggers";
@@ -73,7 +73,7 @@ fn judge(tree: &Tree, path: &str, mode: u32) -> Result<bool, &'static str> {
     if mode & 0o6000 != 0 {
         return Err("set-uid and set-gid files");
     }
-    if tree.read_start(path, 64).is_some_and(|header| is_loadable(&header)) {
+    if tree.is_loadable(path) {
         let contents = tree.read(path).ok_or("files that cannot be read")?;
         if shell_or_debugger(path, &contents).is_some() {
             return Err(SHELLS);

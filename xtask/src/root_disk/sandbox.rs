@@ -26,6 +26,8 @@ const ARGUMENTS: &[&str] = &[
     "--cap-drop", "ALL", "--new-session", "--die-with-parent",
     "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp",
 ];
+/// The place of the emulator. The root is read-only, so a file can be added only in `/tmp`.
+const EMULATOR: &str = "/tmp/emulator";
 const VARIABLES: [(&str, &str); 3] = [("HOME", "/tmp"), ("LC_ALL", "C"), ("PYTHONHASHSEED", "0")];
 /// How long a script may take when it is tried.
 const TRIAL_TIME: Duration = Duration::from_secs(30);
@@ -33,7 +35,10 @@ const TRIAL_TIME: Duration = Duration::from_secs(30);
 const MAX_OUTPUT: Size = Size::mib(1024);
 
 /// A copy of a tree that has its links and modes too. The tree's own folder must never hold a link.
-pub struct Sandbox(Scratch);
+pub struct Sandbox {
+    scratch: Scratch,
+    emulator: Option<PathBuf>,
+}
 
 /// The error with which a script is stopped once it has been tried for long enough.
 #[derive(Debug, thiserror::Error)]
@@ -42,9 +47,9 @@ struct TrialOver;
 
 impl Sandbox {
     pub fn of(cache: &Cache, tree: &Tree) -> Result<Self> {
-        let sandbox = Self(cache.scratch()?);
+        let sandbox = Self { scratch: cache.scratch()?, emulator: None };
         for (path, entry) in tree.entries() {
-            let copy = sandbox.0.path.join(format!("root{path}"));
+            let copy = sandbox.scratch.path.join(format!("root{path}"));
             match &entry.kind {
                 Kind::Folder => fs::create_dir(copy)?,
                 Kind::Link(target) => symlink(target, copy)?,
@@ -57,10 +62,18 @@ impl Sandbox {
         Ok(sandbox)
     }
 
+    /// Has [`Self::run`] start its programs through `emulator`, if there is one.
+    pub fn with_emulator(self, emulator: Option<PathBuf>) -> Self {
+        Self { emulator, ..self }
+    }
+
     /// Runs one of the tree's programs, which can write only to the host's paths in `writable`.
     /// Each of those is given with its place inside.
     pub fn run(&self, command: &[&str], writable: &[(&Path, &str)]) -> Result<String> {
-        self.run_with(&[("--ro-bind", &self.root(), "/")], writable, command)
+        let root = self.root();
+        let mut mounts = vec![("--ro-bind", &*root, "/")];
+        mounts.extend(self.emulator.iter().map(|emulator| ("--ro-bind", &**emulator, EMULATOR)));
+        self.run_with(&mounts, writable, command)
     }
 
     /// Runs a program of the host's, which sees the host's libraries, and the tree as `/image`.
@@ -107,8 +120,9 @@ impl Sandbox {
     ) -> Result<String> {
         let shell = Shell::new()?;
         let start = confined(shell.cmd(bwrap()), mounts, writable, VARIABLES.into_iter());
-        let mut start = Command::from(start.args(["--chdir", "/", "--"]).args(command));
-        let printed = tempfile::tempdir_in(&self.0.path)?;
+        let start = start.args(["--chdir", "/", "--"]).args(self.emulator.iter().map(|_| EMULATOR));
+        let mut start = Command::from(start.args(command));
+        let printed = tempfile::tempdir_in(&self.scratch.path)?;
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| printed.path().join(name));
         start.stdout(File::create(&stdout)?).stderr(File::create(&stderr)?);
         let status = run_limited(start, command, writable, &[printed.path()], || Ok(()))?;
@@ -122,7 +136,7 @@ impl Sandbox {
     }
 
     fn root(&self) -> PathBuf {
-        self.0.path.join("root")
+        self.scratch.path.join("root")
     }
 }
 
@@ -159,10 +173,12 @@ fn confined<'a, 'v>(
     writable: &[(&Path, &str)],
     variables: impl Iterator<Item = (&'v str, &'v str)>,
 ) -> Cmd<'a> {
-    for (kind, source, place) in mounts {
-        bwrap = bwrap.arg(kind).arg(source).arg(place);
-    }
-    bwrap = bwrap.args(ARGUMENTS);
+    // A mount hides what was below it, so the root comes before `/tmp` and its like.
+    let (roots, others) = mounts.iter().partition::<Vec<_>, _>(|(.., place)| *place == "/");
+    let mount = |bwrap: Cmd<'a>, (kind, source, place): &(&str, &Path, &str)| {
+        bwrap.arg(kind).arg(source).arg(place)
+    };
+    bwrap = others.into_iter().fold(roots.into_iter().fold(bwrap, mount).args(ARGUMENTS), mount);
     for (source, place) in writable {
         bwrap = bwrap.arg("--bind").arg(source).arg(place);
     }

@@ -61,12 +61,14 @@ fn enable_php_modules(tree: &mut Tree) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use ampoule_base::Architecture;
+
     use super::*;
     use crate::cache::Cache;
 
     #[test]
     fn a_template_becomes_a_setting_unless_there_is_one_and_php_loads_its_modules() {
-        let mut tree = Tree::new(&Cache::open(true).unwrap()).unwrap();
+        let mut tree = Tree::new(&Cache::open(true).unwrap(), Architecture::X86_64).unwrap();
         tree.add_bytes("/usr/share/pdo.ini", 0o444, "; priority=10\n").unwrap();
         tree.add_bytes("/etc/own", 0o444, "own").unwrap();
         tree.add_folder("/etc/php/8.4/cli/conf.d").unwrap();

@@ -45,6 +45,8 @@ pub fn write(tree: &Tree, destination: &Path) -> Result<()> {
 mod tests {
     use ampoule_base::Digest;
 
+    use ampoule_base::Architecture;
+
     use super::*;
     use crate::cache::Cache;
 
@@ -53,7 +55,7 @@ mod tests {
     #[test]
     fn the_writers_bytes_are_pinned_and_read_back() {
         let cache = Cache::open(true).unwrap();
-        let mut tree = Tree::new(&cache).unwrap();
+        let mut tree = Tree::new(&cache, Architecture::X86_64).unwrap();
         let text: String = (0..100_000).map(|number| (number * 7 % 5003).to_string()).collect();
         tree.add_bytes("/usr/bin/tool", 0o555, &text).unwrap();
         tree.add_bytes("/usr/bin-notes", 0o444, "short").unwrap();

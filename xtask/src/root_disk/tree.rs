@@ -11,10 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ampoule_admission::limits;
+use ampoule_base::Architecture;
 use ampoule_base::text::{excerpt, is_deceptive};
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::cache::{Cache, Scratch};
+use crate::forbidden_programs::is_loadable;
 use crate::tar_members::MAX_PATH_BYTES;
 
 /// Linux's own limit on the links that one look-up follows.
@@ -26,6 +28,8 @@ pub const DEFAULT_TIME: u32 = 315_532_800;
 
 /// The files, folders and links of a root, by absolute path.
 pub struct Tree {
+    /// The architecture of the guest whose root this is.
+    pub architecture: Architecture,
     scratch: Scratch,
     entries: BTreeMap<String, Entry>,
     /// The bytes that have been written, including those of files that were replaced since.
@@ -60,12 +64,24 @@ pub enum Owner {
 }
 
 impl Tree {
-    pub fn new(cache: &Cache) -> Result<Self> {
+    pub fn new(cache: &Cache, architecture: Architecture) -> Result<Self> {
         let scratch = cache.scratch()?;
         fs::create_dir(scratch.path.join("root"))?;
         let entries =
             BTreeMap::from([("/".into(), Entry { kind: Kind::Folder, owner: Owner::Other })]);
-        Ok(Self { scratch, entries, written: 0, owner: Owner::Other, left_out: BTreeMap::new() })
+        Ok(Self {
+            architecture,
+            scratch,
+            entries,
+            written: 0,
+            owner: Owner::Other,
+            left_out: BTreeMap::new(),
+        })
+    }
+
+    /// Returns whether the guest could load the file at `path` as a program or a library.
+    pub fn is_loadable(&self, path: &str) -> bool {
+        self.read_start(path, 64).is_some_and(|header| is_loadable(&header, self.architecture))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Entry)> {

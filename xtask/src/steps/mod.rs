@@ -63,7 +63,7 @@ impl Step {
     pub fn unpack(name: &str, packaging: Packaging, pins: &[Pin]) -> Self {
         let pinned: Vec<_> =
             pins.iter().map(|pin| json!([pin.name, pin.version, pin.digest])).collect();
-        let inputs = json!([unpack::REVISION, format!("{packaging:?}"), pinned]);
+        let inputs = json!([packaging.revision(), format!("{packaging:?}"), pinned]);
         Self::new(name, &inputs, Action::Unpack(packaging, pins.to_vec()))
     }
 

@@ -10,13 +10,9 @@ use ampoule_base::{Architecture, Digest, Size, files};
 use anyhow::{Context, Result, bail};
 use rustix::fs::OFlags;
 
-use crate::image::architecture::rust_target_folder;
+use crate::image::architecture::{host_rust_target, rust_target, rust_target_folder};
 use crate::pins::Pin;
 use crate::tar_members::{find_in_members, for_each_member};
-
-/// A number that is part of every unpacking step's key. Raise it when this file changes what is
-/// unpacked, and when an architecture is added.
-pub const REVISION: u32 = 2;
 
 /// The name of a file that has a line for each prebuilt file, with its digest and its package.
 pub const OWNERS: &str = ".owners";
@@ -42,6 +38,12 @@ pub enum Packaging {
 }
 
 impl Packaging {
+    /// Returns a number that is part of an unpacking step's key. Raise it when this file changes what
+    /// is unpacked, and for conda when an architecture is added.
+    pub fn revision(self) -> u32 {
+        if matches!(self, Self::Conda) { 3 } else { 2 }
+    }
+
     /// Unpacks the package in `file` into `out`. `reserve` is told the size of each member before it
     /// is written, and may refuse it.
     pub fn unpack(
@@ -108,7 +110,9 @@ impl Packaging {
             Self::Conda if out.join("bin/rustc").exists() => {
                 // One toolchain serves every image, so it has a mount point for each target.
                 for &architecture in Architecture::ALL {
-                    fs::create_dir_all(out.join(rust_target_folder(architecture)))?;
+                    for target in [rust_target(architecture), host_rust_target(architecture)] {
+                        fs::create_dir_all(out.join(rust_target_folder(&target)))?;
+                    }
                 }
             }
             _ => {}

@@ -42,32 +42,35 @@ impl<'a> Update<'a> {
         cache: &'a Cache,
         root: &'a Path,
         has_toolchain: bool,
-        recipes: &[Recipe],
+        recipes: Vec<Recipe>,
     ) -> Result<Self> {
         let locker = Locker::new(cache, root, OldPins::Refresh);
         let mut update = Self { locker, staged: Staged::default(), summary: Vec::new() };
-        for kit in [Kit::Toolchain, Kit::Wasi, Kit::Container] {
+        for kit in [Kit::Toolchain, Kit::Wasi, Kit::Arm64, Kit::Container, Kit::Arm64Container] {
             if has_toolchain && kit.spec_path(root).exists() {
                 update
                     .move_kit(kit)
                     .with_context(|| format!("cannot update the {}", kit.name()))?;
             }
         }
-        for recipe in recipes {
+        let others = recipes_that_may_share_pins(root, &recipes)?;
+        let for_each_lock = |recipe: Recipe| recipe.for_each_lock(root, &[]);
+        let named = recipes.into_iter().map(for_each_lock).collect::<Result<Vec<_>>>()?;
+        for recipe in named.iter().flatten() {
             update
                 .move_recipe(recipe)
                 .with_context(|| format!("cannot update {}", recipe.tool.name))?;
         }
 
         let mut seen = BTreeSet::new();
-        for recipe in recipes {
-            if seen.insert(recipe.path().canonicalize()?) {
-                update.raise_if_changed(recipe, true)?;
+        for readings in &named {
+            if seen.insert(readings[0].path().canonicalize()?) {
+                update.raise_if_changed(readings, true)?;
             }
         }
-        for recipe in recipes_that_may_share_pins(root, recipes)? {
+        for recipe in others {
             if seen.insert(recipe.path().canonicalize()?) {
-                update.raise_if_changed(&recipe, false)?;
+                update.raise_if_changed(&for_each_lock(recipe)?, false)?;
             }
         }
         Ok(update)
@@ -193,21 +196,27 @@ impl<'a> Update<'a> {
 
     /// Raises the recipe's revision if its image changes. A recipe that was named also catches up
     /// with pins that moved earlier. Any other is touched only if this update moves one that it
-    /// shares.
-    fn raise_if_changed(&mut self, recipe: &Recipe, is_named: bool) -> Result<()> {
+    /// shares. `readings` has the recipe once for each of its locks.
+    fn raise_if_changed(&mut self, readings: &[Recipe], is_named: bool) -> Result<()> {
         let root = self.locker.root;
-        let path = &recipe.build.lock_path;
+        let recipe = &readings[0];
         let tool = &recipe.tool;
         let before = SharedPins::of(root, recipe, &Lock::read)?;
         let after = SharedPins::of(root, recipe, &|path| self.staged.lock(path))?;
         if before == after && !is_named {
             return Ok(());
         }
-        let old = Lock::read(path)?;
-        let new = self.staged.lock(path)?;
-        let has_changed = before != after
-            || old.revision_pins != Some(before.digest_with(&old))
-            || self.changes_image(recipe, &old, &new)?;
+        let mut locks = Vec::new();
+        let mut has_changed = before != after;
+        for reading in readings {
+            let path = &reading.build.lock_path;
+            let old = Lock::read(path)?;
+            let new = self.staged.lock(path)?;
+            has_changed = has_changed
+                || old.revision_pins != Some(before.digest_with(&old))
+                || self.changes_image(reading, &old, &new)?;
+            locks.push((path, old, new));
+        }
 
         let mut version = tool.version.to_string();
         let mut revision = tool.revision;
@@ -216,15 +225,18 @@ impl<'a> Update<'a> {
                 revision.checked_add(1).context("the revision cannot be raised any further")?;
             let document = self.staged.document(&recipe.path())?.as_table_mut();
             edit::set(document, "revision", i64::from(revision));
-            if let Some(followed) = followed_version(recipe, &old, &new) {
+            let (_, old, new) = &locks[0];
+            if let Some(followed) = followed_version(recipe, old, new) {
                 edit::set(document, "version", &followed);
                 version = followed;
             }
             self.summary.push(format!("{} is now {version}, revision {revision}", tool.name));
         }
-        let revision = revision::label(&version, revision);
-        let revision_pins = Some(after.digest_with(&new));
-        self.staged.set_lock(path, Lock { revision, revision_pins, ..new })
+        locks.into_iter().try_for_each(|(path, _, new)| {
+            let revision = revision::label(&version, revision);
+            let revision_pins = Some(after.digest_with(&new));
+            self.staged.set_lock(path, Lock { revision, revision_pins, ..new })
+        })
     }
 
     /// Returns whether the recipe's own pins moved in a way that can reach its image.
@@ -253,7 +265,9 @@ fn recipes_that_may_share_pins(root: &Path, named: &[Recipe]) -> Result<Vec<Reci
     for folder in folders.collect::<BTreeSet<_>>() {
         let readable = Recipe::find(root, folder.as_os_str()).and_then(|recipe| {
             SharedPins::of(root, &recipe, &Lock::read)?;
-            Lock::read(&recipe.build.lock_path).map(|_| recipe)
+            let mut readings = recipe.for_each_lock(root, &[])?;
+            readings.iter().try_for_each(|one| Lock::read(&one.build.lock_path).map(drop))?;
+            Ok(readings.remove(0))
         });
         match readable {
             Ok(recipe) => recipes.push(recipe),

@@ -5,7 +5,6 @@ use anyhow::Result;
 use toml_edit::{DocumentMut, Item};
 
 use super::edit;
-use crate::image::architecture::BUILD_MACHINE;
 use crate::lock::{Locker, conda, newest_crate};
 use crate::toolchain::KitSpec;
 
@@ -27,7 +26,7 @@ pub fn advance(locker: &Locker, spec: &KitSpec, document: &mut DocumentMut) -> R
     // A new series of Rust can break a build, so it is never part of taking a security fix.
     let series = |version: &str| version.rsplit_once('.').map(|(series, _patch)| series.to_owned());
     let names = spec.conda.keys().map(String::as_str).collect();
-    let available = conda::versions(&names, BUILD_MACHINE)?;
+    let available = conda::versions(&names)?;
     for (name, old) in &spec.conda {
         // The compiler and its libraries are separate packages, which have to move together.
         let peers =

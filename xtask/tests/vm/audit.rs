@@ -204,6 +204,14 @@ fn an_executable_stack_asked_for_or_left_unsaid() {
 }
 
 #[test]
+fn a_program_for_another_processor() {
+    // The ELF header names the processor here, and 183 is arm64.
+    assert_findings(&["processor"], "/bin/jq is not for linux/amd64", |host| {
+        change_file(host, "/bin/jq", |jq| jq.contents[18] = 183);
+    });
+}
+
+#[test]
 fn a_runner_that_is_dynamic_or_not_auditable() {
     assert_findings(&["auditable-runner"], "lacks its cargo-auditable data", |host| {
         change_file(host, "/sbin/tool_runner", |runner| {

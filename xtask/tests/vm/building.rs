@@ -7,12 +7,13 @@ use ampoule_test_support::host::*;
 
 #[test]
 fn jqs_image_is_small_and_its_kernel_is_minimal() {
-    assert!(SHARED.jq().join("image.tar.zst").metadata().unwrap().len() <= 2_100_000);
+    assert!(SHARED.jq().join("image.tar.zst").metadata().unwrap().len() <= 1_900_000);
     let [_, _, config, initrd] = members(&SHARED.jq());
     let config = String::from_utf8(config).unwrap();
     let enabled: Vec<_> = config.lines().filter_map(|line| line.strip_suffix("=y")).collect();
-    assert!(enabled.len() <= 540, "{}", enabled.len());
+    assert!(enabled.len() <= 505, "{}", enabled.len());
     assert!(!enabled.contains(&"CONFIG_MODULES") && !enabled.contains(&"CONFIG_INET"));
+    assert!(!enabled.contains(&"CONFIG_PERF_EVENTS"));
     assert!(enabled.contains(&"CONFIG_SLAB_FREELIST_HARDENED"));
     let files =
         ampoule_admission::initrd::files(&ampoule_admission::initrd::entries(&initrd).unwrap());

@@ -17,16 +17,21 @@ fn probe() -> Vec<u8> {
     file_in(&SHARED.probe(), "/bin/probe")
 }
 
-fn config_file(config: Value, layers: &[Vec<u8>]) -> Vec<u8> {
+fn config_file(architecture: &str, config: Value, layers: &[Vec<u8>]) -> Vec<u8> {
     let layers: Vec<_> = layers.iter().map(Digest::of).collect();
     let rootfs = json!({ "type": "layers", "diff_ids": layers });
-    json!({ "os": "linux", "architecture": "amd64", "config": config, "rootfs": rootfs })
+    json!({ "os": "linux", "architecture": architecture, "config": config, "rootfs": rootfs })
         .to_string()
         .into()
 }
 
 /// Writes an OCI layout whose tag `1.2` is an index, with the image after one for another platform.
 pub fn write_layout(host: &Host, folder: &str, config: Value, layers: &[Vec<u8>]) {
+    write_layout_for(host, folder, config, &[("arm64", &[tar_of([])]), ("amd64", layers)]);
+}
+
+/// Does as [`write_layout`], with the layers of each architecture in `images`.
+pub fn write_layout_for(host: &Host, folder: &str, config: Value, images: &[(&str, &[Vec<u8>])]) {
     let blob = |media_type: &str, contents: &[u8]| {
         let digest = Digest::of(contents);
         host.write(&format!("{folder}/blobs/sha256/{}", digest.hex()), contents);
@@ -37,8 +42,8 @@ pub fn write_layout(host: &Host, folder: &str, config: Value, layers: &[Vec<u8>]
         fields["mediaType"] = format!("application/vnd.oci.image.{media_type}").into();
         blob(media_type, fields.to_string().as_bytes())
     };
-    let manifest = |architecture: &str, layers: &[Vec<u8>]| {
-        let config = blob("config.v1+json", &config_file(config.clone(), layers));
+    let manifest = |&(architecture, layers): &(&str, &[Vec<u8>])| {
+        let config = blob("config.v1+json", &config_file(architecture, config.clone(), layers));
         let compressed = layers
             .iter()
             .map(|layer| blob("layer.v1.tar+zstd", &zstd::encode_all(&layer[..], 1).unwrap()));
@@ -51,7 +56,7 @@ pub fn write_layout(host: &Host, folder: &str, config: Value, layers: &[Vec<u8>]
     };
     let mut index = document(
         "index.v1+json",
-        json!({ "manifests": [manifest("arm64", &[tar_of([])]), manifest("amd64", layers)] }),
+        json!({ "manifests": Vec::from_iter(images.iter().map(manifest)) }),
     );
     index["annotations"] = json!({ "org.opencontainers.image.ref.name": "1.2" });
     host.write(
@@ -166,6 +171,7 @@ fn a_layout_and_a_saved_archive_are_read_and_each_fault_is_named() {
         .fails(1, "neither an OCI layout nor a saved archive");
 
     let config = config_file(
+        "amd64",
         json!({ "Cmd": ["/bin/sh", "-c", "exec tool say 'a b'"] }),
         std::slice::from_ref(&layer),
     );

@@ -2,6 +2,7 @@
 //! Those that are ignored need what `cargo xtask test` installs.
 #![allow(clippy::unwrap_used)]
 
+mod arm64;
 mod audit;
 mod building;
 mod cache;

@@ -25,8 +25,8 @@ pub enum ManifestError {
     /// The kernel's command line holds a control character or is not ASCII.
     #[error("the kernel command line is not printable ASCII")]
     UnprintableCommandLine,
-    /// `boot` is missing from a Linux image, or present in another.
-    #[error("a Linux image needs `boot`, and no other has it")]
+    /// `boot` is missing from a Linux image, present in another, or for another architecture.
+    #[error("a Linux image needs `boot` with its architecture's method, and no other has it")]
     MisplacedBoot,
     /// The isolation is one that the platform cannot run in.
     #[error("the isolation `wasm` is for the platform wasi/p1, which has no other")]

@@ -7,6 +7,7 @@ mod platform;
 mod preparation;
 mod start;
 mod syscall;
+mod translation;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -23,6 +24,7 @@ pub use self::platform::Platform;
 pub use self::preparation::{Preparation, Reseed};
 pub use self::start::Start;
 pub use self::syscall::{Syscall, UnknownSyscall};
+pub use self::translation::{Condition, Translation};
 use crate::egress::EgressRule;
 use crate::{ToolName, Version};
 
@@ -132,6 +134,9 @@ pub enum BootMethod {
     /// A kernel that has ACPI takes all that from ACPI instead, where the VMM offers it.
     #[serde(rename = "pvh-mptable")]
     PvhMpTable,
+    /// The VMM loads an arm64 kernel's `Image`, and describes the machine with a device tree.
+    #[serde(rename = "device-tree")]
+    DeviceTree,
 }
 
 /// The most that a tool may do.
@@ -234,7 +239,8 @@ impl Manifest {
         if !manifest.boot.iter().all(is_printable) {
             return Err(ManifestError::UnprintableCommandLine);
         }
-        if manifest.boot.is_some() != manifest.platform.is_linux() {
+        let method = manifest.platform.architecture().map(BootMethod::of);
+        if manifest.boot.as_ref().map(|boot| boot.method) != method {
             return Err(ManifestError::MisplacedBoot);
         }
         manifest.capabilities.check(manifest.platform)?;
@@ -249,6 +255,7 @@ impl Manifest {
         let needs_protocol_4 = manifest.has_root_disk()
             || manifest.preparation.is_some()
             || manifest.mcp.is_some()
+            || method == Some(BootMethod::DeviceTree)
             || manifest.start.workdir.is_some()
             || !manifest.capabilities.grants.is_empty()
             || !manifest.capabilities.variables.is_empty()
@@ -302,6 +309,13 @@ impl fmt::Display for Tool {
     }
 }
 
+impl BootMethod {
+    /// Returns the method by which a kernel for `architecture` starts.
+    pub fn of(architecture: Architecture) -> Self {
+        if architecture == Architecture::X86_64 { Self::PvhMpTable } else { Self::DeviceTree }
+    }
+}
+
 impl Boot {
     /// Describes a kernel that starts by `method` with `command_line`.
     pub fn new(method: BootMethod, command_line: String) -> Self {
@@ -334,7 +348,7 @@ impl Capabilities {
 
     /// Returns advice for a tool that failed, if it may try to start a thread and can never have one.
     pub fn thread_limit_hint(&self) -> Option<&'static str> {
-        let may_try = self.syscalls.iter().any(|call| call.to_string() == "clone");
+        let may_try = self.syscalls.iter().any(|call| call.as_str() == "clone");
         (may_try && self.limits.processes == 1).then_some(
             "the tool's `processes` limit is 1, so it cannot start a thread; if it needs one, \
              add \"subprocesses\" to `grants` in its recipe",
@@ -366,9 +380,16 @@ impl Capabilities {
         self.limits.check().map_err(|reason| ManifestError::Limits { reason })
     }
 
-    /// Returns the numbers that the allowed system calls have on `architecture`.
+    /// Returns the numbers that the allowed system calls have on `architecture`, without those that
+    /// are translated there.
     pub fn syscall_numbers(&self, architecture: Architecture) -> Result<Vec<u32>, UnknownSyscall> {
-        self.syscalls.iter().map(|call| call.number_on(architecture)).collect()
+        let own = self.syscalls.iter().filter(|call| call.translations_on(architecture).is_empty());
+        own.map(|call| call.number_on(architecture)).collect()
+    }
+
+    /// Returns what stands in for the allowed system calls that `architecture` lacks.
+    pub fn syscall_translations(&self, architecture: Architecture) -> Vec<Translation> {
+        self.syscalls.iter().flat_map(|call| call.translations_on(architecture)).collect()
     }
 
     /// Returns the numbers that the unavailable system calls have on `architecture`.

@@ -1,11 +1,12 @@
 //! What an image is built for.
 
 use std::fmt;
+use std::str::FromStr;
 
-use ampoule_base::Architecture;
+use ampoule_base::{Architecture, InvalidValue};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-/// What an image is built for. A manifest writes it as `linux/amd64` or `wasi/p1`.
+/// What an image is built for. A manifest writes it as `linux/amd64`, `linux/arm64` or `wasi/p1`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Platform {
@@ -19,6 +20,12 @@ impl Platform {
     /// Lists every platform that this release knows.
     pub fn all() -> impl Iterator<Item = Self> {
         Architecture::ALL.iter().copied().map(Self::Linux).chain([Self::WasiP1])
+    }
+
+    /// Reads the name of a Linux platform, such as `linux/arm64`, as its architecture.
+    pub fn parse_architecture(text: &str) -> Result<Architecture, InvalidValue> {
+        let architecture = text.trim().parse().ok().and_then(Self::architecture);
+        architecture.ok_or_else(|| InvalidValue::new(text, "linux/amd64 or linux/arm64"))
     }
 
     /// Returns whether an image of this platform has a Linux kernel.
@@ -44,6 +51,17 @@ impl fmt::Display for Platform {
     }
 }
 
+impl FromStr for Platform {
+    type Err = InvalidValue;
+
+    fn from_str(text: &str) -> Result<Self, InvalidValue> {
+        let found = Self::all().find(|platform| platform.to_string() == text);
+        found.ok_or_else(|| {
+            InvalidValue::new(text, "a platform: linux/amd64, linux/arm64 or wasi/p1")
+        })
+    }
+}
+
 impl Serialize for Platform {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
@@ -53,7 +71,7 @@ impl Serialize for Platform {
 impl<'de> Deserialize<'de> for Platform {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
         let name = String::deserialize(source)?;
-        Self::all().find(|platform| platform.to_string() == name).ok_or_else(|| {
+        name.parse().map_err(|_| {
             // These are serde's own words, from which `TomlFile` makes a suggestion.
             let known: Vec<_> = Self::all().map(|platform| format!("`{platform}`")).collect();
             de::Error::custom(format!("unknown variant `{name}`, expected {}", known.join(" or ")))

@@ -22,6 +22,11 @@ pub struct UnknownSyscall {
 }
 
 impl Syscall {
+    /// Returns the call's name.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// Returns the call that has `number` on `architecture`.
     pub fn from_number(architecture: Architecture, number: u32) -> Option<Self> {
         let mut calls = architecture.syscalls().into_iter();
@@ -55,7 +60,8 @@ impl FromStr for Syscall {
         {
             return Ok(Self(name.into()));
         }
-        Err(UnknownSyscall { name: text.into(), searched: Architecture::ALL.into() })
+        // Every other architecture's calls are among these.
+        Err(UnknownSyscall { name: text.into(), searched: vec![Architecture::X86_64] })
     }
 }
 

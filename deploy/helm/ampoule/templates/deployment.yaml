@@ -36,7 +36,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.timeoutSeconds 15 }}
-      nodeSelector: {{ merge (dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64") .Values.nodeSelector | toJson }}
+      nodeSelector: {{ merge (dict) .Values.nodeSelector (dict "kubernetes.io/os" "linux" "kubernetes.io/arch" "amd64") | toJson }}
       tolerations: {{ toJson .Values.tolerations }}
       {{- with .Values.registrySecret }}
       imagePullSecrets: [{ name: {{ quote . }} }]

@@ -37,5 +37,5 @@ pub(crate) struct Description {
     pub create: fn() -> Box<dyn Backend>,
 }
 
-/// A function that finds a back end's program on a host of the given architecture.
+/// A function that finds a back end's program for a guest of the given architecture.
 pub(crate) type Locate = fn(Architecture) -> Result<PathBuf, Unavailable>;

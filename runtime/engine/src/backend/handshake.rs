@@ -4,8 +4,10 @@ use std::io;
 use std::io::{Read, Write};
 use std::time::SystemTime;
 
-use ampoule_admission::manifest::{Grant, Manifest, WarmUp};
-use ampoule_protocol::{Bytes, Confinement, Frame, FromGuest, FromHost, Provisions, Start};
+use ampoule_admission::manifest::{Grant, Manifest, Translation, WarmUp};
+use ampoule_protocol::{
+    Bytes, Confinement, Frame, FromGuest, FromHost, NarrowedSyscall, Provisions, Start,
+};
 
 use super::traits::BootRequest;
 use crate::error::{BootError, ProtocolError};
@@ -62,6 +64,8 @@ fn provisions(request: &BootRequest<'_>) -> io::Result<Provisions> {
     provisions.workdir = manifest.start.workdir.clone();
     provisions.unavailable_syscalls =
         capabilities.unavailable_syscall_numbers(request.architecture).map_err(io::Error::other)?;
+    provisions.narrowed_syscalls =
+        capabilities.syscall_translations(request.architecture).iter().map(narrowed).collect();
     provisions.ip_sockets = !capabilities.egress.is_empty();
     provisions.unix_sockets = has(Grant::UnixSockets);
     provisions.file_locks = has(Grant::FileLocks);
@@ -69,6 +73,14 @@ fn provisions(request: &BootRequest<'_>) -> io::Result<Provisions> {
     provisions.writable_input_bytes =
         has(Grant::WritableWorkdir).then(|| limits::workdir_room(&capabilities.limits));
     Ok(provisions)
+}
+
+fn narrowed(translation: &Translation) -> NarrowedSyscall {
+    let mut call = NarrowedSyscall::default();
+    call.number = translation.number;
+    let conditions = translation.conditions.iter();
+    call.tests = conditions.map(|wanted| (wanted.index, wanted.mask, wanted.value)).collect();
+    call
 }
 
 /// Returns the tool's `argv[0]`. That is the name by which a shell would start it, and by which it

@@ -59,7 +59,7 @@ impl BackendKind {
         self.0.locate.is_some()
     }
 
-    /// Finds the program that it starts on a host of `architecture`.
+    /// Finds the program that it starts for a guest of `architecture`.
     pub fn locate(self, architecture: Architecture) -> Result<PathBuf, RunError> {
         let locate = self.0.locate.ok_or(RequestError::NoProgram { backend: self.0.title })?;
         Ok(locate(architecture)?)

@@ -1,5 +1,6 @@
 //! Finds the programs that back ends start, and keeps them open.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -12,9 +13,10 @@ use rustix::fs::Access;
 use super::BackendKind;
 use crate::error::{RunError, Unavailable};
 
-/// One back end's program, held open until an upgrade replaces its file.
+/// One back end's program for each architecture of guest, held open until an upgrade replaces its
+/// file.
 #[derive(Default)]
-pub(crate) struct ProgramCache(Mutex<Option<Arc<Program>>>);
+pub(crate) struct ProgramCache(Mutex<BTreeMap<Architecture, Arc<Program>>>);
 
 impl ProgramCache {
     /// Returns the open program of `backend`, and opens it first if it is out of date.
@@ -30,11 +32,12 @@ impl ProgramCache {
             let opened = program.sidecars().map(|(_, sidecar)| sidecar.path());
             program.is_current() && opened.eq((backend.0.sidecars)(program.path()))
         };
-        if let Some(program) = cached.as_ref().filter(is_current) {
+        if let Some(program) = cached.get(&architecture).filter(is_current) {
             return Ok(program.clone());
         }
-        let program = backend.open_program(architecture, pins)?;
-        Ok(cached.insert(Arc::new(program)).clone())
+        let program = Arc::new(backend.open_program(architecture, pins)?);
+        cached.insert(architecture, program.clone());
+        Ok(program)
     }
 }
 

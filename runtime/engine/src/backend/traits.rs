@@ -69,8 +69,9 @@ pub(crate) trait Sandbox: Send {
 #[derive(Clone, Copy)]
 pub(crate) struct BootRequest<'a> {
     pub image: &'a VerifiedImage,
-    /// The host's architecture, which is also the image's if it has one.
+    /// The guest's architecture, which differs from the host's only under emulation.
     pub architecture: Architecture,
+    pub host_architecture: Architecture,
     pub limits: &'a Limits,
     pub shares: &'a [SharedFolder],
     /// Whether a microVM is to come from a snapshot of the prepared tool.

@@ -43,7 +43,7 @@ pub(super) fn jail_for<'a>(
 ) -> JailSpec<'a> {
     let allowances =
         role.allowances(request.limits, !request.shares.is_empty(), request.image.root().is_some());
-    let mut spec = JailSpec::new(program, request.architecture, allowances);
+    let mut spec = JailSpec::new(program, request.host_architecture, allowances);
     spec.shares = request.shares;
     spec
 }

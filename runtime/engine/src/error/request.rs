@@ -298,7 +298,9 @@ pub enum RequestError {
     },
     /// The image was built for another processor than the host's.
     #[error(
-        "{tool} is an image for {platform}, and this host is {host}; get one that was built for it"
+        "{tool} is an image for {platform}, and this host is {host}\n  \
+         hint: get one that was built for this host; to try this one, `--accel tcg` emulates its \
+         processor, which is slow and is not a security boundary"
     )]
     OtherArchitecture {
         /// The image's tool.

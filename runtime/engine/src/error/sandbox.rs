@@ -33,9 +33,6 @@ pub enum BootError {
     /// The back end needs a kernel, and the image has none.
     #[error("the image has no kernel")]
     NoKernel,
-    /// The back end cannot start a kernel in the way that the image's manifest says.
-    #[error("this back end does not know the image's boot method")]
-    UnknownMethod,
     /// The image's kernel command line does not say which program to start.
     #[error("the image's command line names no first program")]
     NoInit,

@@ -33,6 +33,9 @@ use crate::{Cancellation, Snapshots, host_architecture};
 /// Starts sandboxes under one policy. One launcher serves any number of calls, from any thread.
 pub struct Launcher {
     architecture: Architecture,
+    /// Whether the caller asked for emulation. A policy that only allows it does not make a host run
+    /// another architecture's images, which would go unnoticed.
+    emulates_others: bool,
     /// The choices for images of any platform. The best comes first, and there is at least one.
     choices: Vec<Choice>,
     /// What is kept for each back end between calls, by its name.
@@ -65,6 +68,7 @@ impl Launcher {
         };
         Ok(Self {
             architecture,
+            emulates_others: preferences.accel == Some(Accel::Tcg),
             choices: choice::wanted(preferences, is_installed, &rules)?,
             backends: BackendKind::all().map(create).collect(),
             rules,
@@ -95,7 +99,7 @@ impl Launcher {
 
     /// Fails if the caller's preferences and the policy leave `manifest` nothing to run in.
     pub fn check(&self, manifest: &Manifest) -> Result<(), RunError> {
-        if manifest.platform.architecture().is_some_and(|needed| needed != self.architecture) {
+        if self.guest_architecture(manifest) != self.architecture && !self.emulates_others {
             let tool = manifest.tool.name.clone();
             return Err(RequestError::OtherArchitecture {
                 tool,
@@ -104,6 +108,10 @@ impl Launcher {
             }
             .into());
         }
+        self.check_choices(manifest)
+    }
+
+    fn check_choices(&self, manifest: &Manifest) -> Result<(), RunError> {
         let check =
             |(backend, _): Choice| eligibility::check(backend, manifest, &self.rules, false);
         if self.choices_for(manifest).any(|choice| check(choice).is_ok()) {
@@ -116,10 +124,12 @@ impl Launcher {
     ///
     /// Beyond [`Self::check`], some back end that could take the image must be one that
     /// `vmm-digests` allows. A host that has no such back end at all passes, since no rule is to
-    /// blame for that.
+    /// blame for that. For the same reason, so does a host of another architecture than the image's.
     pub fn check_policy(&self, manifest: &Manifest) -> Result<(), RunError> {
-        self.check(manifest)?;
-        if self.rules.vmm_digests.is_none() {
+        self.check_choices(manifest)?;
+        if self.rules.vmm_digests.is_none()
+            || self.guest_architecture(manifest) != self.architecture
+        {
             return Ok(());
         }
         let mut refusal = None;
@@ -130,7 +140,10 @@ impl Launcher {
             if !backend.has_program() {
                 return Ok(());
             }
-            match self.program(backend).and_then(|program| Ok(program.check_pin()?)) {
+            match self
+                .program(backend, self.architecture)
+                .and_then(|program| Ok(program.check_pin()?))
+            {
                 Ok(()) => return Ok(()),
                 Err(unpinned @ RunError::Unpinned { .. }) => refusal = refusal.or(Some(unpinned)),
                 Err(_) => {}
@@ -146,14 +159,14 @@ impl Launcher {
         limits: &'a Limits,
         cancellation: &'a Cancellation,
     ) -> BootRequest<'a> {
-        let Self { architecture, boot_timeout, .. } = *self;
         BootRequest {
             image,
-            architecture,
+            architecture: self.guest_architecture(image.manifest()),
+            host_architecture: self.architecture,
             limits,
             shares: &[],
             from_shared_preparation: false,
-            boot_timeout,
+            boot_timeout: self.boot_timeout,
             cancellation,
         }
     }
@@ -262,7 +275,7 @@ impl Launcher {
                 .entered();
         let resources = Resources {
             accel,
-            program: &|| self.program(backend),
+            program: &|| self.program(backend, request.architecture),
             snapshots: self.snapshots.as_ref(),
             notify: &self.on_fallback,
             on_unprepared: &|error| (self.on_fallback)(&self.unprepared.add(request.image, error)),
@@ -276,9 +289,13 @@ impl Launcher {
         started
     }
 
-    fn program(&self, backend: BackendKind) -> Result<Arc<Program>, RunError> {
+    fn guest_architecture(&self, manifest: &Manifest) -> Architecture {
+        manifest.platform.architecture().unwrap_or(self.architecture)
+    }
+
+    fn program(&self, backend: BackendKind, guest: Architecture) -> Result<Arc<Program>, RunError> {
         let (_, cache) = &self.backends[backend.name()];
-        cache.open(backend, self.architecture, self.rules.vmm_digests.as_ref())
+        cache.open(backend, guest, self.rules.vmm_digests.as_ref())
     }
 }
 

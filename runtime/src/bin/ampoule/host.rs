@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use ampoule_admission::VerifiedImage;
+use ampoule_admission::manifest::Platform;
+use ampoule_base::Architecture;
 use ampoule_store::{AdmitError, Home, HostPolicy, ImageRef, PolicyError};
 use anyhow::{Context as _, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -14,7 +16,22 @@ pub struct Host {
     pub policy_path: PathBuf,
 }
 
+/// The flag that makes a name or a tag mean another platform's image than this host's.
+#[derive(clap::Args)]
+pub struct PlatformOption {
+    /// Take the image for linux/amd64 or linux/arm64 [default: this host's]
+    #[arg(long = "platform", value_name = "PLATFORM", value_parser = Platform::parse_architecture)]
+    architecture: Option<Architecture>,
+}
+
 impl Host {
+    /// Returns this host with its store as `platform` sees it.
+    pub fn on(&self, platform: &PlatformOption) -> Self {
+        let home =
+            platform.architecture.into_iter().fold(self.home.clone(), Home::for_architecture);
+        Self { home, policy_path: self.policy_path.clone() }
+    }
+
     /// Loads the policy that the command line chose.
     pub fn policy(&self) -> Result<HostPolicy, PolicyError> {
         self.home.policy(Some(&self.policy_path))

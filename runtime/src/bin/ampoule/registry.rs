@@ -4,7 +4,7 @@ use ampoule_store::ImageRef;
 use ampoule_store::remote::{Address, PullError, Pulled, PushError, pull, push};
 use anyhow::{Context, Result};
 
-use crate::host::{Host, image_parser, refusing_to};
+use crate::host::{Host, PlatformOption, image_parser, refusing_to};
 use crate::{printer, store};
 
 #[derive(clap::Subcommand)]
@@ -17,7 +17,12 @@ pub enum Command {
         remote: Remote,
     },
     /// Download an image from an OCI registry, verify it, and add it to the store
-    Pull(Remote),
+    Pull {
+        #[command(flatten)]
+        remote: Remote,
+        #[command(flatten)]
+        platform: PlatformOption,
+    },
 }
 
 #[derive(clap::Args)]
@@ -45,8 +50,9 @@ pub fn run(host: &Host, command: Command) -> Result<()> {
             }
             printer::result(format_args!("{address}@{}", pushed.digest))
         }
-        Command::Pull(Remote { address, plain_http }) => {
-            let pulled = match pull(&address, plain_http, &host.home.store(), &policy) {
+        Command::Pull { remote: Remote { address, plain_http }, platform } => {
+            let own = host.on(&platform).home.store();
+            let pulled = match pull(&address, plain_http, &own, &policy) {
                 Err(PullError::Admit(error)) => refusing_to("add", &address, Err(error)),
                 pulled => pulled.with_context(|| format!("cannot pull {address}")),
             };

@@ -15,7 +15,7 @@ use ampoule_store::ImageRef;
 use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::host::{Host, image_parser};
+use crate::host::{Host, PlatformOption, image_parser};
 use crate::report::{Report, ResultFile};
 use crate::sandbox_options::SandboxOptions;
 use crate::signals::Interruption;
@@ -25,6 +25,8 @@ use crate::{one_call, printer, streams};
 pub struct Options {
     #[arg(value_parser = image_parser())]
     image: ImageRef,
+    #[command(flatten)]
+    platform: PlatformOption,
     #[command(flatten)]
     sandbox: SandboxOptions,
     /// Boot the kernel or compile the module, and use no snapshot
@@ -82,6 +84,7 @@ pub fn variable(text: OsString) -> Result<(String, OsString), String> {
 }
 
 pub fn run(host: &Host, options: &Options) -> Result<u8> {
+    let host = &host.on(&options.platform);
     let open = |path: &Option<PathBuf>, action| {
         path.as_deref().map(|path| ResultFile::open(path, action, &options.inputs)).transpose()
     };

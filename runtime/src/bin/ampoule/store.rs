@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use ampoule_admission::{AdvisoryId, ComponentRange, VerifiedImage};
-use ampoule_store::{AdmitError, ImageRef, Store, StoredImage};
+use ampoule_base::Architecture;
+use ampoule_store::{AdmitError, ImageRef, Store, StoreEntry};
 use anyhow::{Result, bail};
 use serde_json::json;
 
@@ -61,10 +62,10 @@ pub fn run(host: &Host, command: Command) -> Result<u8> {
         Command::List { components, json, .. } if !components.is_empty() => {
             return components::list(host, &components, json);
         }
-        Command::List { json: true, .. } => {
-            printer::json(&json!({ "format": components::LIST_FORMAT, "images": store.list()? }))?
-        }
-        Command::List { json: false, .. } => list(&store.list()?)?,
+        Command::List { json: true, .. } => printer::json(
+            &json!({ "format": components::LIST_FORMAT, "images": store.entries()? }),
+        )?,
+        Command::List { json: false, .. } => list(&store.entries()?, store.architecture())?,
         Command::Use { image: ImageRef::Folder(_) }
         | Command::Remove { image: ImageRef::Folder(_) } => {
             bail!("this command takes a name in the store, not a folder; `ampoule list` shows them")
@@ -102,25 +103,33 @@ fn prune(store: &Store, keep: usize, dry_run: bool) -> Result<()> {
 /// Tells the user that the tool's name points at `image`.
 pub fn announce(image: &VerifiedImage) {
     let tool = &image.manifest().tool;
-    printer::note(format_args!("{} now means {tool}, {}", tool.name, image.measurement()));
+    let platform = image.manifest().platform;
+    let is_foreign = platform.is_linux() && platform.architecture() != Architecture::of_host();
+    let place = if is_foreign { format!(" on {platform}") } else { String::new() };
+    printer::note(format_args!("{} now means {tool}{place}, {}", tool.name, image.measurement()));
 }
 
-fn list(images: &[StoredImage]) -> Result<()> {
-    if images.is_empty() {
+/// Prints a table of `entries`. It has a column for platforms if any is not for `own`.
+fn list(entries: &[StoreEntry], own: Architecture) -> Result<()> {
+    if entries.is_empty() {
         printer::note("the store is empty; `ampoule sync` or `ampoule add FOLDER` adds an image");
         return Ok(());
     }
-    let header = ["NAME", "VERSION", "REVISION", "CURRENT", "MEASUREMENT"].map(String::from);
-    let rows = images.iter().map(|image| {
+    let has_foreign = entries.iter().any(|entry| !entry.runs_on(own));
+    let row = |cells: [&dyn ToString; 5], platform: &dyn ToString| {
+        let platform = if has_foreign { platform.to_string() } else { String::new() };
+        let [name, version, revision, current, measurement] = cells.map(ToString::to_string);
+        [name, version, revision, current, measurement, platform]
+    };
+    let mut rows =
+        vec![row([&"NAME", &"VERSION", &"REVISION", &"CURRENT", &"MEASUREMENT"], &"PLATFORM")];
+    for StoreEntry { image, platform, .. } in entries {
         let current = if image.current { "yes" } else { "" };
-        [
-            &image.name as &dyn ToString,
-            &image.version,
-            &image.revision,
-            &current,
-            &image.measurement,
-        ]
-        .map(ToString::to_string)
-    });
-    printer::result(printer::table(&[header].into_iter().chain(rows).collect::<Vec<_>>()))
+        let platform = platform.map(|platform| platform.to_string()).unwrap_or_default();
+        rows.push(row(
+            [&image.name, &image.version, &image.revision, &current, &image.measurement],
+            &platform,
+        ));
+    }
+    printer::result(printer::table(&rows))
 }

@@ -124,6 +124,17 @@ pub enum RemoteError {
     /// The artifact at the address holds no Ampoule image, or several.
     #[error("this is not an Ampoule image")]
     NotAnImage,
+    /// The address has images, and none is for the platform that is wanted.
+    #[error(
+        "it has no image for {platform}, only for {offered}\n  hint: ask its publisher for one, or \
+         take another with --platform"
+    )]
+    NoImageFor {
+        /// The platform that is wanted.
+        platform: ampoule_admission::manifest::Platform,
+        /// The platforms that it has, as a list.
+        offered: String,
+    },
     /// The artifact at the address is not a release.
     #[error(
         "this is not an Ampoule release\n  hint: give the address that `cargo xtask publish` was given; `ampoule pull` takes a single image"

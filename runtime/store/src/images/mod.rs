@@ -3,6 +3,7 @@
 //! The store is a convenience, never a reason to trust: what is read from it is admitted afresh.
 
 mod bundles;
+mod index;
 mod names;
 mod prune;
 
@@ -15,21 +16,26 @@ use ampoule_admission::manifest::Tool;
 use ampoule_admission::{Candidate, Expected, ToolName, VerifiedImage, Version};
 use ampoule_base::files::failed_to;
 use ampoule_base::text::suggestion;
-use ampoule_base::{Digest, Size, files};
+use ampoule_base::{Architecture, Digest, Size, files};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use self::index::Index;
+pub use self::index::StoreEntry;
 use crate::leftovers::{self, Change};
 use crate::{AdmitError, HostPolicy, ImageRef, Selector, StoreError};
 
-const FORMAT: u32 = 1;
 /// The largest list of one tool's images that the store reads.
 pub const MAX_INDEX: Size = Size::mib(4);
 
-/// A folder of images, in which each tool's name points at no more than one. It is never a reason
-/// to trust an image.
+/// A folder of images, in which each tool's name points at no more than one for each architecture. It
+/// is never a reason to trust an image.
 #[derive(Debug, Clone)]
-pub struct Store(PathBuf);
+pub struct Store {
+    folder: PathBuf,
+    /// The architecture whose image a name means.
+    architecture: Architecture,
+}
 
 /// The store's entry for one image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,31 +50,42 @@ pub struct StoredImage {
     pub measurement: Digest,
     /// When the image was first added, to the second.
     pub added: Timestamp,
-    /// Whether the bare name means this image.
+    /// Whether the bare name means this image, on a host that can run it.
     pub current: bool,
-}
-
-/// The contents of `tools/NAME.json`: one tool's images, oldest first.
-#[derive(Serialize, Deserialize)]
-struct Index {
-    format: u32,
-    images: Vec<StoredImage>,
 }
 
 impl Store {
     /// Returns the store in `folder`, which need not exist yet.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
-        Self(folder.into())
+        let architecture = Architecture::of_host().unwrap_or(Architecture::X86_64);
+        Self { folder: folder.into(), architecture }
+    }
+
+    /// Returns the same store as a host of `architecture` sees it.
+    #[must_use]
+    pub fn for_architecture(self, architecture: Architecture) -> Self {
+        Self { architecture, ..self }
+    }
+
+    /// Returns the architecture whose image a name means, which is this host's unless another was
+    /// chosen.
+    pub fn architecture(&self) -> Architecture {
+        self.architecture
+    }
+
+    /// Returns the architecture for which the image's name can point at it.
+    fn architecture_for(&self, image: &VerifiedImage) -> Architecture {
+        image.manifest().platform.architecture().unwrap_or(self.architecture)
     }
 
     /// Returns the store's own folder.
     pub(crate) fn folder(&self) -> &Path {
-        &self.0
+        &self.folder
     }
 
     /// Returns the folder in which the image with this measurement is, or would be, kept.
     pub fn folder_of(&self, measurement: Digest) -> PathBuf {
-        self.0.join("images").join(measurement.hex())
+        self.folder.join("images").join(measurement.hex())
     }
 
     /// Admits `candidate`, stores it, and points its name at it.
@@ -100,8 +117,8 @@ impl Store {
         Ok((image, is_current))
     }
 
-    /// Stores an admitted image. Its name moves if `moves` says so of the tool's current image, or
-    /// else of its last.
+    /// Stores an admitted image. Its name moves if `moves` says so of the tool's current image for the
+    /// same architecture, or else of its last.
     pub(crate) fn insert(
         &self,
         new: &Candidate,
@@ -112,24 +129,31 @@ impl Store {
         let _lock = self.lock()?;
         let tool = &image.manifest().tool;
         let measurement = image.measurement();
-        let mut images = self.images_of(&tool.name)?;
+        let architecture = self.architecture_for(image);
+        let mut index = self.index(&tool.name)?;
+        let images = index.images_for(architecture);
         let folder = self.folder_of(measurement);
         let change = Change::begin(self);
         files::write_atomically(&folder.join(IMAGE_FILE), new.image())?;
         bundles::merge(&folder, new, policy)?;
 
         let moves = moves(images.iter().find(|stored| stored.current).or(images.last()));
-        if !images.iter().any(|stored| stored.measurement == measurement) {
-            images.push(StoredImage {
+        let platform = Some(image.manifest().platform);
+        if index.images.iter().all(|entry| entry.image.measurement != measurement) {
+            let image = StoredImage {
                 name: tool.name.clone(),
                 version: tool.version.clone(),
                 revision: tool.revision,
                 measurement,
                 added: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
                 current: false,
-            });
+            };
+            index.images.push(StoreEntry { image, platform });
         }
-        self.save(&tool.name, if moves { pointing_at(measurement, images) } else { images })?;
+        if moves {
+            index.point_at(architecture, Some(measurement));
+        }
+        index.write(&self.index_path(&tool.name))?;
         change.finish();
         Ok(moves)
     }
@@ -140,7 +164,7 @@ impl Store {
         let name = &image.manifest().tool.name;
         let measurement = image.measurement();
         self.find(name, &Selector::Measurement(measurement))?;
-        self.save(name, pointing_at(measurement, self.images_of(name)?))
+        self.point_name(name, self.architecture_for(image), Some(measurement))
     }
 
     /// Removes the selected images; a bare name selects all of the tool's.
@@ -165,13 +189,14 @@ impl Store {
         name: &ToolName,
         is_selected: impl Fn(&StoredImage) -> bool,
     ) -> Result<Vec<StoredImage>, StoreError> {
-        let (removed, kept): (Vec<_>, Vec<_>) =
-            self.images_of(name)?.into_iter().partition(is_selected);
+        let mut index = self.index(name)?;
+        let removed = index.images.extract_if(.., |entry| is_selected(&entry.image));
+        let removed: Vec<_> = removed.map(|entry| entry.image).collect();
         if removed.is_empty() {
             return Ok(removed);
         }
         let change = Change::begin(self);
-        self.save(name, kept)?;
+        index.write(&self.index_path(name))?;
         for image in &removed {
             let folder = self.folder_of(image.measurement);
             match fs::remove_dir_all(&folder) {
@@ -187,8 +212,14 @@ impl Store {
 
     /// Returns the entry of the selected image. If several match, the current one is chosen, and it
     /// is an error if none of them is current.
+    ///
+    /// Another architecture's image is found only by its measurement, or if the tool has no other kind.
     pub fn find(&self, name: &ToolName, selector: &Selector) -> Result<StoredImage, StoreError> {
-        let images = self.images_of(name)?;
+        let index = self.index(name)?;
+        let mut images = index.images_for(self.architecture);
+        if images.is_empty() || matches!(selector, Selector::Measurement(_)) {
+            images = index.images.into_iter().map(|entry| entry.image).collect();
+        }
         let matches: Vec<_> =
             images.iter().filter(|image| image.is_selected_by(selector)).collect();
         match (&matches[..], matches.iter().find(|image| image.current)) {
@@ -206,24 +237,29 @@ impl Store {
 
     /// Lists every image, by name and then oldest first.
     pub fn list(&self) -> Result<Vec<StoredImage>, StoreError> {
-        let lists = self.names()?.into_iter().map(|name| self.images_of(&name));
-        Ok(lists.collect::<Result<Vec<_>, _>>()?.concat())
+        Ok(self.entries()?.into_iter().map(|entry| entry.image).collect())
+    }
+
+    /// Does as [`Self::list`], and gives each image's platform too.
+    pub fn entries(&self) -> Result<Vec<StoreEntry>, StoreError> {
+        let lists = self.names()?.into_iter().map(|name| Ok(self.index(&name)?.images));
+        Ok(lists.collect::<Result<Vec<_>, StoreError>>()?.concat())
     }
 
     /// Waits for exclusive use of the store, which lasts until the result is dropped.
     pub fn lock(&self) -> io::Result<File> {
-        files::lock_folder(&self.0).inspect(|_| leftovers::recover(self))
+        files::lock_folder(&self.folder).inspect(|_| leftovers::recover(self))
     }
 
     /// Keeps writers out until the result is dropped. A store that cannot be locked is absent or
     /// read-only, and needs no lock.
     pub(crate) fn lock_shared(&self) -> Option<File> {
-        File::open(&self.0).ok().filter(|folder| folder.lock_shared().is_ok())
+        File::open(&self.folder).ok().filter(|folder| folder.lock_shared().is_ok())
     }
 
     /// Lists the tools that have a list of images, whether or not that list can be read.
     pub fn names(&self) -> io::Result<Vec<ToolName>> {
-        let folder = self.0.join("tools");
+        let folder = self.folder.join("tools");
         let entries = match fs::read_dir(&folder) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.map_err(|error| failed_to("list", &folder, &error))?,
@@ -236,27 +272,16 @@ impl Store {
     }
 
     fn index_path(&self, name: &ToolName) -> PathBuf {
-        self.0.join("tools").join(format!("{name}.json"))
+        self.folder.join("tools").join(format!("{name}.json"))
     }
 
+    fn index(&self, name: &ToolName) -> Result<Index, StoreError> {
+        Index::read(&self.index_path(name))
+    }
+
+    /// Returns the tool's images for this store's architecture, oldest first.
     pub(crate) fn images_of(&self, name: &ToolName) -> Result<Vec<StoredImage>, StoreError> {
-        let path = self.index_path(name);
-        match files::read_regular(&path, MAX_INDEX) {
-            Err(error) if error.is_not_found() => Ok(Vec::new()),
-            read => match serde_json::from_slice(&read?) {
-                Ok(Index { format: FORMAT, images }) => Ok(images),
-                _ => Err(StoreError::Damaged(path)),
-            },
-        }
-    }
-
-    fn save(&self, name: &ToolName, images: Vec<StoredImage>) -> Result<(), StoreError> {
-        let path = self.index_path(name);
-        if images.is_empty() {
-            return Ok(fs::remove_file(&path).map_err(|error| failed_to("remove", &path, &error))?);
-        }
-        let json = serde_json::to_vec_pretty(&Index { format: FORMAT, images });
-        Ok(files::write_atomically(&path, &json.map_err(io::Error::other)?)?)
+        Ok(self.index(name)?.images_for(self.architecture))
     }
 
     fn not_found(&self, name: &ToolName, selector: &Selector) -> StoreError {
@@ -280,11 +305,4 @@ impl StoredImage {
             Selector::Measurement(measurement) => self.measurement == *measurement,
         }
     }
-}
-
-fn pointing_at(measurement: Digest, mut images: Vec<StoredImage>) -> Vec<StoredImage> {
-    for image in &mut images {
-        image.current = image.measurement == measurement;
-    }
-    images
 }

@@ -1,14 +1,28 @@
 //! Moves tools' names between the images that are in the store.
 
 use ampoule_admission::{ToolName, VerifiedImage};
+use ampoule_base::{Architecture, Digest};
 
-use super::{Store, StoredImage, pointing_at};
+use super::{Store, StoredImage};
 use crate::{Selector, StoreError};
 
 impl Store {
-    /// Returns the image that the tool's name points at, if it points at one.
+    /// Returns the image that the tool's name points at, if it points at one for this store's
+    /// architecture.
     pub fn current(&self, name: &ToolName) -> Result<Option<StoredImage>, StoreError> {
         Ok(self.images_of(name)?.into_iter().find(|image| image.current))
+    }
+
+    /// Points the name at `target` for `architecture`, or at none. The caller has locked the store.
+    pub(super) fn point_name(
+        &self,
+        name: &ToolName,
+        architecture: Architecture,
+        target: Option<Digest>,
+    ) -> Result<(), StoreError> {
+        let mut index = self.index(name)?;
+        index.point_at(architecture, target);
+        index.write(&self.index_path(name))
     }
 
     /// Points each name at a stored image, or at none, while no reader can look. Returns each image
@@ -16,7 +30,7 @@ impl Store {
     #[cfg(feature = "remote")]
     pub(crate) fn point_names<'a>(
         &self,
-        targets: impl IntoIterator<Item = (&'a ToolName, Option<ampoule_base::Digest>)>,
+        targets: impl IntoIterator<Item = (&'a ToolName, Option<Digest>)>,
     ) -> Result<Vec<(Option<StoredImage>, StoredImage)>, StoreError> {
         let mut to_move = Vec::new();
         for (name, target) in targets {
@@ -30,16 +44,14 @@ impl Store {
             let to =
                 target.map(|target| self.find(name, &Selector::Measurement(target))).transpose()?;
             let from = self.current(name)?;
-            let mut images = self.images_of(name)?;
-            images.iter_mut().for_each(|image| image.current = Some(image.measurement) == target);
-            self.save(name, images)?;
+            self.point_name(name, self.architecture, target)?;
             moves.extend(to.map(|to| (from, StoredImage { current: true, ..to })));
         }
         Ok(moves)
     }
 
-    /// Points the image's name at it if `may_replace` says so of the tool's current image, or else
-    /// of its last other one. Returns whether the name now means this image.
+    /// Points the image's name at it if `may_replace` says so of the tool's current image for the
+    /// same architecture, or else of its last other one. Returns whether the name now means this image.
     pub fn make_current_if(
         &self,
         image: &VerifiedImage,
@@ -51,12 +63,13 @@ impl Store {
         if self.find(name, &Selector::Measurement(measurement))?.current {
             return Ok(true);
         }
-        let images = self.images_of(name)?;
+        let architecture = self.architecture_for(image);
+        let images = self.index(name)?.images_for(architecture);
         let last_other = images.iter().rfind(|stored| stored.measurement != measurement);
         let moves =
             images.iter().find(|stored| stored.current).or(last_other).is_none_or(may_replace);
         if moves {
-            self.save(name, pointing_at(measurement, images))?;
+            self.point_name(name, architecture, Some(measurement))?;
         }
         Ok(moves)
     }

@@ -5,6 +5,7 @@ mod artifact;
 mod credentials;
 mod layout;
 mod oci;
+mod platforms;
 mod pull;
 mod push;
 mod referrers_tag;

@@ -1,8 +1,9 @@
 //! The parts of OCI's documents that Ampoule reads and writes.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use ampoule_base::Digest;
+use ampoule_base::{Architecture, Digest};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -30,6 +31,28 @@ pub struct Descriptor {
     /// Further facts about it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+    /// For a manifest in an index, what its image is said to be built for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) platform: Option<OciPlatform>,
+}
+
+/// A platform, as an index names it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct OciPlatform {
+    architecture: String,
+    os: String,
+}
+
+impl OciPlatform {
+    pub fn linux(architecture: Architecture) -> Self {
+        Self { architecture: architecture.debian_name().into(), os: "linux".into() }
+    }
+}
+
+impl fmt::Display for OciPlatform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.os, self.architecture)
+    }
 }
 
 /// Lists the blobs of one artifact. The order of its fields is fixed, since statements name an
@@ -77,6 +100,7 @@ impl Descriptor {
             size,
             artifact_type: String::new(),
             annotations: BTreeMap::new(),
+            platform: None,
         }
     }
 

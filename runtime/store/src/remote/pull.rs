@@ -1,9 +1,9 @@
 //! Brings an image from a registry into the store, and decides whether its name may move.
 
 use ampoule_admission::{Candidate, Expected, VerifiedImage};
+use ampoule_base::Architecture;
 
 use super::address::{Address, Place};
-use super::artifact::ImageArtifact;
 use super::registry::Registry;
 use super::repository::Repository;
 use super::rollback;
@@ -32,7 +32,8 @@ pub enum PullError {
     Admit(#[from] AdmitError),
 }
 
-/// Downloads the image at `address`, and adds it to `store` if `policy` admits it.
+/// Downloads the image at `address`, and adds it to `store` if `policy` admits it. Of several, it
+/// takes the one for the store's architecture.
 ///
 /// The registry chooses what to send, and may choose an old image or another tool's. So a name that
 /// is in use moves only if the address mentions the tool and the image is newer.
@@ -43,7 +44,7 @@ pub fn pull(
     store: &Store,
     policy: &HostPolicy,
 ) -> Result<Pulled, PullError> {
-    let candidate = Registry::download_image(address, plain_http)?;
+    let candidate = Registry::download_image(address, plain_http, store.architecture())?;
     let (image, _) = store.add_if(&candidate, policy, |_, _| false)?;
     let tool = &image.manifest().tool;
     let is_newer = |old: &StoredImage| {
@@ -62,11 +63,13 @@ pub fn pull(
 impl Registry {
     /// Brings an image into memory, where it is as untrusted as any other candidate. To store it
     /// too, use [`pull`], which guards against a rollback.
-    pub fn download_image(address: &Address, plain_http: bool) -> Result<Candidate, RemoteError> {
+    pub fn download_image(
+        address: &Address,
+        plain_http: bool,
+        architecture: Architecture,
+    ) -> Result<Candidate, RemoteError> {
         let place = Place::Registry(address.clone());
         let repository = Repository::for_reading(&place, plain_http)?;
-        let json = repository.read_manifest(place.reference())?;
-        let json = json.ok_or_else(|| RemoteError::NotFound(place.reference().into()))?;
-        repository.read_image(&ImageArtifact::from_json(&json)?)
+        repository.read_image(&repository.find_image(place.reference(), architecture)?)
     }
 }

@@ -12,7 +12,7 @@ use reqwest::StatusCode;
 
 use super::address::Place;
 use super::layout::Layout;
-use super::oci::{Descriptor, EMPTY_CONFIG, MANIFEST_TYPE, Manifest};
+use super::oci::{Descriptor, EMPTY_CONFIG, INDEX_TYPE, Index, MANIFEST_TYPE, Manifest};
 use super::referrers_tag;
 use super::registry::Registry;
 use crate::download::{RemoteError, with_retries};
@@ -165,6 +165,14 @@ impl Repository {
             registry.put_manifest(&reference, MANIFEST_TYPE, &json)?;
         }
         referrers_tag::update(registry, unlisted)
+    }
+
+    /// Stores an index under `tag`. Its manifests must be there.
+    pub(super) fn put_index(&self, tag: &str, index: &Index) -> Result<(), RemoteError> {
+        match &self.0 {
+            Storage::Registry(registry) => registry.put_manifest(tag, INDEX_TYPE, &index.to_json()),
+            Storage::Layout(_) => Err(RemoteError::BadPush),
+        }
     }
 
     /// Lists the manifests that refer to the one with the digest `subject`.

@@ -44,11 +44,19 @@ impl Apt {
             let plan =
                 self.ask("apt-get", &["--simulate", "--no-install-recommends", "install", package]);
             // Such a line reads `Remv qemu-utils [1:10.0.2+ds-2~bpo12+1]`.
-            let removals = plan.lines().filter_map(|line| {
+            let removed = |line: &str| {
                 let (name, rest) = line.strip_prefix("Remv ")?.split_once(" [")?;
                 Some((name.to_owned(), rest.split_once(']')?.0.to_owned()))
-            });
-            let removals: Vec<_> = removals.collect();
+            };
+            // apt makes no plan if it would have to go back to an older version. It then says
+            // `Depends: qemu-system-common (= 1:7.2) but 1:10.0.2~bpo12+1 is to be installed`.
+            let too_new = |line: &str| {
+                let (name, rest) = line.split_once("Depends: ")?.1.split_once(" (")?;
+                let version = rest.split_once(") but ")?.1.strip_suffix(" is to be installed")?;
+                Some((name.to_owned(), version.to_owned()))
+            };
+            let removals: Vec<_> =
+                plan.lines().filter_map(|line| removed(line).or_else(|| too_new(line))).collect();
             let group =
                 if removals.is_empty() { &mut conflict.unaffected } else { &mut conflict.blocked };
             group.push(package.into());

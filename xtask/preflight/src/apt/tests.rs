@@ -29,10 +29,15 @@ impl SimulatedHost {
                 "Package: {name}\nVersion: {version}\nArchitecture: all\nFilename: x.deb\nSize: 1\n"
             )
         };
-        let stable = package("qemu-system-x86", "1:7.2-7") + "\n" + &package("runsc", "1");
+        let arm = |version| {
+            package("qemu-system-arm", version) + &format!("Depends: qemu-utils (= {version})\n")
+        };
+        let stable = [package("qemu-system-x86", "1:7.2-7"), package("runsc", "1"), arm("1:7.2-7")]
+            .join("\n");
+        let backports = [package("qemu-system-x86", BACKPORT), arm(BACKPORT)].join("\n");
         for (suite, fields, packages) in [
             ("bookworm", "Label: Debian\nVersion: 12.11", stable),
-            ("bookworm-backports", "NotAutomatic: yes", package("qemu-system-x86", BACKPORT)),
+            ("bookworm-backports", "NotAutomatic: yes", backports),
         ] {
             let date = "Date: Thu, 01 Jan 2026 00:00:00 UTC";
             write(
@@ -98,4 +103,13 @@ fn apt_conflicts_with_other_packages_are_explained() {
     assert!(host.apt.backports_for(&conflict).is_none());
     let cause = "would remove qemu-utils 1:9.0-1vendor in order to install qemu-system-x86,";
     assert!(conflict.explain().contains(cause));
+}
+
+#[test]
+#[ignore = "needs apt"]
+fn apt_takes_a_package_from_the_backports_if_its_dependency_came_from_there() {
+    let host = SimulatedHost::with_qemu_utils(BACKPORT, &["bookworm", "bookworm-backports"]);
+    let way = host.apt.backports_for(&host.apt.conflict(&["qemu-system-arm"]).unwrap()).unwrap();
+    let log = String::from_utf8(host.run(way.commands.last().unwrap()).stdout).unwrap();
+    assert!(log.contains(&format!("Inst qemu-system-arm ({BACKPORT}")), "{log}");
 }

@@ -213,8 +213,10 @@ fn add_toolchain(
         };
         graph.add(IMAGE, distribution.upstream_release(std, Some("rustc"))?);
     }
-    let runtime =
-        toolchain.lock.debian.iter().find(|pin| crate::toolchain::is_linked_in(&pin.name));
+    // A cross compiler's packages come after those of the build machine's own.
+    let packages =
+        plan.linux().map_or(&toolchain.lock.debian, |linux| &linux.compilers.root_packages);
+    let runtime = packages.iter().rfind(|pin| crate::toolchain::is_linked_in(&pin.name));
     let (runtime, request) = runtime.zip(toolchain.spec.debian.as_ref()).context(lacking)?;
     let of_toolchain = Distribution::of(&request.suite);
     let components =

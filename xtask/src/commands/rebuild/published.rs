@@ -22,6 +22,7 @@ use super::{Options, compare};
 use crate::attest::Build;
 use crate::cache::Cache;
 use crate::commands::{self, publish, sign};
+use crate::image::architecture::{BUILD_MACHINE, architecture_of, with_ending};
 use crate::recipe::Recipe;
 use crate::signing::Signer;
 use crate::{checkout, claimed, image_folder, printer, process};
@@ -77,14 +78,14 @@ pub fn run(home: &Home, place: &Place, options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Lists the images of the release at `place`, or the one image that is there.
+/// Lists the images of the release at `place`, or else the one tool's that are there.
 fn targets(repository: &Repository, place: &Place, only: &[ToolName]) -> Result<Vec<Target>> {
     let reference = place.reference();
-    let json = repository
-        .read_manifest(reference)?
-        .ok_or_else(|| RemoteError::NotFound(reference.into()))?;
-    if let Ok(artifact) = ImageArtifact::from_json(&json) {
-        return Ok(vec![Target { tool: None, label: place.to_string(), is_wasm: false, artifact }]);
+    let target =
+        |artifact| Target { tool: None, label: place.to_string(), is_wasm: false, artifact };
+    match repository.find_images(reference) {
+        Err(RemoteError::NotAnImage) => {}
+        images => return Ok(images?.into_iter().map(target).collect()),
     }
     let bundles = repository.read_release(reference)?.ok_or(RemoteError::NotARelease)?;
     let catalogue =
@@ -96,7 +97,7 @@ fn targets(repository: &Repository, place: &Place, only: &[ToolName]) -> Result<
     let targets = wanted.map(|(tool, platform, entry)| Target {
         is_wasm: platform == Platform::WasiP1.to_string(),
         tool: Some(tool.clone()),
-        label: tool.to_string(),
+        label: with_ending(tool.as_str(), platform.parse().map_or(BUILD_MACHINE, architecture_of)),
         artifact: ImageArtifact::of(entry.image.digest, entry.image.size),
     });
     Ok(targets.collect())
@@ -120,8 +121,10 @@ impl Rebuilder<'_> {
             "the catalogue lists an image of {name} for it"
         );
 
+        let platform = contents.manifest.platform;
+        let folder_name = with_ending(name.as_str(), architecture_of(platform));
         let statements = match &self.options.built {
-            Some(built) => left_in(&built.join(name.as_str()), &theirs)?,
+            Some(built) => left_in(&built.join(&folder_name), &theirs)?,
             None => {
                 let root = checkout::root()?;
                 let named = Recipe::find_named(&root, &self.options.recipes)?;
@@ -132,7 +135,7 @@ impl Rebuilder<'_> {
                 };
                 compare::rebuild(
                     &self.cache,
-                    Build::prepare(&root, recipe)?,
+                    Build::prepare(&root, recipe.for_platform(&root, platform)?)?,
                     label,
                     &theirs,
                     &contents,
@@ -149,7 +152,7 @@ impl Rebuilder<'_> {
             );
         }
         if let Some(out) = &self.options.unsigned {
-            let folder = out.join(name.as_str());
+            let folder = out.join(folder_name);
             image_folder::check_destination(&folder)?;
             image_folder::publish(
                 &folder,

@@ -79,12 +79,17 @@ impl Shared {
 
     /// Returns the folder of the probe's image with a root disk and grants.
     pub fn probe_on_disk(&self) -> PathBuf {
-        self.built("probe-on-disk", &checkout().join("xtask/tests/probe/on-disk.toml"))
+        self.built("probe-on-disk", &checkout().join("xtask/tests/probe/on-disk.toml"), "")
     }
 
     /// Returns the folder of a stock tool's image.
     pub fn stock(&self, tool: &str) -> PathBuf {
-        self.built(tool, tool.as_ref())
+        self.built(tool, tool.as_ref(), "")
+    }
+
+    /// Returns the folder of the arm64 image of `recipe`, whose tool is called `tool`.
+    pub fn for_arm64(&self, tool: &str, recipe: &Path) -> PathBuf {
+        self.built(&format!("{tool}.arm64"), recipe, "--platform linux/arm64")
     }
 
     /// Returns the folder of the image of `xtask/tests/mcp/server.py`, which is called `trial`. It
@@ -132,13 +137,13 @@ impl Shared {
     }
 
     /// Returns the folder of an image, which is built when a test first wants it.
-    fn built(&self, tool: &str, recipe: &Path) -> PathBuf {
+    fn built(&self, tool: &str, recipe: &Path, flags: &str) -> PathBuf {
         let folder = self.0.join(tool);
         // The KVM test host cannot write here, and finds its images built.
         let _lock = std::env::var_os("AMPOULE_TEST_IMAGES").is_none().then(|| lock(tool));
         if !folder.exists() {
             let host = Host::new();
-            host.xtask("build-image")
+            host.xtask(&format!("build-image {flags}"))
                 .arg(recipe)
                 .arg("--out")
                 .arg(&self.0)

@@ -73,6 +73,8 @@ impl Host {
             "init-runner",
             "kernel-configs",
             "tool-recipes",
+            "xtask/arm64-toolchain.toml",
+            "xtask/arm64-toolchain.lock",
             "xtask/musl-fewer-calls.patch",
             "xtask/musl-iconv.patch",
             "xtask/package-tools.toml",

@@ -47,14 +47,26 @@ impl Signatory {
     /// Writes the folder `TOOL-REVISION`, with an image that never boots and with this party's
     /// provenance and SBOM. Every party gets the same image. Returns its measurement.
     pub fn tiny_image(&self, tool: &str, revision: u32) -> Digest {
+        self.write_image(&format!("{tool}-{revision}"), tiny::MANIFEST, tool, revision)
+    }
+
+    /// Does as [`Self::tiny_image`] for arm64, in the folder `TOOL-REVISION.arm64`.
+    pub fn tiny_arm64_image(&self, tool: &str, revision: u32) -> Digest {
         let manifest = tiny::MANIFEST
+            .replace("linux/amd64", "linux/arm64")
+            .replace("pvh-mptable", "device-tree")
+            .replace("\"protocol\": 1", "\"protocol\": 4");
+        self.write_image(&format!("{tool}-{revision}.arm64"), &manifest, tool, revision)
+    }
+
+    fn write_image(&self, folder: &str, manifest: &str, tool: &str, revision: u32) -> Digest {
+        let manifest = manifest
             .replace("\"tiny\"", &format!("{tool:?}"))
             .replace("\"revision\": 2", &format!("\"revision\": {revision}"));
         let image = tiny::pack(tiny::members(&manifest));
         let zlib = json!({ "name": "zlib", "version": format!("1.{revision}"), "purl": format!("pkg:cargo/zlib@1.{revision}.0") });
         let sbom = json!({ "bomFormat": "CycloneDX", "specVersion": "1.6", "components": [zlib] });
-        let write =
-            |name, bytes: &[u8]| self.host.write(&format!("{tool}-{revision}/{name}"), bytes);
+        let write = |name, bytes: &[u8]| self.host.write(&format!("{folder}/{name}"), bytes);
         write("image.tar.zst", &image);
         write("provenance.sigstore.json", &self.party.vouches(&image));
         write("sbom.sigstore.json", &self.party.attests(&image, Kind::Sbom, sbom));

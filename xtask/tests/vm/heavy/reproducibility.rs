@@ -7,15 +7,15 @@ use ampoule_test_support::host::*;
 
 /// A builder with a checkout, cache, time zone, locale and umask of their own. When the tests run
 /// as root, each is also another user, and not root.
-struct IndependentBuilder {
-    host: Host,
+pub struct IndependentBuilder {
+    pub host: Host,
     user: u32,
     /// The time zone, the locale and the umask.
     settings: [&'static str; 3],
 }
 
 impl IndependentBuilder {
-    fn new(user: u32, settings: [&'static str; 3]) -> Self {
+    pub fn new(user: u32, settings: [&'static str; 3]) -> Self {
         let host = Host::new();
         // Building the shared images first fills the build cache.
         let _ = SHARED.jq();
@@ -32,7 +32,7 @@ impl IndependentBuilder {
         Self::new(61_001, ["Pacific/Kiritimati", "tr_TR.UTF-8", "077"])
     }
 
-    fn xtask(&self, words: &str) -> Command {
+    pub fn xtask(&self, words: &str) -> Command {
         let [zone, locale, umask] = self.settings;
         let mut build = self.host.command(self.host.path("ampoule-build"), words);
         build.env("TZ", zone).env("LC_ALL", locale).env("AMPOULE_CACHE", self.host.path("cache"));

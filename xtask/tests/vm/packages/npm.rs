@@ -93,6 +93,24 @@ fn with_registry<'a>(host: &Host, command: &'a mut Command) -> &'a mut Command {
 
 #[test]
 #[ignore = "needs npm, and asks Debian's archive for Node.js"]
+fn a_package_with_no_build_for_arm64_is_named() {
+    let host = Host::new();
+    let registry = Registry::new(&host);
+    registry.publish(json!({ "name": "for-x64", "version": "1.0.0", "cpu": ["x64"] }), &[]);
+    let parts = json!({ "for-x64": "1" });
+    registry
+        .publish(json!({ "name": "fast", "version": "2.0.0", "optionalDependencies": parts }), &[]);
+    let lock = |package: &str| {
+        let packages = format!("npm = {{ packages = ['{package}'] }}");
+        host.write("tool/recipe.toml", crate::arm64::recipe_for_arm64("nodejs", &packages));
+        with_registry(&host, &mut host.xtask("lock tool/")).ran()
+    };
+    lock("for-x64").ended(1, "the npm package for-x64 1.0.0 has no build for arm64");
+    lock("fast").ended(0, "the npm package fast 2.0.0 has no binary for arm64");
+}
+
+#[test]
+#[ignore = "needs npm, and asks Debian's archive for Node.js"]
 fn a_packages_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
     let host = new_host();
     let registry = Registry::new(&host);

@@ -89,6 +89,19 @@ impl Index {
 
 #[test]
 #[ignore = "asks Debian's archive for Python"]
+fn a_package_with_no_wheel_for_arm64_is_named() {
+    let host = Host::new();
+    let index = Index::new();
+    let wheel = "narrow-1.0-py3-none-manylinux_2_17_x86_64.whl";
+    index.files.lock().unwrap().insert(wheel.into(), "never downloaded".into());
+    let packages = "pypi = { packages = ['narrow'] }";
+    host.write("tool/recipe.toml", crate::arm64::recipe_for_arm64("python3", packages));
+    let lock = index.use_in(&mut host.xtask("lock tool/")).ran();
+    lock.ended(1, "narrow").ended(1, "aarch64").ended(1, "has no wheel for this platform");
+}
+
+#[test]
+#[ignore = "asks Debian's archive for Python"]
 fn a_wheels_command_becomes_an_image_that_can_be_scanned_revoked_and_updated() {
     let host = new_host();
     let index = Index::new();

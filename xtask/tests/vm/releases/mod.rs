@@ -1,6 +1,7 @@
 //! Tests publishing releases and following them. Most use tiny images, which are signed but never boot.
 
 mod following;
+mod platforms;
 mod publishing;
 mod registry;
 pub mod two_parties;

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 
-use ampoule_admission::manifest::{BootMethod, Isolation, Platform};
+use ampoule_admission::manifest::{Isolation, Platform};
 use ampoule_base::{SealedBytes, Size, files};
 use ampoule_jail::Program;
 use ampoule_protocol::{ROOT_DISK_SWITCH, VSOCK_PORT, VSOCK_SWITCH};
@@ -25,7 +25,7 @@ use super::role::Role;
 use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for, open_kvm};
-use crate::error::{BootError, RunError, SnapshotError};
+use crate::error::{RunError, SnapshotError};
 use crate::limits;
 use crate::snapshot::{Recording, Snapshot};
 
@@ -84,9 +84,6 @@ impl Firecracker {
     /// Returns the configuration. The kernel and the initrd are the descriptors after its own.
     fn configuration(&self, request: &BootRequest<'_>, role: Role) -> Result<Value, RunError> {
         let (_, boot) = request.kernel()?;
-        let BootMethod::PvhMpTable = boot.method else {
-            return Err(BootError::UnknownMethod.into());
-        };
         let mut command_line = format!("{} {VSOCK_SWITCH}=1", boot.command_line);
         let mut drives = Vec::new();
         if self.root.is_some() {

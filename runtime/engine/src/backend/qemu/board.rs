@@ -10,6 +10,8 @@ pub(super) struct Board {
     pub package: &'static str,
     /// The value of `-machine`.
     pub machine: &'static str,
+    /// The value of the `-device` that holds the channel. The guest must find that device first.
+    pub serial_device: &'static str,
     /// The value of `-cpu` under KVM.
     pub kvm_processor: &'static str,
     /// The value of `-cpu` under emulation.
@@ -23,6 +25,7 @@ pub(super) struct Board {
 const X86_64: Board = Board {
     package: "qemu-system-x86",
     machine: "microvm,acpi=off,rtc=on,usb=off,dump-guest-core=off,mem-merge=off",
+    serial_device: "virtio-serial-device,max_ports=2",
     kvm_processor: "host,-vmx,-svm",
     // With `erms` or `fsrm` the guest fills and copies memory a byte at a time, each one emulated.
     emulated_processor: "max,-svm,-mpx,-erms,-fsrm",
@@ -33,10 +36,23 @@ const X86_64: Board = Board {
     firmware: &["qboot.rom", "pvh.bin", "kvmvapic.bin"],
 };
 
+const AARCH64: Board = Board {
+    package: "qemu-system-arm",
+    machine: "virt,gic-version=max,its=off,acpi=off,usb=off,dump-guest-core=off,mem-merge=off",
+    // QEMU would otherwise fill its buses from the last, and the guest looks from the first.
+    serial_device: "virtio-serial-device,max_ports=2,bus=virtio-mmio-bus.0",
+    kvm_processor: "host,pmu=off",
+    // The standard way to sign pointers is many times slower to emulate than QEMU's own.
+    emulated_processor: "max,pmu=off,sve=off,pauth-impdef=on",
+    emulated_command_line: "",
+    firmware: &[],
+};
+
 impl Board {
     pub fn of(architecture: Architecture) -> Result<&'static Self, Unavailable> {
         match architecture {
             Architecture::X86_64 => Ok(&X86_64),
+            Architecture::Aarch64 => Ok(&AARCH64),
             other => Err(Unavailable::Architecture { name: other.name() }),
         }
     }

@@ -1,4 +1,4 @@
-//! QEMU's `microvm` machine, with a serial console, one virtio port and any root disk.
+//! QEMU's `microvm` or `virt` machine, with a serial console, one virtio port and any root disk.
 
 mod board;
 mod monitor;
@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ampoule_admission::manifest::{BootMethod, Isolation, Platform};
+use ampoule_admission::manifest::{Isolation, Platform};
 use ampoule_base::{Architecture, SealedBytes};
 use ampoule_jail::{Program, SharedFolder};
 use ampoule_protocol::ROOT_DISK_SWITCH;
@@ -26,7 +26,7 @@ use super::role::Role;
 use super::shared_roots::SharedRoots;
 use super::traits::{Backend, Boot, BootRequest, Resources, Sandbox};
 use super::vmm::{Vmm, jail_for, open_kvm};
-use crate::error::{BootError, RunError, Unavailable};
+use crate::error::{RunError, Unavailable};
 use crate::snapshot::{Recording, Snapshot};
 
 pub(super) const DESCRIPTION: Description = Description {
@@ -40,7 +40,9 @@ pub(super) const DESCRIPTION: Description = Description {
     is_optional: false,
     locate: Some(|architecture| {
         let name = format!("qemu-system-{}", architecture.name());
-        find_program("AMPOULE_QEMU", &name, &Board::of(architecture)?.how_to_install())
+        let is_native = Architecture::of_host() == Some(architecture);
+        let variable = if is_native { "AMPOULE_QEMU" } else { "AMPOULE_FOREIGN_QEMU" };
+        find_program(variable, &name, &Board::of(architecture)?.how_to_install())
     }),
     sidecars: |_| Vec::new(),
     weakness: None,
@@ -99,7 +101,7 @@ impl Qemu {
     /// jail.
     fn support_files(
         &self,
-        architecture: Architecture,
+        request: &BootRequest<'_>,
     ) -> Result<Vec<(PathBuf, PathBuf)>, Unavailable> {
         let mut files = Vec::new();
         for name in self.board.firmware {
@@ -112,12 +114,12 @@ impl Qemu {
         // Some builds load emulation as a module. Under KVM the jail does not hold it.
         if self.accel == Accel::Tcg {
             let folders = [
-                &format!("lib/{}/qemu", architecture.multiarch_triple()),
+                &format!("lib/{}/qemu", request.host_architecture.multiarch_triple()),
                 "lib64/qemu",
                 "lib/qemu",
             ];
-            let module =
-                self.installed_file(&folders, &format!("accel-tcg-{}.so", architecture.name()));
+            let name = format!("accel-tcg-{}.so", request.architecture.name());
+            let module = self.installed_file(&folders, &name);
             files.extend(module.map(|path| (path.clone(), path)));
         }
         Ok(files)
@@ -137,7 +139,7 @@ impl Qemu {
             &["-machine", self.board.machine],
             &["-accel", accelerator, "-cpu", processor, "-m", &memory, "-L", "/firmware"],
             &["-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"],
-            &["-chardev", "socket,id=channel,fd=3", "-device", "virtio-serial-device,max_ports=2"],
+            &["-chardev", "socket,id=channel,fd=3", "-device", self.board.serial_device],
             &["-device", "virtserialport,chardev=channel,nr=1"],
             if self.root.is_some() { &ROOT_DISK } else { &[] },
         ];
@@ -167,7 +169,7 @@ impl Qemu {
         spec.descriptors = vec![guest_end.as_fd()];
         spec.descriptors.extend(self.root.as_deref().map(AsFd::as_fd));
         spec.descriptors.extend(descriptors);
-        spec.files = self.support_files(request.architecture)?;
+        spec.files = self.support_files(request)?;
         let vmm = Vmm::start(spec, self.accel)?;
         Ok(Machine::new(channel, vmm, &self.root))
     }
@@ -181,9 +183,6 @@ impl Qemu {
         descriptors: &[BorrowedFd<'_>],
     ) -> Result<Machine, RunError> {
         let (kernel, boot) = request.kernel()?;
-        let BootMethod::PvhMpTable = boot.method else {
-            return Err(BootError::UnknownMethod.into());
-        };
         let members = [kernel.sealed()?.as_fd(), request.image.initrd().sealed()?.as_fd()];
         let mut words = vec![boot.command_line.clone()];
         words.extend((self.accel != Accel::Kvm).then(|| self.board.emulated_command_line.into()));

@@ -28,6 +28,17 @@ fn core_jq_adds_numbers() {
 }
 
 #[test]
+fn core_an_image_that_was_changed_is_refused() {
+    let host = Host::trusting();
+    host.copy(SHARED.jq(), "jq");
+    let mut image = std::fs::read(host.path("jq/image.tar.zst")).unwrap();
+    let middle = image.len() / 2;
+    image[middle] ^= 1;
+    host.write("jq/image.tar.zst", image);
+    host.run("./jq", "", &["-n", "1"]).fails(126, "no trusted signature covers this image");
+}
+
+#[test]
 fn filters_and_arguments_stay_text() {
     let document = r#"{"a b": "it's \"x\"", "é": "日本語 🦀"}"#.as_bytes();
     assert_same_as_outside(&[

@@ -141,10 +141,12 @@ fn check_policy(findings: &mut Findings, host: &Host, policy: &HostPolicy) {
 
 /// Admits each tool's current image, and returns one of them, with a kernel if any has one.
 fn check_store(findings: &mut Findings, host: &Host, policy: &HostPolicy) -> Option<VerifiedImage> {
-    let stored = findings.require("store", host.home.store().list())?;
+    let store = host.home.store();
+    let entries = findings.require("store", store.entries())?;
+    let own = entries.into_iter().filter(|entry| entry.runs_on(store.architecture()));
     let mut first = None;
     let mut admitted = 0;
-    for image in stored.into_iter().filter(|image| image.current) {
+    for image in own.map(|entry| entry.image).filter(|image| image.current) {
         match host.admit("boot", &ImageRef::Stored(image.name, Selector::Current), policy) {
             Ok(image) => {
                 admitted += 1;

@@ -84,7 +84,18 @@ pub fn send_init_to_address_zero() -> io::Result<()> {
     unsafe {
         check(libc::ptrace(libc::PTRACE_ATTACH, 1, 0usize, 0usize))?;
         check(libc::waitpid(1, null_mut(), libc::__WALL))?;
-        check(libc::ptrace(libc::PTRACE_POKEUSER, 1, libc::RIP as usize * 8, 0x10usize))?;
+        let mut registers: libc::user_regs_struct = std::mem::zeroed();
+        let iov_len = size_of_val(&registers);
+        let own = &raw mut registers;
+        let mut buffer = libc::iovec { iov_base: own.cast(), iov_len };
+        let set = libc::NT_PRSTATUS as usize;
+        check(libc::ptrace(libc::PTRACE_GETREGSET, 1, set, &raw mut buffer))?;
+        #[cfg(target_arch = "x86_64")]
+        let next_instruction = &raw mut (*own).rip;
+        #[cfg(target_arch = "aarch64")]
+        let next_instruction = &raw mut (*own).pc;
+        next_instruction.write(0x10);
+        check(libc::ptrace(libc::PTRACE_SETREGSET, 1, set, &raw mut buffer))?;
         check(libc::ptrace(libc::PTRACE_DETACH, 1, 0usize, 0usize)).map(drop)
     }
 }

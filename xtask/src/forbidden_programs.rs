@@ -65,11 +65,15 @@ pub fn is_loadable(contents: &[u8], architecture: Architecture) -> bool {
 pub struct Linkage {
     pub executable_stack: bool,
     pub dynamic: bool,
+    /// Whether it can be loaded at any address.
+    pub position_independent: bool,
 }
 
 impl Linkage {
     pub fn of(program: &[u8]) -> object::Result<Self> {
-        let segments = FileHeader64::<LE>::parse(program)?.program_headers(LE, program)?;
+        let header = FileHeader64::<LE>::parse(program)?;
+        let position_independent = header.e_type(LE) == elf::ET_DYN;
+        let segments = header.program_headers(LE, program)?;
         let of_type = |kind| segments.iter().filter(move |segment| segment.p_type(LE) == kind);
         let mut dynamic = of_type(elf::PT_INTERP).next().is_some();
         for segment in segments {
@@ -80,6 +84,6 @@ impl Linkage {
             .map(|segment| segment.p_flags(LE).contains(elf::PF_X))
             .collect();
         // With no such header, the program has not asked for protection.
-        Ok(Self { executable_stack: stacks != [false], dynamic })
+        Ok(Self { executable_stack: stacks != [false], dynamic, position_independent })
     }
 }

@@ -29,7 +29,7 @@ const ALLOWED: &[(&str, &[&str])] = &[
         "newfstatat", "statx", "readlink", "readlinkat", "lseek", "pread64",
     ]),
     ("use the descriptors that it was given", &[
-        "read", "readv", "write", "writev", "close", "fcntl", "dup", "dup2",
+        "read", "readv", "write", "writev", "close", "fcntl", "dup", "dup2", "dup3",
         "sendmsg", "sendto", "recvmsg", "recvfrom", "shutdown",
         "getsockname", "getpeername", "getsockopt",
     ]),

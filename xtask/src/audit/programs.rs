@@ -60,6 +60,9 @@ pub(super) fn check(entry: &Entry, platform: Platform, findings: &mut Findings) 
         if linkage.dynamic {
             report(Rule::StaticRunner, "is dynamically linked");
         }
+        if !linkage.position_independent {
+            report(Rule::StaticRunner, "has a fixed address");
+        }
         if auditable_data(&entry.contents).is_none_or(|data| data.packages.is_empty()) {
             report(Rule::AuditableRunner, "lacks its cargo-auditable data");
         }

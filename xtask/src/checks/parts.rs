@@ -16,8 +16,10 @@ pub enum Part {
     Releases,
     /// A rebuild of every x86-64 and WebAssembly image from scratch
     Rebuilds,
-    /// Installs from git and from what `dist` writes
-    Installs,
+    /// An install from git
+    GitInstall,
+    /// The tarball and the static runtime, and a rebuild of both
+    Dist,
     /// The stock tools and other recipes for arm64, under emulation
     Arm64Images,
     /// The arm64 runtime in an emulated arm64 host, and what `dist` writes for it
@@ -26,10 +28,11 @@ pub enum Part {
 
 /// Each row is a part and its tests, as a nextest filterset. A test is in the first row that it
 /// matches, and otherwise in [`Part::Usual`].
-const SLOW: [(Part, &str); 8] = [
+const SLOW: [(Part, &str); 9] = [
     (Part::Arm64Host, "test(arm64_host::)"),
     (Part::Arm64Images, "test(arm64::full_only_)"),
-    (Part::Installs, "test(installing::from_scratch)"),
+    (Part::GitInstall, "test(installing::from_scratch_cargo_install)"),
+    (Part::Dist, "test(installing::from_scratch)"),
     (Part::Rebuilds, "test(reproducibility::every_image_)"),
     (Part::Releases, "test(/^heavy::(releasing|released_api|reproducibility)::/)"),
     (

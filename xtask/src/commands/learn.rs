@@ -15,7 +15,6 @@ use toml_edit::{Array, DocumentMut, Item, Value};
 
 use crate::cache::{Cache, Warnings};
 use crate::image::Plan;
-use crate::image::architecture::architecture_of;
 use crate::recipe::Recipe;
 use crate::recipe::cases::{Cases, ForbiddenSyscall};
 use crate::syscall_reasons::{UNUSUAL, VDSO_FALLBACKS, reason_for};
@@ -43,6 +42,13 @@ pub fn run(options: &Options) -> Result<()> {
     let cache = Cache::open(true)?;
     let recipe = Recipe::find(&root, &options.recipe)?;
     let platform = options.architecture.map_or(recipe.platform, Platform::Linux);
+    // Another platform's cases say nothing of what the recipe's own needs, so they only add calls.
+    let only_adds = platform != recipe.platform;
+    ensure!(
+        !(only_adds && options.afresh),
+        "--afresh works only on the recipe's own platform, {}; leave out --platform",
+        recipe.platform
+    );
     let recipe = recipe.for_platform(&root, platform)?;
     ensure!(
         recipe.platform.is_linux(),
@@ -53,12 +59,13 @@ pub fn run(options: &Options) -> Result<()> {
     }
     let cases = Cases::read(&recipe)?;
     let allowed = recipe.capabilities.syscalls.clone();
-    let profile = recipe.capabilities.profile.clone();
+    let profile = recipe.capabilities.profile.clone().filter(|_| !only_adds);
     let mut plan = Plan::new(&root, recipe)?;
     if options.afresh || profile.is_some() {
         plan.recipe.capabilities.syscalls.clear();
     }
-    plan.recipe.capabilities.syscalls.extend(VDSO_FALLBACKS.iter().flat_map(|name| name.parse()));
+    let fallbacks = VDSO_FALLBACKS.iter().filter(|_| !only_adds);
+    plan.recipe.capabilities.syscalls.extend(fallbacks.flat_map(|name| name.parse()));
     let passed = allow_until_cases_pass(&mut plan, &cases, &cache);
 
     // The recipe is read again, since it may have been edited during all those runs.
@@ -68,11 +75,9 @@ pub fn run(options: &Options) -> Result<()> {
     let listed = listed_calls(table);
     let needed = &plan.recipe.capabilities.syscalls;
     // A profile gives way only to a list that is known to be complete.
-    let keeps_profile = profile.is_some() && passed.is_err();
+    let keeps_profile = only_adds || (profile.is_some() && passed.is_err());
     let missing = needed - if keeps_profile { &allowed } else { &listed };
-    let mut unused = &listed - needed;
-    // A call that this architecture lacks may be there for another.
-    unused.retain(|call| call.number_on(architecture_of(platform)).is_ok());
+    let unused = if only_adds { BTreeSet::new() } else { &listed - needed };
     add_calls(table, &missing).context("[syscalls] is not a table of lists")?;
     if let Err(error) = passed {
         if options.write && !missing.is_empty() {

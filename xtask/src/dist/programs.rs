@@ -12,6 +12,7 @@ use super::provenance;
 use crate::attest::provenance::{pinned, resource};
 use crate::cache::Cache;
 use crate::checkout;
+use crate::forbidden_programs::Linkage;
 use crate::image::architecture::{facts, with_ending};
 use crate::image::compilers::Compilers;
 use crate::image::emulator::Emulator;
@@ -115,6 +116,10 @@ pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result
         needed.is_empty(),
         "the static `ampoule` still needs {}; make the crate that links it do so statically",
         needed.join(", ")
+    );
+    ensure!(
+        Linkage::of(&static_runtime)?.position_independent,
+        "the static `ampoule` has a fixed address; link it with -static-pie"
     );
     let parameters = InternalParameters { steps: step.scripts(), ..InternalParameters::default() };
     let provenance = provenance::describe(root, source, parameters, inputs);

@@ -26,6 +26,9 @@ pub const LINK_FLAGS: &str =
 pub const RUST_FLAGS: &str =
     "-Cpanic=abort -Coverflow-checks=on -Clink-self-contained=no -Clinker=musl-cc";
 
+/// rustc tells from the end of this name which kind of arguments to give.
+const LINKER: &str = "/tmp/static-pie-gcc";
+
 const CARGO_CONFIG: &str = r#"
 [net]
 offline = true
@@ -149,7 +152,8 @@ impl Compilers {
         let linker = format!("CARGO_TARGET_{}_LINKER", target.replace('-', "_").to_uppercase());
         script
             .mount(format!("/opt/rust/{}", rust_target_folder(&target)), Input::Output(std.clone()))
-            .set(&linker, program_prefix(self.architecture) + "gcc")
+            .set(&linker, LINKER)
+            .then(&position_independent_linker(&(program_prefix(self.architecture) + "gcc")))
             .set("RELEASE", format!("/build/target/{target}/release"))
             .set("CARGO_BUILD_TARGET", target)
     }
@@ -159,10 +163,15 @@ impl Compilers {
         let vendored = Step::unpack(&format!("{name}-crates"), Packaging::Crates, &crates);
         let target = rust_target(self.architecture);
         let target_folder = rust_target_folder(&target);
+        let script = match self.architecture {
+            BUILD_MACHINE => script.set("RUSTFLAGS", RUST_FLAGS),
+            _ => script
+                .set("RUSTFLAGS", format!("{RUST_FLAGS} -Clinker={LINKER}"))
+                .then(&position_independent_linker("musl-cc")),
+        };
         let step = with_cargo(script, &self.rust, &vendored)
             .mount(format!("/opt/rust/{target_folder}"), Input::Output(self.rust_std.clone()))
             .mount("/opt/auditable", Input::Output(self.cargo_auditable.clone()))
-            .set("RUSTFLAGS", RUST_FLAGS)
             .then(&format!(
                 "PATH=$PATH:/opt/auditable CARGO_PROFILE_RELEASE_DEBUG=false cargo auditable build --locked --release --target {target}
 find /build/target/{target}/release -maxdepth 1 -type f -executable -exec install -Dt /out/bin {{}} +"
@@ -216,6 +225,19 @@ fn for_cross_compiling(script: Script, architecture: Architecture) -> Script {
         .set("host_alias", format!("{processor}-linux-musl"))
 }
 
+/// Returns commands that write [`LINKER`], which starts `compiler`. For arm64, rustc would give every
+/// static program a fixed address.
+fn position_independent_linker(compiler: &str) -> String {
+    format!(
+        r#"install /dev/stdin {LINKER} <<'END'
+#!/bin/bash
+words=()
+for word; do case $word in -static) words+=(-static-pie) ;; -no-pie) ;; *) words+=("$word") ;; esac; done
+exec {compiler} "${{words[@]}}"
+END"#
+    )
+}
+
 fn with_cargo(script: Script, rust: &Step, crates: &Step) -> Script {
     script
         .mount("/opt/rust", Input::Output(rust.clone()))
@@ -255,7 +277,7 @@ fn host_std(cargo: Script, architecture: Architecture) -> Step {
     let target = host_rust_target(architecture);
     let script = format!(
         "cargo init --lib --name empty --vcs none
-cargo build --release --target {target} -Zbuild-std=std,panic_abort,panic_unwind,proc_macro,test
+cargo build --release --target {target} -Zbuild-std=std,panic_unwind,proc_macro,test
 rm target/{target}/release/deps/libempty-*
 install -Dt /out/lib target/{target}/release/deps/*.{{rlib,rmeta}}"
     );

@@ -70,12 +70,14 @@ impl<'a> Locker<'a> {
             }
         }
         let mut old = Lock::read(&build.lock_path)?;
+        let mut earlier = old.clone();
         if !build.lock_path.exists() {
             // A second platform starts from the versions that the first has.
-            old.wheels = Lock::read(&build.folder.join(LOCK_FILE))?.wheels;
+            earlier = Lock::read(&build.folder.join(LOCK_FILE))?;
+            old.wheels = earlier.wheels.clone();
         }
         let mut lock = self.pins_for(build, architecture, &old, &toolchain)?;
-        if let Some(version) = revision::followed_version(recipe, &old, &lock) {
+        if let Some(version) = revision::followed_version(recipe, &earlier, &lock) {
             printer::note(format_args!(
                 "warning: {} is now built from version {version}, and its recipe still says {}; correct `version`",
                 recipe.tool.name, recipe.tool.version

@@ -176,8 +176,16 @@ impl NextRelease<'_> {
             printer::status("Removed", tool);
         }
         for (tool, images) in &self.tools {
+            let is_new = |entry: &Entry| entry.chosen == self.issued;
+            let left = images.iter().filter(|(_, entry)| !is_new(entry));
+            for (platform, _) in left.filter(|_| images.values().any(is_new)) {
+                printer::note(format_args!(
+                    "warning: {tool} keeps its earlier image for {platform}; if that needs the same \
+                     fix, publish it with --platform {platform}"
+                ));
+            }
             for Entry { version, revision, image, .. } in
-                images.values().filter(|entry| entry.chosen == self.issued)
+                images.values().filter(|entry| is_new(entry))
             {
                 let tag = image_tag(tool, image.digest);
                 printer::status(

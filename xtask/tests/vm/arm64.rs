@@ -173,6 +173,19 @@ fn full_only_a_translated_call_does_only_what_the_recipes_own_would() {
 }
 
 #[test]
+fn full_only_a_script_is_cross_compiled_and_learning_on_arm64_only_adds_calls() {
+    let host = Host::trusting();
+    host.hello_recipe();
+    host.edit("hello/recipe.toml", "'ioctl', ", "");
+    let learn = |flags| host.xtask(&format!("learn hello/ --platform linux/arm64 {flags}")).ran();
+    learn("--afresh").ended(1, "only on the recipe's own platform");
+    learn("--write").ended(0, "Needs ioctl");
+    let both = "build-image hello/ --unsigned --platform linux/amd64,linux/arm64";
+    assert_eq!(host.xtask(both).passes().text().lines().count(), 2);
+    assert_eq!(host.names_in("dist"), ["hello", "hello.arm64"]);
+}
+
+#[test]
 fn full_only_curl_fetches_through_the_gateway() {
     let host = Egress::with("").0;
     let server = Server::https(hello);

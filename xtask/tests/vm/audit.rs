@@ -212,6 +212,14 @@ fn a_program_for_another_processor() {
 }
 
 #[test]
+fn a_runner_at_a_fixed_address() {
+    // The ELF header gives the file's type here, and 2 is such a program.
+    assert_findings(&["static-runner"], "has a fixed address", |host| {
+        change_file(host, "/sbin/tool_runner", |runner| runner.contents[16] = 2);
+    });
+}
+
+#[test]
 fn a_runner_that_is_dynamic_or_not_auditable() {
     assert_findings(&["auditable-runner"], "lacks its cargo-auditable data", |host| {
         change_file(host, "/sbin/tool_runner", |runner| {

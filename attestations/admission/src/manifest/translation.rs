@@ -48,6 +48,7 @@ const AT_SYMLINK_NOFOLLOW: i32 = 0x100;
 const AT_REMOVEDIR: i32 = 0x200;
 const CLOCK_REALTIME: i32 = 0;
 const CLOCK_REALTIME_COARSE: i32 = 5;
+const F_GETFD: i32 = 1;
 const ITIMER_REAL: i32 = 0;
 const SIGCHLD: i32 = 17;
 const CLONE_VM_AND_VFORK: i32 = 0x4100;
@@ -63,6 +64,8 @@ const TRANSLATIONS: &[(&str, &str, &[Condition])] = &[
     ("chown", "fchownat", &[from_workdir(0), int(4, 0)]),
     ("creat", "openat", &[from_workdir(0), ONLY_CREATING]),
     ("dup2", "dup3", &[int(2, 0)]),
+    // `dup3` refuses to copy a descriptor to itself, so a C library only checks that it is open.
+    ("dup2", "fcntl", &[int(1, F_GETFD)]),
     ("epoll_create", "epoll_create1", &[int(0, 0)]),
     ("epoll_wait", "epoll_pwait", &[null(4)]),
     ("eventfd", "eventfd2", &[int(1, 0)]),

@@ -9,9 +9,6 @@ use crate::limits;
 
 /// The address space for the VMM itself: code, translation cache, thread stacks and malloc arenas.
 const VMM_ADDRESS_SPACE: u64 = 1 << 30;
-/// The largest file that a VMM may write. It is enough for Firecracker's vsock ring, which is a
-/// memfd.
-const MAX_FILE: Size = Size::kib(4);
 const VMM_THREADS: u64 = 32;
 const USER_SPACE_KERNEL_THREADS: u64 = 512;
 
@@ -78,12 +75,11 @@ impl Role {
         ];
         // gVisor reserves address space freely, and keeps its guest's memory in a file.
         if self != Self::UserSpaceKernel {
+            // Firecracker's vsock ring is a memfd of one page, which on arm64 may be up to 64 KiB.
+            let page = Size::new(rustix::param::page_size() as u64);
             all.extend([
                 (Resource::As, call.memory.bytes() + VMM_ADDRESS_SPACE),
-                (
-                    Resource::Fsize,
-                    if self == Self::Record { call.memory } else { MAX_FILE }.bytes(),
-                ),
+                (Resource::Fsize, if self == Self::Record { call.memory } else { page }.bytes()),
                 // QEMU holds a share's files open for the guest, up to two thirds of this.
                 (Resource::Nofile, if has_shares { 1024 } else { 64 }),
             ]);

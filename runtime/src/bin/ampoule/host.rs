@@ -19,7 +19,7 @@ pub struct Host {
 /// The flag that makes a name or a tag mean another platform's image than this host's.
 #[derive(clap::Args)]
 pub struct PlatformOption {
-    /// Take the image for linux/amd64 or linux/arm64 [default: this host's]
+    /// Of a name or a tag, take the image for linux/amd64 or linux/arm64 [default: this host's]
     #[arg(long = "platform", value_name = "PLATFORM", value_parser = Platform::parse_architecture)]
     architecture: Option<Architecture>,
 }

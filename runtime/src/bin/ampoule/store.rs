@@ -115,7 +115,7 @@ fn list(entries: &[StoreEntry], own: Architecture) -> Result<()> {
         printer::note("the store is empty; `ampoule sync` or `ampoule add FOLDER` adds an image");
         return Ok(());
     }
-    let has_foreign = entries.iter().any(|entry| !entry.runs_on(own));
+    let has_foreign = entries.iter().any(|entry| entry.architecture() != own);
     let row = |cells: [&dyn ToString; 5], platform: &dyn ToString| {
         let platform = if has_foreign { platform.to_string() } else { String::new() };
         let [name, version, revision, current, measurement] = cells.map(ToString::to_string);

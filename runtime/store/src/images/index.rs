@@ -29,11 +29,16 @@ pub struct StoreEntry {
 }
 
 impl StoreEntry {
-    /// Returns whether a host of `architecture` runs this image without emulating another.
-    pub fn runs_on(&self, architecture: Architecture) -> bool {
-        let needed = self.platform.map_or(Some(Architecture::X86_64), Platform::architecture);
-        needed.is_none_or(|needed| needed == architecture)
+    /// Returns the architecture for which its tool's name can point at this image.
+    pub fn architecture(&self) -> Architecture {
+        self.platform.map_or(Architecture::X86_64, architecture_for)
     }
+}
+
+/// Returns the architecture for which a name can point at an image of `platform`. WebAssembly counts
+/// as this host's alone, so that it never takes the place of another's image, nor that one its place.
+pub(super) fn architecture_for(platform: Platform) -> Architecture {
+    platform.architecture().or(Architecture::of_host()).unwrap_or(Architecture::X86_64)
 }
 
 /// One tool's images, oldest first.
@@ -60,15 +65,17 @@ impl Index {
         if self.images.is_empty() {
             return Ok(fs::remove_file(path).map_err(|error| failed_to("remove", path, &error))?);
         }
-        let is_first = self.images.iter().all(|entry| entry.runs_on(Architecture::X86_64));
+        let mut architectures =
+            self.images.iter().filter_map(|entry| entry.platform?.architecture());
+        let is_first = architectures.all(|architecture| architecture == Architecture::X86_64);
         self.format = if is_first { FIRST_FORMAT } else { FORMAT };
         let json = serde_json::to_vec_pretty(&self).map_err(io::Error::other)?;
         Ok(files::write_atomically(path, &json)?)
     }
 
-    /// Returns the images that run on `architecture`.
+    /// Returns the images for `architecture`.
     pub fn images_for(&self, architecture: Architecture) -> Vec<StoredImage> {
-        let entries = self.images.iter().filter(|entry| entry.runs_on(architecture));
+        let entries = self.images.iter().filter(|entry| entry.architecture() == architecture);
         entries.map(|entry| entry.image.clone()).collect()
     }
 
@@ -76,7 +83,7 @@ impl Index {
     pub fn point_at(&mut self, architecture: Architecture, target: Option<Digest>) {
         for entry in &mut self.images {
             let is_target = Some(entry.image.measurement) == target;
-            if is_target || entry.runs_on(architecture) {
+            if is_target || entry.architecture() == architecture {
                 entry.image.current = is_target;
             }
         }

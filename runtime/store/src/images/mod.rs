@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use ampoule_admission::candidate::IMAGE_FILE;
-use ampoule_admission::manifest::Tool;
+use ampoule_admission::manifest::{Platform, Tool};
 use ampoule_admission::{Candidate, Expected, ToolName, VerifiedImage, Version};
 use ampoule_base::files::failed_to;
 use ampoule_base::text::suggestion;
@@ -20,8 +20,8 @@ use ampoule_base::{Architecture, Digest, Size, files};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::index::Index;
 pub use self::index::StoreEntry;
+use self::index::{Index, architecture_for};
 use crate::leftovers::{self, Change};
 use crate::{AdmitError, HostPolicy, ImageRef, Selector, StoreError};
 
@@ -33,8 +33,8 @@ pub const MAX_INDEX: Size = Size::mib(4);
 #[derive(Debug, Clone)]
 pub struct Store {
     folder: PathBuf,
-    /// The architecture whose image a name means.
-    architecture: Architecture,
+    /// The architecture whose image a name means, if one was chosen in place of this host's.
+    chosen: Option<Architecture>,
 }
 
 /// The store's entry for one image.
@@ -57,25 +57,19 @@ pub struct StoredImage {
 impl Store {
     /// Returns the store in `folder`, which need not exist yet.
     pub fn at(folder: impl Into<PathBuf>) -> Self {
-        let architecture = Architecture::of_host().unwrap_or(Architecture::X86_64);
-        Self { folder: folder.into(), architecture }
+        Self { folder: folder.into(), chosen: None }
     }
 
     /// Returns the same store as a host of `architecture` sees it.
     #[must_use]
     pub fn for_architecture(self, architecture: Architecture) -> Self {
-        Self { architecture, ..self }
+        Self { chosen: Some(architecture), ..self }
     }
 
     /// Returns the architecture whose image a name means, which is this host's unless another was
     /// chosen.
     pub fn architecture(&self) -> Architecture {
-        self.architecture
-    }
-
-    /// Returns the architecture for which the image's name can point at it.
-    fn architecture_for(&self, image: &VerifiedImage) -> Architecture {
-        image.manifest().platform.architecture().unwrap_or(self.architecture)
+        self.chosen.or(Architecture::of_host()).unwrap_or(Architecture::X86_64)
     }
 
     /// Returns the store's own folder.
@@ -129,7 +123,7 @@ impl Store {
         let _lock = self.lock()?;
         let tool = &image.manifest().tool;
         let measurement = image.measurement();
-        let architecture = self.architecture_for(image);
+        let architecture = architecture_for(image.manifest().platform);
         let mut index = self.index(&tool.name)?;
         let images = index.images_for(architecture);
         let folder = self.folder_of(measurement);
@@ -164,7 +158,7 @@ impl Store {
         let name = &image.manifest().tool.name;
         let measurement = image.measurement();
         self.find(name, &Selector::Measurement(measurement))?;
-        self.point_name(name, self.architecture_for(image), Some(measurement))
+        self.point_name(name, architecture_for(image.manifest().platform), Some(measurement))
     }
 
     /// Removes the selected images; a bare name selects all of the tool's.
@@ -213,12 +207,17 @@ impl Store {
     /// Returns the entry of the selected image. If several match, the current one is chosen, and it
     /// is an error if none of them is current.
     ///
-    /// Another architecture's image is found only by its measurement, or if the tool has no other kind.
+    /// Another architecture's image is found only by its measurement, or if none was chosen and the
+    /// tool has no image for this host.
     pub fn find(&self, name: &ToolName, selector: &Selector) -> Result<StoredImage, StoreError> {
         let index = self.index(name)?;
-        let mut images = index.images_for(self.architecture);
-        if images.is_empty() || matches!(selector, Selector::Measurement(_)) {
-            images = index.images.into_iter().map(|entry| entry.image).collect();
+        let mut images = index.images_for(self.architecture());
+        let is_exact = matches!(selector, Selector::Measurement(_));
+        if images.is_empty() || is_exact {
+            let will_do = |entry: &StoreEntry| {
+                is_exact || self.chosen.is_none() || entry.platform == Some(Platform::WasiP1)
+            };
+            images = index.images.into_iter().filter(will_do).map(|entry| entry.image).collect();
         }
         let matches: Vec<_> =
             images.iter().filter(|image| image.is_selected_by(selector)).collect();
@@ -279,16 +278,21 @@ impl Store {
         Index::read(&self.index_path(name))
     }
 
-    /// Returns the tool's images for this store's architecture, oldest first.
-    pub(crate) fn images_of(&self, name: &ToolName) -> Result<Vec<StoredImage>, StoreError> {
-        Ok(self.index(name)?.images_for(self.architecture))
+    /// Returns whether the tool has an image, for any architecture.
+    #[cfg(feature = "remote")]
+    pub(crate) fn has_images_of(&self, name: &ToolName) -> Result<bool, StoreError> {
+        Ok(!self.index(name)?.images.is_empty())
     }
 
     fn not_found(&self, name: &ToolName, selector: &Selector) -> StoreError {
         let names = self.names().unwrap_or_default();
         let others = names.iter().filter(|other| *other != name).map(ToolName::as_str);
         let image = ImageRef::Stored(name.clone(), selector.clone());
-        StoreError::NotFound { image, advice: suggestion(name.as_str(), others) }
+        let advice = match self.chosen.filter(|_| names.contains(name)) {
+            Some(architecture) => format!(" for {}", Platform::Linux(architecture)),
+            None => suggestion(name.as_str(), others),
+        };
+        StoreError::NotFound { image, advice }
     }
 }
 

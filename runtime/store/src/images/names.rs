@@ -3,6 +3,7 @@
 use ampoule_admission::{ToolName, VerifiedImage};
 use ampoule_base::{Architecture, Digest};
 
+use super::index::architecture_for;
 use super::{Store, StoredImage};
 use crate::{Selector, StoreError};
 
@@ -10,7 +11,8 @@ impl Store {
     /// Returns the image that the tool's name points at, if it points at one for this store's
     /// architecture.
     pub fn current(&self, name: &ToolName) -> Result<Option<StoredImage>, StoreError> {
-        Ok(self.images_of(name)?.into_iter().find(|image| image.current))
+        let images = self.index(name)?.images_for(self.architecture());
+        Ok(images.into_iter().find(|image| image.current))
     }
 
     /// Points the name at `target` for `architecture`, or at none. The caller has locked the store.
@@ -44,7 +46,11 @@ impl Store {
             let to =
                 target.map(|target| self.find(name, &Selector::Measurement(target))).transpose()?;
             let from = self.current(name)?;
-            self.point_name(name, self.architecture, target)?;
+            // A tool that is withdrawn must not go on running as another architecture's image.
+            let own = [self.architecture()];
+            for &architecture in if target.is_some() { &own[..] } else { Architecture::ALL } {
+                self.point_name(name, architecture, target)?;
+            }
             moves.extend(to.map(|to| (from, StoredImage { current: true, ..to })));
         }
         Ok(moves)
@@ -63,7 +69,7 @@ impl Store {
         if self.find(name, &Selector::Measurement(measurement))?.current {
             return Ok(true);
         }
-        let architecture = self.architecture_for(image);
+        let architecture = architecture_for(image.manifest().platform);
         let images = self.index(name)?.images_for(architecture);
         let last_other = images.iter().rfind(|stored| stored.measurement != measurement);
         let moves =

@@ -107,7 +107,7 @@ impl<'a> Names<'a> {
             .flat_map(|release| release.followed.union(&release.withdrawn));
         let mut left = BTreeSet::new();
         for tool in taken.filter(|tool| !followed.contains(*tool) && self.rule.wants(tool)) {
-            if !self.home.store().images_of(tool)?.is_empty() {
+            if self.home.store().has_images_of(tool)? {
                 left.insert(tool.clone());
             }
         }

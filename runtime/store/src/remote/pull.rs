@@ -1,5 +1,6 @@
 //! Brings an image from a registry into the store, and decides whether its name may move.
 
+use ampoule_admission::manifest::Platform;
 use ampoule_admission::{Candidate, Expected, VerifiedImage};
 use ampoule_base::Architecture;
 
@@ -45,6 +46,15 @@ pub fn pull(
     policy: &HostPolicy,
 ) -> Result<Pulled, PullError> {
     let candidate = Registry::download_image(address, plain_http, store.architecture())?;
+    // Only the signed manifest says what the image is for, whatever an index claimed.
+    let platform = Platform::Linux(store.architecture());
+    if let Some(manifest) = policy.assess(&candidate, &Expected::default()).manifest
+        && manifest.platform.is_linux()
+        && manifest.platform != platform
+    {
+        let offered = manifest.platform.to_string();
+        return Err(RemoteError::NoImageFor { platform, offered }.into());
+    }
     let (image, _) = store.add_if(&candidate, policy, |_, _| false)?;
     let tool = &image.manifest().tool;
     let is_newer = |old: &StoredImage| {

@@ -47,6 +47,8 @@ fn a_name_has_an_image_for_each_platform_and_means_the_hosts_own() {
     // A policy that lets this host fall back on emulation does not make it another kind of host.
     host.add_to_policy("[isolation]\nallow-emulation = true");
     host.ampoule("run tiny").fails(125, explanation);
+    let absent = "tiny is not in the store for linux/amd64";
+    host.ampoule("run tiny --platform linux/amd64 --accel tcg").fails(125, absent);
 
     for folder in ["tiny-1", "tiny-2", "tiny-2.arm64"] {
         host.ampoule(&format!("add built/{folder}")).passes();
@@ -83,6 +85,9 @@ fn a_tag_keeps_an_image_for_each_platform_in_whichever_order_they_are_pushed() {
     alone.ended(125, "it has no image for linux/amd64, only for linux/arm64");
     push("tiny-1", "a");
     push("tiny-1", "b");
+    let plain = publisher.ampoule(&format!("pull {address}/tiny:b --platform linux/arm64")).ran();
+    plain.ended(125, "it has no image for linux/arm64, only for linux/amd64");
+    assert!(!publisher.path("home/store/tools").exists());
     push("tiny-1.arm64", "b");
     for tag in ["a", "b"] {
         let host = host_with_images_of(&party);
@@ -117,7 +122,26 @@ fn a_catalogue_lists_both_platforms_and_a_host_fetches_only_its_own() {
     assert_eq!(host.names_in("home/store/images"), [own.hex()]);
 
     let newer = publisher.tiny_arm64_image("both", 2);
-    publisher.xtask("publish release both-2.arm64").fails(0, &newer.to_string());
+    let published = publisher.xtask("publish release both-2.arm64").fails(0, &newer.to_string());
+    published.ended(0, "both keeps its earlier image for linux/amd64");
     host.ampoule("sync").passes();
     assert_eq!(host.names_in("home/store/images"), [own.hex()]);
+
+    host.ampoule("add").arg(publisher.host.path("both-2.arm64")).passes();
+    assert_eq!(current_images(&host), ["linux/amd64 1", "linux/arm64 2"]);
+    publisher.xtask("publish release --remove both").passes();
+    host.ampoule("sync").passes();
+    assert_eq!(current_images(&host), [""; 0]);
+}
+
+#[test]
+fn another_platforms_image_does_not_take_a_webassembly_tools_name() {
+    let party = Signatory::new();
+    party.tiny_arm64_image("jq-wasm", 1);
+    let host = host_with_images_of(&party);
+    host.ampoule("trust add --name b").arg(SHARED.public_key()).passes();
+    host.ampoule("add").arg(SHARED.stock("jq-wasm")).passes();
+    let own = taken(&host, "jq-wasm");
+    host.ampoule("add built/jq-wasm-1.arm64").passes();
+    assert_eq!(taken(&host, "jq-wasm"), own);
 }

@@ -41,7 +41,7 @@ fn the_tool_gets_a_clean_environment_and_only_stdio() {
 fn core_a_forbidden_system_call_is_stopped_and_named() {
     let host = Host::trusting();
     let ran = host
-        .probe("--report report.json", "syscall 165")
+        .probe("--report report.json", &format!("syscall {}", libc::SYS_mount))
         .fails(159, "forbidden system call: mount");
     assert_eq!(ran.text(), "", "the call returned");
     let report: serde_json::Value = serde_json::from_str(&host.read("report.json")).unwrap();

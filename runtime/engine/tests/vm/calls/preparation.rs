@@ -119,7 +119,10 @@ fn a_prepared_call_has_its_files_variables_and_limits_and_the_tools_confinement(
     assert_eq!(ending("misbehave-early"), Ending::ForbiddenSyscall { syscall: "mount".into() });
     assert_eq!(ending("exit 7"), Ending::Exited { code: 7 });
     assert_eq!(ending("eat-memory"), Ending::Limit { limit: Limit::Memory });
-    assert_eq!(ending("syscall 165"), Ending::ForbiddenSyscall { syscall: "mount".into() });
+    assert_eq!(
+        ending(&format!("syscall {}", libc::SYS_mount)),
+        Ending::ForbiddenSyscall { syscall: "mount".into() }
+    );
 }
 
 #[test]
@@ -137,7 +140,10 @@ fn a_call_that_the_tool_declines_or_that_it_could_not_have_known_of_starts_afres
 fn a_preparation_that_fails_or_misbehaves_leaves_calls_to_start_afresh_and_says_why() {
     for (work, why) in [
         ("exit 3", "exited with status 3 before it was ready"),
-        ("syscall 165", "was stopped for a forbidden system call: mount"),
+        (
+            &*format!("syscall {}", libc::SYS_mount),
+            "was stopped for a forbidden system call: mount",
+        ),
         ("flood stderr", "printed more than 256KiB"),
         ("eat-memory", "probe starts afresh for each call"),
     ] {

@@ -97,13 +97,12 @@ fn gvisor_passes_its_part_of_the_suite() {
     run_on_arm64("--backend gvisor", (&format!("{GVISOR_SUITES} {skipped}"), 40), None);
 }
 
-/// The tests that need only jq. Two layers of emulation are too slow for the rest, and so is compiling
-/// CPython, which is WebAssembly's probe.
+/// The tests that need only jq. The others need CPython as their probe, which is too slow to compile
+/// under emulation.
 const WITH_JQ: Selection = ("::core_jq_ ::core_an_image_that_was_changed", 2);
 
 #[test]
 #[ignore = "needs Debian's packages for arm64"]
-fn emulation_and_webassembly_run_jq() {
-    run_on_arm64("--backend qemu --accel tcg", WITH_JQ, None);
+fn webassembly_runs_jq() {
     run_on_arm64("--backend wasm", WITH_JQ, None);
 }

@@ -143,7 +143,7 @@ fn check_policy(findings: &mut Findings, host: &Host, policy: &HostPolicy) {
 fn check_store(findings: &mut Findings, host: &Host, policy: &HostPolicy) -> Option<VerifiedImage> {
     let store = host.home.store();
     let entries = findings.require("store", store.entries())?;
-    let own = entries.into_iter().filter(|entry| entry.runs_on(store.architecture()));
+    let own = entries.into_iter().filter(|entry| entry.architecture() == store.architecture());
     let mut first = None;
     let mut admitted = 0;
     for image in own.map(|entry| entry.image).filter(|image| image.current) {

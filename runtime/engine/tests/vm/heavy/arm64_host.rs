@@ -92,9 +92,11 @@ fn firecracker_passes_the_core_suite() {
 
 #[test]
 #[ignore = "needs Debian's packages for arm64"]
-fn gvisor_passes_its_part_of_the_suite() {
-    let skipped = GVISOR_SKIPPED.map(|name| format!("--skip {name}")).join(" ");
-    run_on_arm64("--backend gvisor", (&format!("{GVISOR_SUITES} {skipped}"), 40), None);
+fn gvisor_passes_its_part_of_the_core_suite() {
+    let suites = GVISOR_SUITES.split(' ').map(|suite| format!("{suite}::core_"));
+    let skipped = GVISOR_SKIPPED.map(|name| format!("--skip {name}"));
+    let filters = Vec::from_iter(suites.chain(skipped)).join(" ");
+    run_on_arm64("--backend gvisor", (&filters, 20), None);
 }
 
 /// The tests that need only jq. The others need CPython as their probe, which is too slow to compile

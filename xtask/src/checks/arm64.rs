@@ -22,7 +22,7 @@ const ARCHITECTURE: Architecture = Architecture::Aarch64;
 const BUILDER: [&str; 5] =
     ["ampoule-bench", "ampoule-build", "ampoule-fuzz", "ampoule-preflight", "ampoule-scanner"];
 /// The crates whose tests need no namespace, filter or other program.
-const PURE: [&str; 2] = ["ampoule-base", "ampoule-protocol"];
+const PURE: [&str; 3] = ["ampoule-base", "ampoule-protocol", "tool_runner"];
 
 /// Writes the settings with which cargo compiles and runs programs for arm64, and returns their file.
 /// The standard library is built from the toolchain's pins, so no other download is needed.

@@ -90,7 +90,7 @@ fn packages_are_pinned_for_each_platform_and_one_that_arm64_lacks_is_named() {
 fn a_container_image_that_has_no_build_for_arm64_says_what_it_has() {
     let host = Host::new();
     write_layout_for(&host, "tool/layout", json!({}), &[("amd64", &[tar_of([])])]);
-    write_recipe(&host, "tool", "program = '/tool'\n[build]\noci = './layout'", "");
+    write_recipe(&host, "tool", "program = '/tool'\n[build]\noci = { path = 'layout' }", "");
     let lock = host.xtask("lock tool/ --platform linux/arm64").ran();
     lock.ended(1, "it has no image for linux/arm64, only for: linux/amd64");
 }
@@ -267,7 +267,7 @@ fn full_only_a_container_image_gives_its_build_for_arm64() {
     write_recipe(
         &host,
         "tool",
-        "program = '/tool'\n[build]\noci = './layout'",
+        "program = '/tool'\n[build]\noci = { path = 'layout' }",
         "args = ['say', 'hi']\nstdout = 'hi'",
     );
     host.xtask("lock tool/ --platform linux/arm64").passes();

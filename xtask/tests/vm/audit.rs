@@ -77,7 +77,7 @@ fn the_real_image_passes_even_when_repacked() {
     host.copy(SHARED.jq(), "jq");
     change_root(&host, |_| ());
     for command in ["audit", "audit ./jq"] {
-        assert!(host.xtask(command).passes().text().contains("passed 15 rules"));
+        assert!(host.xtask(command).passes().text().contains("passed 16 rules"));
     }
 }
 

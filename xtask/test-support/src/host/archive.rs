@@ -257,7 +257,7 @@ impl LocalArchive {
     fn copy_toolchain(&self) {
         let mut conda = serde_json::Map::new();
         let mut seen = Vec::new();
-        for toolchain in ["toolchain", "wasi-toolchain"] {
+        for toolchain in ["toolchain", "wasi-toolchain", "arm64-toolchain"] {
             let lock = json!(read_toml(checkout().join(format!("xtask/{toolchain}.lock"))));
             let pins = |array: &str| lock[array].as_array().cloned().unwrap_or_default();
             let field = |pin: &Value, name: &str| pin[name].as_str().unwrap().to_owned();

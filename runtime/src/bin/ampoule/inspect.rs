@@ -112,6 +112,7 @@ impl<'a> ImageSummary<'a> {
         let Limits { time, memory, input, output, tmp, processes } = limits;
         let mut rows = vec![
             ("measurement", self.image.measurement().to_string()),
+            ("platform", manifest.platform.to_string()),
             ("signers", self.signers()),
         ];
         rows.extend(self.provenance.into_iter().flat_map(build_rows));

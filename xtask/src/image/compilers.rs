@@ -11,7 +11,7 @@ use super::architecture::{
 };
 use super::emulator;
 use crate::pinned_source::PinnedSource;
-use crate::pins::{Pin, cargo_lock};
+use crate::pins::{self, Pin, cargo_lock};
 use crate::steps::tree::Tree;
 use crate::steps::unpack::Packaging;
 use crate::steps::{Input, Script, Step};
@@ -119,10 +119,7 @@ impl Compilers {
 
     /// Starts a script as [`Self::c`] does, in a root that also has `packages`.
     pub fn c_with(&self, packages: &[Pin]) -> Script {
-        let is_new = |pin: &&Pin| self.root_packages.iter().all(|known| known.name != pin.name);
-        let all = Vec::from_iter(
-            self.root_packages.iter().chain(packages.iter().filter(is_new)).cloned(),
-        );
+        let all = pins::joined(&self.root_packages, packages);
         self.c().with_root(Step::unpack("build-root", Packaging::Debian, &all))
     }
 

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use crate::pins::Pin;
+use crate::pins::{self, Pin};
 use crate::steps::unpack::Packaging;
 use crate::steps::{Input, Script, Step};
 use crate::toolchain::Toolchain;
@@ -47,10 +47,7 @@ END"#
 
     /// Starts a script whose `$CC` makes WASI programs, in a root that also has `packages`.
     pub fn c_with(&self, packages: &[Pin]) -> Script {
-        let new = packages
-            .iter()
-            .filter(|pin| self.root_packages.iter().all(|known| known.name != pin.name));
-        in_root(&Vec::from_iter(self.root_packages.iter().chain(new).cloned()))
+        in_root(&pins::joined(&self.root_packages, packages))
             .mount("/opt/wasi", Input::Output(self.libc.clone()))
             .set("CC", "wasi-cc")
     }

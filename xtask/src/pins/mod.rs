@@ -202,6 +202,12 @@ pub fn prefer_old(new: Pin, old: &[Pin]) -> Pin {
         .unwrap_or(new)
 }
 
+/// Returns `first`, and then those of `more` whose names it lacks.
+pub fn joined(first: &[Pin], more: &[Pin]) -> Vec<Pin> {
+    let is_new = |pin: &&Pin| first.iter().all(|known| known.name != pin.name);
+    first.iter().chain(more.iter().filter(is_new)).cloned().collect()
+}
+
 pub fn find<'a>(pins: &'a [Pin], name: &str, version: &str) -> Option<&'a Pin> {
     pins.iter().find(|pin| pin.name == name && pin.version == version)
 }

@@ -13,7 +13,7 @@ use std::{fs, io};
 
 use ampoule_admission::candidate::IMAGE_FILE;
 use ampoule_admission::manifest::{Platform, Tool};
-use ampoule_admission::{Candidate, Expected, ToolName, VerifiedImage, Version};
+use ampoule_admission::{Assessment, Candidate, Expected, ToolName, VerifiedImage, Version};
 use ampoule_base::files::failed_to;
 use ampoule_base::text::suggestion;
 use ampoule_base::{Architecture, Digest, Size, files};
@@ -101,6 +101,17 @@ impl Store {
         may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
     ) -> Result<(VerifiedImage, bool), AdmitError> {
         let assessment = policy.assess_and_keep_scans(candidate, &Expected::default());
+        self.add_assessed(candidate, assessment, policy, may_replace)
+    }
+
+    /// Does as [`Self::add_if`], with the `assessment` that `policy` has made of `candidate`.
+    pub(crate) fn add_assessed(
+        &self,
+        candidate: &Candidate,
+        assessment: Assessment,
+        policy: &HostPolicy,
+        may_replace: impl FnOnce(&StoredImage, &Tool) -> bool,
+    ) -> Result<(VerifiedImage, bool), AdmitError> {
         let image = assessment.verdict.map_err(AdmitError::Refused)?;
         let is_current = self.insert(candidate, &image, policy, |in_use| {
             in_use.is_none_or(|stored| {

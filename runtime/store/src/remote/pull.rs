@@ -46,16 +46,17 @@ pub fn pull(
     policy: &HostPolicy,
 ) -> Result<Pulled, PullError> {
     let candidate = Registry::download_image(address, plain_http, store.architecture())?;
+    let assessment = policy.assess_and_keep_scans(&candidate, &Expected::default());
     // Only the signed manifest says what the image is for, whatever an index claimed.
     let platform = Platform::Linux(store.architecture());
-    if let Some(manifest) = policy.assess(&candidate, &Expected::default()).manifest
+    if let Some(manifest) = &assessment.manifest
         && manifest.platform.is_linux()
         && manifest.platform != platform
     {
         let offered = manifest.platform.to_string();
         return Err(RemoteError::NoImageFor { platform, offered }.into());
     }
-    let (image, _) = store.add_if(&candidate, policy, |_, _| false)?;
+    let (image, _) = store.add_assessed(&candidate, assessment, policy, |_, _| false)?;
     let tool = &image.manifest().tool;
     let is_newer = |old: &StoredImage| {
         let stored = folder::read(&store.folder_of(old.measurement)).ok();

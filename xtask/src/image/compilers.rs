@@ -252,12 +252,9 @@ const NO_UNWINDER: &str = "int _Unwind_Backtrace(void) { return 5; /* _URC_END_O
 
 /// Returns the step that builds Rust's standard library against our musl.
 fn rust_std(cargo: Script, architecture: Architecture) -> Step {
-    let target = rust_target(architecture);
+    let build = build_std(&rust_target(architecture), "std,panic_abort -Zbuild-std-features=");
     let script = format!(
-        "cargo init --lib --name empty --vcs none
-cargo build --release --target {target} -Zbuild-std=std,panic_abort -Zbuild-std-features=
-rm target/{target}/release/deps/libempty-*
-install -Dt /out/lib target/{target}/release/deps/*.{{rlib,rmeta}}
+        "{build}
 echo '{NO_UNWINDER}' | musl-cc -xc -c -o unwind.o -
 ar crD /out/lib/libunwind.a unwind.o"
     );
@@ -271,18 +268,22 @@ ar crD /out/lib/libunwind.a unwind.o"
 /// Returns the step that builds Rust's standard library for a host of `architecture`, with the
 /// library that runs tests.
 fn host_std(cargo: Script, architecture: Architecture) -> Step {
-    let target = host_rust_target(architecture);
-    let script = format!(
-        "cargo init --lib --name empty --vcs none
-cargo build --release --target {target} -Zbuild-std=std,panic_unwind,proc_macro,test
-rm target/{target}/release/deps/libempty-*
-install -Dt /out/lib target/{target}/release/deps/*.{{rlib,rmeta}}"
-    );
     cargo
         .set("RUSTC_BOOTSTRAP", "1")
         .set("RUSTFLAGS", "-Cembed-bitcode=yes")
-        .then(&script)
+        .then(&build_std(&host_rust_target(architecture), "std,panic_unwind,proc_macro,test"))
         .into_step(&with_ending("host-rust-std", architecture))
+}
+
+/// Returns commands that put a standard library for `target` in `/out/lib`. `crates` is the value of
+/// `-Zbuild-std`, and any options after it.
+fn build_std(target: &str, crates: &str) -> String {
+    format!(
+        "cargo init --lib --name empty --vcs none
+cargo build --release --target {target} -Zbuild-std={crates}
+rm target/{target}/release/deps/libempty-*
+install -Dt /out/lib target/{target}/release/deps/*.{{rlib,rmeta}}"
+    )
 }
 
 fn cargo_auditable(cargo: Script, version: &str) -> Step {

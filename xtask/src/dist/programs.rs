@@ -20,7 +20,7 @@ use crate::image::linking::library_names;
 use crate::pins::{Pin, cargo_lock};
 use crate::steps::tree::{Tree, read_output};
 use crate::steps::unpack::Packaging;
-use crate::steps::{Input, Runner, Step};
+use crate::steps::{Input, Runner, Script, Step};
 use crate::toolchain::Kit;
 
 const SOURCES: [&str; 9] = [
@@ -37,9 +37,11 @@ const SOURCES: [&str; 9] = [
 
 /// The script that compiles `$PROGRAMS`. It takes one at a time, or the runtime would get the
 /// builder's signing code. Only the last step of a compile depends on how the C library is linked,
-/// so the two runtimes share all the rest. `run` starts one of the results.
+/// so the two runtimes share all the rest. If `$STATIC_LIBC` is set, the linker's map must show that
+/// it was used. `run` starts one of the results.
 const SCRIPT: &str = r#"cd /src
 cargo auditable rustc --locked --release --package ampoule --bin ampoule -- -Ctarget-feature=+crt-static ${STATIC_FLAGS:-}
+[ -z "${STATIC_LIBC:-}" ] || grep -qxF "LOAD $STATIC_LIBC" /tmp/static.map
 install -Dt /out/static "$RELEASE/ampoule"
 run /out/static/ampoule --version
 for program in $PROGRAMS; do
@@ -83,22 +85,7 @@ pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result
     let script = compilers.for_host(&crates);
     let script = match emulator.zip(libc) {
         None => script.set("PROGRAMS", "ampoule ampoule-build").then(r#"run() { "$@"; }"#),
-        Some((emulator, libc)) => script
-            .mount(
-                "/opt/qemu",
-                Input::Output(Step::unpack("emulators", Packaging::Debian, &[emulator])),
-            )
-            .mount(
-                "/opt/libc",
-                Input::Output(Step::unpack("static-libc", Packaging::Debian, &[libc])),
-            )
-            .set("STATIC_FLAGS", format!("-L/opt/libc/usr/lib/{}", architecture.multiarch_triple()))
-            .set("PROGRAMS", "ampoule")
-            .then(&format!(
-                r#"run() {{ /opt/qemu/usr/bin/qemu-{}-static -L /usr/{} "$@"; }}"#,
-                architecture.name(),
-                architecture.multiarch_triple()
-            )),
+        Some((emulator, libc)) => for_other_architecture(script, architecture, emulator, libc),
     };
     let step = script
         .mount("/src", Input::Files(sources))
@@ -124,6 +111,29 @@ pub fn compile(root: &Path, cache: &Cache, architecture: Architecture) -> Result
     let parameters = InternalParameters { steps: step.scripts(), ..InternalParameters::default() };
     let provenance = provenance::describe(root, source, parameters, inputs);
     Ok(Programs { folder, static_runtime, provenance })
+}
+
+/// Prepares [`SCRIPT`] to compile the runtime alone, to link it statically with `libc`, and to start
+/// it in `emulator`.
+fn for_other_architecture(
+    script: Script,
+    architecture: Architecture,
+    emulator: Pin,
+    libc: Pin,
+) -> Script {
+    let (name, triple) = (architecture.name(), architecture.multiarch_triple());
+    let unpacked = |name, pin| Input::Output(Step::unpack(name, Packaging::Debian, &[pin]));
+    let libraries = format!("/opt/libc/usr/lib/{triple}");
+    let flags =
+        format!("-L{libraries} -Clink-arg=-B{libraries} -Clink-arg=-Wl,-Map=/tmp/static.map");
+    let run = format!(r#"run() {{ /opt/qemu/usr/bin/qemu-{name}-static -L /usr/{triple} "$@"; }}"#);
+    script
+        .mount("/opt/qemu", unpacked("emulators", emulator))
+        .mount("/opt/libc", unpacked("static-libc", libc))
+        .set("STATIC_LIBC", format!("{libraries}/libc.a"))
+        .set("STATIC_FLAGS", flags)
+        .set("PROGRAMS", "ampoule")
+        .then(&run)
 }
 
 /// Returns the pin of Debian's own C library for `architecture`. The copy that comes with the cross

@@ -45,8 +45,10 @@ impl Checks {
         // The workspace switches on every optional part, and the features that any of its crates asks
         // of a dependency. So each program is also checked alone, as its users compile it.
         for program in ["ampoule", "ampoule-build"] {
-            let alone = ["clippy", "--locked", "--no-default-features", "--package", program];
-            run(cargo(shell).args(alone).args(["--", "--deny=warnings"]))?;
+            for features in [None, Some("--no-default-features")] {
+                let alone = cargo(shell).args(["clippy", "--locked", "--package", program]);
+                run(alone.args(features).args(["--", "--deny=warnings"]))?;
+            }
         }
         let deny = ["--locked", "check", "--deny=warnings", "bans", "licenses", "sources"];
         run(self.pinned("cargo-deny").args(deny))?;
@@ -124,8 +126,6 @@ impl Checks {
         }
         let skipped = skipped::at(depth);
         let filters: Vec<_> = skipped.iter().map(|skip| skip.filter.as_str()).collect();
-        let chosen = Part::value_variants().iter().filter(|part| has(**part));
-        let chosen: Vec<_> = chosen.map(|part| format!("({})", part.filter())).collect();
         let for_arm64 = has(Part::Arm64Host)
             .then(|| test_tools::for_arm64_host(&self.shell.current_dir(), &Cache::open(true)?));
         // Many tests wait for a time limit or a server, which would leave a processor idle.
@@ -133,11 +133,7 @@ impl Checks {
         let nextest = self
             .pinned("cargo-nextest")
             .args(["nextest", "run", "--locked", "--workspace", "--run-ignored=all"])
-            .arg(format!(
-                "--filterset=({}) and not ({})",
-                chosen.join(" or "),
-                filters.join(" or ")
-            ))
+            .arg(format!("--filterset={} and not ({})", parts::filter(has), filters.join(" or ")))
             .arg(format!("--test-threads={threads}"))
             .arg("--")
             .args(names)

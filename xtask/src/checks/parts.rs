@@ -16,7 +16,7 @@ pub enum Part {
     Releases,
     /// A rebuild of every x86-64 and WebAssembly image from scratch
     Rebuilds,
-    /// An install from git
+    /// An install from git, and each feature of the library by itself
     GitInstall,
     /// The tarball and the static runtime, and a rebuild of both
     Dist,
@@ -31,7 +31,7 @@ pub enum Part {
 const SLOW: [(Part, &str); 9] = [
     (Part::Arm64Host, "test(arm64_host::)"),
     (Part::Arm64Images, "test(arm64::full_only_)"),
-    (Part::GitInstall, "test(installing::from_scratch_cargo_install)"),
+    (Part::GitInstall, "test(/installing::from_scratch_(cargo_install|each_feature)/)"),
     (Part::Dist, "test(installing::from_scratch)"),
     (Part::Rebuilds, "test(reproducibility::every_image_)"),
     (Part::Releases, "test(/^heavy::(releasing|released_api|reproducibility)::/)"),
@@ -43,11 +43,13 @@ const SLOW: [(Part, &str); 9] = [
     (Part::Tools, "test(full_only_)"),
 ];
 
-impl Part {
-    /// Returns the nextest filterset of this part's tests.
-    pub fn filter(self) -> String {
-        let earlier = SLOW.iter().take_while(|(part, _)| *part != self);
-        let own = SLOW.iter().find(|(part, _)| *part == self).map_or("all()", |(_, own)| own);
-        earlier.fold(format!("({own})"), |filter, (_, other)| format!("{filter} and not ({other})"))
-    }
+/// Returns the nextest filterset of the tests in the parts that `is_chosen` accepts.
+pub fn filter(is_chosen: impl Fn(Part) -> bool) -> String {
+    let usual = if is_chosen(Part::Usual) { "all()" } else { "none()" };
+    // A row decides for its own tests, and leaves the others to the rows below it.
+    SLOW.iter().rev().fold(usual.into(), |below, (part, own)| match (is_chosen(*part), &*below) {
+        (true, "all()") | (false, "none()") => below,
+        (true, _) => format!("({own} or {below})"),
+        (false, _) => format!("({below} and not ({own}))"),
+    })
 }

@@ -4,6 +4,8 @@ use ampoule_admission::statement::Kind;
 use ampoule_test_support::host::*;
 use serde_json::Value;
 
+use super::cargo;
+
 /// Uses the programs in `bin/` with every checkout hidden. Returns the source that the provenance
 /// says they came from.
 fn build_verify_and_run(host: &Host) -> Value {
@@ -74,19 +76,25 @@ fn the_builder_carries_its_inputs_and_notices_if_the_cache_changes_them() {
 }
 
 #[test]
+#[ignore = "compiles the runtime three times"]
+fn from_scratch_each_feature_of_the_library_compiles_alone() {
+    let host = Host::new();
+    let manifest = read_toml(checkout().join("runtime/Cargo.toml"));
+    for feature in manifest["features"]["default"].as_array().unwrap() {
+        let alone = "clippy --locked --package ampoule --no-default-features --features";
+        let words = format!("{alone} {} -- --deny=warnings", feature.as_str().unwrap());
+        cargo(&host, &words).current_dir(checkout()).passes();
+    }
+}
+
+#[test]
 #[ignore = "compiles both programs for release"]
 fn from_scratch_cargo_install_takes_a_git_url() {
     let host = Host::new();
     let commit = publish_checkout(&host, "origin");
     let url = format!("file://{}", host.path("origin").display());
-    let mut install = host.command(
-        env!("CARGO"),
-        &format!("install --locked --root . --git {url} ampoule ampoule-build"),
-    );
-    for name in ampoule_preflight::cargo_run_variables() {
-        install.env_remove(name);
-    }
-    install.env_remove(ampoule_preflight::WITH_CLIPPY.0);
+    let mut install =
+        cargo(&host, &format!("install --locked --root . --git {url} ampoule ampoule-build"));
     install.arg("--target-dir").arg(lasting_folder("install")).passes();
     std::fs::remove_dir_all(host.path("origin")).unwrap();
     let source = build_verify_and_run(&host);

@@ -12,11 +12,8 @@ fn full_only_the_test_of_the_released_api_passes_at_the_release() {
     let test = "runtime/tests/released_api";
     host.copy(checkout().join(test), &format!("release/{test}"));
 
-    let mut cargo = host.command(env!("CARGO"), "test --locked -p ampoule --test released_api");
-    for name in ampoule_preflight::cargo_run_variables() {
-        cargo.env_remove(name);
-    }
-    cargo.env_remove(ampoule_preflight::WITH_CLIPPY.0).current_dir(host.path("release"));
+    let mut cargo = super::cargo(&host, "test --locked -p ampoule --test released_api");
+    cargo.current_dir(host.path("release"));
     let ran = cargo.arg("--target-dir").arg(lasting_folder("release")).passes();
     assert!(ran.text().contains("test result: ok. 5 passed"), "{ran:?}");
 }

@@ -52,6 +52,10 @@ pub struct Needs {
     pub purpose: Purpose,
     /// Whether the command boots arm64 images.
     pub boots_arm64: bool,
+    /// Whether the command resolves Python packages.
+    pub resolves_pypi: bool,
+    /// Whether the command resolves npm packages.
+    pub resolves_npm: bool,
 }
 
 impl Needs {
@@ -61,7 +65,13 @@ impl Needs {
         let wants_help = arguments.iter().any(|word| ["--help", "-h"].contains(word));
         let purpose = Purpose::of(command).filter(|_| !wants_help)?;
         let names_arm64 = |word: &&str| word.contains("arm64") || *word == "--full";
-        Some(Self { purpose, boots_arm64: *command != "dist" && arguments.iter().any(names_arm64) })
+        let has_flag = |flag| arguments.iter().any(|word| word.split('=').next() == Some(flag));
+        Some(Self {
+            purpose,
+            boots_arm64: *command != "dist" && arguments.iter().any(names_arm64),
+            resolves_pypi: has_flag("--pypi"),
+            resolves_npm: has_flag("--npm"),
+        })
     }
 }
 
@@ -84,9 +94,6 @@ const NEEDS: &[(&str, &str, Purpose)] = &[
     ("sqop", "sqop", Purpose::Test),
     ("strace", "strace", Purpose::Test),
 ];
-
-/// The program that runs an arm64 image's cases, and its package.
-const FOR_ARM64_IMAGES: (&str, &str) = ("qemu-system-aarch64", "qemu-system-arm");
 
 /// Each row is a kernel setting, its value when it forbids user namespaces, and one that allows them.
 const NAMESPACE_SWITCHES: [(&str, &str, &str); 3] = [
@@ -133,7 +140,10 @@ pub fn remedies(host: &impl Host, needs: Needs) -> Vec<String> {
 fn missing_packages(host: &impl Host, needs: Needs) -> Vec<&'static str> {
     let rows = NEEDS.iter().filter(|(.., least)| needs.purpose >= *least);
     let all = rows.map(|&(name, package, _)| (name, package));
-    let all = all.chain(needs.boots_arm64.then_some(FOR_ARM64_IMAGES));
+    let all = all
+        .chain(needs.boots_arm64.then_some(("qemu-system-aarch64", "qemu-system-arm")))
+        .chain(needs.resolves_pypi.then_some(("python3", "python3")))
+        .chain(needs.resolves_npm.then_some(("npm", "npm")));
     all.filter(|(name, _)| !host.has(name)).map(|(_, package)| package).collect()
 }
 
@@ -247,14 +257,14 @@ impl Host for ThisHost {
 mod tests {
     use super::*;
 
-    /// Ubuntu 24.04 without QEMU.
+    /// Ubuntu 24.04 without QEMU, Python or npm.
     struct Ubuntu {
         root: bool,
     }
 
     impl Host for Ubuntu {
         fn has(&self, name: &str) -> bool {
-            !name.starts_with("qemu")
+            !name.starts_with("qemu") && !["python3", "npm"].contains(&name)
         }
 
         fn setting(&self, name: &str) -> Option<String> {
@@ -285,5 +295,16 @@ mod tests {
             missing_packages(&Ubuntu { root: true }, needs).contains(&"qemu-system-arm")
         };
         assert_eq!(["build-image", "dist"].map(needs_it), [true, false]);
+    }
+
+    #[test]
+    fn a_new_recipe_needs_the_resolver_of_its_packages() {
+        let missing = |flag| {
+            let needs = Needs::of(&["new-recipe", "tool", flag]).unwrap();
+            missing_packages(&Ubuntu { root: true }, needs).split_off(1)
+        };
+        assert_eq!(missing("--pypi"), ["python3"]);
+        assert_eq!(missing("--npm=prettier"), ["npm"]);
+        assert!(missing("--debian").is_empty());
     }
 }

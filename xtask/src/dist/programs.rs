@@ -41,7 +41,10 @@ const SOURCES: [&str; 9] = [
 /// it was used. `run` starts one of the results.
 const SCRIPT: &str = r#"cd /src
 cargo auditable rustc --locked --release --package ampoule --bin ampoule -- -Ctarget-feature=+crt-static ${STATIC_FLAGS:-}
-[ -z "${STATIC_LIBC:-}" ] || grep -qxF "LOAD $STATIC_LIBC" /tmp/static.map
+if [ -v STATIC_LIBC ] && ! grep -qxF "LOAD $STATIC_LIBC" /tmp/static.map; then
+    echo "the linker took another C library than $STATIC_LIBC; put that folder first in its search path" >&2
+    exit 1
+fi
 install -Dt /out/static "$RELEASE/ampoule"
 run /out/static/ampoule --version
 for program in $PROGRAMS; do

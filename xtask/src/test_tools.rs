@@ -10,7 +10,6 @@ use xshell::cmd;
 use crate::cache::Cache;
 use crate::checks::arm64;
 use crate::pins::Fetcher;
-use crate::printer::Task;
 use crate::process::shell_in;
 use crate::steps::unpack::Packaging;
 use crate::steps::{Runner, Step};
@@ -96,10 +95,7 @@ fn sources(root: &Path, cache: &Cache) -> Result<PathBuf> {
     let lock = Kit::TestTools.load(root)?.lock;
     cache.entry("test-sources", Digest::of(lock.to_text()?), |out| {
         for pin in &lock.source {
-            fs::copy(
-                Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?,
-                out.join(&pin.name),
-            )?;
+            fs::copy(Fetcher(cache).fetch_one(pin)?, out.join(&pin.name))?;
         }
         Ok(())
     })

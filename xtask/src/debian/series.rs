@@ -12,14 +12,13 @@ use super::changelog::from_tarball;
 use crate::advisory_names::fixed_by_patch;
 use crate::cache::Cache;
 use crate::pins::{Fetcher, SourcePackagePin};
-use crate::printer::Task;
 use crate::step_limits::StepLimits;
 use crate::steps::tree::read_output;
 
 /// Returns the names of the patches in the package's series, in order.
 pub fn patches_of(cache: &Cache, package: &SourcePackagePin) -> Result<Vec<String>> {
     let Some(tarball) = package.debian_tarball() else { return Ok(Vec::new()) };
-    let path = Fetcher(cache).fetch(tarball, &mut Task::start("Fetching", &tarball.name))?;
+    let path = Fetcher(cache).fetch_one(tarball)?;
     // A package with no patches has no series.
     let series = from_tarball(&path, "debian/patches/series").unwrap_or_default();
     Ok(names_in(&series).map(String::from).collect())
@@ -32,7 +31,7 @@ pub fn advisories_by_patch(
 ) -> Result<Vec<(String, BTreeSet<AdvisoryId>)>> {
     let Some(tarball) = package.debian_tarball() else { return Ok(Vec::new()) };
     let folder = cache.entry("debian-folder", tarball.digest, |out| {
-        let path = Fetcher(cache).fetch(tarball, &mut Task::start("Fetching", &tarball.name))?;
+        let path = Fetcher(cache).fetch_one(tarball)?;
         let shell = Shell::new()?;
         let tar = cmd!(
             shell,

@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use super::architecture::{architecture_of, facts};
 use crate::cache::Cache;
 use crate::pins::{Fetcher, Pin};
-use crate::printer::Task;
 use crate::recipe::{Method, Recipe};
 use crate::steps::unpack::Packaging;
 
@@ -46,7 +45,7 @@ impl Emulator {
     pub fn install(&self, cache: &Cache) -> Result<PathBuf> {
         let Self { pin, name } = self;
         let entry = cache.entry(name, Digest::of(pin.digest.hex()), |out| {
-            let package = Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?;
+            let package = Fetcher(cache).fetch_one(pin)?;
             let is_wanted = |path: &Path| path.ends_with(format!("bin/{name}"));
             fs::write(out.join(name), Packaging::Debian.read_member_bytes(&package, is_wanted)?)?;
             Ok(fs::set_permissions(out.join(name), PermissionsExt::from_mode(0o755))?)

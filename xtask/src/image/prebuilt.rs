@@ -13,7 +13,6 @@ use crate::debian::BinaryPackage;
 use crate::debian::alternatives::Alternatives;
 use crate::debian::install_script;
 use crate::pins::{Fetcher, Pin};
-use crate::printer::Task;
 use crate::recipe::Recipe;
 use crate::steps::tree::read_output;
 use crate::steps::unpack::{OWNERS, Packaging};
@@ -30,9 +29,7 @@ pub fn alternatives(cache: &Cache, pins: &[Pin]) -> Result<BTreeMap<String, Stri
     let entry = cache.entry("alternatives", key, |out| {
         let mut alternatives = Alternatives::default();
         for pin in pins {
-            alternatives.add_script(&install_script::of_package(
-                &Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?,
-            ));
+            alternatives.add_script(&install_script::of_package(&Fetcher(cache).fetch_one(pin)?));
         }
         Ok(std::fs::write(
             out.join("links"),
@@ -77,7 +74,7 @@ pub fn owners<'a>(
 pub fn describe(cache: &Cache, pin: &Pin) -> Result<BinaryPackage> {
     let file = match Fetcher(cache).cached(pin) {
         Some(file) => file,
-        None => Fetcher(cache).fetch(pin, &mut Task::start("Fetching", &pin.name))?,
+        None => Fetcher(cache).fetch_one(pin)?,
     };
     let control = unpack::control_file(&file, "control")?.parse().ok();
     let package = control.as_ref().and_then(BinaryPackage::from_record);

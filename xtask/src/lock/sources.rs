@@ -105,7 +105,7 @@ impl Locker<'_> {
         );
         // The index has the digests. This only shows that the pool has the files.
         for file in &package.pin.file {
-            Fetcher(self.cache).fetch(file, &mut Task::start("Fetching", &file.name))?;
+            Fetcher(self.cache).fetch_one(file)?;
         }
         printer::status(
             "Pinned",

@@ -79,6 +79,13 @@ impl Fetcher<'_> {
         Ok(())
     }
 
+    /// Does what [`Self::fetch`] does, with a task of its own that shows only if the cache lacks the
+    /// file.
+    pub fn fetch_one(self, pin: &Pin) -> Result<PathBuf> {
+        self.cached(pin)
+            .map_or_else(|| self.fetch(pin, &mut Task::start("Fetching", &pin.name)), Ok)
+    }
+
     /// Returns the path of the pin's file, downloading it if need be. Its digest has just been
     /// checked.
     pub fn fetch(self, pin: &Pin, task: &mut Task) -> Result<PathBuf> {

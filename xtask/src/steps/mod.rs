@@ -222,9 +222,7 @@ impl<'a> Runner<'a> {
 
     fn host_path(&self, input: &Input, spare: &Path) -> Result<PathBuf> {
         match input {
-            Input::Download(pin) => {
-                Fetcher(self.cache).fetch(pin, &mut Task::start("Fetching", &pin.name))
-            }
+            Input::Download(pin) => Fetcher(self.cache).fetch_one(pin),
             Input::Output(step) => self.output_of(step),
             Input::Files(tree) => tree.write_to(spare).map(|()| spare.to_owned()),
         }

@@ -26,10 +26,8 @@ fn what_is_not_an_input_changes_nothing_and_runs_no_step() {
     }
     let build = |dirty| {
         let ran = host.xtask("build-image jq").passes();
-        assert!(
-            !["Building", "Packing", "Testing"].iter().any(|step| ran.stderr.contains(step)),
-            "{ran:?}"
-        );
+        let steps = ["Fetching", "Building", "Packing", "Testing"];
+        assert!(!steps.iter().any(|step| ran.stderr.contains(step)), "{ran:?}");
         assert_eq!(host.measurement("dist/jq"), host.measurement("original"));
         let commit = git("rev-parse HEAD").text().trim().to_owned();
         let source = json!({ "repository": "https://example.org/team/tools", "commit": commit, "dirty": dirty });

@@ -9,7 +9,8 @@ fn dist_writes_a_runtime_that_verifies_and_a_container_with_its_sandboxes() {
     let mut dist = host.xtask("dist --platform linux/arm64 --out");
     dist.arg(host.path("dist")).current_dir(checkout()).passes();
     host.xtask("sign-dist dist --key").arg(SHARED.key()).passes();
-    let file = |ending| format!("dist/ampoule-{}-aarch64-linux{ending}", env!("CARGO_PKG_VERSION"));
+    let version = env!("CARGO_PKG_VERSION");
+    let file = |ending| format!("dist/ampoule-{version}-aarch64-linux{ending}");
 
     let settings = read_toml(installed("AMPOULE_TEST_ARM64_CARGO"));
     let emulator = settings["target"]["aarch64-unknown-linux-gnu"]["runner"][0].as_str().unwrap();
@@ -24,9 +25,10 @@ fn dist_writes_a_runtime_that_verifies_and_a_container_with_its_sandboxes() {
 
     let listing = host.command("tar", &format!("-tf {}", file(".tar.xz"))).passes();
     assert!(listing.text().contains("/bin/ampoule\n") && !listing.text().contains("ampoule-build"));
-    let layout = format!("oci-archive:{} --output json", file(".oci.tar"));
-    let found = host.tool("syft", &layout).passes().json();
-    assert_eq!(found["source"]["metadata"]["architecture"], "arm64");
+    let archive = file(".oci.tar");
+    let config = format!("manifest fetch-config --oci-layout {archive}:{version}");
+    assert_eq!(host.tool("oras", &config).passes().json()["architecture"], "arm64");
+    let found = host.tool("syft", &format!("oci-archive:{archive} --output json")).passes().json();
     let packages = found["artifacts"].as_array().unwrap();
     for name in ["qemu-system-arm", "runsc", "ampoule"] {
         assert!(packages.iter().any(|package| package["name"] == name), "{name}");

@@ -72,10 +72,7 @@ pub fn owners<'a>(
 
 /// Returns what a pinned package's own control file says of it.
 pub fn describe(cache: &Cache, pin: &Pin) -> Result<BinaryPackage> {
-    let file = match Fetcher(cache).cached(pin) {
-        Some(file) => file,
-        None => Fetcher(cache).fetch_one(pin)?,
-    };
+    let file = Fetcher(cache).fetch_one(pin)?;
     let control = unpack::control_file(&file, "control")?.parse().ok();
     let package = control.as_ref().and_then(BinaryPackage::from_record);
     let package = package.filter(|package| package.version.to_string() == pin.version);

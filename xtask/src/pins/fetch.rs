@@ -26,7 +26,7 @@ pub struct Fetcher<'a>(pub &'a Cache);
 
 impl Fetcher<'_> {
     /// Returns the path of the pin's file, if the cache has it.
-    pub fn cached(self, pin: &Pin) -> Option<PathBuf> {
+    fn cached(self, pin: &Pin) -> Option<PathBuf> {
         Some(self.0.download(pin.digest)).filter(|path| has_digest(path, pin.digest))
     }
 

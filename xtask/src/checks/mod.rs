@@ -25,6 +25,19 @@ const GATEWAY_HOOKS: &str = "xtask/src/image/gateway_hooks";
 const PREPARATION_HOOKS: &str = "xtask/src/image/preparation_hooks";
 const WORKFLOWS: &str = ".github/workflows";
 
+/// Settings that a contributor may have for their own use of Ampoule, and that no test inherits.
+/// With them, tests would write to that person's audit log, sign with their key, send their token,
+/// or meet other messages than they expect.
+const PERSONAL_SETTINGS: [&str; 7] = [
+    "AMPOULE_AUDIT_DIR",
+    "AMPOULE_AUDIT_KEY",
+    "AMPOULE_CALL_LOG",
+    "AMPOULE_LOG",
+    "AMPOULE_SNAPSHOT_LIMIT",
+    "AMPOULE_TOKEN",
+    "AMPOULE_URL",
+];
+
 /// A checkout, and the programs that check it.
 pub struct Checks {
     shell: Shell,
@@ -140,7 +153,7 @@ impl Checks {
             .envs([WITH_CLIPPY])
             .envs(for_arm64.transpose()?.into_iter().flatten())
             .envs(self.tools.variables());
-        results.push(run(nextest));
+        results.push(run(PERSONAL_SETTINGS.iter().fold(nextest, Cmd::env_remove)));
         for skip in &skipped {
             printer::result(format_args!("skipped: {} ({})", skip.filter, skip.reason));
         }

@@ -10,7 +10,8 @@ const LIMIT: &str = "AMPOULE_BUILD_CACHE_LIMIT";
 
 fn xtask(host: &Host, words: &str) -> Command {
     let mut command = host.xtask(words);
-    command.env("AMPOULE_CACHE", host.path("cache"));
+    // A limit that the contributor has set is for the shared cache, and not for this one.
+    command.env("AMPOULE_CACHE", host.path("cache")).env_remove(LIMIT);
     command
 }
 
